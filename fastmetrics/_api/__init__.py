@@ -1,0 +1,1 @@
+"""The public interface for scoring many metrics at once."""

@@ -1,0 +1,1 @@
+"""Back ends: `reduce(plan, chunk)` gives a state."""

@@ -1,0 +1,131 @@
+"""Fetching any rows of any operand as a contiguous block of float64.
+
+A chunk is described to compiled code by a table with a line for each piece, so one
+compiled loop serves every dtype, stride and chunking. Contiguous float64 is used where
+it lies; the rest is widened into scratch, a block at a time.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastmetrics._backends import loaders
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.chunk import Operand, Piece, Validity
+from fastmetrics._jit.intrinsics import caller, prefetch
+from fastmetrics._jit.kernel import array, jitable, kernel
+
+Table: TypeAlias = NDArray[np.int64]
+TABLE = array(types.int64, 2, readonly=True)
+
+# A line: where the piece lies, then how to read its values, and then its mask.
+OUTPUT, ROW, END_ROW, IN_PLACE, VALUES, MASK = 0, 1, 2, 3, 4, 8
+# The fields of VALUES and of MASK.
+LOADER, ADDRESS, ROW_STRIDE, OUTPUT_STRIDE = range(4)
+
+_FLOAT64 = np.dtype(np.float64)
+_load = caller(loaders.LOAD)
+
+
+def _access(loader: int, values: NDArray[Any]) -> tuple[int, int, int, int]:
+    strides = values.strides
+    return loader, values.ctypes.data, strides[0], strides[-1]
+
+
+def _line(piece: Piece) -> tuple[int, ...]:
+    values, missing = piece.values, piece.missing
+    if missing is None:
+        mask = (0, 0, 0, 0)
+    elif isinstance(missing, Validity):
+        first_bit = 8 * missing.bitmap.ctypes.data + missing.first_bit
+        mask = (loaders.apply_validity.address, first_bit, 1, 0)
+    else:
+        mask = _access(loaders.apply_mask.address, missing)
+    in_place = (
+        missing is None
+        and values.dtype == _FLOAT64
+        and values.strides[0] == _FLOAT64.itemsize
+        and values.flags.aligned
+    )
+    loader = loaders.loader(piece).address
+    place = (piece.output, piece.row, piece.row + len(values), in_place)
+    return (*place, *_access(loader, values), *mask)
+
+
+def describe(operand: Operand) -> Table:
+    """The table of an operand. It holds addresses, so the operand must outlive it."""
+    return np.array([_line(piece) for piece in operand.pieces], dtype=np.int64)
+
+
+@jitable
+def _find(table: Table, output: int, row: int) -> int:
+    """The line of the piece that holds a value."""
+    line, end = 0, len(table)
+    while end - line > 1:
+        middle = (line + end) >> 1
+        if (table[middle, OUTPUT], table[middle, ROW]) <= (output, row):
+            line = middle
+        else:
+            end = middle
+    return line
+
+
+@jitable
+def _address(piece: Table, part: int, output: int, row: int) -> int:
+    across = (output - piece[OUTPUT]) * piece[part + OUTPUT_STRIDE]
+    down = (row - piece[ROW]) * piece[part + ROW_STRIDE]
+    return int(piece[part + ADDRESS] + across + down)
+
+
+@jitable
+def _copy(table: Table, line: int, output: int, row: int, block: Floats) -> None:
+    """Fill a block with the rows that begin in one piece and may run into the next."""
+    while len(block):
+        piece = table[line]
+        rows = min(len(block), piece[END_ROW] - row)
+        for part in (VALUES, MASK):
+            if piece[part + LOADER]:
+                address = _address(piece, part, output, row)
+                stride = piece[part + ROW_STRIDE]
+                _load(piece[part + LOADER], (address, stride, block[:rows]))
+        block, row, line = block[rows:], row + rows, line + 1
+
+
+@kernel(types.int64(TABLE, types.int64, types.int64, array(types.float64)), internal=True)
+def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
+    """The address of as many rows as fit in `scratch`: where they lie, or in there."""
+    line = _find(table, output, row)
+    piece = table[line]
+    if piece[IN_PLACE] and row + len(scratch) <= piece[END_ROW]:
+        return _address(piece, VALUES, output, row)
+    _copy(table, line, output, row, scratch)
+    return int(np.int64(scratch.ctypes.data))
+
+
+@kernel(
+    types.void(
+        TABLE,
+        types.int64,
+        array(types.int64, readonly=True),
+        types.int64,
+        array(types.float64, 2),
+    )
+)
+def _read(table: Table, first_output: int, starts: Table, run: int, out: Floats) -> None:
+    ahead = 16  # scattered rows each miss the cache; this many misses overlap
+    for k in range(len(out)):
+        output = first_output + k
+        for i in range(len(starts)):
+            soon = starts[min(i + ahead, len(starts) - 1)]
+            prefetch(_address(table[_find(table, output, soon)], VALUES, output, soon))
+            line = _find(table, output, starts[i])
+            _copy(table, line, output, starts[i], out[k, i * run : (i + 1) * run])
+
+
+def read(operand: Operand, outputs: range, starts: Table, run: int = 1) -> Floats:
+    """Copy `run` rows from each of `starts`, as an array of (rows, outputs)."""
+    out = np.empty((len(outputs), len(starts) * run))
+    _read.run(describe(operand), outputs.start, starts, run, out)
+    return out.T

@@ -1,0 +1,129 @@
+"""Kernels that widen a strided run of stored values to a block of float64.
+
+A missing value becomes NaN. Each kernel is `load(address, stride, block)`.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.chunk import BFLOAT16, Piece
+from fastmetrics._core.statistic import CELL
+from fastmetrics._jit.intrinsics import from_bits, peek
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
+
+LOAD = types.void(types.int64, types.int64, CELL)
+_load_kernel = kernel(LOAD, internal=True)
+
+_MOST_INTERLEAVED = 8
+_NOT_A_TIME = np.iinfo(np.int64).min
+
+
+@jitable
+def _number(word: Any) -> float:
+    return np.float64(word)
+
+
+@jitable
+def _truth_value(word: Any) -> float:
+    return 1.0 if word else 0.0
+
+
+@jitable
+def _ticks(word: Any) -> float:
+    return np.nan if word == _NOT_A_TIME else np.float64(word)
+
+
+def _short_float(mantissa_bits: int) -> Any:
+    """The decoder of a 16-bit float, with no help from the CPU."""
+    top = 0x7FFF >> mantissa_bits
+    bias = top // 2
+    least = 2.0 ** (1 - bias - mantissa_bits)
+
+    @jitable
+    def decode(word: Any) -> float:
+        magnitude = np.int64(word) & 0x7FFF
+        exponent = magnitude >> mantissa_bits
+        rebias = 2047 - top if exponent == top else 1023 - bias
+        normal = from_bits((magnitude << (52 - mantissa_bits)) + (rebias << 52))
+        value = normal if exponent else np.int32(magnitude) * least
+        return float(-value if word & 0x8000 else value)
+
+    return decode
+
+
+_half, _brain = _short_float(10), _short_float(7)
+
+
+@cache
+def _decoding(encoding: np.dtype[Any] | str) -> tuple[type, Any, bool]:
+    """The word to read, how to make a float of it, and whether to swap its bytes."""
+    if isinstance(encoding, str):
+        return np.uint16, {BFLOAT16: _brain}[encoding], False
+    swapped = not encoding.isnative
+    if encoding.kind == "b":
+        return np.uint8, _truth_value, False
+    if encoding.kind in "mM":
+        return np.int64, _ticks, swapped
+    if encoding.type is np.float16:
+        return np.uint16, _half, swapped
+    return np.dtype(encoding.str[1:]).type, _number, swapped
+
+
+def loader(piece: Piece) -> Kernel:
+    """The kernel for a piece's values."""
+    size, stride = piece.values.itemsize, piece.values.strides[0]
+    if size > 8:
+        return _load_extended
+    # A known stride gives vector loads: the columns of a narrow C-ordered array too.
+    known = stride if 0 < stride <= _MOST_INTERLEAVED * size else 0
+    return _loader(*_decoding(piece.encoding or piece.values.dtype), known)
+
+
+def can_load(dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return dtype.isnative and np.finfo(dtype).nmant == 63
+    return dtype.kind in "biufmM"
+
+
+@cache
+def _loader(word: type, decode: Any, swapped: bool, known_stride: int) -> Kernel:
+    @_load_kernel
+    def load(address: int, stride: int, block: Floats) -> None:
+        for i in range(len(block)):
+            block[i] = decode(peek(address, i * (known_stride or stride), word, swapped))
+
+    return load
+
+
+@_load_kernel
+def _load_extended(address: int, stride: int, block: Floats) -> None:
+    """x86's 80-bit long double: a 64-bit mantissa, then the exponent and sign."""
+    for i in range(len(block)):
+        mantissa = peek(address, i * stride, np.uint64, False)
+        top = np.int64(peek(address, i * stride + 8, np.uint16, False))
+        if top & 0x7FFF == 0x7FFF and mantissa << np.uint64(1):
+            block[i] = np.nan
+        else:
+            value = np.ldexp(np.float64(mantissa), (top & 0x7FFF) - 16383 - 63)
+            block[i] = -value if top & 0x8000 else value
+
+
+@_load_kernel
+def apply_mask(address: int, stride: int, block: Floats) -> None:
+    """Blank the values whose byte is set."""
+    for i in range(len(block)):
+        block[i] = np.nan if peek(address, i * stride, np.uint8, False) else block[i]
+
+
+@_load_kernel
+def apply_validity(bit_address: int, _: int, block: Floats) -> None:
+    """Blank the values whose bit is clear. The address counts bits."""
+    address, first = bit_address >> 3, bit_address & 7
+    for i in range(len(block)):
+        bit = first + i
+        valid = np.int64(peek(address, bit >> 3, np.uint8, False)) >> (bit & 7) & 1
+        block[i] = block[i] if valid else np.nan

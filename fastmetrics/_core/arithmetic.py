@@ -1,0 +1,53 @@
+"""Arithmetic that statistics and finishing formulas share."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._jit.kernel import jitable
+
+Floats: TypeAlias = NDArray[np.float64]
+
+# One number per output: an array, or a plain float on the shortcut for short vectors.
+# Formulas serve both by using operators, `where` and `sqrt`.
+Numbers: TypeAlias = Any
+
+
+def where(condition: Any, if_true: Numbers, otherwise: Numbers) -> Numbers:
+    if type(condition) is bool:
+        return if_true if condition else otherwise
+    return np.where(condition, if_true, otherwise)
+
+
+def sqrt(value: Numbers) -> Numbers:
+    return math.sqrt(value) if type(value) is float else np.sqrt(value)
+
+
+@jitable
+def add_pair(high: float, low: float, term: float) -> tuple[float, float]:
+    """Add to a compensated sum: `high` is the rounded total and `low` the remainder.
+
+    This is Knuth's two-sum followed by a renormalisation, good to about 32 digits.
+    """
+    total = high + term
+    if not abs(total) < np.inf:
+        return total, 0.0
+    part = total - high
+    low += (high - (total - part)) + (term - part)
+    high = total + low
+    return high, low - (high - total)
+
+
+@jitable
+def add(cell: Floats, field: int, term: float) -> None:
+    """Add to the compensated sum that starts at a field and takes up the next too."""
+    cell[field], cell[field + 1] = add_pair(cell[field], cell[field + 1], term)
+
+
+@jitable
+def add_sum(cell: Floats, other: Floats, field: int) -> None:
+    """Add one cell's compensated sum to another's."""
+    cell[field + 1] += other[field + 1]
+    add(cell, field, other[field])

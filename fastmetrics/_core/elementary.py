@@ -1,0 +1,101 @@
+"""Logarithms and exponentials that vectorise, which libm's do not.
+
+Each is branch-free integer work on the exponent and a polynomial, good to about 1e-14.
+"""
+
+import math
+
+from fastmetrics._jit.intrinsics import bits_of, from_bits, multiply_add
+from fastmetrics._jit.kernel import jitable
+
+_MANTISSA_BITS = 52
+_EXPONENT_BIAS = 1023
+_LN2 = math.log(2)
+# ln 2 in two parts; the first is short enough to multiply exactly by an exponent.
+_LN2_HIGH = 0.6931471803691238
+_LN2_LOW = 1.9082149292705877e-10
+
+# Near this value the last bits of a float64 count whole numbers. That converts between
+# int64 and float64 on CPUs that have no vector instruction for it.
+_WHOLE = 1.5 * 2.0**_MANTISSA_BITS
+
+# A Chebyshev fit of 2 atanh(s) / s in s², for s² <= 0.0403, highest power first.
+_ATANH = (
+    0.17110246865811637,
+    0.1810187129170317,
+    0.22223909815338655,
+    0.2857141254687709,
+    0.40000000055495316,
+    0.6666666666663559,
+    2.0,
+)
+# The Taylor series of (exp(r) - 1) / r, for abs(r) <= ln(2) / 2, highest power first.
+_EXPM1 = tuple(1 / math.factorial(k) for k in range(13, 0, -1))
+
+
+@jitable
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    value = coefficients[0]
+    for k in range(1, len(coefficients)):
+        value = multiply_add(value, x, coefficients[k])
+    return value
+
+
+@jitable
+def log_quotient(u: float, v: float, difference: float) -> float:
+    """log(u / v), for normal floats from 0 to a quarter of the largest.
+
+    v is scaled by the power of two that brings it nearest to u; the rest is
+    2 atanh((u - v) / (u + v)). The caller supplies u - v because it may know that more
+    exactly than u and v, and so nothing cancels when they are close.
+    """
+    half_octave = 1 << (_MANTISSA_BITS - 1)
+    octaves = (bits_of(u) - bits_of(v) + half_octave) >> _MANTISSA_BITS
+    v = from_bits(bits_of(v) + (octaves << _MANTISSA_BITS))
+    s = (difference if octaves == 0 else u - v) / (u + v)
+    whole = from_bits(bits_of(_WHOLE) + octaves) - _WHOLE
+    return float(multiply_add(s, _polynomial(_ATANH, s * s), whole * _LN2))
+
+
+@jitable
+def log_ratio(u: float, v: float) -> float:
+    """log(u / v) for positive floats, subnormal and huge ones too."""
+    scale = 2.0**64 if u + v < 2.0**900 else 0.25
+    u, v = scale * u, scale * v
+    return log_quotient(u, v, u - v)
+
+
+@jitable
+def _exp_parts(x: float) -> tuple[int, float]:
+    """(k, q) such that exp(x) = 2**k * (1 + q)."""
+    rounded = multiply_add(x, 1 / _LN2, _WHOLE)
+    whole = rounded - _WHOLE
+    rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
+    return bits_of(rounded) - bits_of(_WHOLE), rest * _polynomial(_EXPM1, rest)
+
+
+@jitable
+def _power_of_two(k: int) -> float:
+    return float(from_bits((k + _EXPONENT_BIAS) << _MANTISSA_BITS))
+
+
+@jitable
+def _clamp(x: float) -> float:
+    """Keep an exponent to where `_power_of_two` gives 0 at one end and inf at the other."""
+    x = x if x > -709.0 else -709.0
+    return x if x < 710.0 else 710.0
+
+
+@jitable
+def exp(x: float) -> float:
+    """exp(x), with 0 below 1.6e-308 and inf above 1.3e308."""
+    k, q = _exp_parts(_clamp(x))
+    return _power_of_two(k) * (1 + q)
+
+
+@jitable
+def expm1(x: float) -> float:
+    """exp(x) - 1 without cancellation, for x up to 709."""
+    k, q = _exp_parts(_clamp(x))
+    scale = _power_of_two(k)
+    return float(multiply_add(scale, q, scale - 1))

@@ -1,0 +1,20 @@
+"""Exceptions that callers catch by their built-in base classes."""
+
+import reprlib
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """An argument of the wrong kind. Like scikit-learn's, it is both kinds of error."""
+
+
+def invalid_parameter(
+    name: str, function: str, expected: str, got: object
+) -> InvalidParameterError:
+    return InvalidParameterError(
+        f"The {name!r} parameter of {function} must be {expected}. Got {reprlib.repr(got)} instead."
+    )
+
+
+def place(row: int, output: int | None) -> str:
+    """Where a value is, for a message."""
+    return f"row {row}" if output is None else f"row {row}, column {output}"

@@ -1,0 +1,129 @@
+"""What a quantile is, and the exact bookkeeping that finding one needs.
+
+A quantile follows the averaged inverted CDF. With C the weight at or below a value and
+W the total, it is the first value whose C reaches q * W. If C only just reaches it, a
+*tie*, it is the midpoint of that value and the next that has weight. A tie is judged
+relative to W, so that rescaling the weights changes nothing.
+
+A search carries `excess`, the compensated difference C - q * W of all that it has
+passed over.
+"""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+from fastmetrics._core.arithmetic import Floats, add_pair
+from fastmetrics._core.statistic import Term, watch
+from fastmetrics._jit.intrinsics import accumulate, bits_of, from_bits
+from fastmetrics._jit.kernel import jitable
+
+TIE = 4 * 2.0**-52
+
+Pair: TypeAlias = tuple[float, float]  # a compensated sum
+
+_MAGNITUDE = 2**63 - 1
+
+
+@jitable
+def plus(total: Pair, weight: Pair) -> Pair:
+    return add_pair(total[0], total[1] + weight[1], weight[0])
+
+
+@jitable
+def reached(excess: Pair, weight: Pair, tolerance: float) -> bool:
+    """Whether the quantile has been reached, once `weight` is counted in `excess`."""
+    return weight[0] + weight[1] > 0 and excess[0] >= -tolerance
+
+
+@jitable
+def midpoint(lower: float, upper: float) -> float:
+    middle = (lower + upper) / 2
+    return lower / 2 + upper / 2 if abs(middle) == math.inf else middle
+
+
+@jitable
+def key_of(value: float) -> int:
+    """An int64 that orders as the floats do, and is the same for both zeros."""
+    bits = bits_of(value)
+    return int(-(bits & _MAGNITUDE) if bits < 0 else bits)
+
+
+@jitable
+def from_key(key: int) -> float:
+    return float(-from_bits(-key) if key < 0 else from_bits(key))
+
+
+@jitable
+def _tally(total: Pair, counts: bool, coarse: float, fine: float) -> Pair:
+    return (
+        accumulate(total[0], coarse if counts else 0.0),
+        accumulate(total[1], fine if counts else 0.0),
+    )
+
+
+class Weights(NamedTuple):
+    """How the weight of some values falls about two bounds."""
+
+    total: Pair
+    below: Pair
+    at_low: Pair
+    at_high: Pair
+    between: int  # the number of values that have weight and lie strictly between
+    alarm: float  # from `watch`
+
+
+@jitable
+def weigh(
+    term: Term, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
+) -> Weights:
+    """Weigh the terms, and flag those between the bounds in `marks` unless it is None.
+
+    Plain sums would drift by more than a tie is wide. So each weight is split into a
+    coarse part, on a grid where sums are exact, and a remainder too small to drift.
+    """
+    grid = alarm = 0.0
+    for i in range(len(y)):
+        alarm = watch(alarm, y[i], p[i], w[i], True)
+        grid = accumulate(grid, 2 * w[i])
+    total = below = at_low = at_high = (0.0, 0.0)
+    between = 0
+    for i in range(len(y)):
+        value = term(y[i], p[i], 0.0)
+        coarse = (w[i] + grid) - grid
+        fine = w[i] - coarse
+        total = _tally(total, True, coarse, fine)
+        below = _tally(below, value < low, coarse, fine)
+        at_low = _tally(at_low, value == low, coarse, fine)
+        at_high = _tally(at_high, value == high, coarse, fine)
+        inside = (value > low) & (value < high) & (w[i] > 0)
+        between += inside
+        if marks is not None:
+            marks[i] = inside
+    return Weights(total, below, at_low, at_high, between, alarm)
+
+
+@jitable
+def count(
+    term: Term, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
+) -> Weights:
+    """`weigh`, where every weight is 1."""
+    below = at_low = at_high = between = 0
+    alarm = 0.0
+    for i in range(len(y)):
+        alarm = watch(alarm, y[i], p[i], 1.0, False)
+        value = term(y[i], p[i], 0.0)
+        below += value < low
+        at_low += value == low
+        at_high += value == high
+        inside = (value > low) & (value < high)
+        between += inside
+        if marks is not None:
+            marks[i] = inside
+    return Weights(
+        (float(len(y)), 0.0),
+        (float(below), 0.0),
+        (float(at_low), 0.0),
+        (float(at_high), 0.0),
+        between,
+        alarm,
+    )

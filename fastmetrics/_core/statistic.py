@@ -1,0 +1,91 @@
+"""What every statistic is: an identity, a way to absorb rows, and a way to merge.
+
+The state of one statistic for one output is a *cell*, a short run of float64 fields
+with the statistic's parameters among them. What is too large to copy for each segment
+of rows goes in a *store* instead.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from numba import types
+
+from fastmetrics._core.arithmetic import Floats, Numbers
+from fastmetrics._jit.intrinsics import accumulate_product
+from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+
+# A row's contribution, from y_true, y_pred and the metric's parameter.
+Term: TypeAlias = Callable[[float, float, float], float]
+
+# A cell's fields, by index. Each is `Numbers`.
+Fields: TypeAlias = Any
+
+BLOCK_ROWS = 1024  # three operands of this length fit the first-level cache
+BLOCK = array(types.float64, readonly=True)
+CELL = array(types.float64)
+
+# absorb(y, p, w, cell, store, finite) takes 1 to BLOCK_ROWS rows. Unless it is told that
+# they are finite it must `watch` them, and on an alarm give False and count none.
+ABSORB = types.boolean(BLOCK, BLOCK, BLOCK, CELL, CELL, types.boolean)
+# merge(cell, other) may overwrite `other`.
+MERGE = types.void(CELL, CELL)
+
+absorb_kernel = kernel(ABSORB, internal=True)
+merge_kernel = kernel(MERGE, internal=True)
+
+
+@jitable
+def watch(alarm: float, y: float, p: float, w: float, weighted: bool) -> float:
+    """Keep `alarm` at 0 while rows are finite; one instruction in most loops.
+
+    A difference that overflows raises a false alarm, which the back end clears.
+    """
+    return float(accumulate_product(alarm, (y - p) * w if weighted else y - p, 0.0))
+
+
+class Reading(NamedTuple):
+    """What a pass left of one statistic."""
+
+    cells: Floats  # (outputs, fields)
+    stores: Floats  # (threads, or 1 if shared; outputs; store_width)
+
+
+class Statistic(ABC):
+    """A mergeable account of rows. Equal statistics are computed once."""
+
+    # The costliest runs first on each block, so that its work hides the wait for memory.
+    cost: ClassVar[int] = 1
+    # Whether all threads write to one store, or each to its own.
+    shares_store: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of fields in a cell."""
+
+    @property
+    def store_width(self) -> int:
+        """The number of float64 slots that each output needs outside its cell."""
+        return 0
+
+    def start(self, cells: Floats) -> None:  # noqa: B027
+        """Turn cells of zeros, shaped (outputs, fields), into the identity."""
+
+    def start_stores(self, stores: Floats) -> None:  # noqa: B027
+        """Initialise stores, shaped as in `Reading`."""
+
+    @abstractmethod
+    def absorb(self, weighted: bool) -> Kernel:
+        """The kernel that adds a block of rows to a cell."""
+
+    @abstractmethod
+    def merge(self) -> Kernel:
+        """The kernel that adds one cell to another."""
+
+
+class Summary(NamedTuple):
+    """A number for each output, read from a statistic's cells after one pass."""
+
+    statistic: Statistic
+    read: Callable[[Fields], Numbers]

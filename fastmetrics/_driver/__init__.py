@@ -1,0 +1,1 @@
+"""Running the passes that a set of metrics needs over a source."""

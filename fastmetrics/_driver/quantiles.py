@@ -1,0 +1,127 @@
+"""Exact quantiles, without sorting or copying the data.
+
+A sample suggests a narrow window that holds the quantile. One pass weighs what lies
+outside it and gathers the few per cent inside, and the quantile is selected from those.
+If the window misses or overflows, histograms narrow the range instead, in at most seven
+passes, and a last window finishes. So the sample decides the time, never the result.
+"""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from fastmetrics._backends.threads import get_num_threads
+from fastmetrics._core import histogram
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.histogram import Histogram
+from fastmetrics._core.plan import Plan
+from fastmetrics._core.statistic import Reading, Statistic, Term
+from fastmetrics._core.sums import Sum
+from fastmetrics._core.window import Window, total_weight
+from fastmetrics._sources.arrays import ArraySource
+
+# Yields the statistic for each pass, is sent what the pass read, and returns the result.
+Passes: TypeAlias = Generator[Statistic, Reading, Floats]
+
+_GATHER_ALL = 2**15  # up to this many rows, sampling costs more than it saves
+_SIGMAS = 4  # a window misses less than once in 10,000 times
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much a search samples and gathers for each output."""
+
+    sample: int
+    capacity: int
+    nbytes: int
+
+    @classmethod
+    def within(cls, budget: int, source: ArraySource) -> "Room":
+        rows, row_bytes = source.rows, 16 if source.weighted else 8
+        if rows <= _GATHER_ALL:
+            return cls(0, rows, rows * row_bytes)
+        # This size balances the cost of sampling against that of selecting.
+        sample = max(2048, int(rows ** (2 / 3) / 2))
+        expected = rows * _SIGMAS / math.sqrt(sample)
+        slack = 3.0 if source.weighted else 1.3  # uneven weights widen the window
+        capacity = min(int(slack * expected), budget // row_bytes)
+        sampling = sample * (32 + 2 * row_bytes)
+        narrowing = 8 * histogram.STORE_WIDTH * get_num_threads()
+        return cls(sample, capacity, max(capacity * row_bytes, sampling, narrowing))
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """The weighted quantile of a term, at a level from 0 to 1."""
+
+    term: Term
+    level: float
+
+    def passes(self, source: ArraySource, room: Room) -> Passes:
+        found, missed = yield from self._look(source, room, *self._guess(source, room))
+        if not missed:
+            return found
+
+        bins = Histogram(self.term, -np.inf, np.inf)
+        while True:
+            narrowed = bins.narrow((yield bins), self.level)
+            if (narrowed.rows <= room.capacity).all():
+                break
+            bins = Histogram(self.term, narrowed.low, narrowed.high)
+        found, missed = yield from self._look(source, room, narrowed.low, narrowed.following)
+        if missed:
+            raise ValueError(
+                "The quantile was not found: the input changed while it was being "
+                "scored, or the sum of sample_weight overflows float64."
+            )
+        return found
+
+    def _look(
+        self, source: ArraySource, room: Room, low: Floats | float, high: Floats | float
+    ) -> Generator[Statistic, Reading, tuple[Floats, bool]]:
+        """The quantiles that a window finds, and whether it missed any."""
+        window = Window(self.term, low, high, room.capacity, source.weighted)
+        reading = yield window
+        found = window.quantiles(reading, np.full(source.outputs, self.level))
+        return found, bool((np.isnan(found) & (total_weight(reading) != 0)).any())
+
+    def _guess(self, source: ArraySource, room: Room) -> tuple[Floats | float, Floats | float]:
+        """Bounds that very probably hold the quantile."""
+        if not room.sample:
+            return -np.inf, np.inf
+        sample, weights = source.sample(room.sample)
+        with np.errstate(all="ignore"):
+            weights /= weights.max(axis=0)
+            effective_size = weights.sum(axis=0) ** 2 / np.square(weights).sum(axis=0)
+        deviation = np.sqrt(self.level * (1 - self.level) / effective_size)
+        # The second term covers levels near 0 and 1, where few samples lie beyond.
+        margin = _SIGMAS * deviation + _SIGMAS**2 / 2 / effective_size
+
+        bounds = []
+        for side in (-1, 1):
+            window = Window(self.term, -np.inf, np.inf, room.sample, source.weighted)
+            levels = self.level + side * margin
+            found = window.quantiles(sample.reduce(Plan([window])).reading(window), levels)
+            usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
+            bounds.append(np.where(usable, found, side * np.inf))
+        return bounds[0], bounds[1]
+
+
+@dataclass(frozen=True)
+class LossOfQuantile:
+    """The summed loss of always predicting a quantile. Its parameter is the level."""
+
+    loss: Term
+    quantile: Quantile
+
+    def passes(self, source: ArraySource, room: Room) -> Passes:
+        baselines = yield from self.quantile.passes(source, room)
+        loss = Sum(self.loss, self.quantile.level, baselines=tuple(baselines.tolist()))
+        total: Floats = loss.total.read((yield loss).cells.T)
+        return total
+
+
+Search: TypeAlias = Quantile | LossOfQuantile

@@ -1,0 +1,1 @@
+"""Turning Python functions into machine code. Nothing here knows about metrics."""

@@ -1,0 +1,99 @@
+"""Kernels: functions compiled for one signature, on first use, without the GIL.
+
+Fast maths is off everywhere, because it deletes compensation and undoes shifts. A loop
+vectorises by summing with `intrinsics.accumulate`, which frees that one addition.
+"""
+
+import os
+import types as python_types
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from numba import njit, types
+from numba.core import config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+from fastmetrics._jit.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so reference counting is off. Division by zero gives inf or
+# NaN: a branch that raises would stop a loop from vectorising.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# A child forked while another thread compiles would inherit a lock that nobody frees.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock._lock.acquire,
+        after_in_parent=global_compiler_lock._lock.release,
+        after_in_child=global_compiler_lock._lock.release,
+    )
+
+
+def array(dtype: Any, ndim: int = 1, *, readonly: bool = False) -> Any:
+    """The type of a C-contiguous array. A read-only one accepts writable arrays too."""
+    return types.Array(dtype, ndim, "C", readonly=readonly)
+
+
+def _describe(value: object) -> str:
+    """Name a constant, or a function together with all that it closes over.
+
+    Numba derives linker symbols from qualified names. Two variants of a closure that
+    share one can be bound to each other's code when they come from the cache.
+    """
+    if not isinstance(value, python_types.FunctionType):
+        return repr(value)
+    captured = ",".join(_describe(c.cell_contents) for c in value.__closure__ or ())
+    return f"{value.__module__}.{value.__qualname__}({captured})"
+
+
+def jitable(function: Function) -> Function:
+    """Let kernels call a function, which is inlined. It stays a Python function."""
+    if function.__closure__:
+        function.__qualname__ = _describe(function)
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+class Kernel:
+    """One function and its one signature.
+
+    Python calls it through `run`. An `internal` kernel is called only by other
+    kernels, through `address`, and so compiles faster.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], signature: Any, *, internal: bool = False
+    ) -> None:
+        function.__qualname__ = _describe(function)
+        self._function = function
+        self._signature = signature
+        self._options = {"no_cpython_wrapper": True} if internal else {"nogil": True}
+
+    @cached_property
+    def run(self) -> Any:
+        with global_compiler_lock:
+            # Users switch the JIT off to debug their own code; ours cannot run so.
+            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+            try:
+                dispatcher = njit(**_OPTIONS, **self._options)(self._function)
+                dispatcher._cache = KernelCache(self._function.__qualname__)
+                dispatcher.compile(self._signature)
+            finally:
+                config.DISABLE_JIT = disabled
+        dispatcher.disable_compile()
+        return dispatcher
+
+    @cached_property
+    def address(self) -> int:
+        """The entry point, for `intrinsics.caller`."""
+        (compiled,) = self.run.overloads.values()
+        symbol = compiled.fndesc.llvm_func_name
+        return int(compiled.library.get_pointer_to_function(symbol))
+
+
+def kernel(signature: Any, *, internal: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make the decorated function a `Kernel`."""
+    return lambda function: Kernel(function, signature, internal=internal)

@@ -1,0 +1,123 @@
+"""Metrics of the error's size and sign."""
+
+import math
+import sys
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._core.arithmetic import Numbers, where
+from fastmetrics._core.sums import Maximum, Sum, total_weight
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.metric import (
+    Metric,
+    absolute_error,
+    absolute_errors,
+    itself,
+    mean_of,
+    quotient,
+)
+from fastmetrics._metrics.names import register
+
+MAE = register("mae", "mean_absolute_error", Metric((absolute_errors, total_weight), quotient))
+
+
+@documented
+def mean_absolute_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The mean of ``abs(y_true - y_pred)``. The best is 0.
+
+    Examples
+    --------
+    >>> mean_absolute_error([1, 4, 9], [2, 4, 7])
+    1.0
+    """
+    return score("mean_absolute_error", MAE, y_true, y_pred, sample_weight, multioutput)
+
+
+MAX_ERROR = register("max_error", None, Metric((Maximum(absolute_error).largest,), itself))
+
+
+@documented
+def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
+    """The largest ``abs(y_true - y_pred)``. The best is 0.
+
+    Examples
+    --------
+    >>> max_error([1, 4, 9], [2, 4, 7])
+    2.0
+    """
+    return float(score("max_error", MAX_ERROR, y_true, y_pred, None))
+
+
+_EPSILON = sys.float_info.epsilon
+
+
+@jitable
+def _percentage_error(y: float, p: float, _: float) -> float:
+    return abs(y - p) / max(abs(y), _EPSILON)
+
+
+MAPE = register("mape", "mean_absolute_percentage_error", mean_of(_percentage_error))
+
+
+@documented
+def mean_absolute_percentage_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The mean of ``abs(y_true - y_pred) / abs(y_true)``, as a fraction. The best is 0.
+
+    The divisor is at least 2.2e-16, so a true value of 0 gives a huge score.
+
+    Examples
+    --------
+    >>> mean_absolute_percentage_error([2, 4], [3, 4])
+    0.25
+    """
+    return score("mean_absolute_percentage_error", MAPE, y_true, y_pred, sample_weight, multioutput)
+
+
+@jitable
+def _symmetric_percentage_error(y: float, p: float, _: float) -> float:
+    size = abs(y) + abs(p)
+    return 2 * (abs(y - p) / size) if size > 0 else 0.0
+
+
+register("smape", None, mean_of(_symmetric_percentage_error))
+
+
+@jitable
+def _absolute_truth(y: float, p: float, _: float) -> float:
+    return abs(y)
+
+
+def _wape(errors: Numbers, truths: Numbers) -> Numbers:
+    return where(truths == 0, math.nan, errors / truths)
+
+
+register(
+    "wape",
+    None,
+    Metric(
+        (absolute_errors, Sum(_absolute_truth).total),
+        _wape,
+        undefined="y_true is 0 in every row that has weight",
+    ),
+)
+
+
+@jitable
+def _over_forecast(y: float, p: float, _: float) -> float:
+    return p - y
+
+
+register("bias", None, mean_of(_over_forecast))

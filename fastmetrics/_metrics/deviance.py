@@ -1,0 +1,146 @@
+"""Tweedie deviances, and the share of them that a model explains."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._core.dispersion import Dispersion
+from fastmetrics._core.sums import anything
+from fastmetrics._core.tweedie import unit_deviance
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import documented, score
+from fastmetrics._metrics.explained import R2
+from fastmetrics._metrics.metric import Domain, Metric, explained_or_limit, mean_of
+from fastmetrics._metrics.names import Parameter, register, register_family
+from fastmetrics._metrics.squared import MSE
+
+POWER = Parameter(
+    "power",
+    0.0,
+    lambda power: math.isfinite(power) and not 0 < power < 1,
+    "a finite number that is at most 0 or at least 1",
+)
+
+
+@jitable
+def _positive(value: Any) -> Any:
+    return value > 0
+
+
+@jitable
+def _not_negative(value: Any) -> Any:
+    return value >= 0
+
+
+def _domain(power: float) -> Domain:
+    if power < 0:
+        rule, values = anything, "strictly positive y_pred"
+    elif power < 2:
+        rule, values = _not_negative, "non-negative y and strictly positive y_pred"
+    else:
+        rule, values = _positive, "strictly positive y and y_pred"
+    shown = str(power).removesuffix(".0")
+    complaint = f"Mean Tweedie deviance error with power={shown} can only be used on {values}."
+    return Domain((rule, _positive), complaint)
+
+
+@lru_cache(maxsize=256)
+def _tweedie(power: float) -> Metric:
+    return mean_of(unit_deviance(power), power, _domain(power)) if power else MSE
+
+
+register_family("tweedie", "mean_tweedie_deviance", _tweedie, POWER)
+POISSON = register("poisson", "mean_poisson_deviance", _tweedie(1.0))
+GAMMA = register("gamma", "mean_gamma_deviance", _tweedie(2.0))
+
+
+@documented
+def mean_tweedie_deviance(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    power: float = 0,
+) -> float:
+    """The mean unit deviance of a Tweedie distribution. The best is 0.
+
+    Examples
+    --------
+    >>> round(mean_tweedie_deviance([1, 4], [2, 2], power=3), 6)
+    0.25
+    """
+    metric = _tweedie(POWER.check("mean_tweedie_deviance", power))
+    return float(score("mean_tweedie_deviance", metric, y_true, y_pred, sample_weight))
+
+
+@documented
+def mean_poisson_deviance(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """The mean Tweedie deviance of power 1. The best is 0.
+
+    It needs y_true >= 0 and y_pred > 0.
+
+    Examples
+    --------
+    >>> mean_poisson_deviance([0, 3], [1, 3])
+    1.0
+    """
+    return float(score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight))
+
+
+@documented
+def mean_gamma_deviance(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """The mean Tweedie deviance of power 2. The best is 0.
+
+    It needs y_true > 0 and y_pred > 0.
+
+    Examples
+    --------
+    >>> round(mean_gamma_deviance([1, 4], [2, 2]), 6)
+    0.5
+    """
+    return float(score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight))
+
+
+@lru_cache(maxsize=256)
+def _d2_tweedie(power: float) -> Metric:
+    if not power:
+        return replace(R2, title="D^2", variance=None)
+    deviance = _tweedie(power)
+    return Metric(
+        (deviance.needs[0], Dispersion(power).total),
+        explained_or_limit,
+        deviance.domain,
+        title="D^2",
+        undefined="the mean of y_true is outside the domain of this power",
+    )
+
+
+register_family("d2_tweedie", "d2_tweedie_score", _d2_tweedie, POWER)
+
+
+@documented
+def d2_tweedie_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    power: float = 0,
+) -> float:
+    """The share of the mean's Tweedie deviance that the predictions remove.
+
+    The best is 1. At power 0 it is R², and it treats a constant y_true as R² does.
+
+    Examples
+    --------
+    >>> round(d2_tweedie_score([1, 4], [1, 2], power=3), 6)
+    0.444444
+    """
+    metric = _d2_tweedie(POWER.check("d2_tweedie_score", power))
+    return float(score("d2_tweedie_score", metric, y_true, y_pred, sample_weight))

@@ -1,0 +1,120 @@
+"""Metrics that compare the errors with the spread of the truth."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmetrics._core.arithmetic import Numbers, sqrt, where
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._core.moments import Moments
+from fastmetrics._core.sums import total_weight
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.metric import (
+    Metric,
+    error_spread,
+    explained,
+    explained_or_limit,
+    squared_errors,
+    truth,
+    truth_spread,
+)
+from fastmetrics._metrics.names import register
+
+R2 = register(
+    "r2",
+    "r2_score",
+    Metric((squared_errors, truth_spread), explained_or_limit, title="R^2", variance=truth_spread),
+)
+EXPLAINED_VARIANCE = register(
+    "explained_variance",
+    "explained_variance_score",
+    Metric((error_spread, truth_spread), explained_or_limit, variance=truth_spread),
+)
+
+_UNFORCED = {
+    metric: replace(
+        metric, finish=explained, undefined="y_true is constant, and force_finite is False"
+    )
+    for metric in (R2, EXPLAINED_VARIANCE)
+}
+
+
+def _forced(function: str, metric: Metric, force_finite: Any) -> Metric:
+    if not isinstance(force_finite, (bool, np.bool_)):
+        raise invalid_parameter("force_finite", function, "True or False", force_finite)
+    return metric if force_finite else _UNFORCED[metric]
+
+
+@documented
+def r2_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput | None = "uniform_average",
+    force_finite: bool = True,
+) -> Score:
+    """The coefficient of determination, R². The best is 1; predicting the mean gives 0.
+
+    With fewer than two rows it is NaN, with a warning. ``multioutput`` may also be
+    "variance_weighted", which weighs each output by the variance of its y_true.
+
+    Examples
+    --------
+    >>> r2_score([0, 1, 2, 3], [0.5, 1, 2, 2.5])
+    0.9
+    """
+    metric = _forced("r2_score", R2, force_finite)
+    if multioutput is None:
+        multioutput = "uniform_average"
+    return score("r2_score", metric, y_true, y_pred, sample_weight, multioutput)
+
+
+@documented
+def explained_variance_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+    force_finite: bool = True,
+) -> Score:
+    """``1 - var(y_true - y_pred) / var(y_true)``: R², but blind to a bias. The best is 1.
+
+    ``multioutput`` may also be "variance_weighted", as in `r2_score`.
+
+    Examples
+    --------
+    >>> explained_variance_score([1, 3, 8], [11, 13, 18])
+    1.0
+    """
+    metric = _forced("explained_variance_score", EXPLAINED_VARIANCE, force_finite)
+    return score("explained_variance_score", metric, y_true, y_pred, sample_weight, multioutput)
+
+
+@jitable
+def _prediction(y: float, p: float, _: float) -> float:
+    return p
+
+
+def _correlation(joint: Numbers, first: Numbers, second: Numbers, weight: Numbers) -> Numbers:
+    scale = sqrt(first / weight) * sqrt(second / weight)
+    r = where(scale == 0, np.nan, joint / weight / scale)
+    rounded_past_one = (abs(r) > 1) & (abs(r) < 1 + 1e-12)
+    return where(rounded_past_one, np.sign(r), r)
+
+
+_PAIR = Moments(truth, _prediction)
+register(
+    "pearson",
+    None,
+    Metric(
+        (_PAIR.joint_spread, _PAIR.spread_u, _PAIR.spread_v, total_weight),
+        _correlation,
+        title="Pearson",
+        undefined="y_true or y_pred is constant",
+    ),
+)

@@ -1,0 +1,83 @@
+"""What a metric is: the numbers that it needs, and a formula that finishes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastmetrics._core.arithmetic import Numbers, where
+from fastmetrics._core.moments import Moments
+from fastmetrics._core.statistic import Summary, Term
+from fastmetrics._core.sums import Rule, Sum, anything, total_weight
+from fastmetrics._driver.passes import Need
+from fastmetrics._jit.kernel import jitable
+
+
+class Domain(NamedTuple):
+    """The values that a metric takes. Its sums must be NaN outside them."""
+
+    rules: tuple[Rule, Rule]  # for y_true, and for y_pred
+    complaint: str
+
+
+EVERYWHERE = Domain((anything, anything), "")
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    needs: tuple[Need, ...]
+    finish: Callable[..., Numbers]  # takes a value for each need, in order
+    domain: Domain = EVERYWHERE
+    # Where two rows are needed: what the warning calls the score.
+    title: str | None = None
+    # Where "variance_weighted" is allowed: the need that weighs the outputs.
+    variance: Summary | None = None
+    # What else can make the score NaN or infinite.
+    undefined: str = "negative weights, or values near the limits of float64, can cause this"
+
+
+@jitable
+def truth(y: float, p: float, _: float) -> float:
+    return y
+
+
+@jitable
+def error(y: float, p: float, _: float) -> float:
+    return y - p
+
+
+@jitable
+def absolute_error(y: float, p: float, _: float) -> float:
+    return abs(y - p)
+
+
+# One loop gives all four.
+_MOMENTS = Moments(truth, error)
+absolute_errors = _MOMENTS.absolute_v
+squared_errors = _MOMENTS.squared_v
+truth_spread = _MOMENTS.spread_u
+error_spread = _MOMENTS.spread_v
+
+
+def quotient(numerator: Numbers, denominator: Numbers) -> Numbers:
+    return numerator / denominator
+
+
+def itself(value: Numbers) -> Numbers:
+    return value
+
+
+def mean_of(term: Term, parameter: float = 0.0, domain: Domain = EVERYWHERE) -> Metric:
+    """The weighted mean of a per-row loss."""
+    total = Sum(term, parameter, domain.rules).total
+    return Metric((total, total_weight), quotient, domain)
+
+
+def explained(loss: Numbers, baseline: Numbers) -> Numbers:
+    """The share of a baseline's loss that a model removes."""
+    return 1 - loss / baseline
+
+
+def explained_or_limit(loss: Numbers, baseline: Numbers) -> Numbers:
+    """`explained`, except that a baseline with no loss gives 1 if matched and else 0."""
+    undefined = (baseline == 0) & (loss == loss)
+    return where(undefined, where(loss == 0, 1.0, 0.0), explained(loss, baseline))

@@ -1,0 +1,85 @@
+"""Looking up a metric by name: ``name`` or ``name@parameter``, in any letter case."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._metrics.metric import Metric
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: float | None
+    allows: Callable[[float], bool]
+    expected: str
+
+    def check(self, function: str, value: Any) -> float:
+        if isinstance(value, numbers.Real) and self.allows(float(value)):
+            return float(value)
+        raise invalid_parameter(self.name, function, self.expected, value)
+
+
+class _Entry(NamedTuple):
+    name: str
+    build: Callable[..., Metric]
+    parameter: Parameter | None
+
+
+_ENTRIES: dict[str, _Entry] = {}
+
+
+def register_family(
+    name: str, alias: str | None, build: Callable[..., Metric], parameter: Parameter | None
+) -> None:
+    """Name a metric that takes a parameter. The alias is scikit-learn's name for it."""
+    _ENTRIES[name] = _ENTRIES[alias or name] = _Entry(name, build, parameter)
+
+
+def register(name: str, alias: str | None, metric: Metric) -> Metric:
+    """Name a metric that takes no parameter."""
+    register_family(name, alias, lambda: metric, None)
+    return metric
+
+
+def get_metric_names() -> list[str]:
+    """The names that `evaluate` takes, sorted.
+
+    ``pinball``, ``d2_pinball``, ``tweedie`` and ``d2_tweedie`` may be followed by ``@``
+    and a parameter, and ``quantile_ae`` must be. scikit-learn's function names work too.
+
+    Examples
+    --------
+    >>> from fastmetrics import get_metric_names
+    >>> get_metric_names()[:3]
+    ['bias', 'd2_absolute_error', 'd2_pinball']
+    """
+    return sorted({entry.name for entry in _ENTRIES.values()})
+
+
+def lookup(spelling: str) -> Metric:
+    name, at, text = spelling.lower().partition("@")
+    entry = _ENTRIES.get(name.strip())
+    if entry is None:
+        nearest = difflib.get_close_matches(name, _ENTRIES, n=1, cutoff=0.4)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        names = ", ".join(get_metric_names())
+        raise ValueError(f"Unknown metric {spelling!r}.{hint} The metrics are: {names}.")
+
+    parameter = entry.parameter
+    if parameter is None:
+        if at:
+            raise ValueError(f"The metric {entry.name!r} takes no parameter: {spelling!r}.")
+        return entry.build()
+    try:
+        value = float(text) if at else parameter.default
+    except ValueError:
+        value = math.nan
+    if value is None or not parameter.allows(value):
+        raise ValueError(
+            f"The metric {spelling!r} needs its {parameter.name} after an '@', as "
+            f"{parameter.expected}: for example '{entry.name}@1'."
+        )
+    return entry.build(value)

@@ -1,0 +1,68 @@
+"""The ``multioutput`` argument: how the scores of several outputs become a result."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._sources.arguments import is_array_like, to_operand
+from fastmetrics._sources.arrays import read_whole
+
+RAW = "raw_values"
+UNIFORM = "uniform_average"
+BY_VARIANCE = "variance_weighted"
+
+Averaging: TypeAlias = str | Floats
+
+
+def check_kind(function: str, multioutput: Any, allow_variance: bool) -> None:
+    names = (RAW, UNIFORM, BY_VARIANCE) if allow_variance else (RAW, UNIFORM)
+    if not (multioutput in names if isinstance(multioutput, str) else is_array_like(multioutput)):
+        expected = f"one of {', '.join(map(repr, names))} or a weight for each output"
+        if isinstance(multioutput, str) and multioutput == BY_VARIANCE:
+            expected += f" ({BY_VARIANCE!r} is only for r2 and explained_variance)"
+        raise invalid_parameter("multioutput", function, expected, multioutput)
+
+
+def to_averaging(function: str, multioutput: Any, outputs: int) -> Averaging:
+    """A name as it is, or checked weights."""
+    if isinstance(multioutput, str):
+        return multioutput
+    operand = to_operand(function, "multioutput", multioutput)
+    if outputs == 1:
+        raise ValueError(
+            "Custom weights are useful only in multi-output cases: y_true has one "
+            "output. To weigh rows, use sample_weight."
+        )
+    if operand.shape[0] != outputs:
+        raise ValueError(
+            f"There must be equally many custom weights ({operand.shape[0]}) in "
+            f"multioutput as outputs ({outputs})."
+        )
+    if len(operand.shape) > 1:
+        raise TypeError(f"The weights in multioutput must be 1-D, not {operand.shape}.")
+    weights = read_whole(operand)
+    for flags, what in ((np.isnan(weights), "NaN"), (np.isinf(weights), "infinity")):
+        if flags.any():
+            raise ValueError(f"Input multioutput contains {what} at index {flags.argmax()}.")
+    if weights.sum() == 0:
+        raise ZeroDivisionError("Weights sum to zero in multioutput.")
+    return weights
+
+
+def average(scores: Floats, averaging: Averaging, variances: Floats | None) -> float | Floats:
+    if not isinstance(averaging, str):
+        return _weighted_mean(scores, averaging)
+    if averaging == RAW:
+        return scores
+    if len(scores) == 1:
+        return float(scores[0])
+    if averaging == BY_VARIANCE and variances is not None and variances.any():
+        return _weighted_mean(scores, variances)
+    return float(scores.mean())
+
+
+def _weighted_mean(scores: Floats, weights: Floats) -> float:
+    weights = weights / np.abs(weights).max()  # their products must not overflow
+    return float((scores * weights).sum() / weights.sum())

@@ -1,0 +1,138 @@
+"""Quantiles of the error, and the loss of predicted quantiles."""
+
+from functools import lru_cache
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._driver.quantiles import LossOfQuantile, Quantile
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.metric import (
+    Metric,
+    absolute_error,
+    explained_or_limit,
+    itself,
+    mean_of,
+    truth,
+)
+from fastmetrics._metrics.names import Parameter, register, register_family
+
+ALPHA = Parameter("alpha", 0.5, lambda alpha: 0 <= alpha <= 1, "a number from 0 to 1")
+
+
+def _error_quantile(level: float) -> Metric:
+    return Metric((Quantile(absolute_error, level),), itself)
+
+
+register_family("quantile_ae", None, _error_quantile, ALPHA._replace(name="level", default=None))
+MEDAE = register("medae", "median_absolute_error", _error_quantile(0.5))
+
+
+@documented
+def median_absolute_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    multioutput: MultiOutput = "uniform_average",
+    sample_weight: ArrayLike | None = None,
+) -> Score:
+    """The exact median of ``abs(y_true - y_pred)``. The best is 0.
+
+    Weights must not be negative, and their scale does not matter.
+
+    Examples
+    --------
+    >>> median_absolute_error([1, 4, 90], [2, 4, 7])
+    1.0
+    """
+    return score("median_absolute_error", MEDAE, y_true, y_pred, sample_weight, multioutput)
+
+
+@jitable
+def _pinball_loss(y: float, p: float, alpha: float) -> float:
+    return (alpha if y >= p else alpha - 1) * (y - p)
+
+
+@lru_cache(maxsize=256)
+def _pinball(alpha: float) -> Metric:
+    return mean_of(_pinball_loss, alpha)
+
+
+register_family("pinball", "mean_pinball_loss", _pinball, ALPHA)
+
+
+@documented
+def mean_pinball_loss(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    alpha: float = 0.5,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The mean loss of predictions of a quantile. The best is 0.
+
+    A shortfall costs ``alpha`` for each unit, and an excess ``1 - alpha``.
+
+    Examples
+    --------
+    >>> mean_pinball_loss([4, 4], [0, 4], alpha=0.75)
+    1.5
+    """
+    metric = _pinball(ALPHA.check("mean_pinball_loss", alpha))
+    return score("mean_pinball_loss", metric, y_true, y_pred, sample_weight, multioutput)
+
+
+@lru_cache(maxsize=256)
+def _d2_pinball(alpha: float) -> Metric:
+    baseline = LossOfQuantile(_pinball_loss, Quantile(truth, alpha))
+    return Metric((_pinball(alpha).needs[0], baseline), explained_or_limit, title="D^2")
+
+
+register_family("d2_pinball", "d2_pinball_score", _d2_pinball, ALPHA)
+D2_ABSOLUTE_ERROR = register("d2_absolute_error", "d2_absolute_error_score", _d2_pinball(0.5))
+
+
+@documented
+def d2_pinball_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    alpha: float = 0.5,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The share of a constant's pinball loss that the predictions remove.
+
+    The constant is the ``alpha`` quantile of y_true. The best is 1. Weights must not be
+    negative.
+
+    Examples
+    --------
+    >>> d2_pinball_score([1, 2, 5], [1, 3, 5], alpha=0.5)
+    0.75
+    """
+    metric = _d2_pinball(ALPHA.check("d2_pinball_score", alpha))
+    return score("d2_pinball_score", metric, y_true, y_pred, sample_weight, multioutput)
+
+
+@documented
+def d2_absolute_error_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The share of the median's absolute error that the predictions remove.
+
+    The best is 1. Weights must not be negative.
+
+    Examples
+    --------
+    >>> d2_absolute_error_score([1, 2, 5], [1, 3, 5])
+    0.75
+    """
+    return score(
+        "d2_absolute_error_score", D2_ABSOLUTE_ERROR, y_true, y_pred, sample_weight, multioutput
+    )

@@ -1,0 +1,128 @@
+"""Metrics of the squared error, plain and logarithmic."""
+
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._core.arithmetic import Numbers, sqrt
+from fastmetrics._core.elementary import log_quotient
+from fastmetrics._core.sums import total_weight
+from fastmetrics._jit.intrinsics import multiply_add
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.metric import Domain, Metric, mean_of, quotient, squared_errors
+from fastmetrics._metrics.names import register
+
+
+def _root_mean(total: Numbers, weight: Numbers) -> Numbers:
+    return sqrt(total / weight)
+
+
+MSE = register("mse", "mean_squared_error", Metric((squared_errors, total_weight), quotient))
+RMSE = register("rmse", "root_mean_squared_error", replace(MSE, finish=_root_mean))
+
+
+@documented
+def mean_squared_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The mean of ``(y_true - y_pred) ** 2``. The best is 0.
+
+    Examples
+    --------
+    >>> mean_squared_error([3, 8], [4, 1])
+    25.0
+    """
+    return score("mean_squared_error", MSE, y_true, y_pred, sample_weight, multioutput)
+
+
+@documented
+def root_mean_squared_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The square root of the mean squared error. The best is 0.
+
+    With several outputs, the roots are taken before the outputs are averaged.
+
+    Examples
+    --------
+    >>> root_mean_squared_error([3, 8], [4, 1])
+    5.0
+    """
+    return score("root_mean_squared_error", RMSE, y_true, y_pred, sample_weight, multioutput)
+
+
+@jitable
+def _squared_log_error(y: float, p: float, _: float) -> float:
+    # log((1 + y) / (1 + p)), from quarters of each so that the largest floats fit.
+    u, v = multiply_add(y, 0.25, 0.25), multiply_add(p, 0.25, 0.25)
+    log = log_quotient(u, v, 0.25 * (y - p))
+    return log * log
+
+
+@jitable
+def _above_minus_one(value: Any) -> Any:
+    return value > -1
+
+
+def _logarithmic(title: str) -> Metric:
+    complaint = f"{title} cannot be used when targets contain values less than or equal to -1."
+    domain = Domain((_above_minus_one, _above_minus_one), complaint)
+    return mean_of(_squared_log_error, domain=domain)
+
+
+MSLE = register("msle", "mean_squared_log_error", _logarithmic("Mean Squared Logarithmic Error"))
+RMSLE = register(
+    "rmsle",
+    "root_mean_squared_log_error",
+    replace(_logarithmic("Root Mean Squared Logarithmic Error"), finish=_root_mean),
+)
+
+
+@documented
+def mean_squared_log_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The mean of ``(log1p(y_true) - log1p(y_pred)) ** 2``. The best is 0.
+
+    Every value must be above -1.
+
+    Examples
+    --------
+    >>> round(mean_squared_log_error([0, 3], [1, 1]), 6)
+    0.480453
+    """
+    return score("mean_squared_log_error", MSLE, y_true, y_pred, sample_weight, multioutput)
+
+
+@documented
+def root_mean_squared_log_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: MultiOutput = "uniform_average",
+) -> Score:
+    """The square root of the mean squared logarithmic error. The best is 0.
+
+    Every value must be above -1.
+
+    Examples
+    --------
+    >>> round(root_mean_squared_log_error([0, 3], [1, 1]), 6)
+    0.693147
+    """
+    return score("root_mean_squared_log_error", RMSLE, y_true, y_pred, sample_weight, multioutput)

@@ -1,0 +1,1 @@
+"""Where chunks come from: users' data, checked and wrapped without copying."""

@@ -1,0 +1,143 @@
+"""A source that is one chunk in memory, so it can be sampled and read again."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._backends import blocks, cpu
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.chunk import Chunk, Operand, Piece
+from fastmetrics._core.errors import place
+from fastmetrics._core.plan import Plan, State
+
+OMIT_ADVICE = 'fastmetrics.evaluate with nan_policy="omit"'
+
+_SCAN_VALUES = 2**17
+
+
+class Culprit(NamedTuple):
+    """A value that broke a rule."""
+
+    argument: str
+    place: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.argument} is {self.value!r} at {self.place}"
+
+
+def read_whole(operand: Operand) -> Floats:
+    """A small operand as float64, with NaN for what is missing."""
+    first = np.zeros(1, dtype=np.int64)
+    values = blocks.read(operand, range(operand.outputs), first, operand.shape[0])
+    return values.reshape(operand.shape)
+
+
+class ArraySource:
+    def __init__(self, chunk: Chunk, whole: "ArraySource | None" = None) -> None:
+        self.chunk = chunk
+        self.rows = chunk.rows
+        self.outputs = len(chunk.outputs)
+        self.weighted = chunk.weight is not None
+        self._whole = whole  # what a band or a sample was taken from
+
+    def reduce(self, plan: Plan) -> State:
+        """Run one pass. Raises ValueError at the first value that cannot be scored."""
+        try:
+            return cpu.reduce(plan, self.chunk)
+        except cpu.NonFiniteError:
+            raise self._refusal() from None
+
+    def bands(self, outputs: int) -> Iterator["ArraySource"]:
+        """The same rows, at most so many outputs at a time."""
+        for start in range(0, self.outputs, outputs):
+            band = self.chunk.outputs[start : start + outputs]
+            yield ArraySource(self.chunk._replace(outputs=band), self)
+
+    def sample(self, size: int) -> tuple["ArraySource", Floats]:
+        """A row from each of `size` equal stretches, and the weight of each pair.
+
+        The place within a stretch is random, so that no period in the data can match.
+        """
+        jitter = np.random.default_rng(0).random(size)
+        rows = ((np.arange(size) + jitter) * (self.rows / size)).astype(np.int64)
+        values = self._read(np.minimum(rows, self.rows - 1), 1)
+        y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
+        chunk = Chunk(y, p, w[0] if w else None, range(self.outputs), self.chunk.omit_missing)
+        weights = np.where(_complete(values), values[2] if w else 1.0, 0.0)
+        return ArraySource(chunk, self), weights
+
+    def find(self, *rules: Callable[[Any], Any]) -> Culprit | None:
+        """The first scored value that breaks the rule of its argument."""
+
+        def offends(values: list[Floats]) -> list[Any]:
+            pairs = zip(rules, values, strict=False)
+            return [np.logical_not(rule(each)) & _complete(values) for rule, each in pairs]
+
+        return self._first(offends)
+
+    def count_rows(self) -> tuple[int, int]:
+        """The rows with any pair scored, and the rows with any pair dropped."""
+        scored = dropped = 0
+        for _, values in self._scan():
+            complete = _complete(values)
+            scored += int(complete.any(axis=1).sum())
+            dropped += int((~complete).any(axis=1).sum())
+        return scored, dropped
+
+    def _refusal(self) -> ValueError:
+        if self._whole:
+            return self._whole._refusal()
+        omit = self.chunk.omit_missing
+        culprit = self._first(
+            lambda values: [np.isinf(v) if omit else ~np.isfinite(v) for v in values]
+        )
+        if culprit is None:
+            return ValueError("The input changed while it was being scored.")
+        if np.isnan(culprit.value):
+            return ValueError(
+                f"Input {culprit.argument} contains NaN or a missing value at "
+                f"{culprit.place}. To leave such rows out, use {OMIT_ADVICE}."
+            )
+        return ValueError(
+            f"Input {culprit.argument} contains infinity or a value too large for "
+            f"float64 at {culprit.place}. Remove or replace it."
+        )
+
+    def _first(self, offends: Callable[[list[Floats]], list[Any]]) -> Culprit | None:
+        for start, values in self._scan():
+            found = [
+                (*divmod(int(flags.argmax()), flags.shape[1]), argument)
+                for argument, flags in enumerate(offends(values))
+                if flags.any()
+            ]
+            if found:
+                row, output, argument = min(found)
+                operand = self.chunk.operands[argument]
+                several = operand.outputs > 1
+                where = place(start + row, self.chunk.outputs[output] if several else None)
+                value = values[argument][row, output if several else 0]
+                return Culprit(operand.name, where, float(value))
+        return None
+
+    def _scan(self) -> Iterator[tuple[int, list[Floats]]]:
+        step = max(1, _SCAN_VALUES // self.outputs)
+        for start in range(0, self.rows, step):
+            run = min(step, self.rows - start)
+            yield start, self._read(np.array([start], dtype=np.int64), run)
+
+    def _read(self, starts: blocks.Table, run: int) -> list[Floats]:
+        chunk = self.chunk
+        return [
+            blocks.read(each, range(1) if each is chunk.weight else chunk.outputs, starts, run)
+            for each in chunk.operands
+        ]
+
+
+def _complete(values: list[Floats]) -> Any:
+    """Which pairs have nothing missing."""
+    missing = np.isnan(values[0])
+    for each in values[1:]:
+        missing |= np.isnan(each)
+    return ~missing

@@ -1,0 +1,92 @@
+"""Making numbers of what is not yet a numeric array: lists, objects and text."""
+
+import reprlib
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._backends.loaders import can_load
+from fastmetrics._core.chunk import Piece
+from fastmetrics._core.errors import place
+
+
+def array_piece(name: str, data: Any, first_row: int = 0) -> Piece:
+    """Anything that NumPy can view or convert. Masks are kept."""
+    if isinstance(data, np.matrix):
+        raise TypeError(f"np.matrix is not supported: pass np.asarray({name}).")
+    if isinstance(data, list | tuple):
+        data = _from_sequence(name, data)
+    mask = getattr(data, "mask", None) if _is_masked(data) else None
+    if mask is not None and (mask.ndim == 0 or mask.dtype != bool):
+        mask = np.broadcast_to(mask, data.shape) if mask.dtype == bool and mask else None
+    values = np.asarray(data)
+    if values.ndim in (1, 2) and not can_load(values.dtype):
+        values = _to_floats(name, values, mask, first_row)
+    return Piece(values, mask, row=first_row)
+
+
+def _is_masked(data: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
+
+
+def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
+    try:
+        values = np.asarray(rows)
+    except ValueError as error:
+        shapes = [np.array(row, dtype=object).shape for row in rows]
+        odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
+        where = f": row {odd} has shape {shapes[odd]} and row 0 {shapes[0]}" if odd else ""
+        raise ValueError(f"Input {name} has an inhomogeneous shape{where}.") from error
+    if values.dtype.kind in "US":  # numbers beside text have been turned into text
+        return np.array(rows, dtype=object)
+    if values.ndim == 2 and any(map(_is_masked, rows)):
+        return np.ma.array(rows)
+    return values
+
+
+def _to_floats(
+    name: str, values: NDArray[Any], mask: NDArray[np.bool_] | None, first_row: int
+) -> NDArray[np.float64]:
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {values.dtype}.")
+    if kind == "V":
+        if not np.can_cast(values.dtype, np.float64):
+            raise TypeError(f"Input {name} has dtype {values.dtype}, which is not numeric.")
+        return values.astype(np.float64)
+    if kind == "f":
+        with np.errstate(over="ignore"):
+            return values.astype(np.float64)
+
+    items = values.ravel().tolist()
+    hidden = [False] * len(items) if mask is None else mask.ravel().tolist()
+    pandas = sys.modules.get("pandas")
+    missing = (None, getattr(pandas, "NA", None), getattr(pandas, "NaT", None))
+    floats: list[float] = []
+    try:
+        for item, masked in zip(items, hidden, strict=True):
+            if type(item) is not float:
+                absent = masked or any(item is each for each in missing)
+                item = np.nan if absent else _to_float(item)
+            floats.append(item)
+    except (TypeError, ValueError) as error:
+        row, *output = np.unravel_index(len(floats), values.shape)
+        where = place(first_row + int(row), int(output[0]) if output else None)
+        cause = str(error).partition(": ")[0]
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+            f"Input {name} holds {reprlib.repr(items[len(floats)])} at {where}: {cause}."
+        ) from None
+    return np.array(floats).reshape(values.shape)
+
+
+def _to_float(item: Any) -> float:
+    if isinstance(item, complex | np.complexfloating):
+        raise ValueError("Complex data not supported")
+    if _is_masked(item) and item.mask.all():
+        return np.nan
+    try:
+        return float(item)
+    except OverflowError:
+        return np.inf
