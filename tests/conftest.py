@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fastmetrics as fm
+from fastmetrics._backends import cpu
+
+# The first example of a test may compile kernels.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def set_threads():
+    before = fm.get_num_threads()
+    yield fm.set_num_threads
+    fm.set_num_threads(before)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """A list that gains the rows of each chunk that the back end reads."""
+    rows, reduce = [], cpu.reduce
+
+    def counting(plan, chunk):
+        rows.append(chunk.rows)
+        return reduce(plan, chunk)
+
+    monkeypatch.setattr(cpu, "reduce", counting)
+    return rows

@@ -1,0 +1,145 @@
+"""Every metric from its definition, in exact or 150-digit arithmetic. Slow and plain."""
+
+import math
+import sys
+from fractions import Fraction
+
+import mpmath
+
+mp = mpmath.MPContext()
+mp.dps = 150
+
+# One spelling of each kernel and each branch of it.
+METRICS = [
+    *["rmse", "mae", "medae", "msle", "r2", "explained_variance"],
+    *["mse", "rmsle", "mape", "max_error", "poisson", "gamma", "d2_absolute_error"],
+    *["pinball@0.9", "d2_pinball@0.3", "quantile_ae@0.9", "bias", "wape", "smape", "pearson"],
+    *["tweedie@-1", "tweedie@1.3", "tweedie@1.8", "tweedie@3"],
+    *["d2_tweedie@-1", "d2_tweedie@0", "d2_tweedie@1", "d2_tweedie@1.5", "d2_tweedie@2"],
+]
+ANY_SIGN = [m for m in METRICS if not any(s in m for s in ("msle", "poisson", "gamma", "tweedie"))]
+
+
+def real(value):
+    return mp.mpf(value.numerator) / value.denominator if type(value) is Fraction else value
+
+
+def mean(values, w):
+    if type(values[0]) is not Fraction:
+        w = [real(weight) for weight in w]
+    return sum(value * weight for value, weight in zip(values, w, strict=True)) / sum(w)
+
+
+def covariance(a, b, w):
+    mean_a, mean_b = mean(a, w), mean(b, w)
+    return mean([(u - mean_a) * (v - mean_b) for u, v in zip(a, b, strict=True)], w)
+
+
+def quantile(values, w, level):
+    weights = {}
+    for value, weight in zip(values, w, strict=True):
+        if weight:
+            weights[value] = weights.get(value, 0) + weight
+    order, total, passed = sorted(weights), sum(w), 0
+    target, tie = Fraction(level * float(total)), 4 * Fraction(2) ** -52 * total
+    for value, following in zip(order, [*order[1:], order[-1]], strict=True):
+        passed += weights[value]
+        if passed >= target - tie:
+            return value if passed > target + tie else (value + following) / 2
+    raise AssertionError
+
+
+def deviance(y, p, power):
+    if y == p:
+        return mp.zero
+    y, p, power = real(y), real(p), mp.mpf(power)
+    if power == 1:
+        return 2 * ((y * mp.log(y / p) if y else 0) - y + p)
+    if power == 2:
+        return 2 * (mp.log(p / y) + y / p - 1)
+    a, b = 2 - power, 1 - power
+    return 2 * ((y**a / (a * b) if y > 0 else 0) - y * p**b / b + p**a / a)
+
+
+def pinball(errors, w, alpha):
+    return mean([e * (Fraction(alpha) if e >= 0 else Fraction(alpha) - 1) for e in errors], w)
+
+
+def explained(loss, baseline):
+    return 1 - loss / baseline if baseline else float(loss == 0)
+
+
+def exact(metric, y_true, y_pred, weights=None):
+    """A metric of one output. The inputs and their difference are as rounded to float64."""
+    name, _, text = metric.partition("@")
+    parameter = float(text) if text else {"poisson": 1, "gamma": 2}.get(name, 0.5)
+    y = [Fraction(float(value)) for value in y_true]
+    p = [Fraction(float(value)) for value in y_pred]
+    w = [Fraction(1)] * len(y) if weights is None else [Fraction(v) for v in weights]
+    pairs = list(zip(y, p, strict=True))
+    e = [Fraction(float(a - b)) for a, b in pairs]
+    size = [abs(value) for value in e]
+
+    match name:
+        case "mae":
+            value = mean(size, w)
+        case "mse":
+            value = mean([v * v for v in e], w)
+        case "msle":
+            value = mean([(mp.log1p(real(a)) - mp.log1p(real(b))) ** 2 for a, b in pairs], w)
+        case "rmse" | "rmsle":
+            value = math.sqrt(exact(name[1:], y_true, y_pred, weights))
+        case "medae" | "quantile_ae":
+            value = quantile(size, w, parameter)
+        case "max_error":
+            value = max(v for v, weight in zip(size, w, strict=True) if weight)
+        case "mape":
+            floor = Fraction(sys.float_info.epsilon)
+            value = mean([real(abs(a - b) / max(abs(a), floor)) for a, b in pairs], w)
+        case "smape":
+            value = mean([real(2 * abs(a - b) / (abs(a) + abs(b) or 1)) for a, b in pairs], w)
+        case "wape":
+            scale = mean([abs(v) for v in y], w)
+            value = mean(size, w) / scale if scale else math.nan
+        case "bias":
+            value = -mean(e, w)
+        case "r2":
+            value = explained(mean([v * v for v in e], w), covariance(y, y, w))
+        case "explained_variance":
+            value = explained(covariance(e, e, w), covariance(y, y, w))
+        case "pearson":
+            scale = mp.sqrt(real(covariance(y, y, w) * covariance(p, p, w)))
+            value = real(covariance(y, p, w)) / scale if scale else math.nan
+        case "pinball":
+            value = pinball(e, w, parameter)
+        case "d2_pinball" | "d2_absolute_error":
+            best = quantile(y, w, parameter)
+            baseline = pinball([v - best for v in y], w, parameter)
+            value = explained(pinball(e, w, parameter), baseline)
+        case "tweedie" | "poisson" | "gamma":
+            value = mean([deviance(a, b, parameter) for a, b in pairs], w)
+        case "d2_tweedie" if parameter == 0:
+            value = exact("r2", y_true, y_pred, weights)
+        case "d2_tweedie":
+            centre = mean(y, w)
+            baseline = mean([deviance(v, centre, parameter) for v in y], w) if centre else 0
+            value = explained(mean([deviance(a, b, parameter) for a, b in pairs], w), baseline)
+    return float(real(value))
+
+
+def assert_exact(metric, got, y_true, y_pred, weights=None):
+    """Hold a result to the accuracy that the documentation promises."""
+    want = exact(metric, y_true, y_pred, weights)
+    name = metric.partition("@")[0]
+    scale = abs(want)
+    if name == "bias":
+        scale = exact("mae", y_true, y_pred, weights)
+    elif name in ("r2", "explained_variance", "pearson") or name.startswith("d2"):
+        scale = max(scale, 1)
+    tolerance = 1e-12
+    if name in ("poisson", "gamma", "tweedie", "d2_tweedie"):
+        tolerance = 1e-9
+    elif name in ("medae", "quantile_ae", "max_error"):
+        tolerance = 0
+    both_nan = math.isnan(want) and math.isnan(got)
+    assert both_nan or got == want or abs(got - want) <= tolerance * scale, (metric, got, want)

@@ -1,0 +1,121 @@
+"""Exact quantiles: by the sampled window, by the fallback, and within their budgets."""
+
+import numpy as np
+import pytest
+
+import fastmetrics as fm
+from fastmetrics._driver import passes as driver
+from fastmetrics._driver.quantiles import Quantile
+
+ROWS = 200_000
+LEVELS = [0, 1e-5, 0.1, 0.5, 0.75, 0.9999, 1]
+NAMES = [f"quantile_ae@{level}" for level in LEVELS]
+
+ERRORS = {
+    "smooth": lambda random: random.lognormal(size=ROWS),
+    "sorted": lambda random: np.sort(random.random(ROWS)),
+    "descending": lambda random: np.arange(ROWS, 0, -1.0),
+    "organ pipe": lambda random: np.abs(np.arange(ROWS) - ROWS / 2),
+    "periodic": lambda random: np.arange(ROWS) % 1024.0,
+    "constant": lambda random: np.full(ROWS, 0.25),
+    "two halves": lambda random: np.repeat([1.0, 1e9], ROWS // 2),
+    "few values": lambda random: random.poisson(2, ROWS).astype(float),
+    "mostly zero": lambda random: random.random(ROWS) * (random.random(ROWS) < 0.3),
+    "neighbours": lambda random: 1 + random.integers(0, 3, ROWS) * 2.0**-52,
+    "all magnitudes": lambda random: 10 ** random.uniform(-320, 300, ROWS),
+    "nested clusters": lambda random: 1 + 2.0 ** -random.uniform(0, 52, ROWS),
+}
+
+
+def by_sorting(values, counts, levels=LEVELS):
+    """The definition, for whole weights: equal weights on repeated values."""
+    values = np.sort(values.repeat(counts))
+    ranks = [round(level * len(values), 6) for level in levels]
+    last = len(values) - 1
+    return [
+        (values[max(int(np.ceil(rank)) - 1, 0)] + values[min(int(rank), last)]) / 2
+        for rank in ranks
+    ]
+
+
+def quantiles(errors, weights, names=NAMES):
+    return list(fm.evaluate(errors, np.zeros_like(errors), names, sample_weight=weights).values())
+
+
+@pytest.fixture(params=["sampled", "too low", "too high", "too wide", "tiny budget"])
+def luck(request, monkeypatch):
+    guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
+    if request.param in guesses:
+        monkeypatch.setattr(Quantile, "_guess", lambda *_: guesses[request.param])
+    if request.param == "tiny budget":
+        monkeypatch.setattr(driver, "_BUDGET_BYTES", 64)
+        monkeypatch.setattr(driver, "_BUDGET_SHARE", 0)
+    return request.param
+
+
+@pytest.mark.parametrize("weights", ["none", "equal", "uneven"])
+@pytest.mark.parametrize("kind", ERRORS)
+def test_exact_whatever_the_sample_suggests(kind, weights, luck, passes):
+    random = np.random.default_rng(0)
+    errors = ERRORS[kind](random)
+    counts = random.integers(0, 4, ROWS) if weights == "uneven" else np.ones(ROWS, dtype=int)
+    scaled = None if weights == "none" else counts * 0.3
+    assert quantiles(errors, scaled) == by_sorting(errors, counts)
+    reads = passes.count(ROWS)
+    assert reads == 1 if luck == "sampled" else reads <= 8
+
+
+def test_a_few_rows_may_hold_nearly_all_the_weight():
+    random = np.random.default_rng(1)
+    errors, counts = random.random(ROWS), np.ones(ROWS, dtype=int)
+    counts[np.argsort(errors)[-3:]] = ROWS
+    assert quantiles(errors, counts) == by_sorting(errors, counts)
+
+
+@pytest.mark.parametrize("weight", [0.1, 0.3, 1 / 3, 1e-17, 7e200])
+@pytest.mark.parametrize("rows", [100, 30_000, 3_000_000])
+def test_equal_weights_of_any_size_keep_a_tie(rows, weight):
+    errors = np.random.default_rng(2).permutation(rows).astype(float)
+    assert quantiles(errors, np.full(rows, weight), "medae") == [(rows - 1) / 2]
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_selection_among_all_rows(kind):
+    errors = ERRORS[kind](np.random.default_rng(3))[::10]
+    assert quantiles(errors, None) == by_sorting(errors, 1)
+
+
+def test_the_baseline_of_d2_may_be_negative(luck):
+    y = np.random.default_rng(4).normal(-1, 3, ROWS).round(3)
+    (best,) = by_sorting(y, 1, [0.2])
+    assert fm.d2_pinball_score(y, np.full(ROWS, best), alpha=0.2) == pytest.approx(0, abs=1e-14)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(40_000, 9), (1000, 3000)])
+def test_each_output_has_its_own_quantile(shape, order, luck):
+    errors = np.asarray(np.random.default_rng(5).random(shape) * np.arange(shape[1]), order=order)
+    if luck != "sampled":
+        errors = errors[:, :9]
+    found = fm.median_absolute_error(errors, np.zeros_like(errors), multioutput="raw_values")
+    np.testing.assert_array_equal(found, np.median(errors, axis=0))
+
+
+def test_rows_that_the_sample_cannot_see():
+    errors = np.full(ROWS, np.nan)
+    errors[[5, 70_000, 190_001]] = [3, 1, 2]
+    assert fm.evaluate(errors, np.zeros(ROWS), "medae", nan_policy="omit")["medae"] == 2
+
+
+@pytest.mark.parametrize("rows", [5, ROWS])
+@pytest.mark.parametrize("score", [fm.median_absolute_error, fm.d2_pinball_score])
+def test_negative_weights_are_refused(score, rows):
+    y, w = np.arange(rows), np.ones(rows)
+    w[3::2] = -2
+    with pytest.raises(ValueError, match=r"negative weights: sample_weight is -2\.0 at row 3\."):
+        score(y, y[::-1], sample_weight=w)
+
+
+def test_weights_that_overflow_are_refused():
+    with pytest.raises(ValueError, match="overflows float64"):
+        fm.median_absolute_error([1, 2, 3], [0, 0, 0], sample_weight=[1e308] * 3)
