@@ -177,6 +177,23 @@ def test_negative_weights_that_cancel_within_a_segment():
         assert_exact(metric, value, y, p, (w * counts).tolist())
 
 
+@pytest.mark.parametrize(("dtype", "outputs"), [("f4", 1), ("f4", 3), ("f8", 4)])
+def test_large_arrays_that_are_read_as_stored(dtype, outputs):
+    random = np.random.default_rng(4)
+    y, p = (each.astype(dtype) for each in single_precision(random))
+    rows = random.integers(0, ROWS, size=(2**20 + 5, outputs))
+    metrics = ["mse", "mae", "r2", "explained_variance", "pearson"]
+    truths = y[rows]
+    for omitted in (0, 1):
+        truths[len(rows) - omitted :] = np.nan
+        report = fm.evaluate(truths, p[rows], metrics, multioutput="raw_values", nan_policy="omit")
+        counts = np.bincount(rows[: len(rows) - omitted, -1]).tolist()
+        for metric in metrics:
+            assert_exact(metric, report[metric][-1], y, p, counts)
+    with pytest.raises(ValueError, match=f"y_true contains NaN .* row {len(rows) - 1}"):
+        fm.r2_score(truths, p[rows])
+
+
 def test_overflow_is_reported_and_is_not_called_infinite_input():
     with pytest.warns(RuntimeWarning, match="overflowed float64"):
         assert fm.mean_squared_error([1e200, 0], [0, 0]) == math.inf

@@ -34,7 +34,14 @@ def _access(loader: int, values: NDArray[Any]) -> tuple[int, int, int, int]:
     return loader, values.ctypes.data, strides[0], strides[-1]
 
 
-def _line(piece: Piece) -> tuple[int, ...]:
+def is_plain(piece: Piece) -> bool:
+    """Whether each output is already contiguous float64."""
+    values = piece.values
+    contiguous = values.strides[0] == _FLOAT64.itemsize and values.flags.aligned
+    return piece.missing is None and values.dtype == _FLOAT64 and contiguous
+
+
+def _line(piece: Piece, as_stored: bool) -> tuple[int, ...]:
     values, missing = piece.values, piece.missing
     if missing is None:
         mask = (0, 0, 0, 0)
@@ -43,20 +50,18 @@ def _line(piece: Piece) -> tuple[int, ...]:
         mask = (loaders.apply_validity.address, first_bit, 1, 0)
     else:
         mask = _access(loaders.apply_mask.address, missing)
-    in_place = (
-        missing is None
-        and values.dtype == _FLOAT64
-        and values.strides[0] == _FLOAT64.itemsize
-        and values.flags.aligned
-    )
+    in_place = as_stored or is_plain(piece)
     loader = loaders.loader(piece).address
     place = (piece.output, piece.row, piece.row + len(values), in_place)
     return (*place, *_access(loader, values), *mask)
 
 
-def describe(operand: Operand) -> Table:
-    """The table of an operand. It holds addresses, so the operand must outlive it."""
-    return np.array([_line(piece) for piece in operand.pieces], dtype=np.int64)
+def describe(operand: Operand, as_stored: bool = False) -> Table:
+    """The table of an operand. It holds addresses, so the operand must outlive it.
+
+    With `as_stored`, `fetch` converts nothing: the blocks are for a direct reader.
+    """
+    return np.array([_line(piece, as_stored) for piece in operand.pieces], dtype=np.int64)
 
 
 @jitable

@@ -11,7 +11,7 @@ from numba import types
 
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import BFLOAT16, Piece
-from fastmetrics._core.statistic import CELL
+from fastmetrics._core.statistic import CELL, Read
 from fastmetrics._jit.intrinsics import from_bits, peek
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
@@ -75,12 +75,32 @@ def _decoding(encoding: np.dtype[Any] | str) -> tuple[type, Any, bool]:
 
 def loader(piece: Piece) -> Kernel:
     """The kernel for a piece's values."""
-    size, stride = piece.values.itemsize, piece.values.strides[0]
-    if size > 8:
+    if piece.values.itemsize > 8:
         return _load_extended
-    # A known stride gives vector loads: the columns of a narrow C-ordered array too.
-    known = stride if 0 < stride <= _MOST_INTERLEAVED * size else 0
-    return _loader(*_decoding(piece.encoding or piece.values.dtype), known)
+    return _loader(*_decoding(piece.encoding or piece.values.dtype), _known_stride(piece))
+
+
+def _known_stride(piece: Piece) -> int:
+    """A stride worth compiling in, or 0. It gives vector loads, even of interleaved columns."""
+    stride = piece.values.strides[0]
+    return stride if 0 < stride <= _MOST_INTERLEAVED * piece.values.itemsize else 0
+
+
+def direct_reader(piece: Piece) -> Read | None:
+    """How a statistic's own loop can read a piece, for the layouts that repay compiling it."""
+    dtype, stride = piece.values.dtype, _known_stride(piece)
+    if piece.missing is None and stride and dtype in (np.float32, np.float64):
+        return _reader(np.float32 if dtype.itemsize == 4 else np.float64, stride)
+    return None
+
+
+@cache
+def _reader(word: type, stride: int) -> Read:
+    @jitable
+    def read(block: Floats, row: int) -> float:
+        return _number(peek(np.int64(block.ctypes.data), row * stride, word, False))
+
+    return read
 
 
 def can_load(dtype: np.dtype[Any]) -> bool:

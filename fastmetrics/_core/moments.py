@@ -18,6 +18,7 @@ from functools import cache
 from fastmetrics._core.arithmetic import Floats, Numbers, add, add_sum
 from fastmetrics._core.statistic import (
     Fields,
+    Read,
     Statistic,
     Summary,
     Term,
@@ -49,7 +50,10 @@ class Moments(Statistic):
     width = _END
 
     def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(self.u, self.v, weighted)
+        return self.absorb_directly(weighted, _index)
+
+    def absorb_directly(self, weighted: bool, read: Read) -> Kernel:
+        return _absorb(self.u, self.v, weighted, read)
 
     def merge(self) -> Kernel:
         return _merge
@@ -87,6 +91,11 @@ class Moments(Statistic):
 
 
 @jitable
+def _index(block: Floats, row: int) -> float:
+    return float(block[row])
+
+
+@jitable
 def _move(cell: Floats, variable: int, shift: float) -> None:
     """Restate a variable's sums about another shift."""
     step = cell[variable + SHIFT] - shift
@@ -111,7 +120,7 @@ def _drifted(cell: Floats, variable: int, weight: float, total: float, squares: 
 
 
 @cache
-def _absorb(term_u: Term, term_v: Term, weighted: bool) -> Kernel:
+def _absorb(term_u: Term, term_v: Term, weighted: bool, read: Read) -> Kernel:
     @absorb_kernel
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         started = cell[STARTED] != 0
@@ -120,18 +129,19 @@ def _absorb(term_u: Term, term_v: Term, weighted: bool) -> Kernel:
             while weighted and w[row] == 0 and row < len(y) - 1:
                 row += 1
             started = not weighted or w[row] != 0
-            cell[U + SHIFT] = term_u(y[row], p[row], 0.0)
-            cell[V + SHIFT] = term_v(y[row], p[row], 0.0)
+            cell[U + SHIFT] = term_u(read(y, row), read(p, row), 0.0)
+            cell[V + SHIFT] = term_v(read(y, row), read(p, row), 0.0)
 
         for moves in range(_MOST_MOVES + 1):
             shift_u, shift_v = cell[U + SHIFT], cell[V + SHIFT]
             weight = 0.0 if weighted else float(len(y))
             sum_u = sum_v = sum_uu = sum_vv = sum_uv = absolute = squared = alarm = 0.0
             for i in range(len(y)):
-                alarm = watch(alarm, y[i], p[i], w[i], weighted)
+                a, b = read(y, i), read(p, i)
+                alarm = watch(alarm, a, b, w[i], weighted)
                 share = w[i] if weighted else 1.0
-                raw_v = term_v(y[i], p[i], 0.0)
-                u, v = term_u(y[i], p[i], 0.0) - shift_u, raw_v - shift_v
+                raw_v = term_v(a, b, 0.0)
+                u, v = term_u(a, b, 0.0) - shift_u, raw_v - shift_v
                 if weighted:
                     weight = accumulate(weight, share)
                 sum_u = accumulate(sum_u, share * u)

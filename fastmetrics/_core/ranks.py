@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastmetrics._core.arithmetic import Floats, add_pair
 from fastmetrics._core.statistic import Term, watch
-from fastmetrics._jit.intrinsics import accumulate, bits_of, from_bits
+from fastmetrics._jit.intrinsics import accumulate, accumulate_product, bits_of, from_bits
 from fastmetrics._jit.kernel import jitable
 
 TIE = 4 * 2.0**-52
@@ -55,10 +55,8 @@ def from_key(key: int) -> float:
 
 @jitable
 def _tally(total: Pair, counts: bool, coarse: float, fine: float) -> Pair:
-    return (
-        accumulate(total[0], coarse if counts else 0.0),
-        accumulate(total[1], fine if counts else 0.0),
-    )
+    share = 1.0 if counts else 0.0  # a conditional addition would not vectorise
+    return accumulate_product(total[0], share, coarse), accumulate_product(total[1], share, fine)
 
 
 class Weights(NamedTuple):
@@ -68,7 +66,6 @@ class Weights(NamedTuple):
     below: Pair
     at_low: Pair
     at_high: Pair
-    between: int  # the number of values that have weight and lie strictly between
     alarm: float  # from `watch`
 
 
@@ -76,7 +73,7 @@ class Weights(NamedTuple):
 def weigh(
     term: Term, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
 ) -> Weights:
-    """Weigh the terms, and flag those between the bounds in `marks` unless it is None.
+    """Weigh the terms, and in `marks`, unless it is None, flag those with weight between.
 
     Plain sums would drift by more than a tie is wide. So each weight is split into a
     coarse part, on a grid where sums are exact, and a remainder too small to drift.
@@ -86,7 +83,6 @@ def weigh(
         alarm = watch(alarm, y[i], p[i], w[i], True)
         grid = accumulate(grid, 2 * w[i])
     total = below = at_low = at_high = (0.0, 0.0)
-    between = 0
     for i in range(len(y)):
         value = term(y[i], p[i], 0.0)
         coarse = (w[i] + grid) - grid
@@ -95,11 +91,9 @@ def weigh(
         below = _tally(below, value < low, coarse, fine)
         at_low = _tally(at_low, value == low, coarse, fine)
         at_high = _tally(at_high, value == high, coarse, fine)
-        inside = (value > low) & (value < high) & (w[i] > 0)
-        between += inside
         if marks is not None:
-            marks[i] = inside
-    return Weights(total, below, at_low, at_high, between, alarm)
+            marks[i] = (value > low) & (value < high) & (w[i] > 0)
+    return Weights(total, below, at_low, at_high, alarm)
 
 
 @jitable
@@ -107,7 +101,7 @@ def count(
     term: Term, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
 ) -> Weights:
     """`weigh`, where every weight is 1."""
-    below = at_low = at_high = between = 0
+    below = at_low = at_high = 0
     alarm = 0.0
     for i in range(len(y)):
         alarm = watch(alarm, y[i], p[i], 1.0, False)
@@ -115,15 +109,12 @@ def count(
         below += value < low
         at_low += value == low
         at_high += value == high
-        inside = (value > low) & (value < high)
-        between += inside
         if marks is not None:
-            marks[i] = inside
+            marks[i] = (value > low) & (value < high)
     return Weights(
         (float(len(y)), 0.0),
         (float(below), 0.0),
         (float(at_low), 0.0),
         (float(at_high), 0.0),
-        between,
         alarm,
     )

@@ -53,6 +53,19 @@ def least_above(values: Floats, bound: float, otherwise: float) -> float:
 
 
 @jitable
+def keep_beyond(values: Floats, weights: Floats, side: float, bound: float) -> int:
+    """Move to the front the values above (side 1) or below (-1) a bound, and count them."""
+    kept = np.uint64(0)
+    for i in range(len(values)):
+        value = values[i]
+        values[kept] = value
+        if len(weights):
+            weights[kept] = weights[i]
+        kept += np.uint64(side * value > side * bound)
+    return int(np.int64(kept))
+
+
+@jitable
 def select(
     values: Floats,
     weights: Floats,
@@ -87,13 +100,6 @@ def select(
                     return pivot, pivot, excess
                 return pivot, least_above(values, pivot, following), excess
 
-        kept = np.uint64(0)
-        for i in range(size):
-            value = values[i]
-            values[kept] = value
-            if len(weights):
-                weights[kept] = weights[i]
-            kept += np.uint64(side * value > side * pivot)
-        values = values[: np.int64(kept)]
+        values = values[: keep_beyond(values, weights, side, pivot)]
         stalled = not stalled and len(values) > size - size // 8
     return np.nan, np.nan, excess

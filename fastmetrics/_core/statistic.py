@@ -18,10 +18,14 @@ from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 # A row's contribution, from y_true, y_pred and the metric's parameter.
 Term: TypeAlias = Callable[[float, float, float], float]
 
+# Gives a row of a block as float64. See `Statistic.absorb_directly`.
+Read: TypeAlias = Callable[[Floats, int], float]
+
 # A cell's fields, by index. Each is `Numbers`.
 Fields: TypeAlias = Any
 
-BLOCK_ROWS = 1024  # three operands of this length fit the first-level cache
+BLOCK_ROWS = 2048  # stays in cache, yet hides the 100 ns that each block costs
+SEGMENT_ROWS = 32 * BLOCK_ROWS  # the rows that one cell absorbs
 BLOCK = array(types.float64, readonly=True)
 CELL = array(types.float64)
 
@@ -78,6 +82,13 @@ class Statistic(ABC):
     @abstractmethod
     def absorb(self, weighted: bool) -> Kernel:
         """The kernel that adds a block of rows to a cell."""
+
+    def absorb_directly(self, weighted: bool, read: Read) -> Kernel | None:
+        """`absorb` for blocks of y and p that stay as stored, and that only `read` may index.
+
+        It is worth having for a loop so light that copying the block would cost as much.
+        """
+        return None
 
     @abstractmethod
     def merge(self) -> Kernel:

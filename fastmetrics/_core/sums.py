@@ -10,6 +10,7 @@ import numpy as np
 
 from fastmetrics._core.arithmetic import Floats, add, add_sum
 from fastmetrics._core.statistic import (
+    Read,
     Statistic,
     Summary,
     Term,
@@ -42,6 +43,9 @@ class Count(Statistic):
 
     def absorb(self, weighted: bool) -> Kernel:
         return _absorb_count(weighted)
+
+    def absorb_directly(self, weighted: bool, read: Read) -> Kernel:
+        return self.absorb(weighted)
 
     def merge(self) -> Kernel:
         return _merge_count

@@ -1,8 +1,8 @@
 """A window on a term's values: weigh what lies outside it, and gather what lies inside.
 
 Values equal to either edge are weighed and not gathered, so ties cost no memory.
-Threads reserve room in one shared store. The order of its contents varies from run to
-run; the quantile that is selected from them does not.
+Each segment takes pages from one shared store, where unused slots hold NaN. The order of
+its contents varies from run to run; the quantile that is selected from them does not.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,12 @@ from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_sum
 from fastmetrics._core.ranks import TIE, Pair, Weights, count, midpoint, plus, reached, weigh
-from fastmetrics._core.selection import least_above, select
+from fastmetrics._core.selection import keep_beyond, least_above, select
 from fastmetrics._core.statistic import (
     BLOCK,
     BLOCK_ROWS,
     CELL,
+    SEGMENT_ROWS,
     Reading,
     Statistic,
     Term,
@@ -28,21 +29,23 @@ from fastmetrics._core.statistic import (
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, pack_flags, stack_bytes, trailing_zeros
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 
-LOW, HIGH, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(10)
+LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
 
-# A store holds an int64 count on a cache line of its own, then values, then weights.
-_HEADER = 8
+# A store holds an int64 count of slots taken, then values, then weights.
+_HEADER = 1
+_PAGE = 256  # taking slots block by block, threads would fight over the count
 _WORD = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Window(Statistic):
-    """A window for each output, with room to gather `capacity` values."""
+    """A window for each output, with room to gather `capacity` values out of `rows`."""
 
     term: Term
     low: Floats | float
     high: Floats | float
     capacity: int
+    rows: int
     weighted: bool
 
     width = AT_HIGH + 2
@@ -50,7 +53,8 @@ class Window(Statistic):
 
     @property
     def store_width(self) -> int:
-        return _HEADER + self.capacity * (1 + self.weighted)
+        unused = _PAGE * (1 + self.rows // SEGMENT_ROWS) if self.rows > SEGMENT_ROWS else 0
+        return _HEADER + (self.capacity + unused) * (1 + self.weighted)
 
     def start(self, cells: Floats) -> None:
         cells[:, LOW], cells[:, HIGH] = self.low, self.high
@@ -104,6 +108,8 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
         marks = stack_bytes(BLOCK_ROWS)
+        for mark in range(BLOCK_ROWS):
+            marks[mark] = 0
         split = split_up(term, y, p, w, low, high, marks)
         if split.alarm != 0 and not finite:
             return False
@@ -112,25 +118,30 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         _add_field(cell, AT_LOW, split.at_low)
         if high > low:
             _add_field(cell, AT_HIGH, split.at_high)
-        if split.between == 0:
+        if cell[OVERFLOWED]:
             return True
 
         values, weights = _room(store, weighted)
-        slot = fetch_add(np.int64(store.ctypes.data), split.between)
-        if slot + split.between > len(values):
-            return True
-        for row in range(len(y), BLOCK_ROWS):
-            marks[row] = 0
+        slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
         # Few rows are marked, so they are found a word of marks at a time.
         for first in range(0, len(y), _WORD):
             word = pack_flags(np.int64(marks.ctypes.data) + first)
             while word:
-                marked = np.uint64(first + trailing_zeros(word))
+                if slot == page_end:
+                    slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
+                    page_end = min(slot + _PAGE, len(values))
+                    if slot >= page_end:
+                        cell[OVERFLOWED] = 1
+                        return True
+                    for unused in range(page_end - slot):
+                        values[np.uint64(slot + unused)] = np.nan
+                row = np.uint64(first + trailing_zeros(word))
                 word &= word - 1
-                values[slot] = term(y[marked], p[marked], 0.0)
+                values[slot] = term(y[row], p[row], 0.0)
                 if weighted:
-                    weights[slot] = w[marked]
+                    weights[slot] = w[row]
                 slot += 1
+        cell[SLOT], cell[PAGE_END] = slot, page_end
         return True
 
     return absorb
@@ -138,6 +149,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
+    cell[OVERFLOWED] += other[OVERFLOWED]
     for field in range(TOTAL, AT_HIGH + 1, 2):
         add_sum(cell, other, field)
 
@@ -146,11 +158,10 @@ def _merge(cell: Floats, other: Floats) -> None:
 def _quantile(
     cell: Floats, store: Floats, weighted: bool, split_up: Callable[..., Weights], level: float
 ) -> float:
-    values, weights = _room(store, weighted)
-    gathered = bits_of(store[0])
-    if gathered > len(values):
+    if cell[OVERFLOWED]:
         return np.nan
-    values = values[:gathered]
+    values, weights = _room(store, weighted)
+    values = values[: keep_beyond(values[: bits_of(store[0])], weights, 1.0, -np.inf)]
     low, high, tolerance = cell[LOW], cell[HIGH], TIE * cell[TOTAL]
     below, at_low, at_high = _field(cell, BELOW), _field(cell, AT_LOW), _field(cell, AT_HIGH)
     following = high if at_high[0] > 0 else np.nan

@@ -9,7 +9,7 @@ import numpy as np
 from fastmetrics._backends import cpu
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.plan import Plan
-from fastmetrics._core.statistic import Summary
+from fastmetrics._core.statistic import SEGMENT_ROWS, Summary
 from fastmetrics._core.sums import anything, negative_weights, row_count, total_weight
 from fastmetrics._driver.quantiles import Room, Search
 from fastmetrics._sources.arrays import ArraySource
@@ -35,7 +35,7 @@ def measure(needs: Iterable[Need], source: ArraySource) -> dict[Need, Floats]:
     budget = _BUDGET_BYTES + int(_BUDGET_SHARE * source.chunk.nbytes)
     rooms = {search: Room.within(budget // len(searches), source) for search in searches}
     cell_bytes = 8 * Plan(summary.statistic for summary in summaries).width
-    cells = 2 + source.rows // cpu.SEGMENT_ROWS
+    cells = 2 + source.rows // SEGMENT_ROWS
     output_bytes = 2 * cells * cell_bytes + sum(room.nbytes for room in rooms.values())
     bands = [
         _measure_band(summaries, rooms, band, source)
@@ -95,7 +95,7 @@ class Shortcut:
             and first.dtype is _FLOAT64
             and second.dtype is _FLOAT64
             and first.strides == _CONTIGUOUS == second.strides
-            and 2 <= len(first) == len(second) <= cpu.SEGMENT_ROWS
+            and 2 <= len(first) == len(second) <= SEGMENT_ROWS
         )
 
     def measure(self, y: Floats, p: Floats, w: Floats) -> list[float] | None:

@@ -44,7 +44,7 @@ class Room:
         if rows <= _GATHER_ALL:
             return cls(0, rows, rows * row_bytes)
         # This size balances the cost of sampling against that of selecting.
-        sample = max(2048, int(rows ** (2 / 3) / 2))
+        sample = max(2048, int(rows ** (2 / 3) / 4))
         expected = rows * _SIGMAS / math.sqrt(sample)
         slack = 3.0 if source.weighted else 1.3  # uneven weights widen the window
         capacity = min(int(slack * expected), budget // row_bytes)
@@ -83,7 +83,7 @@ class Quantile:
         self, source: ArraySource, room: Room, low: Floats | float, high: Floats | float
     ) -> Generator[Statistic, Reading, tuple[Floats, bool]]:
         """The quantiles that a window finds, and whether it missed any."""
-        window = Window(self.term, low, high, room.capacity, source.weighted)
+        window = Window(self.term, low, high, room.capacity, source.rows, source.weighted)
         reading = yield window
         found = window.quantiles(reading, np.full(source.outputs, self.level))
         return found, bool((np.isnan(found) & (total_weight(reading) != 0)).any())
@@ -102,7 +102,7 @@ class Quantile:
 
         bounds = []
         for side in (-1, 1):
-            window = Window(self.term, -np.inf, np.inf, room.sample, source.weighted)
+            window = Window(self.term, -np.inf, np.inf, sample.rows, sample.rows, source.weighted)
             levels = self.level + side * margin
             found = window.quantiles(sample.reduce(Plan([window])).reading(window), levels)
             usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
