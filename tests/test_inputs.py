@@ -1,6 +1,7 @@
 """Data as users hold it gives the result of the same values as float64."""
 
 import importlib.util
+import itertools
 from decimal import Decimal
 
 import numpy as np
@@ -47,7 +48,7 @@ def record_field(values):
 
 
 def chunked(array):
-    return pa.chunked_array([array[a:b] for a, b in zip(CUTS, CUTS[1:], strict=False)])
+    return pa.chunked_array([array[a:b] for a, b in itertools.pairwise(CUTS)])
 
 
 VECTORS = {
@@ -99,7 +100,7 @@ def test_the_ends_of_each_dtype(dtype):
         values = values.astype(dtype)
     else:
         values = np.array(
-            [0, 1] if dtype == bool else [np.iinfo(dtype).min, np.iinfo(dtype).max], dtype
+            [0, 1] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max], dtype
         )
     np.testing.assert_array_equal(read_back(values), values.astype(float))
 

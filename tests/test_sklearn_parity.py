@@ -207,7 +207,8 @@ def test_bad_options(name):
             {},
             -1,
             1,
-            "^Mean Squared Logarithmic Error cannot be used when targets contain values less than or equal to -1.",
+            "^Mean Squared Logarithmic Error cannot be used when targets contain "
+            "values less than or equal to -1.",
         ),
         ("root_mean_squared_log_error", {}, 1, -2, "^Root Mean Squared Logarithmic Error cannot"),
         (

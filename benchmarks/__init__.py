@@ -1,0 +1,1 @@
+"""Benchmarks against scikit-learn, NumPy, Polars and the time merely to read the data."""

@@ -1,0 +1,107 @@
+"""The project's checks. Plain `nox` runs those that need only this Python."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "venv"
+nox.options.sessions = ["tests", "lint", "types", "layers"]
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+
+def install(session: nox.Session, *groups: str, also: tuple[str, ...] = ()) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups), *also)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, and the examples in the docs."""
+    install(session, "test")
+    session.run("pytest", "-q", *session.posargs)
+
+
+@nox.session
+def bounds(session: nox.Session) -> None:
+    """Run the tests with bounds checking in every kernel, and with torch."""
+    install(session, "test", "torch")
+    session.run("pytest", "-q", *session.posargs, env={"NUMBA_BOUNDSCHECK": "1"})
+
+
+@nox.session(python="3.13")
+def newest(session: nox.Session) -> None:
+    """Run the tests on the newest Python that is supported."""
+    tests(session)
+
+
+@nox.session
+def oldest(session: nox.Session) -> None:
+    """Run the tests on the oldest numba and numpy allowed, compiled for a CPU without AVX."""
+    pins = [each.replace(">=", "==") + ".*" for each in PROJECT["project"]["dependencies"]]
+    install(session, "test", also=tuple(pins))
+    session.run("pytest", "-q", *session.posargs, env={"NUMBA_CPU_NAME": "generic"})
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check all code with ruff."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with mypy, strictly."""
+    install(session, "types")
+    session.run("mypy")
+
+
+@nox.session
+def layers(session: nox.Session) -> None:
+    """Check that imports point down the layers."""
+    install(session, "layers")
+    session.run("lint-imports")
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def package(session: nox.Session, source: str) -> None:
+    """Install with no extras, and run both commands outside the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        if source == "wheel":
+            session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
+            session.install(str(*Path(folder).glob("*.whl")))
+        else:
+            session.install(f"git+{ROOT.resolve().as_uri()}")
+        with session.chdir(folder):
+            session.run("fastmetrics", "demo")
+            session.run(
+                "python", "-c", "from numpy import save; save('y', [3, 8]); save('p', [4, 1])"
+            )
+            printed = session.run(
+                *("fastmetrics", "score", "y.npy", "p.npy", "--format", "json"),
+                silent=True,
+                stderr=subprocess.DEVNULL,
+            )
+    if json.loads(printed)["metrics"]["rmse"] != 5:
+        session.error(f"wrong scores: {printed}")
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """Print the comparison table and draw the README's chart."""
+    install(session, "test")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def timings(session: nox.Session) -> None:
+    """Run the same cases under pytest-benchmark, which can save runs and compare them."""
+    install(session, "test")
+    session.run("pytest", "-q", "benchmarks", *session.posargs)
