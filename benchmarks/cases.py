@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import peers
-from fastmetrics._api.evaluate import THE_SIX
+from benchmarks.timing import Run
+from fastmetrics._api.request import THE_SIX
 from fastmetrics._cli.demo import generate
 
 OURS, SKLEARN, NUMPY, POLARS, FLOOR = "fastmetrics", "scikit-learn", "NumPy", "Polars", "floor"
@@ -36,7 +37,7 @@ class Case:
             y, p = (each.reshape(-1, self.outputs, order=self.order) for each in (y, p))
         return y, p, np.random.default_rng(1).random(len(y)) if self.weighted else None
 
-    def runs(self, values: int) -> dict[str, peers.Run]:
+    def runs(self, values: int) -> dict[str, Run]:
         """A call for each contender that can do this work."""
         data = self.data(values)
         runs = {

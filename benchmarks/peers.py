@@ -1,6 +1,6 @@
 """Each metric as the other libraries compute it, in the fastest form that we know."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -9,10 +9,9 @@ import polars as pl
 import sklearn.metrics
 
 import fastmetrics as fm
+from benchmarks.timing import Run
 from fastmetrics._backends import threads
 from fastmetrics._cli.demo import six_in_numpy
-
-Run = Callable[[], Any]
 
 _FUNCTIONS = {
     "mse": "mean_squared_error",
@@ -83,7 +82,7 @@ def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
     return run
 
 
-def _expression(metric: str, y: pl.Expr, p: pl.Expr) -> pl.Expr:
+def expression(metric: str, y: pl.Expr, p: pl.Expr) -> pl.Expr:
     error = y - p
     mse = (error**2).mean()
     return {
@@ -108,7 +107,7 @@ def with_polars(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
         f"{n}{k}": np.ascontiguousarray(v[:, k]) for n, v in (("y", y), ("p", p)) for k in outputs
     }
     expressions = [
-        pl.mean_horizontal(_expression(m, pl.col(f"y{k}"), pl.col(f"p{k}")) for k in outputs).alias(
+        pl.mean_horizontal(expression(m, pl.col(f"y{k}"), pl.col(f"p{k}")) for k in outputs).alias(
             m
         )
         for m in metrics

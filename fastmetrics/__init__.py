@@ -1,7 +1,11 @@
 """Fast and exact regression metrics, with scikit-learn's names."""
 
+from fastmetrics._api.accumulator import Accumulator
+from fastmetrics._api.chunks import evaluate_chunks
 from fastmetrics._api.evaluate import evaluate
+from fastmetrics._api.patch import patch_sklearn, unpatch_sklearn
 from fastmetrics._api.report import Report
+from fastmetrics._api.scorers import get_scorer, get_scorer_names, multi_scorer, score
 from fastmetrics._backends.threads import get_num_threads, set_num_threads
 from fastmetrics._metrics.absolute import (
     max_error,
@@ -32,14 +36,18 @@ from fastmetrics._metrics.squared import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "Report",
     "d2_absolute_error_score",
     "d2_pinball_score",
     "d2_tweedie_score",
     "evaluate",
+    "evaluate_chunks",
     "explained_variance_score",
     "get_metric_names",
     "get_num_threads",
+    "get_scorer",
+    "get_scorer_names",
     "max_error",
     "mean_absolute_error",
     "mean_absolute_percentage_error",
@@ -50,8 +58,12 @@ __all__ = [
     "mean_squared_log_error",
     "mean_tweedie_deviance",
     "median_absolute_error",
+    "multi_scorer",
+    "patch_sklearn",
     "r2_score",
     "root_mean_squared_error",
     "root_mean_squared_log_error",
+    "score",
     "set_num_threads",
+    "unpatch_sklearn",
 ]

@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import fastmetrics as fm
 from fastmetrics._backends import cpu
+from fastmetrics._driver import kept, rereading
 
 # The first example of a test may compile kernels.
 settings.register_profile(
@@ -34,3 +35,12 @@ def passes(monkeypatch):
 
     monkeypatch.setattr(cpu, "reduce", counting)
     return rows
+
+
+@pytest.fixture
+def tiny_budget(monkeypatch):
+    """Make streams of a few hundred rows as hard to hold as those of billions."""
+    monkeypatch.setattr(rereading, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(rereading, "_LEAST_CELL_BYTES", 256)
+    monkeypatch.setattr(rereading, "_LEAST_CELL_ENTRIES", 32)
+    monkeypatch.setattr(kept, "_SMALL_BATCH", 16)

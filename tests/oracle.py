@@ -41,6 +41,8 @@ def quantile(values, w, level):
         if weight:
             weights[value] = weights.get(value, 0) + weight
     order, total, passed = sorted(weights), sum(w), 0
+    if level in (0, 1):
+        return order[-int(level)]
     target, tie = Fraction(level * float(total)), 4 * Fraction(2) ** -52 * total
     for value, following in zip(order, [*order[1:], order[-1]], strict=True):
         passed += weights[value]

@@ -168,6 +168,11 @@ def test_a_constant_target_is_detected_exactly(rows, weighted):
     assert set(fm.evaluate(y, p, metrics, sample_weight=w).values()) == {0}
 
 
+@pytest.mark.parametrize("power", [-1, -1.5, -2])
+def test_a_constant_negative_target(power):
+    assert fm.d2_tweedie_score([-1, -1], [1, 1], power=power) == 0
+
+
 def test_negative_weights_that_cancel_within_a_segment():
     y, p = np.array([1.0, 4, 2, 9]), np.array([2.0, 3, 2.5, 7])
     w, counts = np.array([1.0, -1, 3, 1]), [2**16, 2**16, 5000, 70_000]
@@ -199,5 +204,7 @@ def test_overflow_is_reported_and_is_not_called_infinite_input():
         assert fm.mean_squared_error([1e200, 0], [0, 0]) == math.inf
     with pytest.warns(RuntimeWarning, match="r2_score"):
         fm.r2_score(np.array([1e200, -1e200, 0]), np.array([1e200, -1e200, 1]))
+    with pytest.warns(RuntimeWarning, match="overflowed float64"):
+        fm.r2_score([0.1, 0.2, 0.4], [0.1, 0.2, 0.3], sample_weight=[1e308] * 3)
     assert fm.mean_absolute_error([1e200, 0], [0, 0]) == 5e199
     assert fm.median_absolute_error([1.7e308, 1, 3], [-1.7e308, 0, 0]) == 3

@@ -78,6 +78,8 @@ def test_output_weights():
 def test_a_named_metric_raises_outside_its_domain():
     with pytest.raises(ValueError, match=r"equal to -1\. Here y_pred is -3\.0 at row 2\."):
         fm.evaluate([np.nan, 1, 1], [-5, 1, -3], THE_SIX, nan_policy="omit")
+    with pytest.raises(ValueError, match="non-negative y"):
+        fm.evaluate([-3], [2], "d2_tweedie@1")
     assert fm.evaluate([np.nan, 1], [-5, 1], "msle", nan_policy="omit")["msle"] == 0
 
 
@@ -110,6 +112,7 @@ def test_nothing_left_to_score(rows):
         report = fm.evaluate([np.nan] * rows, [1] * rows, METRICS, nan_policy="omit")
     assert np.isnan(list(report.values())).all()
     assert (report.n, report.n_omitted) == (0, rows)
+    assert report == pickle.loads(pickle.dumps(report))
 
 
 def test_pairs_are_omitted_output_by_output():

@@ -63,6 +63,7 @@ VECTORS = {
     "reversed": lambda v: v[::-1].copy()[::-1],
     "every third": lambda v: v.repeat(3)[::3],
     "every twentieth": lambda v: v.repeat(20)[::20],
+    "one-field records": lambda v: v.view([("value", "f8")]),
     "record field": record_field,
     "masked, with no mask": np.ma.array,
     "pandas": lambda v: pd.Series(v, index=np.arange(len(v))[::-1]),
@@ -199,6 +200,10 @@ def test_memory_maps_are_read_and_left_unchanged(tmp_path):
 def test_times_in_different_units():
     seconds, milliseconds = np.array([1, 2], "m8[s]"), np.array([1000, 2500], "m8[ms]")
     assert fm.max_error(seconds, milliseconds) == 500
+    noon = pd.Series(pd.to_datetime(["2020-01-01 12:00"], utc=True)).dt.as_unit("s")
+    assert fm.max_error(noon, noon.dt.tz_localize(None).dt.tz_localize("Etc/GMT-1")) == 3600
+    with pytest.raises(ValueError, match=r"y_true holds a time that does not fit datetime64\[ns\]"):
+        fm.max_error(np.array(["9999-12-31"], "M8[D]"), np.array(["2020-01-01"], "M8[ns]"))
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -252,6 +257,7 @@ def test_the_first_bad_row_is_named_however_the_work_was_shared():
             ValueError,
             r"y_pred has an inhomogeneous shape: row 2 has shape \(2,\)",
         ),
+        (pl.Series([[1], [2], [3]]), ValueError, "at row 0: a sequence is not a number"),
         ({1, 2, 3}, TypeError, "y_pred should have at least 1 dimension"),
         (np.zeros(3, dtype="f8,f8"), TypeError, "y_pred has dtype .* not numeric"),
     ],

@@ -65,6 +65,21 @@ def test_exact_whatever_the_sample_suggests(kind, weights, luck, passes):
     assert reads == 1 if luck == "sampled" else reads <= 8
 
 
+@pytest.mark.parametrize("rows", [400, ROWS])
+def test_the_ends_ignore_how_small_a_weight_is(rows, luck):
+    errors = np.arange(rows, dtype=float)
+    weights = 10 ** -(80 * np.abs(errors / rows - 0.5))
+    assert quantiles(errors, weights, ["quantile_ae@0", "quantile_ae@1"]) == [0, rows - 1]
+
+
+def test_many_levels_and_uneven_weights_need_one_read(passes):
+    random = np.random.default_rng(6)
+    errors = random.random(2_000_000)
+    quantiles(errors, None, [f"quantile_ae@0.{digit}" for digit in range(1, 10)])
+    quantiles(errors, random.lognormal(sigma=1.5, size=len(errors)), "medae")
+    assert passes.count(len(errors)) == 2
+
+
 def test_a_few_rows_may_hold_nearly_all_the_weight():
     random = np.random.default_rng(1)
     errors, counts = random.random(ROWS), np.ones(ROWS, dtype=int)

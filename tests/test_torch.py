@@ -38,6 +38,7 @@ def test_every_bfloat16():
 def test_a_list_of_scalar_tensors():
     losses = [torch.tensor(value, dtype=torch.bfloat16, requires_grad=True) for value in (1.0, 4.0)]
     assert fm.mean_absolute_error([2, 2], losses) == 1.5
+    assert fm.mean_absolute_error([[2, 2, 2]], [[2.0, *losses]]) == 1
 
 
 def test_tensors_that_are_not_dense_on_the_cpu():

@@ -6,26 +6,23 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.report import Report
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._api.request import Request
+from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._core.sums import row_count
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._metrics.metric import Metric
-from fastmetrics._metrics.names import lookup
-from fastmetrics._metrics.outputs import check_kind, to_averaging
 from fastmetrics._metrics.scoring import score_source, warn
-from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.arrays import ArraySource
-
-THE_SIX = ("rmse", "mae", "medae", "msle", "r2", "explained_variance")
-NAN_POLICIES = ("raise", "omit")
+from fastmetrics._sources.labels import Keys
 
 
-def _to_metrics(metrics: Any) -> dict[str, Metric]:
-    names = THE_SIX if metrics is None else metrics
-    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not names or not all(isinstance(name, str) for name in names):
-        expected = "a metric's name, a list of one or more names, or None"
-        raise invalid_parameter("metrics", "evaluate", expected, metrics)
-    return {str(name): lookup(name) for name in names}
+def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
+    source = request.source(y_true, y_pred, weight)
+    if by is not None:
+        keys, stream = Keys(request.function, by, source.rows), Stream(request, rereadable=True)
+        progress = stream.add(Progress(), stream.reduce(source, keys))
+        return stream.report(progress, lambda: stream.reduce(source, keys))
+    scores = score_source(request.metrics, source, request.averaging, request.lenient)
+    warn(scores.caveats)
+    return Report(scores.values, *source.count_rows(scores.found[row_count]))
 
 
 def evaluate(
@@ -34,6 +31,7 @@ def evaluate(
     metrics: str | Iterable[str] | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    by: Any = None,
     multioutput: MultiOutput = "uniform_average",
     nan_policy: str = "raise",
 ) -> Report:
@@ -50,6 +48,9 @@ def evaluate(
         with a warning.
     sample_weight : array-like of shape (n_samples,), optional
         A weight for each row.
+    by : array-like of shape (n_samples,) or dict of them, optional
+        Labels: numbers, text, categoricals, dates or times. Each group is scored, and
+        ``overall`` holds the scores of all rows. A missing label is the group None.
     multioutput : str or array-like of shape (n_outputs,), default "uniform_average"
         How to combine the scores of the outputs: their mean, ``"raw_values"`` for an
         array of them, or their mean under given weights. ``"variance_weighted"`` is for
@@ -71,17 +72,5 @@ def evaluate(
     n           2
     n_omitted   1
     """
-    chosen = _to_metrics(metrics)
-    if not (isinstance(nan_policy, str) and nan_policy in NAN_POLICIES):
-        raise invalid_parameter("nan_policy", "evaluate", "'raise' or 'omit'", nan_policy)
-    check_kind("evaluate", multioutput, all(metric.variance for metric in chosen.values()))
-    chunk = to_chunk("evaluate", y_true, y_pred, sample_weight, nan_policy == "omit")
-    source = ArraySource(chunk)
-    averaging = to_averaging("evaluate", multioutput, source.outputs)
-
-    scores = score_source(chosen, source, averaging, THE_SIX if metrics is None else ())
-    warn(scores.caveats, stacklevel=2)
-    n = int(scores.rows.min())
-    if source.outputs == 1 or n == source.rows:
-        return Report(scores.values, n, source.rows - n)
-    return Report(scores.values, *source.count_rows())
+    request = Request("evaluate", metrics, multioutput, nan_policy)
+    return score_arrays(request, y_true, y_pred, sample_weight, by)

@@ -1,14 +1,27 @@
 """The result of `evaluate`."""
 
-import html
+import datetime
 import importlib
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._api.tables import Table, ends, number
+from fastmetrics._core.arithmetic import Floats, Integers
+
+_MOST_OUTPUTS_SHOWN = 8
+_MOST_ROWS_SHOWN = 40
+
+
+class Groups(NamedTuple):
+    keys: tuple[str, ...]
+    labels: list[Any]  # sorted; tuples where there are several keys
+    overall: "Report"
+
+    def label_tuples(self) -> list[tuple[Any, ...]]:
+        return self.labels if len(self.keys) > 1 else [(label,) for label in self.labels]
 
 
 def _optional(package: str, method: str) -> Any:
@@ -19,15 +32,20 @@ def _optional(package: str, method: str) -> Any:
         raise ImportError(message, name=package) from error
 
 
-def _strict(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def _strict(value: Any) -> Any:
+    """A score, a list of them or a label, as strict JSON has it."""
+    if isinstance(value, list):
+        return [_strict(each) for each in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Report(Mapping[str, Any]):
     """A read-only mapping from metric name to score, made by `evaluate`.
 
     A score is a float, or with ``multioutput="raw_values"`` an array with one for each
-    output.
+    output. With groups it is an array of (groups,) or (groups, outputs).
 
     Examples
     --------
@@ -39,16 +57,23 @@ class Report(Mapping[str, Any]):
     {'n': 2, 'n_omitted': 0, 'metrics': {'RMSE': 5.0, 'mae': 4.0}}
     """
 
-    def __init__(self, scores: Mapping[str, float | Floats], n: int, n_omitted: int) -> None:
+    def __init__(
+        self,
+        scores: Mapping[str, float | Floats],
+        n: int | Integers,
+        n_omitted: int | Integers,
+        groups: Groups | None = None,
+    ) -> None:
         self._scores = dict(scores)
         self._n = n
         self._n_omitted = n_omitted
-        for score in self._scores.values():
-            if isinstance(score, np.ndarray):
-                score.flags.writeable = False
+        self._groups = groups
+        for value in (*self._scores.values(), n, n_omitted):
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Report, (self._scores, self._n, self._n_omitted)
+        return Report, (self._scores, self._n, self._n_omitted, self._groups)
 
     def __getitem__(self, name: str) -> Any:
         return self._scores[name]
@@ -62,40 +87,53 @@ class Report(Mapping[str, Any]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mapping):
             return NotImplemented
+        if isinstance(other, Report) and self.groups != other.groups:
+            return False
         return self.keys() == other.keys() and all(
-            np.array_equal(score, other[name]) for name, score in self.items()
+            np.array_equal(score, other[name], equal_nan=True) for name, score in self.items()
         )
 
     @property
-    def n(self) -> int:
-        """The rows in which any pair was scored."""
+    def n(self) -> Any:
+        """The rows in which any pair was scored: an int, or one for each group."""
         return self._n
 
     @property
-    def n_omitted(self) -> int:
+    def n_omitted(self) -> Any:
         """The rows in which any pair was dropped by ``nan_policy="omit"``."""
         return self._n_omitted
 
     @property
-    def groups(self) -> None:
-        """The labels of the groups: None, since the rows are not grouped."""
-        return None
+    def groups(self) -> list[Any] | None:
+        """The sorted labels, as tuples where there are several keys; None without groups."""
+        return self._groups.labels if self._groups else None
 
     @property
     def overall(self) -> "Report":
-        """The report of all rows pooled, which is this one."""
-        return self
+        """The report of all rows pooled. Without groups it is this one."""
+        return self._groups.overall if self._groups else self
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON. A score that is not finite becomes None."""
-        metrics = {
-            name: [*map(_strict, score.tolist())] if np.ndim(score) else _strict(score)
-            for name, score in self.items()
-        }
-        return {"n": self.n, "n_omitted": self.n_omitted, "metrics": metrics}
+        scores = {name: _strict(np.asarray(score).tolist()) for name, score in self.items()}
+        if not self._groups:
+            return {"n": self.n, "n_omitted": self.n_omitted, "metrics": scores}
+        counts = zip(self.n.tolist(), self.n_omitted.tolist(), strict=True)
+        groups = [
+            {
+                "key": dict(zip(self._groups.keys, map(_strict, label), strict=True)),
+                "n": n,
+                "n_omitted": n_omitted,
+                "metrics": dict(zip(scores, values, strict=True)),
+            }
+            for label, (n, n_omitted), *values in zip(
+                self._groups.label_tuples(), counts, *scores.values(), strict=True
+            )
+        ]
+        return {**self.overall.to_dict(), "groups": groups}
 
     def to_pandas(self) -> Any:
-        """A DataFrame of one row, or of one for each output where scores are arrays."""
+        """A DataFrame with a row for each group, and for each output of raw values."""
         return _optional("pandas", "to_pandas").DataFrame(columns(self))
 
     def to_arrow(self) -> Any:
@@ -103,48 +141,55 @@ class Report(Mapping[str, Any]):
         return _optional("pyarrow", "to_arrow").table(columns(self))
 
     def __repr__(self) -> str:
-        rows = _display_rows(self)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-            for label, *cells in rows
-        )
+        return _display(self).as_text()
 
     def _repr_html_(self) -> str:
-        rows = (
-            f"<tr><th>{html.escape(label)}</th>"
-            + "".join(f'<td style="text-align: right">{cell}</td>' for cell in cells)
-            + "</tr>"
-            for label, *cells in _display_rows(self)
-        )
-        return f"<table>{''.join(rows)}</table>"
+        return _display(self).as_html()
 
 
-def columns(report: Report) -> dict[str, list[Any]]:
-    """A report as the columns of a table."""
-    scores = {name: np.atleast_1d(score).tolist() for name, score in report.items()}
-    first = next(iter(report.values()))
-    rows = np.size(first)
-    outputs = {"output": list(range(rows))} if np.ndim(first) else {}
-    counts = {"n": [report.n] * rows, "n_omitted": [report.n_omitted] * rows}
-    return {**outputs, **counts, **scores}
+def _numbers(report: Report) -> dict[str, Any]:
+    """The columns that follow the keys, as arrays."""
+    groups, first = np.size(report.n), next(iter(report.values()))
+    outputs = np.size(first) // groups
+    table = (
+        {"output": np.tile(np.arange(outputs), groups)}
+        if np.ndim(first) > np.ndim(report.n)
+        else {}
+    )
+    table |= {"n": np.repeat(report.n, outputs), "n_omitted": np.repeat(report.n_omitted, outputs)}
+    return table | {name: np.ravel(score) for name, score in report.items()}
 
 
-_MOST_OUTPUTS_SHOWN = 8
+def columns(report: Report) -> dict[str, Any]:
+    """A report as the columns of a table, with no pooled row."""
+    table, groups = _numbers(report), report._groups
+    if not groups:
+        return table
+    if clashes := [key for key in groups.keys if key in table]:
+        raise ValueError(f"The key {clashes[0]!r} is also a column of the report: rename it in by.")
+    repeats = range(len(table["n"]) // len(groups.labels))
+    labels = zip(*groups.label_tuples(), strict=True)
+    keys = ([label for label in column for _ in repeats] for column in labels)
+    return dict(zip(groups.keys, keys, strict=True)) | table
 
 
-def _display_rows(report: Report) -> list[list[str]]:
-    """The table for people: a row for each metric, and a column for each output."""
-    table = columns(report)
-    order = [*(["output"] if "output" in table else []), *report, "n", "n_omitted"]
-    rows = []
-    for label in order:
-        values = table[label]
-        cells = [
-            f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
-            for value in (*values[:-1][: _MOST_OUTPUTS_SHOWN - 1], values[-1])
-        ]
-        if len(values) > _MOST_OUTPUTS_SHOWN:
-            cells.insert(-1, "...")
-        rows.append([" ".join(label.split()), *cells])
-    return rows
+def _display(report: Report) -> Table:
+    table, groups = _numbers(report), report._groups
+    if not groups:  # a row for each metric, and a column for each output
+        shown = ends(len(table["n"]), _MOST_OUTPUTS_SHOWN)
+        order = [*(["output"] if "output" in table else []), *report, "n", "n_omitted"]
+        return Table([[name, *(_cell(table[name], i) for i in shown)] for name in order], 1)
+
+    keys, pooled = len(groups.keys), _numbers(groups.overall)
+    rows = [[*groups.keys, *table]]
+    for i in ends(len(table["n"]), _MOST_ROWS_SHOWN):
+        label = ("...",) * keys if i is None else groups.labels[i // len(pooled["n"])]
+        parts = label if isinstance(label, tuple) else (label,)
+        rows.append([*map(str, parts), *(_cell(column, i) for column in table.values())])
+    for i in ends(len(pooled["n"]), _MOST_OUTPUTS_SHOWN):
+        rows.append(["(overall)", *[""] * (keys - 1), *(_cell(c, i) for c in pooled.values())])
+    return Table(rows, keys)
+
+
+def _cell(column: Any, row: int | None) -> str:
+    return "..." if row is None else number(column[row].item())

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from fastmetrics._backends import loaders
 from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.chunk import Operand, Piece, Validity
-from fastmetrics._jit.intrinsics import caller, prefetch
+from fastmetrics._core.chunk import Chunk, Operand, Piece, Validity
+from fastmetrics._jit.intrinsics import caller, floats_at, prefetch
 from fastmetrics._jit.kernel import array, jitable, kernel
 
 Table: TypeAlias = NDArray[np.int64]
@@ -98,7 +98,11 @@ def _copy(table: Table, line: int, output: int, row: int, block: Floats) -> None
         block, row, line = block[rows:], row + rows, line + 1
 
 
-@kernel(types.int64(TABLE, types.int64, types.int64, array(types.float64)), internal=True)
+_FETCH = types.int64(TABLE, types.int64, types.int64, array(types.float64))
+_fetch = caller(_FETCH)
+
+
+@kernel(_FETCH, internal=True)
 def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
     """The address of as many rows as fit in `scratch`: where they lie, or in there."""
     line = _find(table, output, row)
@@ -107,6 +111,12 @@ def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
         return _address(piece, VALUES, output, row)
     _copy(table, line, output, row, scratch)
     return int(np.int64(scratch.ctypes.data))
+
+
+@jitable
+def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats) -> tuple[Floats]:
+    """Call `fetch` by its address. Only in a tuple may a kernel return a new view."""
+    return (floats_at(_fetch(fetch, (table, output, row, scratch)), len(scratch)),)
 
 
 @kernel(
@@ -134,3 +144,16 @@ def read(operand: Operand, outputs: range, starts: Table, run: int = 1) -> Float
     out = np.empty((len(outputs), len(starts) * run))
     _read.run(describe(operand), outputs.start, starts, run, out)
     return out.T
+
+
+def read_chunk(chunk: Chunk, starts: Table, run: int) -> list[Floats]:
+    """`read` each operand, counting rows from the start of the chunk."""
+    return [
+        read(
+            each,
+            range(1) if each is chunk.weight else chunk.outputs,
+            starts + chunk.span.start,
+            run,
+        )
+        for each in chunk.operands
+    ]

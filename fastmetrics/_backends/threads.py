@@ -14,6 +14,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from fastmetrics._core.arithmetic import Integers
+
+_VALUES_PER_THREAD = 2**17  # less does not repay waking a thread
 _VARIABLES = ("FASTMETRICS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -113,3 +118,33 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def worth(values: int) -> int:
+    """How many threads so much work repays."""
+    return max(1, min(_threads, values // _VALUES_PER_THREAD))
+
+
+def each(task: Callable[[int], None], count: int) -> None:
+    """Run `task(0)` to `task(count - 1)`, on any threads."""
+    left = list(reversed(range(count)))
+
+    def work(_: int) -> bool:
+        try:
+            number = left.pop()
+        except IndexError:
+            return False
+        task(number)
+        return True
+
+    share(work, min(_threads, count), left.clear)
+
+
+def each_run(task: Callable[[int, int], None], edges: Integers) -> None:
+    """Run `task(first, end)` over items of uneven size, a fair amount of work at a time.
+
+    Item i holds the values from `edges[i]` to `edges[i + 1]`.
+    """
+    marks = np.arange(0, edges[-1], _VALUES_PER_THREAD)
+    cuts = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
+    each(lambda number: task(cuts[number], cuts[number + 1]), len(cuts) - 1)

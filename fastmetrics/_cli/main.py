@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Sequence
 
 from fastmetrics import __version__
-from fastmetrics._api.evaluate import NAN_POLICIES, THE_SIX
+from fastmetrics._api.request import NAN_POLICIES, THE_SIX
+from fastmetrics._api.tables import printable
 from fastmetrics._backends.threads import set_num_threads
 from fastmetrics._cli.demo import demo
 from fastmetrics._cli.score import FORMATS, score
@@ -55,9 +56,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _say(kind: str, message: object) -> None:
-    """Write to standard error, with any control codes in the message made harmless."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(message))
-    print(f"fastmetrics: {kind}: {text}", file=sys.stderr)
+    print(f"fastmetrics: {kind}: {printable(str(message))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -79,8 +78,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
         # Python flushes standard output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        _say("error", f"Cannot write the result: {error.strerror}.")
+        return _BAD_INPUT
     return 0

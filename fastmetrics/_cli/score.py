@@ -17,7 +17,7 @@ def _as_csv(report: Report) -> str:
     table = columns(report)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([table, *zip(*table.values(), strict=True)])
+    writer.writerows([table, *zip(*(column.tolist() for column in table.values()), strict=True)])
     return text.getvalue().removesuffix("\n")
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastmetrics._jit.kernel import jitable
 
 Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
 
 # One number per output: an array, or a plain float on the shortcut for short vectors.
 # Formulas serve both by using operators, `where` and `sqrt`.

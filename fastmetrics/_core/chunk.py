@@ -42,17 +42,18 @@ class Operand(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Operands of matching shapes, or a band of their outputs."""
+    """Operands of matching shapes, or some of their rows and outputs."""
 
     truth: Operand
     prediction: Operand
     weight: Operand | None
+    span: range  # of rows
     outputs: range
     omit_missing: bool
 
     @property
     def rows(self) -> int:
-        return self.truth.shape[0]
+        return len(self.span)
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add
-from fastmetrics._core.ranks import TIE, Pair, key_of, plus, reached
+from fastmetrics._core.ranks import Pair, key_of, plus, reached, tie_width
 from fastmetrics._core.statistic import (
     Reading,
     Statistic,
@@ -141,7 +141,7 @@ def _narrow(stores: Floats, level: float, found: Floats) -> None:
                 following = min(following, bins[at + LEAST])
                 continue
             excess = plus(excess, _weight(bins, at))
-            if reached(excess, _weight(bins, at), TIE * total[0]):
+            if reached(excess, _weight(bins, at), tie_width(level, total[0])):
                 low, high, rows = bins[at + LEAST], bins[at + GREATEST], bins[at + ROWS]
         found[0, output], found[1, output] = low, high
         found[2, output], found[3, output] = following, rows if high > low else 0.0

@@ -12,12 +12,13 @@ passed over.
 import math
 from typing import Any, NamedTuple, TypeAlias
 
-from fastmetrics._core.arithmetic import Floats, add_pair
-from fastmetrics._core.statistic import Term, watch
-from fastmetrics._jit.intrinsics import accumulate, accumulate_product, bits_of, from_bits
-from fastmetrics._jit.kernel import jitable
+import numpy as np
+from numba import types
 
-TIE = 4 * 2.0**-52
+from fastmetrics._core.arithmetic import Floats, add_pair
+from fastmetrics._core.statistic import BLOCK, CELL, Term, watch
+from fastmetrics._jit.intrinsics import accumulate, accumulate_product, bits_of, from_bits
+from fastmetrics._jit.kernel import jitable, kernel
 
 Pair: TypeAlias = tuple[float, float]  # a compensated sum
 
@@ -27,6 +28,12 @@ _MAGNITUDE = 2**63 - 1
 @jitable
 def plus(total: Pair, weight: Pair) -> Pair:
     return add_pair(total[0], total[1] + weight[1], weight[0])
+
+
+@jitable
+def tie_width(level: float, total: float) -> float:
+    """How near C must come to q * W for a tie. Level 0 is the least value, with no tie."""
+    return 4 * 2.0**-52 * total if level else 0.0
 
 
 @jitable
@@ -41,6 +48,18 @@ def midpoint(lower: float, upper: float) -> float:
     return lower / 2 + upper / 2 if abs(middle) == math.inf else middle
 
 
+def midpoints(lower: Floats, upper: Floats) -> Floats:
+    found = np.empty(len(lower))
+    _midpoints.run(lower, upper, found)
+    return found
+
+
+@kernel(types.void(BLOCK, BLOCK, CELL))
+def _midpoints(lower: Floats, upper: Floats, found: Floats) -> None:
+    for i in range(len(found)):
+        found[i] = midpoint(lower[i], upper[i])
+
+
 @jitable
 def key_of(value: float) -> int:
     """An int64 that orders as the floats do, and is the same for both zeros."""
@@ -51,6 +70,19 @@ def key_of(value: float) -> int:
 @jitable
 def from_key(key: int) -> float:
     return float(-from_bits(-key) if key < 0 else from_bits(key))
+
+
+def bucket_tops(bottoms: Floats, shift: int) -> Floats:
+    """The largest values that become these when `shift` low bits of their keys are cleared."""
+    tops = np.empty(len(bottoms))
+    _bucket_tops.run(bottoms, shift, tops)
+    return tops
+
+
+@kernel(types.void(BLOCK, types.int64, CELL))
+def _bucket_tops(bottoms: Floats, shift: int, tops: Floats) -> None:
+    for i in range(len(tops)):
+        tops[i] = from_key(min(key_of(bottoms[i]) | ((1 << shift) - 1), key_of(math.inf)))
 
 
 @jitable

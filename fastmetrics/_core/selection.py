@@ -22,7 +22,8 @@ from fastmetrics._jit.kernel import jitable
 
 
 @jitable
-def _itself(value: float, _: float, __: float) -> float:
+def as_it_is(value: float, _: float, __: float) -> float:
+    """The term of values that are already terms."""
     return value
 
 
@@ -34,11 +35,18 @@ def _median_of_three(values: Floats) -> float:
 
 
 @jitable
-def _middle_of_range(values: Floats) -> float:
+def extremes(values: Floats) -> tuple[float, float]:
     least = most = key_of(values[0])
     for i in range(len(values)):
         least = min(least, key_of(values[i]))
         most = max(most, key_of(values[i]))
+    return from_key(least), from_key(most)
+
+
+@jitable
+def _middle_of_range(values: Floats) -> float:
+    low, high = extremes(values)
+    least, most = key_of(low), key_of(high)
     return from_key((least >> 1) + (most >> 1) + (least & most & 1))
 
 
@@ -85,7 +93,7 @@ def select(
     while len(values):
         size = len(values)
         pivot = _middle_of_range(values) if stalled else _median_of_three(values)
-        split = weigh(_itself, values, values, weights, pivot, pivot, None)
+        split = weigh(as_it_is, values, values, weights, pivot, pivot, None)
         below, at = split.below, split.at_low
 
         before = plus(excess, below)

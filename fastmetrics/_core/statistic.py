@@ -59,6 +59,7 @@ class Statistic(ABC):
     """A mergeable account of rows. Equal statistics are computed once."""
 
     # The costliest runs first on each block, so that its work hides the wait for memory.
+    # One of cost 0 does not watch, and so cannot be alone in a plan.
     cost: ClassVar[int] = 1
     # Whether all threads write to one store, or each to its own.
     shares_store: ClassVar[bool] = True

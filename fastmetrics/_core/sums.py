@@ -39,7 +39,7 @@ class Count(Statistic):
     """The rows that were scored, and their weight."""
 
     width = NEGATIVE_WEIGHTS + 1
-    cost = 0  # it reads no values, so it must follow a statistic that watches them
+    cost = 0
 
     def absorb(self, weighted: bool) -> Kernel:
         return _absorb_count(weighted)

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_sum
-from fastmetrics._core.ranks import TIE, Pair, Weights, count, midpoint, plus, reached, weigh
+from fastmetrics._core.ranks import Pair, Weights, count, midpoint, plus, reached, tie_width, weigh
 from fastmetrics._core.selection import keep_beyond, least_above, select
 from fastmetrics._core.statistic import (
     BLOCK,
@@ -162,7 +162,7 @@ def _quantile(
         return np.nan
     values, weights = _room(store, weighted)
     values = values[: keep_beyond(values[: bits_of(store[0])], weights, 1.0, -np.inf)]
-    low, high, tolerance = cell[LOW], cell[HIGH], TIE * cell[TOTAL]
+    low, high, tolerance = cell[LOW], cell[HIGH], tie_width(level, cell[TOTAL])
     below, at_low, at_high = _field(cell, BELOW), _field(cell, AT_LOW), _field(cell, AT_HIGH)
     following = high if at_high[0] > 0 else np.nan
 

@@ -1,12 +1,10 @@
 """Meeting many needs with few reads: all that can share a pass, does."""
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 
-from fastmetrics._backends import cpu
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import SEGMENT_ROWS, Summary
@@ -17,7 +15,7 @@ from fastmetrics._sources.arrays import ArraySource
 # Something that a metric must know: one number for each output.
 Need: TypeAlias = Summary | Search
 
-_COUNTS = (total_weight, row_count, negative_weights)
+COUNTS = (total_weight, row_count, negative_weights)
 
 # Working memory is held to this much, and this share of the input.
 _BUDGET_BYTES = 8 * 2**20
@@ -26,22 +24,28 @@ _BUDGET_SHARE = 0.03
 
 def measure(needs: Iterable[Need], source: ArraySource) -> dict[Need, Floats]:
     """Meet the needs, and count rows and weight."""
-    distinct = dict.fromkeys((*_COUNTS, *needs))
+    distinct = dict.fromkeys((*COUNTS, *needs))
     summaries = [need for need in distinct if isinstance(need, Summary)]
     searches = [need for need in distinct if not isinstance(need, Summary)]
     if not searches and source.outputs == 1:
         return _measure_band(summaries, {}, source, source)
 
     budget = _BUDGET_BYTES + int(_BUDGET_SHARE * source.chunk.nbytes)
-    rooms = {search: Room.within(budget // len(searches), source) for search in searches}
+    rooms = {search: Room.within(budget, len(searches), source) for search in searches}
     cell_bytes = 8 * Plan(summary.statistic for summary in summaries).width
     cells = 2 + source.rows // SEGMENT_ROWS
     output_bytes = 2 * cells * cell_bytes + sum(room.nbytes for room in rooms.values())
-    bands = [
-        _measure_band(summaries, rooms, band, source)
-        for band in source.bands(max(1, budget // output_bytes))
-    ]
-    return {need: np.concatenate([band[need] for band in bands]) for need in distinct}
+    found = {need: np.empty(source.outputs) for need in distinct}
+    for band in source.bands(max(1, budget // output_bytes)):
+        for need, values in _measure_band(summaries, rooms, band, source).items():
+            found[need][band.chunk.outputs.start : band.chunk.outputs.stop] = values
+    return found
+
+
+def refuse_negative_weights(counts: Floats, source: ArraySource) -> None:
+    if counts.any():
+        culprit = source.find(anything, anything, lambda weight: weight >= 0)
+        raise ValueError(f"A median or quantile is not defined for negative weights: {culprit}.")
 
 
 def _measure_band(
@@ -55,9 +59,8 @@ def _measure_band(
             summary: summary.read(state.reading(summary.statistic).cells.T).copy()
             for summary in summaries
         }
-    if asked and found[negative_weights].any():
-        culprit = whole.find(anything, anything, lambda weight: weight >= 0)
-        raise ValueError(f"A median or quantile is not defined for negative weights: {culprit}.")
+    if asked:
+        refuse_negative_weights(found[negative_weights], whole)
 
     while True:
         for search in list(asked):
@@ -70,36 +73,3 @@ def _measure_band(
             return found
         del state  # free its stores before the next are made
         state = band.reduce(Plan(asked.values()))
-
-
-_FLOAT64 = np.dtype(np.float64)
-_CONTIGUOUS = (_FLOAT64.itemsize,)
-
-
-class Shortcut:
-    """`measure` for short float64 vectors, whose cost would be all Python overhead.
-
-    It judges nothing: on anything unusual it gives None, and `measure` must be used.
-    """
-
-    def __init__(self, summaries: Sequence[Summary], weighted: bool) -> None:
-        plan = Plan(summary.statistic for summary in summaries)
-        self._reduce = cpu.segment_reducer(plan, weighted)
-        self._readers = [(s.read, plan.fields[s.statistic]) for s in summaries]
-
-    @staticmethod
-    def fits(first: Any, second: Any) -> bool:
-        return (
-            type(first) is np.ndarray
-            and type(second) is np.ndarray
-            and first.dtype is _FLOAT64
-            and second.dtype is _FLOAT64
-            and first.strides == _CONTIGUOUS == second.strides
-            and 2 <= len(first) == len(second) <= SEGMENT_ROWS
-        )
-
-    def measure(self, y: Floats, p: Floats, w: Floats) -> list[float] | None:
-        fields = self._reduce(y, p, w)
-        if fields is None or not math.isfinite(sum(fields)):
-            return None
-        return [read(fields[span]) for read, span in self._readers]

@@ -9,6 +9,7 @@ passes, and a last window finishes. So the sample decides the time, never the re
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import Reading, Statistic, Term
 from fastmetrics._core.sums import Sum
 from fastmetrics._core.window import Window, total_weight
+from fastmetrics._jit.kernel import jitable
 from fastmetrics._sources.arrays import ArraySource
 
 # Yields the statistic for each pass, is sent what the pass read, and returns the result.
@@ -28,6 +30,8 @@ Passes: TypeAlias = Generator[Statistic, Reading, Floats]
 
 _GATHER_ALL = 2**15  # up to this many rows, sampling costs more than it saves
 _SIGMAS = 4  # a window misses less than once in 10,000 times
+_SLACK = 1.3
+_UNEVEN_SLACK = 8  # uneven weights widen the window; room that is not used is never touched
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,30 @@ class Room:
     nbytes: int
 
     @classmethod
-    def within(cls, budget: int, source: ArraySource) -> "Room":
+    def within(cls, budget: int, searches: int, source: ArraySource) -> "Room":
         rows, row_bytes = source.rows, 16 if source.weighted else 8
-        if rows <= _GATHER_ALL:
+        room = budget // searches // row_bytes
+        if rows <= min(_GATHER_ALL, room):
             return cls(0, rows, rows * row_bytes)
-        # This size balances the cost of sampling against that of selecting.
-        sample = max(2048, int(rows ** (2 / 3) / 4))
+        # This size balances the cost of sampling against that of selecting. Where room is
+        # short, a larger sample narrows the window.
+        sample_bytes = 32 + 2 * row_bytes
+        enough = min((_SLACK * rows * _SIGMAS / max(room, 1)) ** 2, rows, budget / sample_bytes)
+        sample = int(max(2048, rows ** (2 / 3) / 4, enough))
         expected = rows * _SIGMAS / math.sqrt(sample)
-        slack = 3.0 if source.weighted else 1.3  # uneven weights widen the window
-        capacity = min(int(slack * expected), budget // row_bytes)
-        sampling = sample * (32 + 2 * row_bytes)
+        capacity = min(int((_UNEVEN_SLACK if source.weighted else _SLACK) * expected), room)
+        sampling = sample * sample_bytes
         narrowing = 8 * histogram.STORE_WIDTH * get_num_threads()
         return cls(sample, capacity, max(capacity * row_bytes, sampling, narrowing))
+
+
+@cache
+def _negated(term: Term) -> Term:
+    @jitable
+    def negated(y: float, p: float, parameter: float) -> float:
+        return -term(y, p, parameter)
+
+    return negated
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,8 @@ class Quantile:
     level: float
 
     def passes(self, source: ArraySource, room: Room) -> Passes:
+        if self.level == 1:  # counted from below, a tiny last weight would be lost in the total
+            return 0 - (yield from Quantile(_negated(self.term), 0.0).passes(source, room))
         found, missed = yield from self._look(source, room, *self._guess(source, room))
         if not missed:
             return found
@@ -75,7 +93,7 @@ class Quantile:
         if missed:
             raise ValueError(
                 "The quantile was not found: the input changed while it was being "
-                "scored, or the sum of sample_weight overflows float64."
+                "scored, or twice the sum of sample_weight overflows float64."
             )
         return found
 
@@ -114,12 +132,13 @@ class Quantile:
 class LossOfQuantile:
     """The summed loss of always predicting a quantile. Its parameter is the level."""
 
+    term: Term
+    level: float
     loss: Term
-    quantile: Quantile
 
     def passes(self, source: ArraySource, room: Room) -> Passes:
-        baselines = yield from self.quantile.passes(source, room)
-        loss = Sum(self.loss, self.quantile.level, baselines=tuple(baselines.tolist()))
+        baselines = yield from Quantile(self.term, self.level).passes(source, room)
+        loss = Sum(self.loss, self.level, baselines=tuple(baselines.tolist()))
         total: Floats = loss.total.read((yield loss).cells.T)
         return total
 

@@ -2,14 +2,16 @@
 
 import math
 import sys
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._core.arithmetic import Numbers, where
 from fastmetrics._core.sums import Maximum, Sum, total_weight
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
+    Better,
     Metric,
     absolute_error,
     absolute_errors,
@@ -22,7 +24,7 @@ from fastmetrics._metrics.names import register
 MAE = register("mae", "mean_absolute_error", Metric((absolute_errors, total_weight), quotient))
 
 
-@documented
+@drop_in
 def mean_absolute_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -43,7 +45,7 @@ def mean_absolute_error(
 MAX_ERROR = register("max_error", None, Metric((Maximum(absolute_error).largest,), itself))
 
 
-@documented
+@drop_in
 def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """The largest ``abs(y_true - y_pred)``. The best is 0.
 
@@ -66,7 +68,7 @@ def _percentage_error(y: float, p: float, _: float) -> float:
 MAPE = register("mape", "mean_absolute_percentage_error", mean_of(_percentage_error))
 
 
-@documented
+@drop_in
 def mean_absolute_percentage_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -120,4 +122,4 @@ def _over_forecast(y: float, p: float, _: float) -> float:
     return p - y
 
 
-register("bias", None, mean_of(_over_forecast))
+register("bias", None, replace(mean_of(_over_forecast), better=Better.NEARER_ZERO))

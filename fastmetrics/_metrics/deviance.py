@@ -7,13 +7,21 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fastmetrics._core.arithmetic import Numbers, where
 from fastmetrics._core.dispersion import Dispersion
 from fastmetrics._core.sums import anything
 from fastmetrics._core.tweedie import unit_deviance
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import documented, score
+from fastmetrics._metrics.dropin import drop_in, score
 from fastmetrics._metrics.explained import R2
-from fastmetrics._metrics.metric import Domain, Metric, explained_or_limit, mean_of
+from fastmetrics._metrics.metric import (
+    Better,
+    Domain,
+    Metric,
+    explained_or_limit,
+    mean_of,
+    truth_spread,
+)
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.squared import MSE
 
@@ -57,7 +65,7 @@ POISSON = register("poisson", "mean_poisson_deviance", _tweedie(1.0))
 GAMMA = register("gamma", "mean_gamma_deviance", _tweedie(2.0))
 
 
-@documented
+@drop_in
 def mean_tweedie_deviance(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -76,7 +84,7 @@ def mean_tweedie_deviance(
     return float(score("mean_tweedie_deviance", metric, y_true, y_pred, sample_weight))
 
 
-@documented
+@drop_in
 def mean_poisson_deviance(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -92,7 +100,7 @@ def mean_poisson_deviance(
     return float(score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight))
 
 
-@documented
+@drop_in
 def mean_gamma_deviance(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -108,15 +116,22 @@ def mean_gamma_deviance(
     return float(score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight))
 
 
+def _explained_deviance(deviance: Numbers, baseline: Numbers, spread: Numbers = 1.0) -> Numbers:
+    return explained_or_limit(deviance, where(spread == 0, 0.0, baseline))
+
+
 @lru_cache(maxsize=256)
 def _d2_tweedie(power: float) -> Metric:
     if not power:
         return replace(R2, title="D^2", variance=None)
     deviance = _tweedie(power)
+    needs = (deviance.needs[0], Dispersion(power).total)
     return Metric(
-        (deviance.needs[0], Dispersion(power).total),
-        explained_or_limit,
+        # A negative constant is no centre for a deviance, so only its spread reveals it.
+        (*needs, truth_spread) if power < 0 else needs,
+        _explained_deviance,
         deviance.domain,
+        Better.HIGHER,
         title="D^2",
         undefined="the mean of y_true is outside the domain of this power",
     )
@@ -125,7 +140,7 @@ def _d2_tweedie(power: float) -> Metric:
 register_family("d2_tweedie", "d2_tweedie_score", _d2_tweedie, POWER)
 
 
-@documented
+@drop_in
 def d2_tweedie_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -8,10 +8,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import Summary
-from fastmetrics._driver.passes import Shortcut
+from fastmetrics._core.sums import total_weight
+from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._metrics.metric import Metric
-from fastmetrics._metrics.outputs import UNIFORM, check_kind, to_averaging
+from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.scoring import score_source, warn
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.arrays import ArraySource
@@ -48,8 +51,12 @@ _PARAMETERS = {
 }
 
 
-def documented(function: Function) -> Function:
-    """Put the sections on parameters and result into a docstring, before its examples."""
+DROP_INS: dict[str, Callable[..., Any]] = {}
+
+
+def drop_in(function: Function) -> Function:
+    """List a function, and put its parameters and result in its docstring."""
+    DROP_INS[function.__name__] = function
     if function.__doc__:
         names = inspect.signature(function).parameters
         parameters = "\n".join(f"{name} : {_PARAMETERS[name]}" for name in names)
@@ -66,22 +73,24 @@ def documented(function: Function) -> Function:
 
 
 @lru_cache(maxsize=256)
-def _shortcut(metric: Metric, weighted: bool) -> Shortcut | None:
+def _prepared(metric: Metric) -> tuple[Plan, Floats, list[tuple[Any, slice]]] | None:
+    """A one-pass metric's plan, its identity, and how to read each need."""
     summaries = [need for need in metric.needs if isinstance(need, Summary)]
-    return Shortcut(summaries, weighted) if len(summaries) == len(metric.needs) else None
+    if len(summaries) < len(metric.needs):
+        return None
+    plan = Plan(summary.statistic for summary in summaries)
+    return plan, plan.identity(1)[0], [(s.read, plan.fields[s.statistic]) for s in summaries]
 
 
 def _score_short(metric: Metric, y_true: Any, y_pred: Any, weight: Any) -> float:
     """The score of short float64 vectors, or else something that is not finite."""
-    weighted = weight is not None
-    if Shortcut.fits(y_true, y_pred) and (not weighted or Shortcut.fits(y_true, weight)):
-        shortcut = _shortcut(metric, weighted)
-        try:
-            values = shortcut and shortcut.measure(y_true, y_pred, weight if weighted else y_true)
-            if values:
-                return float(metric.finish(*values))
-        except (ZeroDivisionError, ValueError):  # where arrays would give inf or NaN
-            pass
+    if prepared := _prepared(metric):
+        plan, identity, readers = prepared
+        if fields := absorb_short(plan, identity.copy(), y_true, y_pred, weight):
+            try:
+                return float(metric.finish(*[read(fields[span]) for read, span in readers]))
+            except (ZeroDivisionError, ValueError):  # where arrays would give inf or NaN
+                pass
     return math.nan
 
 
@@ -108,11 +117,11 @@ def score(
             f"Multioutput not supported in {function}: y_true has {source.outputs} "
             "columns. fastmetrics.evaluate scores several."
         )
-    averaging = to_averaging(function, multioutput, source.outputs)
-    scores = score_source({function: metric}, source, averaging)
-    if not scores.weight.all():
+    averaging = to_averaging(function, multioutput)
+    check_outputs(averaging, source.outputs)
+    too_few = bool(metric.title) and source.rows < 2  # scikit-learn sees this before the domain
+    scores = score_source({function: metric}, source, averaging, [function] * too_few)
+    if not scores.found[total_weight].all():
         raise ZeroDivisionError("Weights sum to zero in sample_weight.")
-    warn(scores.caveats, stacklevel=3)
-    if any(caveat.too_few_rows for caveat in scores.caveats):
-        return math.nan
-    return scores.values[function]
+    warn(scores.caveats)
+    return math.nan if too_few else scores.values[function]

@@ -11,8 +11,9 @@ from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._core.moments import Moments
 from fastmetrics._core.sums import total_weight
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
+    Better,
     Metric,
     error_spread,
     explained,
@@ -26,12 +27,23 @@ from fastmetrics._metrics.names import register
 R2 = register(
     "r2",
     "r2_score",
-    Metric((squared_errors, truth_spread), explained_or_limit, title="R^2", variance=truth_spread),
+    Metric(
+        (squared_errors, truth_spread),
+        explained_or_limit,
+        better=Better.HIGHER,
+        title="R^2",
+        variance=truth_spread,
+    ),
 )
 EXPLAINED_VARIANCE = register(
     "explained_variance",
     "explained_variance_score",
-    Metric((error_spread, truth_spread), explained_or_limit, variance=truth_spread),
+    Metric(
+        (error_spread, truth_spread),
+        explained_or_limit,
+        better=Better.HIGHER,
+        variance=truth_spread,
+    ),
 )
 
 _UNFORCED = {
@@ -48,7 +60,7 @@ def _forced(function: str, metric: Metric, force_finite: Any) -> Metric:
     return metric if force_finite else _UNFORCED[metric]
 
 
-@documented
+@drop_in
 def r2_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -73,7 +85,7 @@ def r2_score(
     return score("r2_score", metric, y_true, y_pred, sample_weight, multioutput)
 
 
-@documented
+@drop_in
 def explained_variance_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -114,6 +126,7 @@ register(
     Metric(
         (_PAIR.joint_spread, _PAIR.spread_u, _PAIR.spread_v, total_weight),
         _correlation,
+        better=Better.HIGHER,
         title="Pearson",
         undefined="y_true or y_pred is constant",
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from fastmetrics._core.arithmetic import Numbers, where
@@ -13,7 +14,7 @@ from fastmetrics._jit.kernel import jitable
 
 
 class Domain(NamedTuple):
-    """The values that a metric takes. Its sums must be NaN outside them."""
+    """The values that a metric takes. Its first need must be a sum that is NaN outside them."""
 
     rules: tuple[Rule, Rule]  # for y_true, and for y_pred
     complaint: str
@@ -22,11 +23,21 @@ class Domain(NamedTuple):
 EVERYWHERE = Domain((anything, anything), "")
 
 
+class Better(Enum):
+    LOWER, HIGHER, NEARER_ZERO = range(3)
+
+    def to_maximise(self, score: float) -> float:
+        if self is Better.HIGHER:
+            return score
+        return -abs(score) if self is Better.NEARER_ZERO else -score
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     needs: tuple[Need, ...]
     finish: Callable[..., Numbers]  # takes a value for each need, in order
     domain: Domain = EVERYWHERE
+    better: Better = Better.LOWER
     # Where two rows are needed: what the warning calls the score.
     title: str | None = None
     # Where "variance_weighted" is allowed: the need that weighs the outputs.

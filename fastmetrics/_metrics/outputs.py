@@ -25,21 +25,13 @@ def check_kind(function: str, multioutput: Any, allow_variance: bool) -> None:
         raise invalid_parameter("multioutput", function, expected, multioutput)
 
 
-def to_averaging(function: str, multioutput: Any, outputs: int) -> Averaging:
+def to_averaging(function: str, multioutput: Any) -> Averaging:
     """A name as it is, or checked weights."""
     if isinstance(multioutput, str):
-        return multioutput
+        return str(multioutput)
     operand = to_operand(function, "multioutput", multioutput)
-    if outputs == 1:
-        raise ValueError(
-            "Custom weights are useful only in multi-output cases: y_true has one "
-            "output. To weigh rows, use sample_weight."
-        )
-    if operand.shape[0] != outputs:
-        raise ValueError(
-            f"There must be equally many custom weights ({operand.shape[0]}) in "
-            f"multioutput as outputs ({outputs})."
-        )
+    if not operand.shape[0]:
+        raise ValueError("There are no weights in multioutput.")
     if len(operand.shape) > 1:
         raise TypeError(f"The weights in multioutput must be 1-D, not {operand.shape}.")
     weights = read_whole(operand)
@@ -51,18 +43,37 @@ def to_averaging(function: str, multioutput: Any, outputs: int) -> Averaging:
     return weights
 
 
+def check_outputs(averaging: Averaging, outputs: int) -> None:
+    if isinstance(averaging, str):
+        return
+    if outputs == 1:
+        raise ValueError(
+            "Custom weights are useful only in multi-output cases: y_true has one "
+            "output. To weigh rows, use sample_weight."
+        )
+    if len(averaging) != outputs:
+        raise ValueError(
+            f"There must be equally many custom weights ({len(averaging)}) in "
+            f"multioutput as outputs ({outputs})."
+        )
+
+
 def average(scores: Floats, averaging: Averaging, variances: Floats | None) -> float | Floats:
-    if not isinstance(averaging, str):
-        return _weighted_mean(scores, averaging)
-    if averaging == RAW:
+    """Combine the last axis. What is left is a float, or has one score for each group."""
+    if isinstance(averaging, str) and averaging == RAW:
         return scores
-    if len(scores) == 1:
-        return float(scores[0])
-    if averaging == BY_VARIANCE and variances is not None and variances.any():
-        return _weighted_mean(scores, variances)
-    return float(scores.mean())
+    if scores.shape[-1] == 1:
+        mean = scores[..., 0]
+    elif not isinstance(averaging, str):
+        mean = _weighted_mean(scores, averaging)
+    elif averaging == BY_VARIANCE and variances is not None:
+        varies = variances.any(axis=-1, keepdims=True)
+        mean = _weighted_mean(scores, np.where(varies, variances, 1.0))
+    else:
+        mean = scores.mean(axis=-1)
+    return mean if mean.ndim else float(mean)
 
 
-def _weighted_mean(scores: Floats, weights: Floats) -> float:
-    weights = weights / np.abs(weights).max()  # their products must not overflow
-    return float((scores * weights).sum() / weights.sum())
+def _weighted_mean(scores: Floats, weights: Floats) -> Any:
+    weights = weights / np.abs(weights).max(axis=-1, keepdims=True)  # or products overflow
+    return (scores * weights).sum(axis=-1) / weights.sum(axis=-1)

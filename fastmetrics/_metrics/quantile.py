@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 
 from fastmetrics._driver.quantiles import LossOfQuantile, Quantile
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
+    Better,
     Metric,
     absolute_error,
     explained_or_limit,
@@ -28,7 +29,7 @@ register_family("quantile_ae", None, _error_quantile, ALPHA._replace(name="level
 MEDAE = register("medae", "median_absolute_error", _error_quantile(0.5))
 
 
-@documented
+@drop_in
 def median_absolute_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -61,7 +62,7 @@ def _pinball(alpha: float) -> Metric:
 register_family("pinball", "mean_pinball_loss", _pinball, ALPHA)
 
 
-@documented
+@drop_in
 def mean_pinball_loss(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -85,15 +86,17 @@ def mean_pinball_loss(
 
 @lru_cache(maxsize=256)
 def _d2_pinball(alpha: float) -> Metric:
-    baseline = LossOfQuantile(_pinball_loss, Quantile(truth, alpha))
-    return Metric((_pinball(alpha).needs[0], baseline), explained_or_limit, title="D^2")
+    baseline = LossOfQuantile(truth, alpha, _pinball_loss)
+    return Metric(
+        (_pinball(alpha).needs[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
+    )
 
 
 register_family("d2_pinball", "d2_pinball_score", _d2_pinball, ALPHA)
 D2_ABSOLUTE_ERROR = register("d2_absolute_error", "d2_absolute_error_score", _d2_pinball(0.5))
 
 
-@documented
+@drop_in
 def d2_pinball_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -116,7 +119,7 @@ def d2_pinball_score(
     return score("d2_pinball_score", metric, y_true, y_pred, sample_weight, multioutput)
 
 
-@documented
+@drop_in
 def d2_absolute_error_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -1,8 +1,9 @@
-"""From a source to scores, with the reason for each score that is not a number."""
+"""From what was measured to scores, with the reason for each score that is not a number."""
 
+import sys
 import warnings
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from fastmetrics._metrics.metric import EVERYWHERE, Metric
 from fastmetrics._metrics.outputs import Averaging, average
 from fastmetrics._sources.arrays import ArraySource
 
+# For each need, an array of (outputs,) or (groups, outputs).
+Found: TypeAlias = Mapping[Need, Floats]
+
 
 class Caveat(NamedTuple):
     text: str
@@ -21,9 +25,23 @@ class Caveat(NamedTuple):
 
 class Scores(NamedTuple):
     values: dict[str, float | Floats]
-    rows: Floats  # for each output, the pairs scored
-    weight: Floats
+    found: Found
     caveats: list[Caveat]
+
+
+def needs_of(metrics: Mapping[str, Metric]) -> list[Need]:
+    return [need for metric in metrics.values() for need in metric.needs]
+
+
+def check_domain(metric: Metric, source: ArraySource, lenient: bool = False) -> str | None:
+    """Search for a value outside the domain: raise, or if `lenient` say what it is."""
+    culprit = source.find(*metric.domain.rules)
+    if culprit is None:
+        return None
+    complaint = f"{metric.domain.complaint} Here {culprit}."
+    if lenient:
+        return complaint
+    raise ValueError(complaint)
 
 
 def score_source(
@@ -33,48 +51,61 @@ def score_source(
     lenient: Collection[str] = (),
 ) -> Scores:
     """Score each metric. Outside its domain it raises, or is NaN if it is `lenient`."""
-    found = measure((need for metric in metrics.values() for need in metric.needs), source)
-    rows, weight = found[row_count], found[total_weight]
+    found = measure(needs_of(metrics), source)
+    weightless = not found[total_weight].any() and not found[negative_weights].any()
+    if weightless and (found[row_count] == source.rows).all():
+        raise ValueError(
+            "Sample weights must contain at least one non-zero number: "
+            "sample_weight is 0 in every row."
+        )
+    return finish(
+        metrics, found, averaging, lambda name: check_domain(metrics[name], source, name in lenient)
+    )
+
+
+def finish(
+    metrics: Mapping[str, Metric],
+    found: Found,
+    averaging: Averaging,
+    outside_domain: Callable[[str], str | None],
+) -> Scores:
+    """Finish each metric. `outside_domain` says how one with a NaN sum left its domain."""
     caveats = []
-    if not weight.all():
-        if (rows == source.rows).all() and not found[negative_weights].any():
-            raise ValueError(
-                "Sample weights must contain at least one non-zero number: "
-                "sample_weight is 0 in every row."
-            )
-        which = f" in column {np.flatnonzero(weight == 0)[0]}" if len(rows) > 1 else ""
-        caveats.append(Caveat(f"Scores are NaN: no rows or no weight{which} to score."))
+    weightless = found[total_weight] == 0
+    if weightless.any():
+        link = ":" if weightless.all() else " where there are"
+        caveats.append(Caveat(f"Scores are NaN{link} no rows or no weight to score."))
 
     values = {}
     with np.errstate(all="ignore"):
         for name, metric in metrics.items():
-            scores, reasons = _finish(name, metric, found, source, name in lenient)
+            scores, reasons = _finish(name, metric, found, weightless, outside_domain)
             caveats += reasons
             variances = found[metric.variance] if metric.variance else None
             values[name] = average(scores, averaging, variances)
-    return Scores(values, rows, weight, caveats)
+    return Scores(values, found, caveats)
 
 
 def _finish(
-    name: str, metric: Metric, found: dict[Need, Floats], source: ArraySource, lenient: bool
+    name: str,
+    metric: Metric,
+    found: Found,
+    unscored: np.ndarray,
+    outside_domain: Callable[[str], str | None],
 ) -> tuple[Floats, list[Caveat]]:
     inputs = [found[need] for need in metric.needs]
     scores = np.array(metric.finish(*inputs), dtype=np.float64)
     caveats = []
-    unscored = found[total_weight] == 0
     if metric.title and (too_few := (found[row_count] < 2) & ~unscored).any():
         text = f"{metric.title} score is not well-defined with less than two samples."
         caveats.append(Caveat(text, too_few_rows=True))
-        unscored |= too_few
-        if unscored.all():
-            return np.full_like(scores, np.nan), caveats
+        unscored = unscored | too_few
 
-    if not np.isfinite([scores, *inputs]).all():
-        culprit = None if metric.domain is EVERYWHERE else source.find(*metric.domain.rules)
-        if culprit and not lenient:
-            raise ValueError(f"{metric.domain.complaint} Here {culprit}.")
-        if culprit:
-            caveats.append(Caveat(f"{name} is NaN. {metric.domain.complaint} Here {culprit}."))
+    inputs.append(found[total_weight])
+    if not np.isfinite(sum(inputs, scores)).all():
+        suspect = metric.domain is not EVERYWHERE and np.isnan(inputs[0]).any()
+        if suspect and (complaint := outside_domain(name)):
+            caveats.append(Caveat(f"{name} is NaN. {complaint}"))
         elif (np.isinf(inputs) & ~unscored).any():
             advice = "Scale y_true, y_pred or the weights down."
             caveats.append(Caveat(f"{name} is unreliable: it overflowed float64. {advice}"))
@@ -84,8 +115,8 @@ def _finish(
     return scores, caveats
 
 
-def warn(caveats: list[Caveat], stacklevel: int) -> None:
-    """Give one warning for all caveats. `stacklevel` counts from the caller."""
+def warn(caveats: list[Caveat]) -> None:
+    """Give one warning for all caveats, at the first caller outside the package."""
     if not caveats:
         return
     category: type[Warning] = RuntimeWarning
@@ -96,5 +127,8 @@ def warn(caveats: list[Caveat], stacklevel: int) -> None:
             category = UserWarning
         else:
             category = UndefinedMetricWarning
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastmetrics."):
+        frame, level = frame.f_back, level + 1
     text = " ".join(dict.fromkeys(caveat.text for caveat in caveats))
-    warnings.warn(text, category, stacklevel=stacklevel + 1)
+    warnings.warn(text, category, stacklevel=level)

@@ -10,7 +10,7 @@ from fastmetrics._core.elementary import log_quotient
 from fastmetrics._core.sums import total_weight
 from fastmetrics._jit.intrinsics import multiply_add
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, documented, score
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import Domain, Metric, mean_of, quotient, squared_errors
 from fastmetrics._metrics.names import register
 
@@ -23,7 +23,7 @@ MSE = register("mse", "mean_squared_error", Metric((squared_errors, total_weight
 RMSE = register("rmse", "root_mean_squared_error", replace(MSE, finish=_root_mean))
 
 
-@documented
+@drop_in
 def mean_squared_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -41,7 +41,7 @@ def mean_squared_error(
     return score("mean_squared_error", MSE, y_true, y_pred, sample_weight, multioutput)
 
 
-@documented
+@drop_in
 def root_mean_squared_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -88,7 +88,7 @@ RMSLE = register(
 )
 
 
-@documented
+@drop_in
 def mean_squared_log_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -108,7 +108,7 @@ def mean_squared_log_error(
     return score("mean_squared_log_error", MSLE, y_true, y_pred, sample_weight, multioutput)
 
 
-@documented
+@drop_in
 def root_mean_squared_log_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -4,12 +4,14 @@ Their values are checked later, in the pass that scores them. Messages keep the 
 that programs written for scikit-learn match.
 """
 
+import contextlib
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastmetrics._core.chunk import Chunk, Operand
+from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._sources.containers import as_operand
 
@@ -35,14 +37,21 @@ def to_operand(function: str, name: str, data: Any) -> Operand:
     return operand
 
 
-def _check_targets(operand: Operand) -> None:
+def inconsistent_lengths(lengths: list[int], names: Sequence[str]) -> ValueError:
+    return ValueError(
+        "Found input variables with inconsistent numbers of samples: "
+        f"{lengths} ({', '.join(names[: len(lengths)])})."
+    )
+
+
+def _check_targets(operand: Operand, may_be_empty: bool) -> None:
     name, shape = operand.name, operand.shape
     if len(shape) > 2:
         raise ValueError(
             f"Found array with dim {len(shape)}: {name} has shape {shape}. "
             "Reshape it to (rows,) or (rows, outputs)."
         )
-    if 0 in shape:
+    if 0 in shape and (shape[0] or not may_be_empty):
         what = "feature(s)" if shape[0] else "sample(s)"
         raise ValueError(
             f"Found array with 0 {what}: {name} has shape {shape}, so there is nothing to score."
@@ -59,20 +68,32 @@ def _in_one_unit(truth: Operand, prediction: Operand) -> tuple[Operand, Operand]
         raise TypeError("y_true and y_pred mix dates with durations.")
     finest = np.result_type(*units)
 
-    def convert(operand: Operand) -> Operand:
-        pieces = [
-            piece._replace(values=piece.values.astype(finest, copy=False))
-            if piece.values.dtype in units
-            else piece
-            for piece in operand.pieces
-        ]
-        return operand._replace(pieces=pieces)
+    def convert(name: str, piece: Piece) -> Piece:
+        if piece.values.dtype not in units - {finest}:
+            return piece
+        with contextlib.suppress(OverflowError):
+            values = piece.values.astype(finest)  # which may wrap round instead of raising
+            if np.array_equal(values.astype(piece.values.dtype), piece.values, equal_nan=True):
+                return piece._replace(values=values)
+        raise ValueError(
+            f"Input {name} holds a time that does not fit {finest}, the finest unit among "
+            "y_true and y_pred. Convert both to a coarser unit."
+        )
 
-    return convert(truth), convert(prediction)
+    truth, prediction = (
+        each._replace(pieces=[convert(each.name, piece) for piece in each.pieces])
+        for each in (truth, prediction)
+    )
+    return truth, prediction
 
 
 def to_chunk(
-    function: str, y_true: Any, y_pred: Any, sample_weight: Any, omit_missing: bool = False
+    function: str,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    omit_missing: bool = False,
+    may_be_empty: bool = False,
 ) -> Chunk:
     truth = to_operand(function, "y_true", y_true)
     prediction = to_operand(function, "y_pred", y_pred)
@@ -84,21 +105,18 @@ def to_chunk(
 
     lengths = [operand.shape[0] for operand in operands]
     if len(set(lengths)) > 1:
-        names = ", ".join(operand.name for operand in operands)
-        raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: {lengths} ({names})."
-        )
-    _check_targets(truth)
-    _check_targets(prediction)
+        raise inconsistent_lengths(lengths, [operand.name for operand in operands])
+    _check_targets(truth, may_be_empty)
+    _check_targets(prediction, may_be_empty)
     if weight is not None and len(weight.shape) > 1:
         raise ValueError(
             "Sample weights must be 1D array or scalar: sample_weight has shape "
             f"{weight.shape}. Pass one weight for each row."
         )
-    if truth.outputs != prediction.outputs:
+    if lengths[0] and truth.outputs != prediction.outputs:
         raise ValueError(
             "y_true and y_pred have different number of output "
             f"({truth.outputs}!={prediction.outputs})."
         )
     truth, prediction = _in_one_unit(truth, prediction)
-    return Chunk(truth, prediction, weight, range(truth.outputs), omit_missing)
+    return Chunk(truth, prediction, weight, range(lengths[0]), range(truth.outputs), omit_missing)

@@ -1,11 +1,13 @@
 """A source that is one chunk in memory, so it can be sampled and read again."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmetrics._backends import blocks, cpu
+from fastmetrics._backends.program import NonFiniteError
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import place
@@ -35,7 +37,10 @@ def read_whole(operand: Operand) -> Floats:
 
 
 class ArraySource:
-    def __init__(self, chunk: Chunk, whole: "ArraySource | None" = None) -> None:
+    def __init__(
+        self, chunk: Chunk, first_row: int = 0, whole: "ArraySource | None" = None
+    ) -> None:
+        self._first_row = first_row  # the chunk's place in its stream, for messages
         self.chunk = chunk
         self.rows = chunk.rows
         self.outputs = len(chunk.outputs)
@@ -44,16 +49,25 @@ class ArraySource:
 
     def reduce(self, plan: Plan) -> State:
         """Run one pass. Raises ValueError at the first value that cannot be scored."""
-        try:
+        with self.naming_bad_values():
             return cpu.reduce(plan, self.chunk)
-        except cpu.NonFiniteError:
+
+    @contextlib.contextmanager
+    def naming_bad_values(self) -> Iterator[None]:
+        try:
+            yield
+        except NonFiniteError:
             raise self._refusal() from None
+
+    def slab(self, start: int, end: int) -> "ArraySource":
+        span = self.chunk.span[start:end]
+        return ArraySource(self.chunk._replace(span=span), self._first_row + start)
 
     def bands(self, outputs: int) -> Iterator["ArraySource"]:
         """The same rows, at most so many outputs at a time."""
         for start in range(0, self.outputs, outputs):
             band = self.chunk.outputs[start : start + outputs]
-            yield ArraySource(self.chunk._replace(outputs=band), self)
+            yield ArraySource(self.chunk._replace(outputs=band), whole=self)
 
     def sample(self, size: int) -> tuple["ArraySource", Floats]:
         """A row from each of `size` equal stretches, and the weight of each pair.
@@ -62,11 +76,13 @@ class ArraySource:
         """
         jitter = np.random.default_rng(0).random(size)
         rows = ((np.arange(size) + jitter) * (self.rows / size)).astype(np.int64)
-        values = self._read(np.minimum(rows, self.rows - 1), 1)
+        values = blocks.read_chunk(self.chunk, np.minimum(rows, self.rows - 1), 1)
         y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
-        chunk = Chunk(y, p, w[0] if w else None, range(self.outputs), self.chunk.omit_missing)
+        chunk = Chunk(
+            y, p, w[0] if w else None, range(size), range(self.outputs), self.chunk.omit_missing
+        )
         weights = np.where(_complete(values), values[2] if w else 1.0, 0.0)
-        return ArraySource(chunk, self), weights
+        return ArraySource(chunk, whole=self), weights
 
     def find(self, *rules: Callable[[Any], Any]) -> Culprit | None:
         """The first scored value that breaks the rule of its argument."""
@@ -77,8 +93,11 @@ class ArraySource:
 
         return self._first(offends)
 
-    def count_rows(self) -> tuple[int, int]:
-        """The rows with any pair scored, and the rows with any pair dropped."""
+    def count_rows(self, pairs: Floats) -> tuple[int, int]:
+        """The rows with any pair scored and with any dropped, given each output's pairs."""
+        fewest = int(pairs.min())
+        if self.outputs == 1 or fewest == self.rows:
+            return fewest, self.rows - fewest
         scored = dropped = 0
         for _, values in self._scan():
             complete = _complete(values)
@@ -116,7 +135,9 @@ class ArraySource:
                 row, output, argument = min(found)
                 operand = self.chunk.operands[argument]
                 several = operand.outputs > 1
-                where = place(start + row, self.chunk.outputs[output] if several else None)
+                where = place(
+                    self._first_row + start + row, self.chunk.outputs[output] if several else None
+                )
                 value = values[argument][row, output if several else 0]
                 return Culprit(operand.name, where, float(value))
         return None
@@ -125,14 +146,7 @@ class ArraySource:
         step = max(1, _SCAN_VALUES // self.outputs)
         for start in range(0, self.rows, step):
             run = min(step, self.rows - start)
-            yield start, self._read(np.array([start], dtype=np.int64), run)
-
-    def _read(self, starts: blocks.Table, run: int) -> list[Floats]:
-        chunk = self.chunk
-        return [
-            blocks.read(each, range(1) if each is chunk.weight else chunk.outputs, starts, run)
-            for each in chunk.operands
-        ]
+            yield start, blocks.read_chunk(self.chunk, np.array([start], dtype=np.int64), run)
 
 
 def _complete(values: list[Floats]) -> Any:

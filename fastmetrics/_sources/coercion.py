@@ -18,6 +18,8 @@ def array_piece(name: str, data: Any, first_row: int = 0) -> Piece:
         raise TypeError(f"np.matrix is not supported: pass np.asarray({name}).")
     if isinstance(data, list | tuple):
         data = _from_sequence(name, data)
+    if isinstance(data, np.ndarray) and len(data.dtype.names or ()) == 1:
+        data = data[data.dtype.names[0]]
     mask = getattr(data, "mask", None) if _is_masked(data) else None
     if mask is not None and (mask.ndim == 0 or mask.dtype != bool):
         mask = np.broadcast_to(mask, data.shape) if mask.dtype == bool and mask else None
@@ -31,9 +33,17 @@ def _is_masked(data: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
 
 
+def _as_lists(item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return [_as_lists(each) for each in item]
+    return item.tolist() if hasattr(item, "tolist") else item
+
+
 def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
     try:
         values = np.asarray(rows)
+    except (RuntimeError, TypeError):  # torch tensors with gradients, or of bfloat16
+        values = np.asarray(_as_lists(rows))
     except ValueError as error:
         shapes = [np.array(row, dtype=object).shape for row in rows]
         odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
@@ -86,6 +96,8 @@ def _to_float(item: Any) -> float:
         raise ValueError("Complex data not supported")
     if _is_masked(item) and item.mask.all():
         return np.nan
+    if isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0:
+        raise ValueError("a sequence is not a number. Stack such rows into a 2-D array")
     try:
         return float(item)
     except OverflowError:

@@ -20,7 +20,8 @@ Reader = Callable[[str, Any], Iterable[Piece]]
 _SMALL_FRAME = 2**16
 
 
-def _is(data: Any, module: str, *names: str) -> bool:
+def is_instance(data: Any, module: str, *names: str) -> bool:
+    """`isinstance` for classes of a module that need not be imported."""
     loaded = sys.modules.get(module)
     return any(isinstance(data, getattr(loaded, name, ())) for name in names)
 
@@ -29,25 +30,23 @@ def as_operand(name: str, data: Any) -> Operand:
     """Wrap one argument. Its shape is still to be checked."""
     if isinstance(data, np.ndarray):
         return _whole(name, array_piece(name, data))
-    if isinstance(data, list | tuple) and data and _is(data[0], "torch", "Tensor"):
-        data = [row.tolist() if _is(row, "torch", "Tensor") else row for row in data]
-    if _is(data, "torch", "Tensor"):
+    if is_instance(data, "torch", "Tensor"):
         return _whole(name, _tensor(name, data))
-    if _is(data, "pandas", "Series", "Index"):
+    if is_instance(data, "pandas", "Series", "Index"):
         return _column(name, data.array, _pandas)
-    if _is(data, "pandas.api.extensions", "ExtensionArray"):
+    if is_instance(data, "pandas.api.extensions", "ExtensionArray"):
         return _column(name, data, _pandas)
-    if _is(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         if data.size < _SMALL_FRAME and all(t == np.float64 for t in data.dtypes):
             return _whole(name, array_piece(name, data.to_numpy()))
         return _frame(name, data.shape, (c.array for _, c in data.items()), _pandas)
-    if _is(data, "polars", "Series") and not data.dtype.is_nested():
+    if is_instance(data, "polars", "Series") and not data.dtype.is_nested():
         return _column(name, data, _polars)
-    if _is(data, "polars", "DataFrame"):
+    if is_instance(data, "polars", "DataFrame"):
         return _frame(name, data.shape, data.get_columns(), _polars)
-    if _is(data, "pyarrow", "Array", "ChunkedArray"):
+    if is_instance(data, "pyarrow", "Array", "ChunkedArray"):
         return _column(name, data, _arrow)
-    if _is(data, "pyarrow", "Table", "RecordBatch"):
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _frame(name, data.shape, data.columns, _arrow)
     return _whole(name, array_piece(name, data))
 
@@ -85,13 +84,15 @@ def _tensor(name: str, tensor: Any) -> Piece:
 
 
 def _pandas(name: str, column: Any) -> Iterable[Piece]:
-    if _is(column, "pandas.arrays", "ArrowExtensionArray"):
+    if is_instance(column, "pandas.arrays", "ArrowExtensionArray"):
         return _arrow(name, column.__arrow_array__())
-    if _is(column, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
+    if is_instance(column, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
         # pandas has no public view of these two; without them the column is copied.
         values, mask = getattr(column, "_data", None), getattr(column, "_mask", None)
         if values is not None and mask is not None:
             return [Piece(values, mask)]
+    if getattr(column.dtype, "tz", None):
+        column = column.tz_convert(None)
     return [array_piece(name, column)]
 
 

@@ -1,0 +1,68 @@
+"""Measuring time and memory, and judging a ratio against its target."""
+
+import itertools
+import time
+import timeit
+import tracemalloc
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+Run = Callable[[], Any]
+
+MIB = 2**20
+
+
+def best_times(
+    runs: Mapping[str, Run], paired: Collection[str], rounds: int, turn: float, batch: int = 1
+) -> dict[str, float]:
+    """The best time of each run. They take turns, so that noise meets all alike.
+
+    Those that are `paired` alternate call by call, since their ratio is the finest.
+    """
+    best = dict.fromkeys(runs, float("inf"))
+    turns = [[n for n in runs if n in paired], *([n] for n in runs if n not in paired)]
+    for names in filter(None, turns * rounds):
+        time.sleep(turn / 2)  # for the last contender's threads to stop spinning
+        start = time.perf_counter()
+        for calls in itertools.count(1):
+            for name in names:
+                best[name] = min(best[name], timeit.timeit(runs[name], number=batch) / batch)
+            # After the pause, a first call pays to get its temporary memory back.
+            if calls >= 2 and time.perf_counter() - start >= turn:
+                break
+    return best
+
+
+def traced(run: Run) -> tuple[Any, float]:
+    """A result and its peak MiB. NumPy reports its allocations, and kernels make none."""
+    tracemalloc.start()
+    result = run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return result, peak / MIB
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{float(f'{seconds * 1e3:.3g}'):g}"
+
+
+def at_most(value: float, target: float, unit: str) -> str:
+    return _judged(f"{value:.3g}{unit} (at most {target:.3g}", value <= target)
+
+
+def at_least(value: float, target: float, unit: str) -> str:
+    return _judged(f"{value:.3g}{unit} (at least {target:.3g}", value >= target)
+
+
+def _judged(text: str, met: bool) -> str:
+    return text + (")" if met else ": **missed**)")
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n## {title}\n")
+    row(*columns)
+    print("|---" * len(columns) + "|")

@@ -1,0 +1,110 @@
+"""A score that is fed chunk by chunk."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._api import codec
+from fastmetrics._api.report import Report
+from fastmetrics._api.request import Request
+from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._metrics.dropin import MultiOutput
+
+
+class Accumulator:
+    """Scores rows as they come, as `evaluate` would score them all.
+
+    It keeps no reference to the arrays that it is given. To use several threads or
+    processes, give each its own accumulator and `merge` them.
+
+    Parameters
+    ----------
+    metrics, multioutput, nan_policy
+        As in `evaluate`.
+    quantile_rtol : float, default 0
+        At 0, medians and quantiles are exact, and each row's error is kept for them in
+        8 bytes, or more with weights or groups. From 1e-4 to 0.5, a sketch of bounded
+        size is kept, and each quantile is within that relative error of the exact one.
+
+    Examples
+    --------
+    >>> scores = Accumulator(["mse", "medae"])
+    >>> scores.update([1, 1, 1], [0, 0, 0]).update([7], [0]).result()
+    mse        13
+    medae       1
+    n           4
+    n_omitted   0
+    """
+
+    def __init__(
+        self,
+        metrics: str | Iterable[str] | None = None,
+        *,
+        multioutput: MultiOutput = "uniform_average",
+        nan_policy: str = "raise",
+        quantile_rtol: float = 0.0,
+    ) -> None:
+        request = Request("Accumulator", metrics, multioutput, nan_policy, quantile_rtol)
+        self._stream = Stream(request)
+        self._progress = Progress()
+
+    def update(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        by: Any = None,
+    ) -> Self:
+        """Add rows, which may be none. Without weights, each has weight 1.
+
+        The arguments are as in `evaluate`. If it raises, nothing has been added; a row in
+        the message is counted from the start of the stream.
+        """
+        self._progress = self._stream.update(self._progress, y_true, y_pred, sample_weight, by)
+        return self
+
+    def merge(self, other: "Accumulator") -> Self:
+        """Add the rows of another accumulator, which has the same options and is unchanged."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"Only an Accumulator can be merged, not {type(other).__name__}.")
+        own, others = self._stream.request.options(), other._stream.request.options()
+        differences = [
+            f"{name} is {value!r} here and {others[name]!r} in the other"
+            for name, value in own.items()
+            if value != others[name]
+        ]
+        if differences:
+            raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
+        self._progress = self._stream.add(self._progress, other._progress.parts)
+        return self
+
+    def result(self) -> Report:
+        """The scores so far. With nothing to score they are NaN, with a warning."""
+        return self._stream.report(self._progress)
+
+    def reset(self) -> None:
+        """Forget all rows, and keep the options."""
+        self._progress = Progress()
+
+    def to_bytes(self) -> bytes:
+        """The whole state, in a format that every later version opens on any machine."""
+        return codec.encode(self._stream, self._progress)
+
+    @classmethod
+    def from_bytes(cls, data: bytes | bytearray | memoryview) -> Self:
+        """Open what `to_bytes` gave. Raises ValueError if it is damaged or too new."""
+        accumulator = cls.__new__(cls)
+        accumulator.__setstate__(data)
+        return accumulator
+
+    def __getstate__(self) -> bytes:
+        return self.to_bytes()
+
+    def __setstate__(self, data: bytes | bytearray | memoryview) -> None:
+        self._stream, self._progress = codec.decode(data)
+
+    def __repr__(self) -> str:
+        metrics = ", ".join(self._stream.request.metrics)
+        return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"

@@ -1,0 +1,108 @@
+"""Scoring a source of chunks."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fastmetrics._api.report import Report
+from fastmetrics._api.request import Request
+from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._driver.totals import Totals
+from fastmetrics._metrics.dropin import MultiOutput
+
+_ARGUMENTS = ("y_true", "y_pred", "sample_weight", "by")
+
+
+def _arguments(number: int, chunk: Any) -> Mapping[str, Any]:
+    if isinstance(chunk, tuple | list) and len(chunk) in (2, 3):
+        return dict(zip(_ARGUMENTS, chunk, strict=False))
+    if isinstance(chunk, Mapping) and {*_ARGUMENTS[:2]} <= chunk.keys() <= {*_ARGUMENTS}:
+        return chunk
+    got = f"a {type(chunk).__name__}"
+    if isinstance(chunk, Mapping | tuple | list):
+        got += (
+            f" with the keys {list(chunk)}" if isinstance(chunk, Mapping) else f" of {len(chunk)}"
+        )
+    raise TypeError(
+        f"Chunk {number} is {got}. A chunk is (y_true, y_pred), (y_true, y_pred, sample_weight), "
+        "or a dict of y_true, y_pred and optionally sample_weight and by."
+    )
+
+
+def _with_bar(chunks: Iterable[Any], read: int) -> Iterable[Any]:
+    from tqdm import tqdm
+
+    bar: Iterable[Any] = tqdm(chunks, desc=f"read {read}" if read > 1 else None, unit="chunk")
+    return bar
+
+
+def score_chunks(
+    request: Request, read: Callable[[], Iterable[Any]], rereadable: bool, progress: bool = False
+) -> Report:
+    stream, reads = Stream(request, rereadable), itertools.count(1)
+
+    def each() -> Iterator[Mapping[str, Any]]:
+        chunks = _with_bar(read(), next(reads)) if progress else read()
+        return itertools.starmap(_arguments, enumerate(chunks))
+
+    def totals() -> Iterator[Totals]:
+        rows = 0
+        for arguments in each():
+            source, keys = stream.check(rows, **arguments)
+            yield from stream.reduce(source, keys)
+            rows += source.rows
+
+    if stream.tally.terms:
+        return stream.report(stream.add(Progress(), totals()), totals)
+    state = Progress()
+    for arguments in each():
+        state = stream.update(state, **arguments)
+    return stream.report(state)
+
+
+def evaluate_chunks(
+    chunks: Iterable[Any] | Callable[[], Iterable[Any]],
+    metrics: str | Iterable[str] | None = None,
+    *,
+    multioutput: MultiOutput = "uniform_average",
+    nan_policy: str = "raise",
+    quantile_rtol: float = 0.0,
+    progress: bool = False,
+) -> Report:
+    """Score data that comes in chunks, as `evaluate` would score it whole.
+
+    Parameters
+    ----------
+    chunks : sequence, function that returns an iterable, or iterable
+        Each chunk is ``(y_true, y_pred)``, ``(y_true, y_pred, sample_weight)``, or a dict
+        of the arguments of `Accumulator.update`. A sequence or a function can be read
+        again, so its quantiles are exact in bounded memory; it must then give the same
+        rows, in any order and cutting. Any other iterable is read once, and its errors
+        are kept as an `Accumulator` keeps them.
+    metrics, multioutput, nan_policy
+        As in `evaluate`.
+    quantile_rtol : float, default 0
+        As in `Accumulator`. Above 0, the chunks are read once.
+    progress : bool, default False
+        Show a bar on standard error for each read.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> evaluate_chunks([([1, 1, 1], [0, 0, 0]), ([7], [0])], ["mse", "medae"])
+    mse        13
+    medae       1
+    n           4
+    n_omitted   0
+    """
+    request = Request("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol)
+    if callable(chunks):
+        return score_chunks(request, chunks, True, progress)
+    if not isinstance(chunks, Iterable) and not hasattr(chunks, "__getitem__"):
+        expected = "an iterable of chunks, or a function that returns one"
+        raise invalid_parameter("chunks", request.function, expected, chunks)
+    return score_chunks(request, lambda: chunks, isinstance(chunks, Sequence), progress)

@@ -1,0 +1,166 @@
+"""An accumulator as bytes. docs/saved-state.md defines the format.
+
+Every released version of it must open for good. A change to what is written, the order
+of a statistic's fields included, needs a new version and a migration here.
+"""
+
+import datetime
+import json
+import math
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._api.request import Request
+from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._core.runs import Runs
+from fastmetrics._driver.kept import Kept
+from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Totals
+from fastmetrics._metrics.outputs import check_outputs
+from fastmetrics._sources.labels import AWARE, DATE, NAIVE, NUMBER, TEXT, Label, kind_of
+
+MAGIC = b"\x89fastmet"
+VERSION = 1
+
+_PREFIX = struct.Struct("<8sIQ")  # the magic, the version, the length of the header
+_CHECKSUM = struct.Struct("<I")
+_FLOAT, _INTEGER = np.dtype("<f8"), np.dtype("<i8")
+
+_KIND_CODES = {
+    NUMBER: "number",
+    TEXT: "text",
+    DATE: "date",
+    NAIVE: "naive",
+    AWARE: "aware",
+    None: None,
+}
+_KINDS = {code: kind for kind, code in _KIND_CODES.items()}
+
+
+def encode(stream: Stream, progress: Progress) -> bytes:
+    header: dict[str, Any] = {"options": stream.request.options(), "totals": None}
+    arrays: list[NDArray[Any]] = []
+    if progress.parts:
+        totals = stream.merged(progress)
+        columns = [totals.labels] if len(totals.keys) == 1 else zip(*totals.labels, strict=True)
+        keys = [
+            {"name": name, "kind": _KIND_CODES[kind], "labels": labels}
+            for name, kind, labels in zip(totals.keys, totals.kinds, columns, strict=True)
+        ]
+        arrays += [totals.cells, totals.rows]
+        sizes = []
+        for term in stream.tally.terms:
+            kept = totals.kept[term].pooled() if stream.tally.bits else totals.kept[term]
+            sizes.append(
+                [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
+            )
+            arrays += [each for runs in kept.batches for each in runs if each is not None]
+        header["totals"] = {"shape": totals.cells.shape, "keys": keys, "kept": sizes}
+
+    text = json.dumps(header, default=lambda time: time.isoformat(), separators=(",", ":")).encode()
+    parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
+    parts += [np.ascontiguousarray(a, a.dtype.newbyteorder("<")).data for a in arrays]
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return b"".join([*parts, _CHECKSUM.pack(checksum)])
+
+
+def decode(data: bytes | bytearray | memoryview) -> tuple[Stream, Progress]:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"A saved Accumulator is bytes, not {type(data).__name__}.")
+    view = memoryview(data).cast("B")
+    if len(view) < _PREFIX.size + _CHECKSUM.size or view[: len(MAGIC)] != MAGIC:
+        raise ValueError("This is not a saved Accumulator, or too little of one.")
+    _, version, header_size = _PREFIX.unpack_from(view)
+    if version > VERSION:
+        raise ValueError(
+            f"This Accumulator was saved in format {version}, and this fastmetrics reads up "
+            f"to format {VERSION}. Upgrade fastmetrics, unless the data is damaged."
+        )
+    body = view[: -_CHECKSUM.size]
+    try:
+        _require(_CHECKSUM.unpack_from(view, len(body)) == (zlib.crc32(body),), "its checksum")
+        _require(version >= 1, "its version")
+        reader = _Reader(body[_PREFIX.size :])
+        header = json.loads(reader.take(header_size).tobytes())
+        stream = Stream(Request("Accumulator", **header["options"]))
+        progress = Progress()
+        if header["totals"] is not None:
+            totals = _totals(stream, reader, **header["totals"])
+            progress = Progress((totals,), int(totals.rows[:, SEEN].sum()))
+        _require(not reader.left, "its length")
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"This saved Accumulator is damaged or cut short: {error}") from None
+    return stream, progress
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} is wrong.")
+
+
+class _Reader:
+    """Hands out bytes in turn. Nothing is allocated for more than is there."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.left = data
+
+    def take(self, size: int) -> memoryview:
+        _require(size <= len(self.left), "its length")
+        taken, self.left = self.left[:size], self.left[size:]
+        return taken
+
+    def array(self, dtype: np.dtype[Any], *shape: int) -> NDArray[Any]:
+        _require(all(type(size) is int and size > 0 for size in shape), "a size")
+        stored = np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype)
+        return stored.astype(dtype.type).reshape(shape)
+
+
+def _totals(stream: Stream, reader: _Reader, shape: Any, keys: Any, kept: Any) -> Totals:
+    groups, outputs, fields = shape
+    cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
+    _require(fields == stream.tally.plan.width, "the number of fields")
+    check_outputs(stream.request.averaging, outputs)
+    seen = rows[:, SEEN]
+    _require(rows.min() >= 0 and seen.sum(dtype=float) < 2**62, "a count of rows")
+    _require((rows[:, [SCORED, DROPPED]].max(axis=1) <= seen).all(), "a count of rows")
+
+    names = tuple(key["name"] for key in keys)
+    _require(all(type(name) is str for name in names) and len({*names}) == len(names), "a key")
+    kinds = tuple(_KINDS[key["kind"]] for key in keys)
+    columns = [_labels(kind, key["labels"]) for kind, key in zip(kinds, keys, strict=True)]
+    labels = columns[0] if len(keys) == 1 else list(zip(*columns, strict=True)) if keys else [()]
+    _require(len(labels) == len(set(labels)) == groups, "the number of labels")
+
+    values = {}
+    for term, sizes in zip(stream.tally.terms, kept, strict=True):
+        own = Kept().plus([_runs(reader, groups * outputs, *size) for size in sizes])
+        values[term] = own._replace(settled=own.entries)
+    return Totals(names, kinds, labels, cells, rows, values)
+
+
+def _labels(kind: str | None, stored: Any) -> list[Label]:
+    _require(type(stored) is list, "a list of labels")
+    labels = stored
+    if kind in (DATE, NAIVE, AWARE):
+        parse = (datetime.date if kind == DATE else datetime.datetime).fromisoformat
+        labels = [None if text is None else parse(text) for text in stored]
+    _require({kind_of(label) for label in labels} <= {kind, None}, "the kind of a label")
+    if kind == NUMBER:
+        _require(all(n is None or abs(n) < math.inf for n in labels), "a label")
+    return list(labels)
+
+
+def _runs(reader: _Reader, cell_count: int, runs: int, entries: int, weighted: bool) -> Runs:
+    cells, lengths = reader.array(_INTEGER, runs), reader.array(_INTEGER, runs)
+    values = reader.array(_FLOAT, entries)
+    weights = reader.array(_FLOAT, entries) if weighted else None
+    _require(cells.min() >= 0 and cells.max() < cell_count, "the cell of a run")
+    _require(lengths.min() > 0 and sum(lengths.tolist()) == entries, "the length of a run")
+    _require(values.min() > -np.inf, "a kept value")
+    _require(weights is None or (weights.min() > 0 and weights.max() < np.inf), "a kept weight")
+    return Runs(cells, lengths, values, weights)

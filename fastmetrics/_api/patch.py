@@ -1,0 +1,96 @@
+"""Putting our functions in the place of scikit-learn's, and taking them out again."""
+
+import contextlib
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from fastmetrics._api.scorers import get_scorer_names
+from fastmetrics._metrics.dropin import DROP_INS
+
+_lock = threading.Lock()
+_functions: dict[str, Callable[..., Any]] = {}  # scikit-learn's own, while it is patched
+_scorers: dict[str, Any] = {}
+
+
+def _outline(function: Any) -> list[tuple[Any, ...]]:
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+def _surprise(sklearn: Any) -> str | None:
+    """How this scikit-learn differs from the one that the patch relies on."""
+    if tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) < (1, 9):
+        return "its metrics are older than those of 1.9"
+    for name, ours in DROP_INS.items():
+        theirs = getattr(sklearn.metrics, name, None)
+        if not callable(theirs) or _outline(theirs) != _outline(ours):
+            return f"its {name} takes other arguments"
+    registry = getattr(getattr(sklearn.metrics, "_scorer", None), "_SCORERS", {})
+    for name in get_scorer_names():
+        scorer = registry.get(name)
+        function = getattr(getattr(scorer, "_score_func", None), "__name__", None)
+        if function not in DROP_INS or getattr(scorer, "_kwargs", None) != {}:
+            return f"its scorer {name!r} is built in another way"
+    # Only an import inside the method looks the function up at each call.
+    code = getattr(inspect.unwrap(sklearn.base.RegressorMixin.score), "__code__", None)
+    if code is None or "sklearn.metrics" not in code.co_names or "r2_score" not in code.co_names:
+        return "its RegressorMixin.score finds r2_score in another way"
+    return None
+
+
+def patch_sklearn() -> contextlib.AbstractContextManager[Any]:
+    """Make ``sklearn.metrics``, the scoring strings and ``RegressorMixin.score`` use ours.
+
+    It takes effect at once, and lasts until `unpatch_sklearn` or, in a ``with``, until the
+    end of the block. It cannot reach names that were imported earlier, or other
+    processes. On a scikit-learn that it does not recognise, it raises RuntimeError and
+    changes nothing.
+
+    Examples
+    --------
+    >>> import sklearn.metrics
+    >>> with patch_sklearn():
+    ...     sklearn.metrics.r2_score([0.1, 0.1, 0.1], [0.2, 0.1, 0.1])
+    0.0
+    """
+    import sklearn.base
+    import sklearn.metrics
+
+    undo = contextlib.ExitStack()
+    with _lock:
+        if _functions:
+            return undo
+        if surprise := _surprise(sklearn):
+            raise RuntimeError(f"scikit-learn {sklearn.__version__} is not patched: {surprise}.")
+        registry = sklearn.metrics._scorer._SCORERS
+        replacements = {
+            name: sklearn.metrics.make_scorer(
+                DROP_INS[registry[name]._score_func.__name__],
+                greater_is_better=not name.startswith("neg_"),
+            )
+            for name in get_scorer_names()
+        }
+        _functions.update({name: getattr(sklearn.metrics, name) for name in DROP_INS})
+        _scorers.update({name: registry[name] for name in replacements})
+        vars(sklearn.metrics).update(DROP_INS)
+        registry.update(replacements)
+    undo.callback(unpatch_sklearn)
+    return undo
+
+
+def unpatch_sklearn() -> None:
+    """Undo `patch_sklearn`, also in the parts of scikit-learn that were imported since."""
+    with _lock:
+        if not _functions:
+            return
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("sklearn.") and module is not None:
+                for name, theirs in _functions.items():
+                    if vars(module).get(name) is DROP_INS[name]:
+                        setattr(module, name, theirs)
+        sys.modules["sklearn.metrics._scorer"]._SCORERS.update(_scorers)
+        _functions.clear()
+        _scorers.clear()

@@ -1,0 +1,81 @@
+"""The options that every way of scoring shares, checked once."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._driver.quantiles import LossOfQuantile
+from fastmetrics._metrics.names import lookup
+from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
+from fastmetrics._sources.arguments import to_chunk
+from fastmetrics._sources.arrays import ArraySource
+
+THE_SIX = ("rmse", "mae", "medae", "msle", "r2", "explained_variance")
+NAN_POLICIES = ("raise", "omit")
+
+
+def to_names(function: str, parameter: str, given: Any) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise invalid_parameter(parameter, function, "a name or a list of names", given)
+    return [str(name) for name in names]
+
+
+class Request:
+    def __init__(
+        self,
+        function: str,
+        metrics: Any,
+        multioutput: Any = "uniform_average",
+        nan_policy: Any = "raise",
+        quantile_rtol: Any = 0.0,
+    ) -> None:
+        self.function = function
+        self.default_metrics = metrics is None
+        names = THE_SIX if metrics is None else to_names(function, "metrics", metrics)
+        self.metrics = {name: lookup(name) for name in names}
+        # These are NaN outside their domain, where the others raise.
+        self.lenient = set(names) if metrics is None else set()
+
+        if not (isinstance(nan_policy, str) and nan_policy in NAN_POLICIES):
+            raise invalid_parameter("nan_policy", function, "'raise' or 'omit'", nan_policy)
+        self.nan_policy = nan_policy
+        check_kind(function, multioutput, all(m.variance for m in self.metrics.values()))
+        self.averaging = to_averaging(function, multioutput)
+
+        rtol = quantile_rtol
+        if not (isinstance(rtol, numbers.Real) and (rtol == 0 or 1e-4 <= float(rtol) <= 0.5)):
+            raise invalid_parameter("quantile_rtol", function, "0, or from 1e-4 to 0.5", rtol)
+        self.quantile_rtol = float(rtol)
+        for name, metric in self.metrics.items():
+            if rtol and any(isinstance(need, LossOfQuantile) for need in metric.needs):
+                raise ValueError(
+                    f"{name} needs quantile_rtol=0: rounding y_true would not bound its error."
+                )
+
+    @property
+    def sketch_bits(self) -> int:
+        """The significant bits that keep a value within `quantile_rtol`; 0 for exact."""
+        return math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that make an equal request, as plain values."""
+        averaging = self.averaging
+        return {
+            "metrics": None if self.default_metrics else list(self.metrics),
+            "multioutput": averaging if isinstance(averaging, str) else averaging.tolist(),
+            "nan_policy": self.nan_policy,
+            "quantile_rtol": self.quantile_rtol,
+        }
+
+    def source(
+        self, y_true: Any, y_pred: Any, weight: Any, first_row: int | None = None
+    ) -> ArraySource:
+        """Checked arrays. Those with a place in a stream may be empty."""
+        omit, in_stream = self.nan_policy == "omit", first_row is not None
+        chunk = to_chunk(self.function, y_true, y_pred, weight, omit, in_stream)
+        if chunk.rows:
+            check_outputs(self.averaging, len(chunk.outputs))
+        return ArraySource(chunk, first_row or 0)

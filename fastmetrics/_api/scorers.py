@@ -1,0 +1,220 @@
+"""Scoring estimators, alone and inside scikit-learn's model selection."""
+
+import numbers
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from fastmetrics._api.chunks import score_chunks
+from fastmetrics._api.evaluate import score_arrays
+from fastmetrics._api.request import Request, to_names
+from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._metrics.metric import Better
+from fastmetrics._metrics.names import lookup
+from fastmetrics._sources.arguments import inconsistent_lengths
+from fastmetrics._sources.containers import is_instance
+
+_NEGATED = "neg_"
+
+_SKLEARN_NAMES = (
+    "d2_absolute_error_score",
+    "explained_variance",
+    "neg_max_error",
+    "neg_mean_absolute_error",
+    "neg_mean_absolute_percentage_error",
+    "neg_mean_gamma_deviance",
+    "neg_mean_poisson_deviance",
+    "neg_mean_squared_error",
+    "neg_mean_squared_log_error",
+    "neg_median_absolute_error",
+    "neg_root_mean_squared_error",
+    "neg_root_mean_squared_log_error",
+    "r2",
+)
+
+
+def _length(data: Any) -> int:
+    return int(data.shape[0]) if hasattr(data, "shape") else len(data)
+
+
+def _batches(estimator: Any, size: int, *columns: Any) -> Iterator[tuple[Any, Any, Any]]:
+    for start in range(0, _length(columns[0]), size):
+        features, y, weight = (
+            None if data is None else getattr(data, "iloc", data)[start : start + size]
+            for data in columns
+        )
+        yield y, estimator.predict(features), weight
+
+
+def score(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    metric: str = "r2",
+    sample_weight: ArrayLike | None = None,
+    batch_size: int | None = None,
+) -> float:
+    """Score the predictions of a fitted estimator. A loss is not negated.
+
+    Parameters
+    ----------
+    estimator : object with ``predict``
+    X : what ``predict`` takes
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+    metric : str, default "r2"
+        Any name that `evaluate` takes. Several outputs are averaged.
+    sample_weight : array-like of shape (n_samples,), optional
+    batch_size : int, optional
+        Predict so many rows at a time, so that the predictions are never whole in memory.
+        A quantile of more than about 20 million rows then predicts more than once.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> X, y = [[0], [1], [2]], [1, 2, 6]
+    >>> score(DummyRegressor().fit(X, y), X, y, metric="mae", batch_size=2)
+    2.0
+    """
+    if not isinstance(metric, str):
+        raise invalid_parameter("metric", "score", "the name of one metric", metric)
+    request = Request("score", metric)
+    if batch_size is not None:
+        if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
+            raise invalid_parameter("batch_size", "score", "at least 1, or None", batch_size)
+        lengths = [_length(data) for data in (X, y, sample_weight) if data is not None]
+        if len(set(lengths)) > 1:
+            raise inconsistent_lengths(lengths, ("X", "y", "sample_weight"))
+    if batch_size is None or lengths[0] <= batch_size:
+        return float(score_arrays(request, y, estimator.predict(X), sample_weight)[metric])
+
+    sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
+    columns = (X.tocsr() if sparse else X, y, sample_weight)  # only some formats can be sliced
+    report = score_chunks(request, lambda: _batches(estimator, batch_size, *columns), True)
+    return float(report[metric])
+
+
+def _metric_name(scoring: str) -> str:
+    """The metric behind a scorer's name, which must say `neg_` just where it is a loss."""
+    negated = scoring.lower().startswith(_NEGATED)
+    name = scoring[len(_NEGATED) :] if negated else scoring
+    if negated == (lookup(name).better is Better.HIGHER):
+        right = name if negated else _NEGATED + name
+        raise ValueError(f"For a scorer greater is better, so use {right!r} and not {scoring!r}.")
+    return name
+
+
+class _Scoring:
+    """Scores predictions under scorers' names, so that greater is better."""
+
+    def __init__(self, names: list[str], lenient: bool) -> None:
+        self.names, self._lenient = names, lenient
+        self._metrics = {scoring: _metric_name(scoring) for scoring in names}
+        self._request = Request("a scorer", self._metrics.values())
+        if lenient:
+            self._request.lenient = set(self._request.metrics)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Scoring, (self.names, self._lenient)
+
+    def scores(self, y_true: Any, y_pred: Any, sample_weight: Any) -> dict[str, float]:
+        report = score_arrays(self._request, y_true, y_pred, sample_weight)
+        return {
+            scoring: self._request.metrics[name].better.to_maximise(report[name])
+            for scoring, name in self._metrics.items()
+        }
+
+
+class _ScoreFunction:
+    """What `make_scorer` wraps. scikit-learn looks for `sample_weight` in the signature."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+        self._scoring = _Scoring([name], lenient=False)
+
+    def __call__(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+        return self._scoring.scores(y_true, y_pred, sample_weight)[self.__name__]
+
+
+class _MultiScorer:
+    """A scorer of scikit-learn's can give only one number, so this one is our own."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._scoring = _Scoring(names, lenient=True)
+        self._weight_request: bool | str | None = None  # routing raises until it is said
+
+    def __call__(
+        self, estimator: Any, X: Any, y_true: Any, *, sample_weight: Any = None
+    ) -> dict[str, float]:
+        return self._scoring.scores(y_true, estimator.predict(X), sample_weight)
+
+    def __repr__(self) -> str:
+        return f"multi_scorer({self._scoring.names})"
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether metadata routing should pass weights: True, False or their alias."""
+        from sklearn import get_config
+
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "set_score_request needs metadata routing: call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        self._routing(sample_weight)  # which checks it
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        return self._routing(self._weight_request)
+
+    def _routing(self, alias: bool | str | None) -> Any:
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=alias)
+        return request
+
+
+def get_scorer_names() -> list[str]:
+    """scikit-learn's 13 names of regression scorers, sorted."""
+    return list(_SKLEARN_NAMES)
+
+
+def get_scorer(scoring: str) -> Any:
+    """A scorer for the ``scoring`` argument of scikit-learn's model selection.
+
+    Parameters
+    ----------
+    scoring : str
+        One of `get_scorer_names`, or a name that `evaluate` takes, with ``neg_`` before a
+        loss: ``"neg_wape"``, ``"d2_pinball@0.9"``. ``"neg_bias"`` is minus its size.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> X, y = [[0], [1], [2]], [1, 2, 6]
+    >>> get_scorer("neg_mae")(DummyRegressor().fit(X, y), X, y)
+    -2.0
+    """
+    from sklearn.metrics import make_scorer
+
+    if not isinstance(scoring, str):
+        raise invalid_parameter("scoring", "get_scorer", "the name of one scorer", scoring)
+    return make_scorer(_ScoreFunction(scoring))
+
+
+def multi_scorer(scoring: Iterable[str]) -> Any:
+    """A scorer that predicts once, reads once, and gives a dict of several scores.
+
+    It takes the names that `get_scorer` does. A metric outside its domain is NaN, with a
+    warning, and the others keep their values.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> X, y = [[0], [1], [2]], [1, 2, 6]
+    >>> multi_scorer(["r2", "neg_mae"])(DummyRegressor().fit(X, y), X, y)
+    {'r2': 0.0, 'neg_mae': -2.0}
+    """
+    return _MultiScorer(to_names("multi_scorer", "scoring", scoring))

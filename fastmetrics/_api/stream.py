@@ -1,0 +1,133 @@
+"""Scoring chunk by chunk: what `Accumulator`, `evaluate_chunks` and groups share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._api.report import Groups, Report
+from fastmetrics._api.request import Request
+from fastmetrics._core.fingerprint import fingerprint
+from fastmetrics._core.statistic import Summary
+from fastmetrics._driver import rereading
+from fastmetrics._driver.kept import Kept
+from fastmetrics._driver.shortcut import absorb_short
+from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
+from fastmetrics._metrics.metric import EVERYWHERE
+from fastmetrics._metrics.scoring import check_domain, finish, needs_of, warn
+from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.labels import Keys, sorted_order
+
+
+class Progress(NamedTuple):
+    """All that a stream has seen. It is replaced, never changed."""
+
+    parts: tuple[Totals, ...] = ()
+    rows: int = 0
+
+
+Checked = tuple[ArraySource, Keys | None]
+
+
+class Stream:
+    """With `rereadable`, memory is bounded, and `report` may need to read again."""
+
+    def __init__(self, request: Request, rereadable: bool = False) -> None:
+        self.request = request
+        needs = needs_of(request.metrics)
+        searching = not all(isinstance(need, Summary) for need in needs)
+        self._bounded = rereadable and searching and not request.sketch_bits
+        self.tally = Tally([*needs, *[fingerprint] * self._bounded], request.sketch_bits)
+        self._strict = [
+            metric
+            for name, metric in request.metrics.items()
+            if metric.domain is not EVERYWHERE and name not in request.lenient
+        ]
+
+    def check(
+        self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
+    ) -> Checked:
+        source = self.request.source(y_true, y_pred, sample_weight, first_row)
+        return source, None if by is None else Keys(self.request.function, by, source.rows)
+
+    def reduce(self, source: ArraySource, keys: Keys | None) -> Iterator[Totals]:
+        for slab, totals in self.tally.reduce(source, keys):
+            for metric in self._strict:
+                total = metric.needs[0]
+                if (
+                    isinstance(total, Summary)
+                    and np.isnan(self.tally.read(total, totals.cells)).any()
+                ):
+                    check_domain(metric, slab)
+            yield totals
+
+    def add(self, progress: Progress, totals: Iterable[Totals]) -> Progress:
+        parts, rows = progress
+        del progress  # so that values are freed as they are summarised
+        for new in totals:
+            parts = self.tally.add(parts, new)
+            rows += int(new.rows[:, SEEN].sum())
+            if self._bounded:
+                parts = (*parts[:-1], rereading.bounded(parts[-1]))
+        return Progress(parts, rows)
+
+    def update(
+        self,
+        progress: Progress,
+        y_true: Any,
+        y_pred: Any,
+        sample_weight: Any = None,
+        by: Any = None,
+    ) -> Progress:
+        if by is None and progress.parts and not self.tally.terms:
+            old = progress.parts[0]
+            if not old.keys and old.cells.shape[1] == 1:
+                cells = old.cells.copy()
+                if absorb_short(self.tally.plan, cells[0, 0], y_true, y_pred, sample_weight):
+                    rows = old.rows + len(y_true) * _ALL_SCORED
+                    new = Totals((), (), old.labels, cells, rows, old.kept)
+                    return Progress((new,), progress.rows + len(y_true))
+        checked = self.check(progress.rows, y_true, y_pred, sample_weight, by)
+        return self.add(progress, self.reduce(*checked))
+
+    def merged(self, progress: Progress) -> Totals:
+        if progress.parts:
+            return self.tally.merge(progress.parts)
+        averaging = self.request.averaging
+        cells = self.tally.plan.identity(1 if isinstance(averaging, str) else len(averaging))
+        kept = dict.fromkeys(self.tally.terms, Kept())
+        return Totals((), (), [()], cells[None], np.zeros((1, 3), dtype=np.int64), kept)
+
+    def report(
+        self, progress: Progress, reread: Callable[[], Iterable[Totals]] | None = None
+    ) -> Report:
+        metrics, totals = self.request.metrics, self.merged(progress)
+        pooled = self.tally.pool(totals)
+        *by_group, overall = rereading.answer(
+            self.tally, [totals, pooled] if totals.keys else [pooled], reread
+        )
+
+        def outside_domain(name: str) -> str | None:
+            return metrics[name].domain.complaint if name in self.request.lenient else None
+
+        found = {need: values[0] for need, values in overall.items()}
+        scores = finish(metrics, found, self.request.averaging, outside_domain)
+        report = Report(scores.values, int(pooled.rows[0, SCORED]), int(pooled.rows[0, DROPPED]))
+        caveats = scores.caveats
+        if by_group:
+            scores = finish(metrics, by_group[0], self.request.averaging, outside_domain)
+            caveats += scores.caveats
+            order = sorted_order(totals.labels, len(totals.keys))
+            labels = [totals.labels[group] for group in order.tolist()]
+            report = Report(
+                {name: np.take(values, order, axis=0) for name, values in scores.values.items()},
+                totals.rows[order, SCORED],
+                totals.rows[order, DROPPED],
+                Groups(totals.keys, labels, report),
+            )
+        warn(caveats)
+        return report
+
+
+_ALL_SCORED = np.zeros((1, 3), dtype=np.int64)
+_ALL_SCORED[0, [SCORED, SEEN]] = 1

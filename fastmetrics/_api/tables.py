@@ -1,0 +1,47 @@
+"""Tables for people: aligned text and HTML. Labels stay text in both."""
+
+import html
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+def printable(text: str) -> str:
+    """Text with its control codes spelled out, so that a terminal does not act on them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+
+
+def ends(count: int, most: int) -> list[int | None]:
+    """Which of so many items to show; None stands for those left out."""
+    if count <= most:
+        return list(range(count))
+    return [*range(most - 1), None, count - 1]
+
+
+class Table(NamedTuple):
+    rows: Sequence[Sequence[str]]
+    headings: int  # the leading columns, which are text; the others are numbers
+
+    def as_text(self) -> str:
+        rows = [[printable(cell) for cell in row] for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        pads = [str.ljust] * self.headings + [str.rjust] * (len(widths) - self.headings)
+        return "\n".join(
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+            for row in rows
+        )
+
+    def as_html(self) -> str:
+        lines = []
+        for row in self.rows:
+            cells = [html.escape(printable(cell)) for cell in row]
+            lines += ["<tr>", *(f"<th>{cell}</th>" for cell in cells[: self.headings])]
+            lines += [
+                f'<td style="text-align: right">{cell}</td>' for cell in cells[self.headings :]
+            ]
+            lines += ["</tr>"]
+        # These classes stop notebooks from typesetting text between dollar signs.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'

@@ -1,0 +1,162 @@
+"""Grouped rows on the CPU: sort them by group, then run the usual kernels on each run.
+
+So no statistic has a grouped form. The sort is a stable counting sort, which gives the
+same order however the threads share it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastmetrics._backends import blocks, threads
+from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.program import (
+    CHECK,
+    OMIT,
+    NonFiniteError,
+    absorb_block,
+    absorb_kernels,
+    assemble,
+    copy_cells,
+    new_scratch,
+)
+from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.chunk import Chunk
+from fastmetrics._core.plan import Plan
+from fastmetrics._core.statistic import BLOCK_ROWS, CELL
+from fastmetrics._jit.kernel import array, kernel
+
+Codes = NDArray[np.uint32]
+_CODES = array(types.uint32)
+_SCRATCH = array(types.float64, 2)
+
+
+class Grouped(NamedTuple):
+    """A chunk as float64, with each group's rows together."""
+
+    y: Floats  # (outputs, rows)
+    p: Floats
+    w: Floats | None  # (rows,)
+    edges: Integers  # where each group's rows begin, and then where the last end
+
+
+@kernel(types.void(_CODES, _CODES))
+def _count(codes: Codes, counts: Codes) -> None:
+    for i in range(len(codes)):
+        counts[codes[i]] += 1
+
+
+@kernel(types.void(_CODES, _CODES))
+def _place(codes: Codes, cursors: Codes) -> None:
+    """Replace each code by its row's place in the sorted order."""
+    for i in range(len(codes)):
+        place = cursors[codes[i]]
+        cursors[codes[i]] = place + 1
+        codes[i] = place
+
+
+@kernel(types.void(types.int64, TABLE, types.int64, types.int64, _CODES, _SCRATCH, CELL))
+def _scatter(
+    fetch: int, table: Table, output: int, row: int, places: Codes, out: Floats, scratch: Floats
+) -> None:
+    for k in range(len(out)):
+        target = out[k]
+        for start in range(0, len(places), BLOCK_ROWS):
+            these = places[start : start + BLOCK_ROWS]
+            (block,) = fetch_from(fetch, table, output + k, row + start, scratch[: len(these)])
+            for i in range(len(these)):
+                target[these[i]] = block[i]
+
+
+def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
+    """Sort by codes below `size`, which are overwritten. Also gives those that occur."""
+    rows = chunk.rows
+    tasks = threads.worth(rows)
+    cuts = [rows * task // tasks for task in range(tasks + 1)]
+    shares = [codes[cuts[task] : cuts[task + 1]] for task in range(tasks)]
+    cursors = np.zeros((tasks, size + 32), dtype=np.uint32)  # each on its own cache lines
+    threads.each(lambda task: _count.run(shares[task], cursors[task]), tasks)
+
+    counts = cursors.sum(axis=0, dtype=np.int64)
+    present = np.flatnonzero(counts)
+    ends = counts.cumsum()
+    starts = (ends - counts).astype(np.uint32)
+    for task in range(tasks):
+        starts, cursors[task] = starts + cursors[task], starts
+
+    # One allocation, which the allocator hands back for the next chunk without page faults.
+    outputs = len(chunk.outputs)
+    columns = np.empty((2 * outputs + (chunk.weight is not None), rows))
+    y, p, w = columns[:outputs], columns[outputs : 2 * outputs], columns[2 * outputs :]
+    tables = [blocks.describe(operand) for operand in chunk.operands]
+    firsts = (chunk.outputs.start, chunk.outputs.start, 0)
+
+    def move(task: int) -> None:
+        _place.run(shares[task], cursors[task])
+        row, scratch = chunk.span.start + cuts[task], np.empty(BLOCK_ROWS)
+        for table, first, out in zip(tables, firsts, (y, p, w), strict=False):
+            _scatter.run(blocks.fetch.address, table, first, row, shares[task], out, scratch)
+
+    threads.each(move, tasks)
+    return Grouped(y, p, w[0] if len(w) else None, np.append(0, ends[present])), present
+
+
+def as_one_group(chunk: Chunk) -> Grouped:
+    first = np.array([0], dtype=np.int64)
+    y, p, *w = (each.T for each in blocks.read_chunk(chunk, first, chunk.rows))
+    return Grouped(y, p, w[0][0] if w else None, np.array([0, chunk.rows], dtype=np.int64))
+
+
+@kernel(
+    types.boolean(
+        TABLE,
+        *[_SCRATCH] * 2,
+        CELL,
+        array(types.int64),
+        _SCRATCH,
+        array(types.float64, 3),
+        _SCRATCH,
+        types.int64,
+    )
+)
+def _reduce_groups(
+    program: Table,
+    y: Floats,
+    p: Floats,
+    w: Floats,
+    edges: Integers,
+    identity: Floats,
+    cells: Floats,
+    scratch: Floats,
+    on_alarm: int,
+) -> bool:
+    for group in range(len(cells)):
+        for k in range(len(y)):
+            own = cells[group, k]
+            copy_cells(identity[k], own)
+            for start in range(edges[group], edges[group + 1], BLOCK_ROWS):
+                end = min(start + BLOCK_ROWS, edges[group + 1])
+                a, b = y[k][start:end], p[k][start:end]
+                c = w[start:end] if len(w) else a
+                if not absorb_block(program, a, b, c, own, k, scratch, on_alarm):
+                    return False
+    return True
+
+
+def reduce(plan: Plan, grouped: Grouped, omit_missing: bool) -> Floats:
+    """The cells of a plan without stores, shaped (groups, outputs, fields)."""
+    y, p, w, edges = grouped
+    program = assemble(plan, absorb_kernels(plan, w is not None))
+    identity = plan.identity(len(y))
+    cells = np.empty((len(edges) - 1, *identity.shape))
+    rows = (y, p, np.empty(0) if w is None else w)
+
+    def work(first: int, end: int) -> None:
+        own = (edges[first : end + 1], identity, cells[first:end], new_scratch())
+        if not _reduce_groups.run(program, *rows, *own, OMIT if omit_missing else CHECK):
+            raise NonFiniteError
+
+    threads.each_run(work, edges * len(y))
+    return cells

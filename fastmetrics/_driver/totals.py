@@ -1,0 +1,209 @@
+"""The state of a stream: chunks are reduced to totals, and totals merge.
+
+Totals are never changed once made. So an update that fails or is interrupted leaves the
+old ones whole, and accumulators can share them.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmetrics._backends import groups, program, ragged
+from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.plan import Plan
+from fastmetrics._core.runs import rounded
+from fastmetrics._core.statistic import Summary, Term
+from fastmetrics._core.sums import negative_weights, row_count
+from fastmetrics._driver.kept import Kept
+from fastmetrics._driver.passes import COUNTS, Need, refuse_negative_weights
+from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.labels import Keys, Label
+
+# Rows that must be sorted or kept are taken a slab at a time, to bound the copy. With many
+# groups a slab grows, so that each group's run repays its cell.
+_SLAB_VALUES = 2**20
+_ROWS_PER_GROUP = 32
+_MOST_SLAB_ROWS = 2**26
+
+SCORED, DROPPED, SEEN = range(3)  # rows with any pair scored, with any dropped, and all
+
+
+class Totals(NamedTuple):
+    """Ungrouped rows are one group, with no keys."""
+
+    keys: tuple[str, ...]
+    kinds: tuple[str | None, ...]  # of each key's labels
+    labels: list[Label]  # in order of first appearance
+    cells: Floats  # (groups, outputs, fields)
+    rows: Integers  # (groups, 3)
+    kept: dict[Term, Kept]
+
+    @property
+    def outputs(self) -> int:
+        return int(self.cells.shape[1])
+
+
+def _grouping(keys: tuple[str, ...]) -> str:
+    return f"grouped by {', '.join(map(repr, keys))}" if keys else "not grouped"
+
+
+def shared_kinds(parts: Sequence[Totals]) -> tuple[str | None, ...]:
+    """The kinds of labels once merged. Raises ValueError if the last part does not fit."""
+    *earlier, last = parts
+    kinds = last.kinds
+    for part in earlier:
+        if part.outputs != last.outputs:
+            raise ValueError(
+                f"The earlier rows have {part.outputs} output(s), and these have {last.outputs}."
+            )
+        if part.keys != last.keys:
+            raise ValueError(
+                f"The earlier rows are {_grouping(part.keys)}, "
+                f"and these are {_grouping(last.keys)}."
+            )
+        for key, old, new in zip(part.keys, part.kinds, last.kinds, strict=True):
+            if old and new and old != new:
+                raise ValueError(f"The earlier labels of {key!r} are {old}, and these are {new}.")
+        kinds = tuple(old or new for old, new in zip(part.kinds, kinds, strict=True))
+    return kinds
+
+
+def regrouped(kept: Kept, places: Integers, outputs: int) -> Kept:
+    """Give each group's values to the group at its place."""
+    return kept.moved(lambda cells: places[cells // outputs] * outputs + cells % outputs)
+
+
+class Tally:
+    """How to reduce and merge totals that meet some needs.
+
+    With `bits`, values for quantiles are rounded to so many and pooled: a sketch.
+    """
+
+    def __init__(self, needs: Iterable[Need], bits: int = 0) -> None:
+        distinct = dict.fromkeys((*COUNTS, *needs))
+        self.summaries = [need for need in distinct if isinstance(need, Summary)]
+        self.searches = [need for need in distinct if not isinstance(need, Summary)]
+        self.terms = list(dict.fromkeys(search.term for search in self.searches))
+        self.plan = Plan(summary.statistic for summary in self.summaries)
+        self.bits = bits
+
+    def read(self, summary: Summary, cells: Floats) -> Floats:
+        """A summary of each group and output."""
+        fields = np.moveaxis(cells[..., self.plan.fields[summary.statistic]], -1, 0)
+        return np.asarray(summary.read(fields))
+
+    def reduce(
+        self, source: ArraySource, keys: Keys | None
+    ) -> Iterator[tuple[ArraySource, Totals]]:
+        """Each slab of a chunk, with its totals."""
+        least = max(_SLAB_VALUES // source.outputs, 1) if keys or self.terms else source.rows
+        start, size = 0, least
+        while start < source.rows:
+            slab = source.slab(start, start + size)
+            totals = self._reduce_slab(slab, keys)
+            start += size
+            size = max(least, min(_ROWS_PER_GROUP * len(totals.labels), _MOST_SLAB_ROWS))
+            yield slab, totals
+
+    def _reduce_slab(self, slab: ArraySource, keys: Keys | None) -> Totals:
+        names: tuple[str, ...]
+        kinds: tuple[str | None, ...]
+        if keys is None:
+            names, kinds, labels = (), (), [()]
+            cells = slab.reduce(self.plan).cells[None]
+            grouped = groups.as_one_group(slab.chunk) if self.terms else None
+            rows = np.array([[*slab.count_rows(self.read(row_count, cells)[0]), slab.rows]])
+        else:
+            factors, kinds = keys.factorise(slab.chunk.span)
+            grouped, present = groups.sort(slab.chunk, factors.codes, factors.size)
+            names, labels = keys.names, factors.labels(present)
+            with slab.naming_bad_values():
+                cells = groups.reduce(self.plan, grouped, slab.chunk.omit_missing)
+            rows = _count_rows(grouped, self.read(row_count, cells))
+
+        kept = {}
+        if grouped and self.terms:
+            refuse_negative_weights(self.read(negative_weights, cells), slab)
+            for term in self.terms:
+                runs = ragged.keep(term, grouped)
+                if self.bits:
+                    runs = runs._replace(values=rounded(runs.values, self.bits))
+                kept[term] = Kept().plus([runs])
+        totals = Totals(names, kinds, labels, cells, rows, kept)
+        # Labels that differed may have become one, as NaN and None do.
+        may_repeat = keys and any(key.dtype == object for key in factors.keys)
+        if may_repeat and len(set(labels)) < len(labels):
+            return self.merge([self.nothing(totals), totals])
+        return totals
+
+    def nothing(self, like: Totals) -> Totals:
+        empty = dict.fromkeys(self.terms, Kept())
+        return like._replace(labels=[], cells=like.cells[:0], rows=like.rows[:0], kept=empty)
+
+    def merge(self, parts: Sequence[Totals]) -> Totals:
+        """Merge in order. Each label of the first part keeps its place."""
+        first, *others = parts
+        if not others:
+            return first
+        labels, places = _union(first.labels, [part.labels for part in others])
+        cells = np.empty((len(labels), *first.cells.shape[1:]))
+        cells[: len(first.labels)] = first.cells
+        cells[len(first.labels) :] = self.plan.identity(first.outputs)
+        rows = np.zeros((len(labels), 3), dtype=np.int64)
+        rows[: len(first.labels)] = first.rows
+        kept = dict(first.kept)
+        for part, own in zip(others, places, strict=True):
+            program.merge_into(self.plan, cells, own, part.cells)
+            for column in range(3):
+                np.add.at(rows[:, column], own, part.rows[:, column])
+            for term, values in part.kept.items():
+                kept[term] = kept[term].plus(regrouped(values, own, first.outputs).batches)
+        return Totals(first.keys, shared_kinds(parts), labels, cells, rows, kept)
+
+    def add(self, parts: tuple[Totals, ...], new: Totals) -> tuple[Totals, ...]:
+        """Add to a state that is held as parts, in time that follows the size of `new`.
+
+        A part waits to be merged until those before it are not much larger.
+        """
+        shared_kinds((*parts, new))
+        while parts and len(parts[-1].labels) <= 2 * len(new.labels) + 2048:
+            parts, new = parts[:-1], self.merge((parts[-1], new))
+        if self.bits:
+            kept = {t: k.pooled() if k.unsettled else k for t, k in new.kept.items()}
+            new = new._replace(kept=kept)
+        return (*parts, new)
+
+    def pool(self, totals: Totals) -> Totals:
+        """All groups as one."""
+        if not totals.keys:
+            return totals
+        cells = program.pool(self.plan, totals.cells)
+        kept = {t: k.moved(lambda cells: cells % totals.outputs) for t, k in totals.kept.items()}
+        return Totals((), (), [()], cells, totals.rows.sum(axis=0, keepdims=True), kept)
+
+
+def _union(first: list[Label], others: list[list[Label]]) -> tuple[list[Label], list[Integers]]:
+    """All labels, those of `first` first; and the place of each label of the others."""
+    if all(labels == first for labels in others):
+        return first, [np.arange(len(first))] * len(others)
+    union = list(dict.fromkeys(itertools.chain(first, *others)))
+    place = dict(zip(union, range(len(union)), strict=True)).__getitem__
+    return union, [np.fromiter(map(place, labels), np.int64, len(labels)) for labels in others]
+
+
+def _count_rows(grouped: groups.Grouped, pairs: Floats) -> Integers:
+    """Each group's rows, given its pairs that were scored, shaped (groups, outputs)."""
+    seen = np.diff(grouped.edges)
+    scored = pairs.min(axis=1).astype(np.int64)
+    dropped = seen - scored
+    if pairs.shape[1] > 1 and dropped.any():
+        missing = np.isnan(grouped.y) | np.isnan(grouped.p)
+        if grouped.w is not None:
+            missing |= np.isnan(grouped.w)
+        scored, dropped = (
+            np.add.reduceat(flags, grouped.edges[:-1], dtype=np.int64)
+            for flags in (~missing.all(axis=0), missing.any(axis=0))
+        )
+    return np.stack([scored, dropped, seen], axis=1)
