@@ -106,7 +106,7 @@ def test_after_fork(run, tmp_path, other_thread):
     for _ in range(3):
         time.sleep(0.3)
         if not (pid := os.fork()):
-            signal.alarm(200)
+            signal.alarm(120)
             check()
             os._exit(0 if threading.active_count() > 1 else 3)  # it has helpers of its own
         children.append(pid)

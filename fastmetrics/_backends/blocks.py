@@ -84,20 +84,6 @@ def _address(piece: Table, part: int, output: int, row: int) -> int:
     return int(piece[part + ADDRESS] + across + down)
 
 
-@jitable
-def _copy(table: Table, line: int, output: int, row: int, block: Floats) -> None:
-    """Fill a block with the rows that begin in one piece and may run into the next."""
-    while len(block):
-        piece = table[line]
-        rows = min(len(block), piece[END_ROW] - row)
-        for part in (VALUES, MASK):
-            if piece[part + LOADER]:
-                address = _address(piece, part, output, row)
-                stride = piece[part + ROW_STRIDE]
-                _load(piece[part + LOADER], (address, stride, block[:rows]))
-        block, row, line = block[rows:], row + rows, line + 1
-
-
 _FETCH = types.int64(TABLE, types.int64, types.int64, array(types.float64))
 _fetch = caller(_FETCH)
 
@@ -109,7 +95,15 @@ def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
     piece = table[line]
     if piece[IN_PLACE] and row + len(scratch) <= piece[END_ROW]:
         return _address(piece, VALUES, output, row)
-    _copy(table, line, output, row, scratch)
+    block = scratch
+    while len(block):  # the rows may run from one piece into the next
+        piece = table[line]
+        rows = min(len(block), piece[END_ROW] - row)
+        for part in range(VALUES, MASK + 1, MASK - VALUES):
+            if piece[part + LOADER]:
+                address = _address(piece, part, output, row)
+                _load(piece[part + LOADER], (address, piece[part + ROW_STRIDE], block[:rows]))
+        block, row, line = block[rows:], row + rows, line + 1
     return int(np.int64(scratch.ctypes.data))
 
 
@@ -121,29 +115,31 @@ def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats)
 
 @kernel(
     types.void(
+        types.int64,
         TABLE,
         types.int64,
         array(types.int64, readonly=True),
-        types.int64,
-        array(types.float64, 2),
+        array(types.float64, 3),
     )
 )
-def _read(table: Table, first_output: int, starts: Table, run: int, out: Floats) -> None:
+def _read(fetch: int, table: Table, first_output: int, starts: Table, out: Floats) -> None:
     ahead = 16  # scattered rows each miss the cache; this many misses overlap
     for k in range(len(out)):
         output = first_output + k
         for i in range(len(starts)):
-            soon = starts[min(i + ahead, len(starts) - 1)]
-            prefetch(_address(table[_find(table, output, soon)], VALUES, output, soon))
-            line = _find(table, output, starts[i])
-            _copy(table, line, output, starts[i], out[k, i * run : (i + 1) * run])
+            if len(table) == 1 and i + ahead < len(starts):
+                prefetch(_address(table[0], VALUES, output, starts[i + ahead]))
+            target = out[k, i]
+            (block,) = fetch_from(fetch, table, output, starts[i], target)
+            for row in range(len(block)):
+                target[row] = block[row]
 
 
 def read(operand: Operand, outputs: range, starts: Table, run: int = 1) -> Floats:
     """Copy `run` rows from each of `starts`, as an array of (rows, outputs)."""
-    out = np.empty((len(outputs), len(starts) * run))
-    _read.run(describe(operand), outputs.start, starts, run, out)
-    return out.T
+    out = np.empty((len(outputs), len(starts), run))
+    _read.run(fetch.address, describe(operand), outputs.start, starts, out)
+    return out.reshape(len(outputs), -1).T
 
 
 def read_chunk(chunk: Chunk, starts: Table, run: int) -> list[Floats]:

@@ -18,13 +18,12 @@ from numba import types
 from fastmetrics._backends import blocks, loaders, threads
 from fastmetrics._backends.blocks import TABLE, Table, fetch_from
 from fastmetrics._backends.program import (
-    CHECK,
     GIVE_UP,
-    OMIT,
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
+    cleaner,
     copy_cells,
     new_scratch,
     pool,
@@ -49,7 +48,7 @@ NEXT_TILE, INVALID = range(2)
 @kernel(
     types.boolean(
         *[TABLE] * 4,
-        types.UniTuple(types.int64, 5),
+        types.UniTuple(types.int64, 6),
         array(types.float64, 3),
         array(types.int64),
         *[array(types.float64, 2)] * 2,
@@ -60,23 +59,21 @@ def _reduce_tiles(
     truth: Table,
     prediction: Table,
     weight: Table,
-    job: tuple[int, int, int, int, int],
+    job: tuple[int, int, int, int, int, int],
     partials: Floats,
     shared: Table,
     scratch: Floats,
     cells: Floats,
 ) -> bool:
-    """Take tiles for a short while, and say whether more may be left.
+    """Take a count of tiles, and say whether more may be left.
 
     A tile is summed in the thread's own `cells`: neighbours in `partials` share cache
     lines, and writing there for each block halved the speed.
     """
-    fetch, first_row, end_row, first_output, on_alarm = job
+    fetch, first_row, end_row, first_output, clean, count = job
     segments, outputs = len(partials), partials.shape[1]
-    for _ in range(
-        1 + _VALUES_PER_CALL // (len(cells) * min(end_row - first_row + 64, SEGMENT_ROWS))
-    ):
-        tile = fetch_add(np.int64(shared.ctypes.data) + 8 * NEXT_TILE, 1)
+    taken = fetch_add(np.int64(shared.ctypes.data) + 8 * NEXT_TILE, count)
+    for tile in range(taken, taken + count):
         first, segment = tile // segments * len(cells), tile % segments
         if first >= outputs or shared[INVALID]:
             return False
@@ -92,7 +89,7 @@ def _reduce_tiles(
                 (y,) = fetch_from(fetch, truth, output, row, scratch[0, :size])
                 (p,) = fetch_from(fetch, prediction, output, row, scratch[1, :size])
                 (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if len(weight) else (y,)
-                if not absorb_block(program, y, p, w, cells[k], first + k, scratch, on_alarm):
+                if not absorb_block(program, y, p, w, cells[k], first + k, scratch, clean):
                     shared[INVALID] = 1
                     return False
 
@@ -134,14 +131,17 @@ def _direct_kernels(plan: Plan, chunk: Chunk) -> list[Kernel] | None:
 
 def reduce(plan: Plan, chunk: Chunk) -> State:
     """Run a plan's statistics over a chunk that has at least one row."""
-    if direct := _direct_kernels(plan, chunk):
+    direct = _direct_kernels(plan, chunk)
+    weighted = chunk.weight is not None
+    if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
         with contextlib.suppress(NonFiniteError):
-            return _reduce(plan, chunk, direct, GIVE_UP)
-    kernels = absorb_kernels(plan, chunk.weight is not None)
-    return _reduce(plan, chunk, kernels, OMIT if chunk.omit_missing else CHECK)
+            kernels = direct or absorb_kernels(plan, weighted)
+            return _reduce(plan, chunk, kernels, GIVE_UP, as_stored=bool(direct))
+    kernels = absorb_kernels(plan, weighted)
+    return _reduce(plan, chunk, kernels, cleaner(chunk.omit_missing).address, as_stored=False)
 
 
-def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], on_alarm: int) -> State:
+def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], clean: int, as_stored: bool) -> State:
     rows, outputs = chunk.rows, len(chunk.outputs)
     segments = -(-rows // SEGMENT_ROWS)
     least = _INTERLEAVED_OUTPUTS if _interleaved(chunk) else 1
@@ -152,17 +152,24 @@ def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], on_alarm: int) -> S
     partials = np.empty((segments, outputs, plan.width))
     partials[:] = plan.identity(outputs)
     stores = _new_stores(plan, outputs, workers)
-    truth = blocks.describe(chunk.truth, as_stored=on_alarm == GIVE_UP)
-    prediction = blocks.describe(chunk.prediction, as_stored=on_alarm == GIVE_UP)
+    truth = blocks.describe(chunk.truth, as_stored)
+    prediction = blocks.describe(chunk.prediction, as_stored)
     weight = blocks.describe(chunk.weight) if chunk.weight else _NO_WEIGHT
-    job = (blocks.fetch.address, chunk.span.start, chunk.span.stop, chunk.outputs.start, on_alarm)
+    job = (blocks.fetch.address, chunk.span.start, chunk.span.stop, chunk.outputs.start, clean)
     programs = [assemble(plan, kernels, stores, thread) for thread in range(workers)]
     shared = np.zeros(2, dtype=np.int64)
     run = _reduce_tiles.run
 
+    # The padding keeps each thread's cells off its neighbour's cache lines.
+    spaces = [(new_scratch(), np.empty((tile_outputs + 8, plan.width))[8:]) for _ in programs]
+    most = 1 + _VALUES_PER_CALL // (tile_outputs * min(rows + 64, SEGMENT_ROWS))
+
     def work(thread: int) -> bool:
-        own = new_scratch(), np.empty((tile_outputs, plan.width))
-        return bool(run(programs[thread], truth, prediction, weight, job, partials, shared, *own))
+        # Long stretches of memory are read fastest; short ones let the threads end together.
+        left = tiles - shared.item(NEXT_TILE)
+        count = min(most, 1 + left // (2 * workers - 1))
+        own = (*job, count), partials, shared, *spaces[thread]
+        return left > 0 and bool(run(programs[thread], truth, prediction, weight, *own))
 
     def stop() -> None:
         shared[NEXT_TILE] = tiles

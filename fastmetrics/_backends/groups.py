@@ -4,7 +4,7 @@ So no statistic has a grouped form. The sort is a stable counting sort, which gi
 same order however the threads share it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from fastmetrics._backends import blocks, threads
 from fastmetrics._backends.blocks import TABLE, Table, fetch_from
 from fastmetrics._backends.program import (
-    CHECK,
-    OMIT,
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
+    cleaner,
     copy_cells,
     new_scratch,
 )
@@ -26,9 +25,11 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import BLOCK_ROWS, CELL
+from fastmetrics._jit.intrinsics import prefetch
 from fastmetrics._jit.kernel import array, kernel
 
 Codes = NDArray[np.uint32]
+_AHEAD = 32
 _CODES = array(types.uint32)
 _SCRATCH = array(types.float64, 2)
 
@@ -40,6 +41,33 @@ class Grouped(NamedTuple):
     p: Floats
     w: Floats | None  # (rows,)
     edges: Integers  # where each group's rows begin, and then where the last end
+
+
+def _shares(rows: int) -> list[slice]:
+    """An equal stretch of rows for each thread that they repay."""
+    tasks = threads.worth(rows)
+    return [slice(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
+
+
+@kernel(types.UniTuple(types.int64, 2)(array(types.int64, readonly=True), _CODES))
+def _narrow(labels: Integers, codes: Codes) -> tuple[int, int]:
+    low = high = labels[0]
+    for i in range(len(labels)):
+        low, high = min(low, labels[i]), max(high, labels[i])
+        codes[i] = labels[i]
+    return low, high
+
+
+def narrow(labels: NDArray[Any]) -> tuple[Codes, int, int]:
+    """The low 32 bits of integers, their least and their greatest; int64 in one read."""
+    if labels.dtype != np.int64 or not (labels.flags.c_contiguous and labels.flags.aligned):
+        return labels.astype(np.uint32), int(labels.min()), int(labels.max())
+    codes, shares = np.empty(len(labels), dtype=np.uint32), _shares(len(labels))
+    ends: list[int] = []
+    threads.each(
+        lambda k: ends.extend(_narrow.run(labels[shares[k]], codes[shares[k]])), len(shares)
+    )
+    return codes, min(ends), max(ends)
 
 
 @kernel(types.void(_CODES, _CODES))
@@ -63,19 +91,20 @@ def _scatter(
 ) -> None:
     for k in range(len(out)):
         target = out[k]
+        address = np.int64(target.ctypes.data)
         for start in range(0, len(places), BLOCK_ROWS):
             these = places[start : start + BLOCK_ROWS]
             (block,) = fetch_from(fetch, table, output + k, row + start, scratch[: len(these)])
             for i in range(len(these)):
+                prefetch(address + 8 * these[min(i + _AHEAD, len(these) - 1)])
                 target[these[i]] = block[i]
 
 
 def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
     """Sort by codes below `size`, which are overwritten. Also gives those that occur."""
     rows = chunk.rows
-    tasks = threads.worth(rows)
-    cuts = [rows * task // tasks for task in range(tasks + 1)]
-    shares = [codes[cuts[task] : cuts[task + 1]] for task in range(tasks)]
+    cuts = _shares(rows)
+    shares, tasks = [codes[cut] for cut in cuts], len(cuts)
     cursors = np.zeros((tasks, size + 32), dtype=np.uint32)  # each on its own cache lines
     threads.each(lambda task: _count.run(shares[task], cursors[task]), tasks)
 
@@ -95,7 +124,7 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
 
     def move(task: int) -> None:
         _place.run(shares[task], cursors[task])
-        row, scratch = chunk.span.start + cuts[task], np.empty(BLOCK_ROWS)
+        row, scratch = chunk.span.start + cuts[task].start, np.empty(BLOCK_ROWS)
         for table, first, out in zip(tables, firsts, (y, p, w), strict=False):
             _scatter.run(blocks.fetch.address, table, first, row, shares[task], out, scratch)
 
@@ -130,7 +159,7 @@ def _reduce_groups(
     identity: Floats,
     cells: Floats,
     scratch: Floats,
-    on_alarm: int,
+    clean: int,
 ) -> bool:
     for group in range(len(cells)):
         for k in range(len(y)):
@@ -140,7 +169,7 @@ def _reduce_groups(
                 end = min(start + BLOCK_ROWS, edges[group + 1])
                 a, b = y[k][start:end], p[k][start:end]
                 c = w[start:end] if len(w) else a
-                if not absorb_block(program, a, b, c, own, k, scratch, on_alarm):
+                if not absorb_block(program, a, b, c, own, k, scratch, clean):
                     return False
     return True
 
@@ -155,7 +184,7 @@ def reduce(plan: Plan, grouped: Grouped, omit_missing: bool) -> Floats:
 
     def work(first: int, end: int) -> None:
         own = (edges[first : end + 1], identity, cells[first:end], new_scratch())
-        if not _reduce_groups.run(program, *rows, *own, OMIT if omit_missing else CHECK):
+        if not _reduce_groups.run(program, *rows, *own, cleaner(omit_missing).address):
             raise NonFiniteError
 
     threads.each_run(work, edges * len(y))

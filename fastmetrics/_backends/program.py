@@ -1,6 +1,7 @@
 """A plan as a table of kernel addresses, and running it on blocks and on cells."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from numba import types
@@ -8,16 +9,19 @@ from numba import types
 from fastmetrics._backends.blocks import TABLE, Table
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.plan import Plan
-from fastmetrics._core.statistic import ABSORB, BLOCK_ROWS, MERGE, Statistic
+from fastmetrics._core.statistic import ABSORB, BLOCK, BLOCK_ROWS, MERGE, Statistic
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 
 # A program has a line for each statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
-# What to do with a block that raises an alarm.
-CHECK, OMIT, GIVE_UP = range(3)
+# clean(y, p, w, scratch) deals with a block that has raised an alarm. It packs the rows to
+# be scored into scratch and counts them, or gives -1.
+_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, array(types.float64, 2))
+GIVE_UP = 0  # in place of the address of such a kernel
 
+_clean = caller(_CLEAN)
 _absorb = caller(ABSORB)
 _merge = caller(MERGE)
 
@@ -68,16 +72,20 @@ def run_block(
     return True
 
 
-@jitable
-def _drop_missing(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
-    """Pack complete rows into scratch and count them; -1 if any value is infinite."""
-    kept, infinite = np.uint64(0), False
-    for i in range(len(y)):
-        a, b, c = y[i], p[i], w[i]
-        scratch[0, kept], scratch[1, kept], scratch[2, kept] = a, b, c
-        infinite |= (abs(a) == np.inf) | (abs(b) == np.inf) | (abs(c) == np.inf)
-        kept += np.uint64((a == a) & (b == b) & (c == c))
-    return -1 if infinite else int(np.int64(kept))
+@cache
+def cleaner(omit_missing: bool) -> Kernel:
+    @kernel(_CLEAN, internal=True)
+    def clean(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
+        kept, infinite = np.uint64(0), False
+        for i in range(len(y)):
+            a, b, c = y[i], p[i], w[i]
+            scratch[0, kept], scratch[1, kept], scratch[2, kept] = a, b, c
+            infinite |= (abs(a) == np.inf) | (abs(b) == np.inf) | (abs(c) == np.inf)
+            kept += np.uint64((a == a) & (b == b) & (c == c))
+        rows = int(np.int64(kept))
+        return -1 if infinite or (rows < len(y) and not omit_missing) else rows
+
+    return clean
 
 
 @jitable
@@ -89,13 +97,13 @@ def absorb_block(
     cells: Floats,
     output: int,
     scratch: Floats,
-    on_alarm: int,
+    clean: int,
 ) -> bool:
     """`run_block`, dealing with any alarm. False means that the block cannot be scored."""
     if run_block(program, y, p, w, cells, output, False):
         return True
-    kept = -1 if on_alarm == GIVE_UP else _drop_missing(y, p, w, scratch)
-    if kept < (0 if on_alarm == OMIT else len(y)):
+    kept = -1 if clean == GIVE_UP else _clean(clean, (y, p, w, scratch))
+    if kept < 0:
         return False
     y, p, w = scratch[0, :kept], scratch[1, :kept], scratch[2, :kept]
     return kept == 0 or run_block(program, y, p, w, cells, output, True)

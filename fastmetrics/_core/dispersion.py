@@ -19,7 +19,7 @@ from fastmetrics._core.statistic import (
     Statistic,
     Summary,
     Term,
-    absorb_kernel,
+    long_absorb_kernel,
     merge_kernel,
     watch,
 )
@@ -118,7 +118,7 @@ def _pool(
 
 @cache
 def _absorb(term: Term, weighted: bool) -> Kernel:
-    @absorb_kernel
+    @long_absorb_kernel
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         largest, alarm = 0, 0.0
         for i in range(len(y)):

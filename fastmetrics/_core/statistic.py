@@ -35,7 +35,9 @@ ABSORB = types.boolean(BLOCK, BLOCK, BLOCK, CELL, CELL, types.boolean)
 # merge(cell, other) may overwrite `other`.
 MERGE = types.void(CELL, CELL)
 
-absorb_kernel = kernel(ABSORB, internal=True)
+absorb_kernel = kernel(ABSORB, internal=True, prefetch=True)
+# For a loop whose term may be a long chain of steps, as a logarithm is.
+long_absorb_kernel = kernel(ABSORB, internal=True, prefetch=True, interleave=4)
 merge_kernel = kernel(MERGE, internal=True)
 
 

@@ -15,6 +15,7 @@ from fastmetrics._core.statistic import (
     Summary,
     Term,
     absorb_kernel,
+    long_absorb_kernel,
     merge_kernel,
     watch,
 )
@@ -117,7 +118,7 @@ class Sum(Statistic):
 def _absorb_sum(
     term: Term, allows_y: Rule, allows_p: Rule, about_baseline: bool, weighted: bool
 ) -> Kernel:
-    @absorb_kernel
+    @long_absorb_kernel
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         parameter, baseline = cell[PARAMETER], cell[BASELINE]
         total = alarm = 0.0

@@ -99,12 +99,15 @@ class Tally:
     ) -> Iterator[tuple[ArraySource, Totals]]:
         """Each slab of a chunk, with its totals."""
         least = max(_SLAB_VALUES // source.outputs, 1) if keys or self.terms else source.rows
-        start, size = 0, least
+        start, seen = 0, 0
+        if keys and source.rows > 2 * least:
+            seen = keys.factorise(source.chunk.span[:least])[0].distinct()
         while start < source.rows:
-            slab = source.slab(start, start + size)
+            slab = source.slab(
+                start, start + max(least, min(_ROWS_PER_GROUP * seen, _MOST_SLAB_ROWS))
+            )
             totals = self._reduce_slab(slab, keys)
-            start += size
-            size = max(least, min(_ROWS_PER_GROUP * len(totals.labels), _MOST_SLAB_ROWS))
+            start, seen = start + slab.rows, len(totals.labels)
             yield slab, totals
 
     def _reduce_slab(self, slab: ArraySource, keys: Keys | None) -> Totals:

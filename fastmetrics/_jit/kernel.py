@@ -4,18 +4,20 @@ Fast maths is off everywhere, because it deletes compensation and undoes shifts.
 vectorises by summing with `intrinsics.accumulate`, which frees that one addition.
 """
 
+import gc
 import os
 import types as python_types
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeVar
 
+from llvmlite.binding import ffi
 from numba import njit, types
 from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
 
+from fastmetrics._jit import inlining
 from fastmetrics._jit.cache import KernelCache
+from fastmetrics._jit.tuning import Tuning
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,11 +27,10 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # A child forked while another thread compiles would inherit a lock that nobody frees.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=global_compiler_lock._lock.acquire,
-        after_in_parent=global_compiler_lock._lock.release,
-        after_in_child=global_compiler_lock._lock.release,
-    )
+    for _lock in (ffi.lib._lock._lock, global_compiler_lock._lock):  # taken in reverse order
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 def array(dtype: Any, ndim: int = 1, *, readonly: bool = False) -> Any:
@@ -53,7 +54,7 @@ def jitable(function: Function) -> Function:
     """Let kernels call a function, which is inlined. It stays a Python function."""
     if function.__closure__:
         function.__qualname__ = _describe(function)
-    register_jitable(forceinline=True, **_OPTIONS)(function)
+    inlining.register(function)
     return function
 
 
@@ -64,36 +65,49 @@ class Kernel:
     kernels, through `address`, and so compiles faster.
     """
 
+    run: Any
+    address: int  # the entry point, for `intrinsics.caller`
+
     def __init__(
-        self, function: Callable[..., Any], signature: Any, *, internal: bool = False
+        self, function: Callable[..., Any], signature: Any, internal: bool, tuning: Tuning
     ) -> None:
         function.__qualname__ = _describe(function)
         self._function = function
         self._signature = signature
         self._options = {"no_cpython_wrapper": True} if internal else {"nogil": True}
+        self._tuning = tuning
 
-    @cached_property
-    def run(self) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        # Not `cached_property`: before Python 3.12 it has a lock, which a fork can inherit.
+        if name not in ("run", "address"):
+            raise AttributeError(name)
         with global_compiler_lock:
-            # Users switch the JIT off to debug their own code; ours cannot run so.
-            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
-            try:
-                dispatcher = njit(**_OPTIONS, **self._options)(self._function)
-                dispatcher._cache = KernelCache(self._function.__qualname__)
-                dispatcher.compile(self._signature)
-            finally:
-                config.DISABLE_JIT = disabled
+            if name not in vars(self):
+                self._compile()
+        return vars(self)[name]
+
+    def _compile(self) -> None:
+        # Users switch the JIT off to debug their own code; ours cannot run so.
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+        collecting = gc.isenabled()
+        gc.disable()  # a tenth of the time to compile
+        try:
+            pipeline = self._tuning.pipeline()
+            dispatcher = njit(**_OPTIONS, **self._options, pipeline_class=pipeline)(self._function)
+            dispatcher._cache = KernelCache(self._function.__qualname__)
+            dispatcher.compile(self._signature)
+        finally:
+            config.DISABLE_JIT = disabled
+            if collecting:
+                gc.enable()
         dispatcher.disable_compile()
-        return dispatcher
-
-    @cached_property
-    def address(self) -> int:
-        """The entry point, for `intrinsics.caller`."""
-        (compiled,) = self.run.overloads.values()
-        symbol = compiled.fndesc.llvm_func_name
-        return int(compiled.library.get_pointer_to_function(symbol))
+        (compiled,) = dispatcher.overloads.values()
+        self.address = int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+        self.run = dispatcher
 
 
-def kernel(signature: Any, *, internal: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
-    """Make the decorated function a `Kernel`."""
-    return lambda function: Kernel(function, signature, internal=internal)
+def kernel(
+    signature: Any, *, internal: bool = False, **tuning: Any
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make the decorated function a `Kernel`. The other keywords are those of `Tuning`."""
+    return lambda function: Kernel(function, signature, internal, Tuning(**tuning))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics._backends import groups
 from fastmetrics._backends.groups import Codes
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._sources.arguments import is_array_like
@@ -29,6 +30,11 @@ class Factors(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.keys[0])
+
+    def distinct(self) -> int:
+        occurs = np.zeros(self.size, dtype=bool)
+        occurs[self.codes] = True
+        return int(np.count_nonzero(occurs))
 
     def labels(self, codes: NDArray[np.int64]) -> list[Label]:
         columns = [key[codes].tolist() for key in self.keys]
@@ -130,12 +136,11 @@ def _by_sorting(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
 
 
 def _integers(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
-    low, high = int(column.min()), int(column.max())
+    codes, low, high = groups.narrow(column)
     if high - low > max(2 * len(column), 4096):
         return _by_sorting(column)
-    codes = column.astype(np.uint32)  # the range fits, so wrapping does no harm
     if low:
-        codes -= np.uint32(low % 2**32)
+        codes -= np.uint32(low % 2**32)  # the range fits, so wrapping does no harm
     wide = np.uint64 if column.dtype.kind == "u" else np.int64
     return codes, np.arange(high - low + 1, dtype=wide) + wide(low)
 
