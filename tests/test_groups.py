@@ -215,3 +215,27 @@ def test_the_same_bits_at_any_thread_count(set_threads):
         set_threads(threads)
         reports.append(fm.evaluate(y, p, METRICS, sample_weight=w, by=by).to_dict())
     assert reports[0] == reports[1] == reports[2]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("groups", [1, 7, 2000])
+def test_bins_agree_with_scoring_each_group_alone(groups, weighted, set_threads):
+    """Many rows in few groups, with no quantile, take a path of their own."""
+    random, names = np.random.default_rng(4), ["mae", "r2", "msle", "max_error"]
+    y, p, w = random.lognormal(size=(3, 1_700_003))
+    y, by = (y + 1e6).astype("f4"), 10 + random.integers(0, groups, len(y))
+    p[::1001], by[by == 13] = np.nan, 14
+    options = {"sample_weight": w if weighted else None, "nan_policy": "omit"}
+    report = fm.evaluate(y, p, names, by=by, **options)
+    assert report.groups == np.unique(by).tolist()
+    for group in range(0, len(report.groups), 1 + groups // 9):
+        rows = by == report.groups[group]
+        own = {**options, "sample_weight": w[rows] if weighted else None}
+        alone = fm.evaluate(y[rows], p[rows], names, **own)
+        assert (report.n[group], report.n_omitted[group]) == (alone.n, alone.n_omitted)
+        assert {name: report[name][group] for name in names} == pytest.approx(alone, rel=1e-12)
+    set_threads(3)
+    assert fm.evaluate(y, p, names, by=by, **options) == report
+    p[:1_200_000] = 1
+    with pytest.raises(ValueError, match="y_pred contains NaN or a missing value at row 1200199"):
+        fm.evaluate(y, p, names, by=by)

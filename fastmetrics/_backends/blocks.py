@@ -26,6 +26,7 @@ OUTPUT, ROW, END_ROW, IN_PLACE, VALUES, MASK = 0, 1, 2, 3, 4, 8
 LOADER, ADDRESS, ROW_STRIDE, OUTPUT_STRIDE = range(4)
 
 _FLOAT64 = np.dtype(np.float64)
+_NO_WEIGHT = np.empty((0, 0), dtype=np.int64)
 _load = caller(loaders.LOAD)
 
 
@@ -62,6 +63,12 @@ def describe(operand: Operand, as_stored: bool = False) -> Table:
     With `as_stored`, `fetch` converts nothing: the blocks are for a direct reader.
     """
     return np.array([_line(piece, as_stored) for piece in operand.pieces], dtype=np.int64)
+
+
+def describe_chunk(chunk: Chunk, as_stored: bool = False) -> tuple[Table, Table, Table]:
+    """The tables of the truth, the prediction and the weight, whose table may be empty."""
+    weight = describe(chunk.weight) if chunk.weight else _NO_WEIGHT
+    return describe(chunk.truth, as_stored), describe(chunk.prediction, as_stored), weight
 
 
 @jitable

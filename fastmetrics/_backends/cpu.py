@@ -114,9 +114,6 @@ def _interleaved(chunk: Chunk) -> bool:
     return any(abs(each[-1]) < abs(each[0]) for each in strides)
 
 
-_NO_WEIGHT = np.empty((0, 0), dtype=np.int64)
-
-
 def _direct_kernels(plan: Plan, chunk: Chunk) -> list[Kernel] | None:
     """Kernels that read y and p as stored, where they need converting and are alike."""
     pieces = (*chunk.truth.pieces, *chunk.prediction.pieces)
@@ -152,9 +149,7 @@ def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], clean: int, as_stor
     partials = np.empty((segments, outputs, plan.width))
     partials[:] = plan.identity(outputs)
     stores = _new_stores(plan, outputs, workers)
-    truth = blocks.describe(chunk.truth, as_stored)
-    prediction = blocks.describe(chunk.prediction, as_stored)
-    weight = blocks.describe(chunk.weight) if chunk.weight else _NO_WEIGHT
+    tables = blocks.describe_chunk(chunk, as_stored)
     job = (blocks.fetch.address, chunk.span.start, chunk.span.stop, chunk.outputs.start, clean)
     programs = [assemble(plan, kernels, stores, thread) for thread in range(workers)]
     shared = np.zeros(2, dtype=np.int64)
@@ -169,7 +164,7 @@ def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], clean: int, as_stor
         left = tiles - shared.item(NEXT_TILE)
         count = min(most, 1 + left // (2 * workers - 1))
         own = (*job, count), partials, shared, *spaces[thread]
-        return left > 0 and bool(run(programs[thread], truth, prediction, weight, *own))
+        return left > 0 and bool(run(programs[thread], *tables, *own))
 
     def stop() -> None:
         shared[NEXT_TILE] = tiles

@@ -49,7 +49,7 @@ def _shares(rows: int) -> list[slice]:
     return [slice(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
 
 
-@kernel(types.UniTuple(types.int64, 2)(array(types.int64, readonly=True), _CODES))
+@kernel(types.UniTuple(types.int64, 2)(array(types.int64, readonly=True), _CODES), prefetch=True)
 def _narrow(labels: Integers, codes: Codes) -> tuple[int, int]:
     low = high = labels[0]
     for i in range(len(labels)):
@@ -119,13 +119,13 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
     outputs = len(chunk.outputs)
     columns = np.empty((2 * outputs + (chunk.weight is not None), rows))
     y, p, w = columns[:outputs], columns[outputs : 2 * outputs], columns[2 * outputs :]
-    tables = [blocks.describe(operand) for operand in chunk.operands]
+    tables = blocks.describe_chunk(chunk)
     firsts = (chunk.outputs.start, chunk.outputs.start, 0)
 
     def move(task: int) -> None:
         _place.run(shares[task], cursors[task])
         row, scratch = chunk.span.start + cuts[task].start, np.empty(BLOCK_ROWS)
-        for table, first, out in zip(tables, firsts, (y, p, w), strict=False):
+        for table, first, out in zip(tables, firsts, (y, p, w), strict=True):
             _scatter.run(blocks.fetch.address, table, first, row, shares[task], out, scratch)
 
     threads.each(move, tasks)

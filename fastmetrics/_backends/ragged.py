@@ -215,10 +215,11 @@ def _combine(
                 value = -_LARGEST if value < low else _LARGEST if value > high else value
                 key = max(key_of(value) >> shift << shift, lowest)
                 value = from_key(key)
-                hashed = np.uint64(key ^ (key >> 32)) * GOLDEN
-                slot = np.int64(hashed >> np.uint64(32)) & mask
+                bucket = key >> shift  # sixteen neighbours share a cache line of slots
+                hashed = np.uint64((bucket >> 4) ^ (bucket >> 36)) * GOLDEN
+                slot = (np.int64(hashed >> np.uint64(32)) + (bucket & 15)) & mask
                 while slots[slot] > first and out[slots[slot] - 1, 0] != value:
-                    slot = (slot + 1) & mask
+                    slot = (slot + 17) & mask
                 if slots[slot] > first:
                     entry = out[slots[slot] - 1]
                     entry[1], entry[2] = add_pair(entry[1], entry[2], weight)

@@ -25,7 +25,7 @@ BUDGET_BYTES = 160 * 2**20
 _LEAST_CELL_BYTES = 2**16
 _LEAST_CELL_ENTRIES = 512
 _BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries several times
-_FIRST_BITS = 14  # how many bits a read first tries to settle
+_FIRST_BITS = 10  # how many bits a read first tries to settle
 _MANTISSA_BITS = 52
 
 # Yields what takes the values of each further read, and returns a number for each cell.

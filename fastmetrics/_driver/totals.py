@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends import groups, program, ragged
+from fastmetrics._backends import bins, groups, program, ragged
 from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.runs import rounded
 from fastmetrics._core.statistic import Summary, Term
@@ -19,7 +20,7 @@ from fastmetrics._core.sums import negative_weights, row_count
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import COUNTS, Need, refuse_negative_weights
 from fastmetrics._sources.arrays import ArraySource
-from fastmetrics._sources.labels import Keys, Label
+from fastmetrics._sources.labels import Factors, Keys, Label
 
 # Rows that must be sorted or kept are taken a slab at a time, to bound the copy. With many
 # groups a slab grows, so that each group's run repays its cell.
@@ -91,7 +92,7 @@ class Tally:
 
     def read(self, summary: Summary, cells: Floats) -> Floats:
         """A summary of each group and output."""
-        fields = np.moveaxis(cells[..., self.plan.fields[summary.statistic]], -1, 0)
+        fields = cells[..., self.plan.fields[summary.statistic]].transpose(2, 0, 1)
         return np.asarray(summary.read(fields))
 
     def reduce(
@@ -120,11 +121,9 @@ class Tally:
             rows = np.array([[*slab.count_rows(self.read(row_count, cells)[0]), slab.rows]])
         else:
             factors, kinds = keys.factorise(slab.chunk.span)
-            grouped, present = groups.sort(slab.chunk, factors.codes, factors.size)
-            names, labels = keys.names, factors.labels(present)
             with slab.naming_bad_values():
-                cells = groups.reduce(self.plan, grouped, slab.chunk.omit_missing)
-            rows = _count_rows(grouped, self.read(row_count, cells))
+                present, cells, rows, grouped = self._reduce_groups(slab.chunk, factors)
+            names, labels = keys.names, factors.labels(present)
 
         kept = {}
         if grouped and self.terms:
@@ -140,6 +139,21 @@ class Tally:
         if may_repeat and len(set(labels)) < len(labels):
             return self.merge([self.nothing(totals), totals])
         return totals
+
+    def _reduce_groups(
+        self, chunk: Chunk, factors: Factors
+    ) -> tuple[Integers, Floats, Integers, groups.Grouped | None]:
+        """The codes that occur, their cells and rows, and the chunk in their order if sorted."""
+        grouped = None
+        if not self.terms and bins.suit(chunk, factors.size):
+            cells, seen = bins.reduce(self.plan, chunk, factors.codes, factors.size)
+            present = np.flatnonzero(seen)
+            cells, seen = cells[present], seen[present]
+        else:
+            grouped, present = groups.sort(chunk, factors.codes, factors.size)
+            cells = groups.reduce(self.plan, grouped, chunk.omit_missing)
+            seen = np.diff(grouped.edges)
+        return present, cells, _count_rows(seen, self.read(row_count, cells), grouped), grouped
 
     def nothing(self, like: Totals) -> Totals:
         empty = dict.fromkeys(self.terms, Kept())
@@ -196,12 +210,11 @@ def _union(first: list[Label], others: list[list[Label]]) -> tuple[list[Label], 
     return union, [np.fromiter(map(place, labels), np.int64, len(labels)) for labels in others]
 
 
-def _count_rows(grouped: groups.Grouped, pairs: Floats) -> Integers:
+def _count_rows(seen: Integers, pairs: Floats, grouped: groups.Grouped | None) -> Integers:
     """Each group's rows, given its pairs that were scored, shaped (groups, outputs)."""
-    seen = np.diff(grouped.edges)
     scored = pairs.min(axis=1).astype(np.int64)
     dropped = seen - scored
-    if pairs.shape[1] > 1 and dropped.any():
+    if grouped and pairs.shape[1] > 1 and dropped.any():
         missing = np.isnan(grouped.y) | np.isnan(grouped.p)
         if grouped.w is not None:
             missing |= np.isnan(grouped.w)

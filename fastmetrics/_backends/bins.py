@@ -1,0 +1,160 @@
+"""A few groups on the CPU, with no sort: rows are dealt into a small bin for each group.
+
+A bin that fills is absorbed as any block is. The bins stay in cache, so the rows are read
+once, where a sort writes and reads them again.
+"""
+
+from functools import cache
+
+import numpy as np
+from numba import types
+
+from fastmetrics._backends import blocks, threads
+from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.groups import Codes
+from fastmetrics._backends.program import (
+    NonFiniteError,
+    absorb_block,
+    absorb_kernels,
+    assemble,
+    cleaner,
+    merge_into,
+    new_scratch,
+)
+from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.chunk import Chunk
+from fastmetrics._core.plan import Plan
+from fastmetrics._core.statistic import BLOCK, BLOCK_ROWS, CELL
+from fastmetrics._jit.intrinsics import caller, prefetch
+from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+
+_BIN_ROWS = 128
+_BIN_STRIDE = _BIN_ROWS + 4  # at a power of two, all bins would share a few cache sets
+_MOST_GROUPS = 2048
+_TASK_ROWS = 2**19  # each task has its own cells, which merge in order
+
+
+def suit(chunk: Chunk, groups: int) -> bool:
+    """Whether bins repay compiling, and are faster than sorting."""
+    return len(chunk.outputs) == 1 and groups <= _MOST_GROUPS and chunk.rows >= _TASK_ROWS
+
+
+_FILL = types.int64(BLOCK, BLOCK, BLOCK, array(types.uint32), array(types.int64), CELL)
+_fill = caller(_FILL)
+
+
+@cache
+def _filler(operands: int) -> Kernel:
+    """A kernel of its own, so that this loop has the registers to itself."""
+
+    @kernel(_FILL, internal=True)
+    def fill(y: Floats, p: Floats, w: Floats, codes: Codes, seen: Integers, bins: Floats) -> int:
+        """Deal rows until a bin is full, and count them. A row's values lie side by side."""
+        for i in range(len(codes)):
+            group, a, b = codes[i], y[i], p[i]
+            slot = seen[group] & (_BIN_ROWS - 1)
+            seen[group] += 1
+            at = operands * (group * _BIN_STRIDE + slot)
+            prefetch(np.int64(bins.ctypes.data) + 8 * at + 64)
+            prefetch(np.int64(y.ctypes.data) + 8 * i + 512)
+            prefetch(np.int64(p.ctypes.data) + 8 * i + 512)
+            bins[np.uint64(at)], bins[np.uint64(at + 1)] = a, b
+            if operands == 3:
+                bins[np.uint64(at + 2)] = w[i]
+            if slot == _BIN_ROWS - 1:
+                return i + 1
+        return len(codes)
+
+    return fill
+
+
+@cache
+def _dealer(operands: int) -> Kernel:
+    @jitable
+    def empty(
+        program: Table, rows: Floats, size: int, cells: Floats, scratch: Floats, clean: int
+    ) -> bool:
+        y, p, w = scratch[0, :size], scratch[1, :size], scratch[2, :size]
+        for i in range(size):
+            y[i], p[i] = rows[np.uint64(operands * i)], rows[np.uint64(operands * i + 1)]
+            if operands == 3:
+                w[i] = rows[np.uint64(operands * i + 2)]
+        return absorb_block(program, y, p, w if operands == 3 else y, cells, 0, scratch, clean)
+
+    @kernel(
+        types.boolean(
+            *[TABLE] * 4,
+            types.UniTuple(types.int64, 4),
+            array(types.uint32),
+            array(types.int64),
+            CELL,
+            *[array(types.float64, 2)] * 3,
+        )
+    )
+    def deal(
+        program: Table,
+        truth: Table,
+        prediction: Table,
+        weight: Table,
+        job: tuple[int, int, int, int],
+        codes: Codes,
+        seen: Integers,
+        bins: Floats,
+        cells: Floats,
+        fetched: Floats,
+        scratch: Floats,
+    ) -> bool:
+        fetch, fill, clean, first_row = job
+        stride = operands * _BIN_STRIDE
+        for start in range(0, len(codes), BLOCK_ROWS):
+            left, row = codes[start : start + BLOCK_ROWS], first_row + start
+            (y,) = fetch_from(fetch, truth, 0, row, fetched[0, : len(left)])
+            (p,) = fetch_from(fetch, prediction, 0, row, fetched[1, : len(left)])
+            (w,) = fetch_from(fetch, weight, 0, row, fetched[2, : len(y)]) if len(weight) else (y,)
+            while len(left):
+                dealt = _fill(fill, (y, p, w, left, seen, bins))
+                group = left[dealt - 1]
+                if not seen[group] & (_BIN_ROWS - 1) and not empty(
+                    program,
+                    bins[group * stride :],
+                    np.int64(_BIN_ROWS),
+                    cells[group],
+                    scratch,
+                    clean,
+                ):
+                    return False
+                y, p, w, left = y[dealt:], p[dealt:], w[dealt:], left[dealt:]
+        for rest in range(len(cells)):
+            size = seen[rest] & (_BIN_ROWS - 1)
+            if size and not empty(
+                program, bins[rest * stride :], size, cells[rest], scratch, clean
+            ):
+                return False
+        return True
+
+    return deal
+
+
+def reduce(plan: Plan, chunk: Chunk, codes: Codes, groups: int) -> tuple[Floats, Integers]:
+    """The cells of each code, shaped (groups, 1, fields), and its rows."""
+    program = assemble(plan, absorb_kernels(plan, chunk.weight is not None))
+    tables = blocks.describe_chunk(chunk)
+    tasks = -(-chunk.rows // _TASK_ROWS)
+    cells = np.empty((tasks, groups, 1, plan.width))
+    cells[:] = plan.identity(1)
+    seen = np.zeros((tasks, groups + 8), dtype=np.int64)  # each on its own cache lines
+    operands = len(chunk.operands)
+    helpers = blocks.fetch.address, _filler(operands).address, cleaner(chunk.omit_missing).address
+
+    def work(task: int) -> None:
+        start = task * _TASK_ROWS
+        rows = (*helpers, chunk.span.start + start), codes[start : start + _TASK_ROWS], seen[task]
+        bins = np.empty(groups * operands * _BIN_STRIDE)
+        own = bins, cells[task, :, 0], new_scratch(), new_scratch()
+        if not _dealer(operands).run(program, *tables, *rows, *own):
+            raise NonFiniteError
+
+    threads.each(work, tasks)
+    places = np.tile(np.arange(groups), tasks - 1)
+    merge_into(plan, cells[0], places, cells[1:].reshape(-1, 1, plan.width))
+    return cells[0], seen[:, :groups].sum(axis=0)

@@ -1,0 +1,174 @@
+"""`to_bytes` and `from_bytes`.
+
+`states/N` holds what format N wrote for each of KINDS. Those files never change.
+"""
+
+import datetime
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastmetrics as fm
+from fastmetrics._api import codec
+
+STATES = Path(__file__).parent / "states"
+
+ROW = np.arange(60)
+Y = np.stack([1 + ROW * 7 % 11, 1e9 + ROW * 5 % 13], axis=1)
+P = Y + np.stack([ROW * 3 % 8 / 8 - 0.25, ROW % 9 - 4], axis=1)
+GAPS = np.where(ROW[:, None] % [7, 9] == 3, np.nan, Y)
+W = ROW % 4 / 10
+NOON = datetime.datetime(2024, 2, 28, 12)
+KEYS = {
+    "number": [[2**70, 0.5, None][i % 3] for i in ROW],
+    "text": [["é\0", "007"][i % 2] for i in ROW],
+    "date": [NOON.date()] * 60,
+    "naive": [NOON] * 60,
+    "aware": [NOON.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=-3)))] * 60,
+    "none": [None] * 60,
+}
+ONE_PASS = [
+    *["mse", "rmse", "mae", "msle", "rmsle", "r2", "explained_variance", "mape", "max_error"],
+    *["poisson", "gamma", "tweedie@1.5", "d2_tweedie@1.5", "d2_tweedie@-1", "pinball@0.9"],
+    *["bias", "wape", "smape", "pearson"],
+]
+QUANTILES = ["MedAE", "quantile_ae@0.9", "d2_pinball@0.2", "d2_absolute_error"]
+VECTORS = {"y_true": Y[:, 0], "y_pred": P[:, 0]}
+
+# The options of an accumulator, and its rows.
+KINDS = {
+    "empty": ({}, None),
+    "default": ({}, VECTORS),
+    "one-pass": ({"metrics": ONE_PASS, "multioutput": [1, 3]}, {"y_true": Y, "y_pred": P}),
+    "weighted": (
+        {"metrics": QUANTILES + ONE_PASS, "multioutput": "raw_values", "nan_policy": "omit"},
+        {"y_true": GAPS, "y_pred": P, "sample_weight": W},
+    ),
+    "sketch": ({"quantile_rtol": 0.01}, {**VECTORS, "sample_weight": W}),
+    "grouped": ({}, {"y_true": Y, "y_pred": P, "by": ROW % 3 - 1}),
+    "every-key": ({"metrics": ["mae", "medae"], "quantile_rtol": 0.1}, {**VECTORS, "by": KEYS}),
+}
+
+
+def build(kind):
+    options, rows = KINDS[kind]
+    scores = fm.Accumulator(**options)
+    return scores.update(**rows) if rows else scores
+
+
+def assert_same(got, expected):
+    assert (list(got), got.groups) == (list(expected), expected.groups)
+    for own, other in ((got, expected), (got.overall, expected.overall)):
+        np.testing.assert_array_equal([own.n, own.n_omitted], [other.n, other.n_omitted])
+        for name in own:
+            np.testing.assert_allclose(own[name], other[name], rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("version", range(1, codec.VERSION + 1))
+def test_every_format_opens_and_carries_on(version, kind):
+    opened = fm.Accumulator.from_bytes((STATES / f"{version}/{kind}.bin").read_bytes())
+    rows, fresh = KINDS[kind][1] or VECTORS, build(kind)
+    more = {**rows, "y_pred": rows["y_pred"] + 0.5}
+    assert_same(opened.update(**more).result(), fresh.update(**more).result())
+    assert_same(opened.merge(build(kind)).result(), fresh.merge(build(kind)).result())
+
+
+def taken_apart(data):
+    """As docs/saved-state.md tells it."""
+    magic, version, size = struct.unpack_from("<8sIQ", data)
+    assert (magic, version) == (b"\x89fastmet", codec.VERSION)
+    assert data[-4:] == zlib.crc32(data[:-4]).to_bytes(4, "little")
+    return json.loads(data[20 : 20 + size]), data[20 + size : -4]
+
+
+def sealed(header, arrays, version=codec.VERSION, size=None):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    body = struct.pack("<8sIQ", b"\x89fastmet", version, size or len(text)) + text + arrays
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def test_the_layout_is_as_documented():
+    header, arrays = taken_apart(fm.Accumulator("medae").update([5, 1], [1, 3]).to_bytes())
+    assert header["totals"] == {"shape": [1, 1, 4], "keys": [], "kept": [[[1, 2, False]]]}
+    assert struct.unpack("<4d3q2q2d", arrays) == (2, 0, 2, 0, 2, 0, 2, 0, 2, 4, 2)
+
+
+def test_any_cut_or_changed_byte_is_refused():
+    data = build("default").to_bytes()
+    for at in range(len(data)):
+        for bad in (data[:at], data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :]):
+            with pytest.raises(ValueError, match="Accumulator"):
+                fm.Accumulator.from_bytes(bad)
+    with pytest.raises(ValueError, match="damaged"):
+        fm.Accumulator.from_bytes(data + b"\0")
+
+
+def test_a_newer_format_and_other_types():
+    header, arrays = taken_apart(build("default").to_bytes())
+    with pytest.raises(ValueError, match="Upgrade fastmetrics"):
+        fm.Accumulator.from_bytes(sealed(header, arrays, codec.VERSION + 1))
+    with pytest.raises(TypeError, match="is bytes, not str"):
+        fm.Accumulator.from_bytes("state.bin")
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*path, key))
+
+
+def changed(value, path, new):
+    if not path:
+        return new
+    value[path[0]] = changed(value[path[0]], path[1:], new)
+    return value
+
+
+FALSE_HEADERS = [
+    ("default", ("totals", "shape", 0), 2**60),
+    ("default", ("totals", "shape"), [-1, -1, 27]),
+    ("default", ("totals", "kept", 0, 0, 1), 2**40),
+    ("default", ("options", "metrics"), ["mae"]),
+    ("grouped", ("totals", "keys", 0, "labels"), [1, 1, 2]),
+    ("grouped", ("totals", "keys", 0, "labels"), [1, "a", 2]),
+]
+
+
+@pytest.mark.parametrize(("kind", "path", "new"), FALSE_HEADERS)
+def test_a_header_that_does_not_fit_its_arrays(kind, path, new):
+    header, arrays = taken_apart(build(kind).to_bytes())
+    with pytest.raises(ValueError, match="damaged"):
+        fm.Accumulator.from_bytes(sealed(changed(header, path, new), arrays))
+
+
+@pytest.mark.parametrize(
+    "data", [sealed({}, b"", size=2**63), sealed(b"[" * 100_000, b"")], ids=len
+)
+def test_a_header_that_is_too_large(data):
+    with pytest.raises(ValueError, match="damaged"):
+        fm.Accumulator.from_bytes(data)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(list(KINDS)), st.data())
+def test_whatever_opens_can_be_used(kind, draw):
+    header, arrays = taken_apart(build(kind).to_bytes())
+    if arrays and draw.draw(st.booleans()):
+        at = 8 * draw.draw(st.integers(0, len(arrays) // 8 - 1))
+        arrays = arrays[:at] + struct.pack("<d", draw.draw(st.floats())) + arrays[at + 8 :]
+    else:
+        new = st.sampled_from([None, True, -1, 0, 2**64, 0.5, "", "mae", [], [[]], {}])
+        header = changed(header, draw.draw(st.sampled_from(list(places(header)))), draw.draw(new))
+    try:
+        opened = fm.Accumulator.from_bytes(sealed(header, arrays))
+    except ValueError:
+        return
+    assert fm.Accumulator.from_bytes(opened.to_bytes()).result() == opened.result()
