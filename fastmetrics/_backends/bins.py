@@ -5,6 +5,7 @@ once, where a sort writes and reads them again.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -72,7 +73,7 @@ def _filler(operands: int) -> Kernel:
 def _dealer(operands: int) -> Kernel:
     @jitable
     def empty(
-        program: Table, rows: Floats, size: int, cells: Floats, scratch: Floats, clean: int
+        program: Table, rows: Floats, size: Any, cells: Floats, scratch: Floats, clean: int
     ) -> bool:
         y, p, w = scratch[0, :size], scratch[1, :size], scratch[2, :size]
         for i in range(size):
