@@ -47,8 +47,10 @@ def _squares(values: Any) -> Any:
     return values @ values if values.ndim == 1 else np.einsum("ij,ij->j", values, values)
 
 
-def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
+def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
     """Unchecked, sharing what the metrics have in common and working in place."""
+    if w is not None and np.__version__.startswith("1."):  # it has no weighted quantile
+        return None
     rows = len(y)
 
     def run() -> list[Any]:
