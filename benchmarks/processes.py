@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import fastmetrics as fm
 from benchmarks.timing import at_least, at_most, best_times, heading, milliseconds, row
 from fastmetrics._cli.demo import generate
 
+_MOST_WAIT = 60
 _SCORERS = [
     "neg_root_mean_squared_error",
     "neg_mean_absolute_error",
@@ -71,16 +73,21 @@ def _interrupt(rows: int) -> None:
     y, p = generate(rows)
     metrics = [name for name in fm.get_metric_names() if name != "quantile_ae"] + ["d2_tweedie@1.5"]
     waits = []
+    handler = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job ignores it
     for by in (None, np.arange(rows) % 1000):
         fm.evaluate(y, p, metrics, by=by)
         for delay in (0.01, 0.05, 0.1, 0.2, 0.4):
             start = time.perf_counter()
             try:
                 threading.Timer(delay, _thread.interrupt_main).start()
-                while True:
+                while time.perf_counter() - start < _MOST_WAIT:
                     fm.evaluate(y, p, metrics, by=by)
+                raise AssertionError(f"Ctrl-C was not seen within {_MOST_WAIT} s")
             except KeyboardInterrupt:
                 waits.append(time.perf_counter() - start - delay)
+    signal.signal(signal.SIGINT, handler)
     row("Ctrl-C, the longest of ten", milliseconds(max(waits)), "", at_most(max(waits), 0.5, " s"))
 
 
