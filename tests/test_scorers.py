@@ -128,17 +128,20 @@ def test_weights_reach_the_scorers_in_a_grid_search(routing):
 
 
 @pytest.mark.parametrize("make", [fm.get_scorer, fm.multi_scorer])
-def test_routing_must_be_told_about_weights(make):
+def test_routing_never_drops_weights_unasked(make):
     with pytest.raises(RuntimeError, match="metadata routing"):
         make("r2").set_score_request(sample_weight=True)
     with sklearn.config_context(enable_metadata_routing=True):
-        with pytest.raises(UnsetMetadataPassedError, match="sample_weight"):
-            search(make("r2"), True)
         key = "mean_test_score" if make is fm.get_scorer else "mean_test_r2"
         on, off = (
             search(make("r2").set_score_request(sample_weight=b), True) for b in (True, False)
         )
         assert (on[key] != off[key]).all()
+        if sklearn.get_config().get("enable_metadata_auto_requests"):  # from version 1.10
+            np.testing.assert_array_equal(search(make("r2"), True)[key], on[key])
+        else:
+            with pytest.raises(UnsetMetadataPassedError, match="sample_weight"):
+                search(make("r2"), True)
 
 
 def test_our_own_names():

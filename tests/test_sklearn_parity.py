@@ -51,7 +51,9 @@ def assert_same(name, y, p, phrase=None, **options):
     else:
         assert phrase is None, context
         assert type(ours) is type(theirs), context
-        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12, strict=True)
+        assert np.shape(ours) == np.shape(theirs), context
+        assert np.result_type(ours) == np.result_type(theirs), context
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
         assert our_warnings <= their_warnings, context
         if not np.isfinite(ours).all():
             assert our_warnings == their_warnings, context

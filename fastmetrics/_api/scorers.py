@@ -142,7 +142,7 @@ class _MultiScorer:
 
     def __init__(self, names: list[str]) -> None:
         self._scoring = _Scoring(names, lenient=True)
-        self._weight_request: bool | str | None = None  # routing raises until it is said
+        self._ordinary: Any = None
 
     def __call__(
         self, estimator: Any, X: Any, y_true: Any, *, sample_weight: Any = None
@@ -154,26 +154,18 @@ class _MultiScorer:
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether metadata routing should pass weights: True, False or their alias."""
-        from sklearn import get_config
-
-        if not get_config()["enable_metadata_routing"]:
-            raise RuntimeError(
-                "set_score_request needs metadata routing: call "
-                "sklearn.set_config(enable_metadata_routing=True)."
-            )
-        self._routing(sample_weight)  # which checks it
-        self._weight_request = sample_weight
+        self._routed.set_score_request(sample_weight=sample_weight)
         return self
 
     def get_metadata_routing(self) -> Any:
-        return self._routing(self._weight_request)
+        return self._routed.get_metadata_routing()
 
-    def _routing(self, alias: bool | str | None) -> Any:
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=repr(self))
-        request.score.add_request(param="sample_weight", alias=alias)
-        return request
+    @property
+    def _routed(self) -> Any:
+        """An ordinary scorer holds the request, so that the installed version's rules apply."""
+        if self._ordinary is None:
+            self._ordinary = get_scorer(self._scoring.names[0])
+        return self._ordinary
 
 
 def get_scorer_names() -> list[str]:
