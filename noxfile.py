@@ -42,8 +42,9 @@ def newest(session: nox.Session) -> None:
 @nox.session
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest dependencies allowed, compiled for a CPU without AVX."""
-    pins = [each.replace(">=", "==") + ".*" for each in PROJECT["project"]["dependencies"]]
-    install(session, "test", also=(*pins, "pyarrow<22"))  # later ones need NumPy 2
+    project = PROJECT["project"]
+    least = (*project["dependencies"], *project["optional-dependencies"]["files"])
+    install(session, "test", also=tuple(each.replace(">=", "==") + ".*" for each in least))
     session.run("pytest", "-q", *session.posargs, env={"NUMBA_CPU_NAME": "generic"})
 
 

@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastmetrics as fm
-from benchmarks import arrays, chart, processes, streams
+from benchmarks import arrays, chart, files, processes, streams
 
-PARTS = ("arrays", "streams", "processes")
+PARTS = ("arrays", "streams", "files", "processes")
 
 
 def machine() -> str:
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--chart", type=Path, default=Path("docs/speed.svg"))
     options = parser.parse_args(argv)
 
-    packages = ("numba", "numpy", "scikit-learn", "polars")
+    packages = ("numba", "numpy", "scikit-learn", "polars", "pyarrow", "duckdb")
     caption = f"{options.rows:,} rows, {machine()}"
     print(f"{caption}; {', '.join(f'{name} {version(name)}' for name in packages)}")
     effort = options.rows, options.rounds, options.turn
@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         chart.draw(arrays.report(*effort), f"{caption}. Shorter is faster.", options.chart)
     if options.only in (None, "streams"):
         streams.report(*effort)
+    if options.only in (None, "files"):
+        files.report(*effort)
     if options.only in (None, "processes"):
         processes.report(*effort)
 

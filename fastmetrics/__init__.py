@@ -1,69 +1,42 @@
 """Fast and exact regression metrics, with scikit-learn's names."""
 
-from fastmetrics._api.accumulator import Accumulator
-from fastmetrics._api.chunks import evaluate_chunks
-from fastmetrics._api.evaluate import evaluate
-from fastmetrics._api.patch import patch_sklearn, unpatch_sklearn
-from fastmetrics._api.report import Report
-from fastmetrics._api.scorers import get_scorer, get_scorer_names, multi_scorer, score
-from fastmetrics._backends.threads import get_num_threads, set_num_threads
-from fastmetrics._metrics.absolute import (
-    max_error,
-    mean_absolute_error,
-    mean_absolute_percentage_error,
-)
-from fastmetrics._metrics.deviance import (
-    d2_tweedie_score,
-    mean_gamma_deviance,
-    mean_poisson_deviance,
-    mean_tweedie_deviance,
-)
-from fastmetrics._metrics.explained import explained_variance_score, r2_score
-from fastmetrics._metrics.names import get_metric_names
-from fastmetrics._metrics.quantile import (
-    d2_absolute_error_score,
-    d2_pinball_score,
-    mean_pinball_loss,
-    median_absolute_error,
-)
-from fastmetrics._metrics.squared import (
-    mean_squared_error,
-    mean_squared_log_error,
-    root_mean_squared_error,
-    root_mean_squared_log_error,
-)
+import importlib as _importlib
+import os as _os
+import threading as _threading
+import typing as _typing
+
+# The thread count is read from the environment now. All else loads on first use, since
+# importing Numba takes half a second, which the command's help need not wait for.
+from fastmetrics._backends import threads as _threads  # noqa: F401
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Accumulator",
-    "Report",
-    "d2_absolute_error_score",
-    "d2_pinball_score",
-    "d2_tweedie_score",
-    "evaluate",
-    "evaluate_chunks",
-    "explained_variance_score",
-    "get_metric_names",
-    "get_num_threads",
-    "get_scorer",
-    "get_scorer_names",
-    "max_error",
-    "mean_absolute_error",
-    "mean_absolute_percentage_error",
-    "mean_gamma_deviance",
-    "mean_pinball_loss",
-    "mean_poisson_deviance",
-    "mean_squared_error",
-    "mean_squared_log_error",
-    "mean_tweedie_deviance",
-    "median_absolute_error",
-    "multi_scorer",
-    "patch_sklearn",
-    "r2_score",
-    "root_mean_squared_error",
-    "root_mean_squared_log_error",
-    "score",
-    "set_num_threads",
-    "unpatch_sklearn",
-]
+# A child forked while another thread imports would inherit half a module.
+_loading = _threading.RLock()
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
+
+
+def _load() -> None:
+    with _loading:
+        public = _importlib.import_module("fastmetrics._public")
+        for name in ("__all__", *public.__all__):
+            globals().setdefault(name, getattr(public, name))
+
+
+if _typing.TYPE_CHECKING:
+    from fastmetrics._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            _load()
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        _load()
+        return sorted(globals())

@@ -10,7 +10,7 @@ def test_the_tables_and_the_chart(tmp_path, capsys):
     main(["--rows", "4000", "--rounds", "1", "--turn", "0", "--chart", str(chart)])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
-    assert tables.count("\n## ") == 3
+    assert tables.count("\n## ") == 4
     assert "<svg" in chart.read_text()
 
 

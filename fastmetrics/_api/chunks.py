@@ -6,9 +6,8 @@ from typing import Any
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._api.stream import Checked, Progress, Stream
 from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._driver.totals import Totals
 from fastmetrics._metrics.dropin import MultiOutput
 
 _ARGUMENTS = ("y_true", "y_pred", "sample_weight", "by")
@@ -40,23 +39,23 @@ def _with_bar(chunks: Iterable[Any], read: int) -> Iterable[Any]:
 def score_chunks(
     request: Request, read: Callable[[], Iterable[Any]], rereadable: bool, progress: bool = False
 ) -> Report:
-    stream, reads = Stream(request, rereadable), itertools.count(1)
+    stream = Stream(request, rereadable)
 
-    def each() -> Iterator[Mapping[str, Any]]:
-        chunks = _with_bar(read(), next(reads)) if progress else read()
+    def each(number: int) -> Iterator[Mapping[str, Any]]:
+        chunks = _with_bar(read(), number) if progress else read()
         return itertools.starmap(_arguments, enumerate(chunks))
 
-    def totals() -> Iterator[Totals]:
+    def checked(number: int) -> Iterator[Checked]:
         rows = 0
-        for arguments in each():
+        for arguments in each(number):
             source, keys = stream.check(rows, **arguments)
-            yield from stream.reduce(source, keys)
+            yield source, keys
             rows += source.rows
 
     if stream.tally.terms:
-        return stream.report(stream.add(Progress(), totals()), totals)
+        return stream.score(checked)
     state = Progress()
-    for arguments in each():
+    for arguments in each(1):
         state = stream.update(state, **arguments)
     return stream.report(state)
 

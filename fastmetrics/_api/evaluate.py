@@ -7,19 +7,25 @@ from numpy.typing import ArrayLike
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._api.stream import Stream
 from fastmetrics._core.sums import row_count
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.scoring import score_source, warn
+from fastmetrics._sources.arrays import ArraySource
 from fastmetrics._sources.labels import Keys
 
 
 def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
     source = request.source(y_true, y_pred, weight)
-    if by is not None:
-        keys, stream = Keys(request.function, by, source.rows), Stream(request, rereadable=True)
-        progress = stream.add(Progress(), stream.reduce(source, keys))
-        return stream.report(progress, lambda: stream.reduce(source, keys))
+    keys = None if by is None else Keys(request.function, by, source.rows)
+    return score_checked(request, source, keys)
+
+
+def score_checked(
+    request: Request, source: ArraySource, keys: Keys | None, numerals: bool = False
+) -> Report:
+    if keys:
+        return Stream(request, True, numerals).score(lambda _: [(source, keys)])
     scores = score_source(request.metrics, source, request.averaging, request.lenient)
     warn(scores.caveats)
     return Report(scores.values, *source.count_rows(scores.found[row_count]))

@@ -1,15 +1,15 @@
 """The result of `evaluate`."""
 
 import datetime
-import importlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.tables import Table, ends, number
+from fastmetrics._api.display import Table, ends, number
 from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.errors import require
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
@@ -24,18 +24,10 @@ class Groups(NamedTuple):
         return self.labels if len(self.keys) > 1 else [(label,) for label in self.labels]
 
 
-def _optional(package: str, method: str) -> Any:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        message = f"Report.{method} needs {package}: pip install {package}"
-        raise ImportError(message, name=package) from error
-
-
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """A score, a list of them or a label, as strict JSON has it."""
     if isinstance(value, list):
-        return [_strict(each) for each in value]
+        return [strict(each) for each in value]
     if isinstance(value, datetime.date):
         return value.isoformat()
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -115,13 +107,13 @@ class Report(Mapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON. A score that is not finite becomes None."""
-        scores = {name: _strict(np.asarray(score).tolist()) for name, score in self.items()}
+        scores = {name: strict(np.asarray(score).tolist()) for name, score in self.items()}
         if not self._groups:
             return {"n": self.n, "n_omitted": self.n_omitted, "metrics": scores}
         counts = zip(self.n.tolist(), self.n_omitted.tolist(), strict=True)
         groups = [
             {
-                "key": dict(zip(self._groups.keys, map(_strict, label), strict=True)),
+                "key": dict(zip(self._groups.keys, map(strict, label), strict=True)),
                 "n": n,
                 "n_omitted": n_omitted,
                 "metrics": dict(zip(scores, values, strict=True)),
@@ -134,17 +126,17 @@ class Report(Mapping[str, Any]):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each group, and for each output of raw values."""
-        return _optional("pandas", "to_pandas").DataFrame(columns(self))
+        return require("pandas", "Report.to_pandas").DataFrame(columns(self))
 
     def to_arrow(self) -> Any:
         """The table of `to_pandas`, as a pyarrow Table."""
-        return _optional("pyarrow", "to_arrow").table(columns(self))
+        return require("pyarrow", "Report.to_arrow").table(columns(self))
 
     def __repr__(self) -> str:
-        return _display(self).as_text()
+        return display(self).as_text()
 
     def _repr_html_(self) -> str:
-        return _display(self).as_html()
+        return display(self).as_html()
 
 
 def _numbers(report: Report) -> dict[str, Any]:
@@ -173,7 +165,7 @@ def columns(report: Report) -> dict[str, Any]:
     return dict(zip(groups.keys, keys, strict=True)) | table
 
 
-def _display(report: Report) -> Table:
+def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
     table, groups = _numbers(report), report._groups
     if not groups:  # a row for each metric, and a column for each output
         shown = ends(len(table["n"]), _MOST_OUTPUTS_SHOWN)
@@ -182,7 +174,7 @@ def _display(report: Report) -> Table:
 
     keys, pooled = len(groups.keys), _numbers(groups.overall)
     rows = [[*groups.keys, *table]]
-    for i in ends(len(table["n"]), _MOST_ROWS_SHOWN):
+    for i in ends(len(table["n"]), most_rows):
         label = ("...",) * keys if i is None else groups.labels[i // len(pooled["n"])]
         parts = label if isinstance(label, tuple) else (label,)
         rows.append([*map(str, parts), *(_cell(column, i) for column in table.values())])

@@ -5,15 +5,13 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._driver.quantiles import LossOfQuantile
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
 from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.arrays import ArraySource
-
-THE_SIX = ("rmse", "mae", "medae", "msle", "r2", "explained_variance")
-NAN_POLICIES = ("raise", "omit")
+from fastmetrics._sources.arrays import ArraySource, Locate
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
@@ -71,11 +69,16 @@ class Request:
         }
 
     def source(
-        self, y_true: Any, y_pred: Any, weight: Any, first_row: int | None = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        weight: Any,
+        first_row: int | None = None,
+        locate: Locate | None = None,
     ) -> ArraySource:
         """Checked arrays. Those with a place in a stream may be empty."""
         omit, in_stream = self.nan_policy == "omit", first_row is not None
         chunk = to_chunk(self.function, y_true, y_pred, weight, omit, in_stream)
         if chunk.rows:
             check_outputs(self.averaging, len(chunk.outputs))
-        return ArraySource(chunk, first_row or 0)
+        return ArraySource(chunk, first_row or 0, locate=locate)

@@ -1,5 +1,6 @@
 """Scoring chunk by chunk: what `Accumulator`, `evaluate_chunks` and groups share."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,10 +31,14 @@ Checked = tuple[ArraySource, Keys | None]
 
 
 class Stream:
-    """With `rereadable`, memory is bounded, and `report` may need to read again."""
+    """With `rereadable`, memory is bounded, and `report` may need to read again.
 
-    def __init__(self, request: Request, rereadable: bool = False) -> None:
+    With `numerals`, text labels that are all numbers sort as numbers.
+    """
+
+    def __init__(self, request: Request, rereadable: bool = False, numerals: bool = False) -> None:
         self.request = request
+        self._numerals = numerals
         needs = needs_of(request.metrics)
         searching = not all(isinstance(need, Summary) for need in needs)
         self._bounded = rereadable and searching and not request.sketch_bits
@@ -90,6 +95,16 @@ class Stream:
         checked = self.check(progress.rows, y_true, y_pred, sample_weight, by)
         return self.add(progress, self.reduce(*checked))
 
+    def score(self, read: Callable[[int], Iterable[Checked]]) -> Report:
+        """Score all that `read` gives. It is told which read this is, from 1."""
+        reads = itertools.count(1)
+
+        def totals() -> Iterator[Totals]:
+            for checked in read(next(reads)):
+                yield from self.reduce(*checked)
+
+        return self.report(self.add(Progress(), totals()), totals)
+
     def merged(self, progress: Progress) -> Totals:
         if progress.parts:
             return self.tally.merge(progress.parts)
@@ -117,7 +132,7 @@ class Stream:
         if by_group:
             scores = finish(metrics, by_group[0], self.request.averaging, outside_domain)
             caveats += scores.caveats
-            order = sorted_order(totals.labels, len(totals.keys))
+            order = sorted_order(totals.labels, len(totals.keys), self._numerals)
             labels = [totals.labels[group] for group in order.tolist()]
             report = Report(
                 {name: np.take(values, order, axis=0) for name, values in scores.values.items()},

@@ -9,14 +9,17 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
+if TYPE_CHECKING:  # this module loads with the package, and NumPy only on first use
+    from fastmetrics._core.arithmetic import Integers
 
-from fastmetrics._core.arithmetic import Integers
+Result = TypeVar("Result")
 
 _VALUES_PER_THREAD = 2**17  # less does not repay waking a thread
 _VARIABLES = ("FASTMETRICS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
@@ -140,11 +143,43 @@ def each(task: Callable[[int], None], count: int) -> None:
     share(work, min(_threads, count), left.clear)
 
 
-def each_run(task: Callable[[int, int], None], edges: Integers) -> None:
+def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    """Run tasks on any threads while this one makes more. The earliest error is raised."""
+    threads = _threads
+    outcomes: list[Future[Result]] = []
+    waiting: SimpleQueue[tuple[Callable[[], Result], Future[Result]] | None] = SimpleQueue()
+    unmade = [tasks]
+
+    def stop() -> None:
+        for _ in range(threads):
+            waiting.put(None)
+
+    def work(thread: int) -> bool:
+        if thread == 0 and unmade:
+            try:
+                for task in unmade.pop():
+                    outcomes.append(Future())
+                    waiting.put((task, outcomes[-1]))
+            except Exception as error:
+                outcomes.append(Future())
+                outcomes[-1].set_exception(error)
+            stop()
+        if item := waiting.get():
+            try:
+                item[1].set_result(item[0]())
+            except Exception as error:
+                item[1].set_exception(error)
+        return item is not None
+
+    share(work, threads, stop)
+    return [outcome.result() for outcome in outcomes]
+
+
+def each_run(task: Callable[[int, int], None], edges: "Integers") -> None:
     """Run `task(first, end)` over items of uneven size, a fair amount of work at a time.
 
     Item i holds the values from `edges[i]` to `edges[i + 1]`.
     """
-    marks = np.arange(0, edges[-1], _VALUES_PER_THREAD)
+    marks = range(0, edges[-1], _VALUES_PER_THREAD)
     cuts = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
     each(lambda number: task(cuts[number], cuts[number + 1]), len(cuts) - 1)

@@ -1,6 +1,8 @@
 """Exceptions that callers catch by their built-in base classes."""
 
+import importlib
 import reprlib
+from typing import Any
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -18,3 +20,13 @@ def invalid_parameter(
 def place(row: int, output: int | None) -> str:
     """Where a value is, for a message."""
     return f"row {row}" if output is None else f"row {row}, column {output}"
+
+
+def require(package: str, purpose: str) -> Any:
+    """Import an optional package, or say in one line what needs it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {package}: pip install {package}", name=package
+        ) from error

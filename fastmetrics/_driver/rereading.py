@@ -138,9 +138,9 @@ def answer(
 def _same_rows(tally: Tally, first: Totals, parts: Iterable[Totals]) -> Iterable[Totals]:
     """The parts of a later read, with their groups numbered as in the first."""
     changed = ValueError(
-        "The chunks differed when they were read again, which an exact quantile of so many "
-        "rows needs. Give the same rows each time, in any order; or set quantile_rtol; or "
-        "pass an iterator, whose errors are kept in memory."
+        "The rows differed when they were read again, which an exact quantile of so many "
+        "needs. Give the same rows each time, in any order; or set quantile_rtol; or pass a "
+        "source that is read only once, whose errors are kept in memory."
     )
     place = {label: number for number, label in enumerate(first.labels)}
     digests = tally.read(fingerprint, first.cells).astype(np.int64)

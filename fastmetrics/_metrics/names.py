@@ -60,6 +60,12 @@ def get_metric_names() -> list[str]:
 
 
 def lookup(spelling: str) -> Metric:
+    name, parameters = resolve(spelling)
+    return _ENTRIES[name].build(*parameters)
+
+
+def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
+    """A metric's own name, and its parameter if it has one."""
     name, at, text = spelling.lower().partition("@")
     entry = _ENTRIES.get(name.strip())
     if entry is None:
@@ -72,7 +78,7 @@ def lookup(spelling: str) -> Metric:
     if parameter is None:
         if at:
             raise ValueError(f"The metric {entry.name!r} takes no parameter: {spelling!r}.")
-        return entry.build()
+        return entry.name, ()
     try:
         value = float(text) if at else parameter.default
     except ValueError:
@@ -82,4 +88,4 @@ def lookup(spelling: str) -> Metric:
             f"The metric {spelling!r} needs its {parameter.name} after an '@', as "
             f"{parameter.expected}: for example '{entry.name}@1'."
         )
-    return entry.build(value)
+    return entry.name, (value,)

@@ -13,7 +13,11 @@ from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import place
 from fastmetrics._core.plan import Plan, State
 
-OMIT_ADVICE = 'fastmetrics.evaluate with nan_policy="omit"'
+OMIT_OPTION = 'nan_policy="omit"'
+OMIT_ADVICE = f"fastmetrics.evaluate with {OMIT_OPTION}"
+
+# Where a value is, for a message: from its argument, its row, and its output if it has several.
+Locate = Callable[[str, int, int | None], str]
 
 _SCAN_VALUES = 2**17
 
@@ -38,8 +42,13 @@ def read_whole(operand: Operand) -> Floats:
 
 class ArraySource:
     def __init__(
-        self, chunk: Chunk, first_row: int = 0, whole: "ArraySource | None" = None
+        self,
+        chunk: Chunk,
+        first_row: int = 0,
+        whole: "ArraySource | None" = None,
+        locate: Locate | None = None,
     ) -> None:
+        self._locate = locate  # for a table, whose places are not just numbers
         self._first_row = first_row  # the chunk's place in its stream, for messages
         self.chunk = chunk
         self.rows = chunk.rows
@@ -61,13 +70,15 @@ class ArraySource:
 
     def slab(self, start: int, end: int) -> "ArraySource":
         span = self.chunk.span[start:end]
-        return ArraySource(self.chunk._replace(span=span), self._first_row + start)
+        return ArraySource(
+            self.chunk._replace(span=span), self._first_row + start, None, self._locate
+        )
 
     def bands(self, outputs: int) -> Iterator["ArraySource"]:
         """The same rows, at most so many outputs at a time."""
         for start in range(0, self.outputs, outputs):
             band = self.chunk.outputs[start : start + outputs]
-            yield ArraySource(self.chunk._replace(outputs=band), whole=self)
+            yield ArraySource(self.chunk._replace(outputs=band), whole=self, locate=self._locate)
 
     def sample(self, size: int) -> tuple["ArraySource", Floats]:
         """A row from each of `size` equal stretches, and the weight of each pair.
@@ -115,9 +126,10 @@ class ArraySource:
         if culprit is None:
             return ValueError("The input changed while it was being scored.")
         if np.isnan(culprit.value):
+            advice = OMIT_OPTION if self._locate else OMIT_ADVICE
             return ValueError(
                 f"Input {culprit.argument} contains NaN or a missing value at "
-                f"{culprit.place}. To leave such rows out, use {OMIT_ADVICE}."
+                f"{culprit.place}. To leave such rows out, use {advice}."
             )
         return ValueError(
             f"Input {culprit.argument} contains infinity or a value too large for "
@@ -135,9 +147,8 @@ class ArraySource:
                 row, output, argument = min(found)
                 operand = self.chunk.operands[argument]
                 several = operand.outputs > 1
-                where = place(
-                    self._first_row + start + row, self.chunk.outputs[output] if several else None
-                )
+                at = self._first_row + start + row, self.chunk.outputs[output] if several else None
+                where = self._locate(operand.name, *at) if self._locate else place(*at)
                 value = values[argument][row, output if several else 0]
                 return Culprit(operand.name, where, float(value))
         return None

@@ -30,6 +30,8 @@ def as_operand(name: str, data: Any) -> Operand:
     """Wrap one argument. Its shape is still to be checked."""
     if isinstance(data, np.ndarray):
         return _whole(name, array_piece(name, data))
+    if isinstance(data, Operand):
+        return data
     if is_instance(data, "torch", "Tensor"):
         return _whole(name, _tensor(name, data))
     if is_instance(data, "pandas", "Series", "Index"):
@@ -49,6 +51,17 @@ def as_operand(name: str, data: Any) -> Operand:
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _frame(name, data.shape, data.columns, _arrow)
     return _whole(name, array_piece(name, data))
+
+
+def side_by_side(name: str, columns: list[tuple[str, Any]]) -> Operand:
+    """One argument from columns of equal length, each with a name for messages."""
+    operands = [as_operand(*column) for column in columns]
+    for each in operands:
+        if len(each.shape) != 1:
+            raise ValueError(f"Input {each.name} holds arrays, not numbers.")
+    pieces = [p._replace(output=k) for k, each in enumerate(operands) for p in each.pieces]
+    (rows,) = operands[0].shape
+    return Operand(name, (rows, len(operands)) if operands[1:] else (rows,), pieces)
 
 
 def _whole(name: str, piece: Piece) -> Operand:
@@ -116,6 +129,8 @@ def _arrow_chunk(name: str, chunk: Any, row: int) -> Piece:
     kinds = sys.modules["pyarrow"].types
     if kinds.is_dictionary(chunk.type):
         chunk = chunk.dictionary_decode()
+    if kinds.is_decimal(chunk.type):  # by way of text, since the direct cast can be an ulp off
+        chunk = chunk.cast("string").cast("float64")
     if kinds.is_floating(chunk.type):
         letter = "f"
     elif kinds.is_integer(chunk.type):

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ Label = Any
 
 # The kinds of label. Those of one key must be of one kind, so that they can be sorted.
 NUMBER, TEXT, DATE, NAIVE, AWARE = "numbers", "text", "dates", "times", "times with a zone"
+
+NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
 
 
 class Factors(NamedTuple):
@@ -209,11 +212,22 @@ def kind_of(label: Label) -> str | None:
     return None if label is None else TEXT if isinstance(label, str) else NUMBER
 
 
-def sorted_order(labels: list[Label], keys: int) -> NDArray[np.int64]:
+def _as_numbers(labels: Sequence[Label]) -> Sequence[Label]:
+    """One key's labels, each after its value if all are numbers written as text."""
+    if all(each is None or (isinstance(each, str) and NUMERAL.fullmatch(each)) for each in labels):
+        return [each and (decimal.Decimal(each.replace(",", ".")), each) for each in labels]
+    return labels
+
+
+def sorted_order(labels: list[Label], keys: int, numerals: bool = False) -> NDArray[np.int64]:
     """The order that sorts labels, with missing ones last."""
-    comparable = labels
+    comparable: Sequence[Label] = labels
     if keys > 1:
+        if numerals:
+            labels = list(zip(*map(_as_numbers, zip(*labels, strict=True)), strict=True))
         comparable = [tuple((part is None, part) for part in label) for label in labels]
-    elif None in labels:
-        comparable = [(label is None, label) for label in labels]
+    else:
+        comparable = _as_numbers(labels) if numerals else labels
+        if None in labels:
+            comparable = [(label is None, label) for label in comparable]
     return np.array(sorted(range(len(labels)), key=comparable.__getitem__), dtype=np.int64)

@@ -1,13 +1,24 @@
 """Tables for people: aligned text and HTML. Labels stay text in both."""
 
 import html
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 
 def printable(text: str) -> str:
     """Text with its control codes spelled out, so that a terminal does not act on them."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _width(text: str) -> int:
+    """The columns that text takes on a terminal."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
 
 
 def number(value: float) -> str:
@@ -27,10 +38,13 @@ class Table(NamedTuple):
 
     def as_text(self) -> str:
         rows = [[printable(cell) for cell in row] for row in self.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust] * self.headings + [str.rjust] * (len(widths) - self.headings)
         return "\n".join(
-            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+            "  ".join(
+                pad(cell, width + len(cell) - _width(cell))
+                for pad, cell, width in zip(pads, row, widths, strict=True)
+            )
             for row in rows
         )
 

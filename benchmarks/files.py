@@ -1,0 +1,101 @@
+"""The six from Parquet and CSV, beside Polars and DuckDB; and files twenty times as long."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
+
+import fastmetrics as fm
+from benchmarks.peers import expression
+from benchmarks.timing import at_least, at_most, best_times, heading, milliseconds, row
+from fastmetrics._api.defaults import THE_SIX
+from fastmetrics._cli.demo import generate
+
+_COPIES = 20
+
+_SQL = """
+select sqrt(avg(e * e)), avg(abs(e)), median(abs(e)), avg(l * l),
+       1 - avg(e * e) / var_pop(y), 1 - var_pop(e) / var_pop(y)
+from (select y, y - p as e, ln((1 + y) / (1 + p)) as l from '{}')
+"""
+
+# Prints the seconds that a file takes, and the MiB by which the process grows.
+_MEASURE = """
+import re, sys, time
+import fastmetrics as fm, pyarrow.compute, pyarrow.csv, pyarrow.parquet, pandas
+
+def resident(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+
+fm.evaluate([1, 2], [2, 2])
+before, start = resident("VmRSS"), time.perf_counter()
+fm.evaluate_table(sys.argv[1], "y", "p")
+print([time.perf_counter() - start, resident("VmHWM") - before])
+"""
+
+
+def _write(path: Path, y: Any, p: Any, copies: int) -> None:
+    """As pyarrow and Polars write by default. Each copy is scaled, so that none repeats."""
+    tables = (pa.table({"y": y * (1 + k / 997), "p": p * (1 + k / 991)}) for k in range(copies))
+    if path.suffix == ".parquet":
+        with parquet.ParquetWriter(path, pa.schema(dict.fromkeys("yp", pa.float64()))) as writer:
+            for table in tables:
+                writer.write_table(table)
+    else:
+        with path.open("wb") as file:
+            for k, table in enumerate(tables):
+                pl.DataFrame(table).write_csv(file, include_header=not k)
+
+
+def _beside_peers(path: Path, title: str, target: float, rounds: int, turn: float) -> float:
+    scan = pl.scan_parquet if path.suffix == ".parquet" else pl.scan_csv
+    formulas = [expression(m, pl.col("y"), pl.col("p")).alias(m) for m in THE_SIX]
+
+    def polars(engine: Any) -> Any:
+        return scan(path).select(formulas).collect(engine=engine).row(0)
+
+    with duckdb.connect(config={"threads": fm.get_num_threads()}) as database:
+        database.execute("set enable_progress_bar = false")
+        runs = {
+            "ours": lambda: list(fm.evaluate_table(path, "y", "p").values()),
+            "DuckDB": lambda: database.execute(_SQL.format(path)).fetchone(),
+            **{engine: partial(polars, engine) for engine in ("streaming", "in-memory")},
+        }
+        for name, run in runs.items():
+            np.testing.assert_allclose(run(), runs["ours"](), rtol=1e-8, err_msg=name)
+        ours, duck, *engines = best_times(runs, (), rounds, turn).values()
+    peers = {"Polars": min(engines), "DuckDB": duck}
+    ratios = (at_least(seconds / ours, target, f"x {name}") for name, seconds in peers.items())
+    row(title, *map(milliseconds, (ours, *peers.values())), "; ".join(ratios))
+    return ours
+
+
+def _long(path: Path, title: str, short: float) -> None:
+    command = [sys.executable, "-c", _MEASURE, str(path)]
+    # The first run may compile the kernels that only a long file needs.
+    for _ in range(2):
+        seconds, memory = json.loads(subprocess.check_output(command))
+    growth = at_most(seconds / short, _COPIES, "x the time")
+    row(title, milliseconds(seconds), "", "", f"{growth}; {at_most(memory, 512, ' MiB')}")
+
+
+def report(rows: int, rounds: int, turn: float) -> None:
+    heading("Files", "the six from (ms)", "fastmetrics", "Polars", "DuckDB", "measured")
+    y, p = generate(rows // 2)
+    for form, target in (("Parquet", 2), ("CSV", 1)):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"scores.{form.lower()}")
+            _write(path, y, p, 1)
+            short = _beside_peers(path, f"{form}, {len(y):,} rows", target, rounds, turn)
+            if sys.platform == "linux":
+                _write(path, y, p, _COPIES)
+                _long(path, f"{form}, {_COPIES * len(y):,} rows", short)

@@ -1,0 +1,99 @@
+"""The command's arguments and help. Nothing here loads Numba, so help comes at once."""
+
+import argparse
+
+from fastmetrics import __version__
+from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
+
+FORMATS = ("table", "json", "csv")
+
+_EXAMPLES = """\
+examples:
+  fastmetrics score flights.csv --true arr_delay --pred dep_delay --by carrier --nan-policy omit
+  fastmetrics score "runs/*.parquet" --true y --pred p --metrics rmse,pinball@0.9 --format json
+  cat test.csv.gz | fastmetrics score - --true y --pred p --require "rmse<=12.5"
+  fastmetrics score truth.npy pred.npy
+
+exit status: 0 done, 1 a --require was not met, 2 bad input or usage"""
+
+_METRICS = """\
+metrics:
+  rmse  mse  mae  medae  max_error  quantile_ae@0.99  bias  mape  smape  wape  msle  rmsle
+  r2  explained_variance  pearson  d2_absolute_error  pinball@0.9  d2_pinball@0.9
+  poisson  gamma  tweedie@1.5  d2_tweedie@1.5"""
+
+
+def _add_score_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="Parquet, Arrow IPC, CSV or TSV (also .gz, .zst); a glob; a folder; or - for "
+        "standard input. Or two .npy files: true values, then predictions",
+    )
+    add = command.add_argument_group("columns").add_argument
+    add("--true", action="append", metavar="COL", help="the true values")
+    add("--pred", action="append", metavar="COL", help="the predictions")
+    add("--weight", metavar="COL", help="the weight of each row")
+    add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
+
+    add = command.add_argument_group("scores").add_argument
+    add("--metrics", metavar="NAMES", help=f"separated by commas (default: {', '.join(THE_SIX)})")
+    add(
+        "--nan-policy",
+        choices=NAN_POLICIES,
+        default="raise",
+        help="refuse a missing value (the default), or leave its row out",
+    )
+    add(
+        "--quantile-rtol",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="allow quantiles this relative error, from 1e-4 to 0.5 (default: exact)",
+    )
+    add(
+        "--require",
+        action="append",
+        default=[],
+        metavar="TEST",
+        help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
+    )
+
+    add = command.add_argument_group("output").add_argument
+    add("--format", choices=FORMATS, help="(default: the extension of --output, or else table)")
+    add("--output", metavar="PATH", help="write to this file, whole or not at all")
+
+    add = command.add_argument_group("delimited text (default: detected)").add_argument
+    add("--delimiter", metavar="C", help=r"the character between cells; \t is a tab")
+    add("--decimal", metavar="C", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as utf-8 or cp1250")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="fastmetrics",
+        description="Fast and exact regression metrics.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
+    demo = commands.add_parser(
+        "demo", help="time six metrics on 20 million rows, beside NumPy", allow_abbrev=False
+    )
+    score = commands.add_parser(
+        "score",
+        help="score the predictions in files",
+        usage="%(prog)s FILE... --true COL --pred COL [options]\n"
+        "       %(prog)s truth.npy pred.npy [options]",
+        description="Score the predictions in files, which may be larger than memory.",
+        epilog=f"{_METRICS}\n\n{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    _add_score_options(score)
+    for command in (demo, score):
+        command.add_argument("--threads", type=int, metavar="N", help="use at most N threads")
+    return top

@@ -1,0 +1,1 @@
+"""Tables and files, as batches of the columns that were asked for."""

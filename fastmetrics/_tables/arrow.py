@@ -1,0 +1,174 @@
+"""Typed columns: Parquet, Arrow IPC and streams of Arrow batches."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from fastmetrics._backends import threads
+from fastmetrics._tables import cells
+from fastmetrics._tables.columns import Batch, Name, Wanted, locate
+
+BATCH_VALUES = 2**22
+_BUFFER_BYTES = 2**20
+
+
+def plain_type(column: Any) -> Any:
+    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+
+
+def is_text(kind: Any) -> bool:
+    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
+
+
+def _batch_rows(columns: int) -> int:
+    return max(BATCH_VALUES // max(columns, 2), 1)
+
+
+def _typed(
+    tables: Iterable[dict[Name, Any]], name: str | None, wanted: Wanted, mark: str | None
+) -> Iterator[Batch]:
+    """Batches of tables whose columns have the caller's names."""
+    numerals, first = cells.Numerals(mark), 0
+    for table in tables:
+        where = partial(_row, name, first)
+        numbers, labels = ({k: table[k] for k in names if k in table} for names in wanted)
+        texts = {}
+        for each, column in numbers.items():
+            kind = plain_type(column)
+            if is_text(kind):
+                texts[each] = column.cast(kind)
+            elif pa.types.is_nested(kind) or pa.types.is_time(kind):
+                source = name or "the table"
+                raise ValueError(f"The column {each!r} of {source} holds {kind}, not numbers.")
+        for each, column in labels.items():
+            if is_text(kind := plain_type(column)) and "binary" in str(kind):
+                labels[each] = cells.as_labels(column, where)
+        rows = len(next(iter(table.values())))
+        yield Batch(numbers | numerals.read(texts, where), labels, rows, where)
+        first += rows
+    numerals.finish()
+
+
+def _row(name: str | None, first: int, row: int) -> str:
+    return f"{name}, row {first + row}" if name else f"row {first + row}"
+
+
+def _regrouped(batches: Iterable[Any], positions: dict[Name, int]) -> Iterator[dict[Name, Any]]:
+    """Some columns of record batches, in tables of an even size."""
+    size, rows = _batch_rows(len(positions)), 0
+    waiting: list[dict[Name, Any]] = []
+
+    def table() -> dict[Name, Any]:
+        return {each: pa.chunked_array([part[each] for part in waiting]) for each in positions}
+
+    for batch in batches:
+        for start in range(0, batch.num_rows, size):
+            waiting.append(
+                {each: batch.column(i).slice(start, size) for each, i in positions.items()}
+            )
+            rows += min(size, batch.num_rows - start)
+            if rows >= size or len(waiting) >= 1024:
+                yield table()
+                waiting, rows = [], 0
+    if waiting:
+        yield table()
+
+
+def read_batches(
+    batches: Iterable[Any], positions: dict[Name, int], wanted: Wanted, mark: str | None
+) -> Iterator[Batch]:
+    return _typed(_regrouped(batches, positions), None, wanted, mark)
+
+
+def read_ipc(
+    stream: Any,
+    name: str,
+    wanted: Wanted,
+    mark: str | None,
+    elsewhere: Collection[str],
+    has_footer: bool,
+) -> Iterator[Batch]:
+    open_: Callable[..., Any] = pa.ipc.open_file if has_footer else pa.ipc.open_stream
+    reader = open_(stream)
+    positions = locate(wanted.names, reader.schema.names, name, elsewhere)
+    batches = reader
+    if has_footer:
+        fields = sorted(set(positions.values()))
+        positions = {each: fields.index(i) for each, i in positions.items()}
+        reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+
+    def checked(table: dict[Name, Any]) -> dict[Name, Any]:
+        for column in table.values():
+            column.validate(full=True)  # nothing else stops a damaged offset from being followed
+        return table
+
+    return _typed(map(checked, _regrouped(batches, positions)), name, wanted, mark)
+
+
+def read_parquet(
+    file: Any, name: str, wanted: Wanted, mark: str | None, elsewhere: Collection[str]
+) -> Iterator[Batch]:
+    from pyarrow import parquet
+
+    open_ = partial(
+        parquet.ParquetFile,
+        file,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    whole = open_()
+    metadata, names = whole.metadata, whole.schema_arrow.names
+    columns = {k: names[i] for k, i in locate(wanted.names, names, name, elsewhere).items()}
+    fields = list(dict.fromkeys(columns.values()))
+    # Text labels are read as they are stored: as codes.
+    coded = [
+        field
+        for each, field in columns.items()
+        if each not in wanted.numbers and is_text(whole.schema_arrow.field(field).type)
+    ]
+    open_ = partial(open_, metadata=metadata, read_dictionary=coded)
+    size = _batch_rows(len(fields))
+
+    def column(field: str, groups: list[int]) -> Any:
+        return open_().read_row_groups(groups, [field], use_threads=False)[field]
+
+    def tables() -> Iterator[dict[str, Any]]:
+        for run in _runs(
+            [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)], size
+        ):
+            if metadata.row_group(run[0]).num_rows > size:
+                several = threads.get_num_threads() > 1
+                for batch in open_().iter_batches(size, run, fields, use_threads=several):
+                    yield {field: pa.chunked_array([batch[field]]) for field in fields}
+                continue
+            step = -(-len(run) // 16)
+            shares = [run[start : start + step] for start in range(0, len(run), step)]
+            parts = iter(threads.in_order(partial(column, f, s) for f in fields for s in shares))
+            yield {field: cells.joined([next(parts) for _ in shares]) for field in fields}
+
+    done = 0
+    named = ({each: table[field] for each, field in columns.items()} for table in tables())
+    for batch in _typed(named, name, wanted, mark):
+        done += batch.rows
+        yield batch._replace(done=done / max(metadata.num_rows, 1))
+    if done != metadata.num_rows:
+        raise ValueError(f"{name} is damaged: it holds {done:,} of its {metadata.num_rows:,} rows.")
+
+
+def _runs(sizes: list[int], most: int) -> Iterator[list[int]]:
+    """Row groups, as many at a time as fit. A larger one comes alone."""
+    run: list[int] = []
+    rows = 0
+    for group, size in enumerate(sizes):
+        if run and rows + size > most:
+            yield run
+            run, rows = [], 0
+        if size:
+            run.append(group)
+            rows += size
+    if run:
+        yield run

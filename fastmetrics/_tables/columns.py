@@ -1,0 +1,82 @@
+"""The columns that a caller names, and a batch of their rows."""
+
+import difflib
+import reprlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+Name = str | int
+
+_MOST_LISTED = 60
+
+
+class Wanted(NamedTuple):
+    """Names as the caller spelled them. One column may serve as both."""
+
+    numbers: tuple[Name, ...]
+    labels: tuple[Name, ...]
+
+    @property
+    def names(self) -> list[Name]:
+        return list(dict.fromkeys((*self.numbers, *self.labels)))
+
+
+class Batch(NamedTuple):
+    numbers: dict[Name, Any]
+    labels: dict[Name, Any]
+    rows: int
+    where: Callable[[int], str]  # a row's place in its source, for messages
+    done: float | None = None  # the share of the source that has been read, if known
+
+
+def cell_place(where: str, name: Name) -> str:
+    return f"{where}, column {name!r}"
+
+
+def _folded(name: Any) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def matches(name: Name, available: Sequence[Any]) -> list[int]:
+    """The columns of exactly this name; or else, ignoring letter case and stray spaces."""
+    exact = [i for i, each in enumerate(available) if each == name]
+    folded = _folded(name)
+    return exact or [i for i, each in enumerate(available) if _folded(each) == folded]
+
+
+def locate(
+    names: Sequence[Name], available: Sequence[Any], source: str, elsewhere: Collection[str] = ()
+) -> dict[Name, int]:
+    """The position of each name. Those that are found `elsewhere` may be left out."""
+    positions = {}
+    for name in names:
+        found = matches(name, available)
+        if len(found) > 1:
+            twins = " and ".join(repr(available[i]) for i in found[:2])
+            raise ValueError(f"{source} has several columns for {name!r}: {twins}. Rename one.")
+        if found:
+            positions[name] = found[0]
+        elif not matches(name, list(elsewhere)):
+            raise ValueError(unknown_column(name, [*available, *elsewhere], source))
+    return positions
+
+
+def unknown_column(name: Name, available: Sequence[Any], source: str) -> str:
+    nearest = difflib.get_close_matches(str(name), [str(each)[:200] for each in available], n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listed = ", ".join(map(quoted, available[:_MOST_LISTED]))
+    if len(available) > _MOST_LISTED:
+        listed += f" and {len(available) - _MOST_LISTED:,} more"
+    return f"{source} has no column {name!r}.{hint} Its columns are: {listed or 'none'}."
+
+
+def quoted(value: Any) -> str:
+    """A value for a message, cut short if it is long."""
+    short = reprlib.Repr()
+    short.maxstring = 80
+    return short.repr(value)
+
+
+def setting(name: str, value: str) -> str:
+    """An option for a message, as Python and the command line spell it."""
+    return f"{name}={value!r} (--{name} {value!r})"

@@ -1,0 +1,71 @@
+"""Bytes to text.
+
+UTF-16, UTF-32 and an encoding that the caller names are turned into UTF-8 as they are read.
+Other bytes are left alone, and only cells that are needed as text are decoded: as UTF-8, or
+failing that as Windows-1252. So a stray byte in one cell cannot garble its neighbours.
+"""
+
+import codecs
+import itertools
+from collections.abc import Iterator
+
+from fastmetrics._tables.columns import setting
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # which begins as UTF-16's does
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    even, odd = (start[first:512:2].count(0) for first in (0, 1))
+    if max(even, odd) > len(start[:512]) / 4 and min(even, odd) <= max(even, odd) / 8:
+        return "utf-16-be" if even > odd else "utf-16-le"  # mostly ASCII, without a mark
+    return None
+
+
+def wrong_encoding(where: str, tried: str) -> ValueError:
+    return ValueError(
+        f"{where} is not {tried} text. Name the file's encoding, as in "
+        f"{setting('encoding', 'cp1250')}."
+    )
+
+
+def _transcoded(pieces: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    try:
+        for piece in pieces:
+            if text := decoder.decode(piece):
+                line += text.count("\n")
+                yield text.encode()
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+        raise wrong_encoding(f"{name}, line {line}", encoding) from None
+    try:
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError:
+        raise ValueError(
+            f"{name} ends in the middle of a character: it is cut off, or is not {encoding} text."
+        ) from None
+
+
+def narrowed(pieces: Iterator[bytes], encoding: str | None, name: str) -> Iterator[bytes]:
+    """The same text in an encoding that extends ASCII, with no byte order mark."""
+    first = next(pieces, b"")
+    pieces = itertools.chain([first], pieces)
+    if encoding := encoding or _wide_encoding(first):
+        pieces = _transcoded(pieces, encoding, name)
+    return itertools.chain([next(pieces).removeprefix(codecs.BOM_UTF8)], pieces)
+
+
+def decode(cell: bytes, errors: str = "strict") -> str:
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.decode("cp1252", errors)

@@ -1,0 +1,179 @@
+"""CSV and its kin.
+
+Threads parse a wave of blocks straight to numbers. A block that will not go that way, or
+that comes before the decimal mark is known, is parsed to text and read by `Numerals`.
+"""
+
+import bisect
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fastmetrics._backends import threads
+from fastmetrics._tables import cells, records
+from fastmetrics._tables.columns import Batch, Wanted, quoted
+from fastmetrics._tables.decoding import decode, narrowed
+from fastmetrics._tables.dialect import Dialect
+from fastmetrics._tables.header import read_header
+from fastmetrics._tables.records import Block
+
+# Both are fixed, so that results do not depend on the number of threads.
+PIECE_BYTES = 2**20
+WAVE_BLOCKS = 16
+_FIRST_PIECE_BYTES = 2**16
+
+_RAGGED = re.compile(r"Row #(\d+): Expected \d+ columns, got (\d+)")
+_TOTAL = re.compile(r'[\s",;|]*((?:grand )?totals?|sum|average|mean):?[ "]*[,;\t|]', re.IGNORECASE)
+
+
+def read_delimited(
+    stream: Any, name: str, wanted: Wanted, dialect: Dialect, elsewhere: Collection[str]
+) -> Iterator[Batch]:
+    sizes = itertools.chain([min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES))
+    pieces = narrowed(itertools.takewhile(bool, map(stream.read, sizes)), dialect.encoding, name)
+    return _Reader(pieces, name, wanted, dialect, elsewhere).batches()
+
+
+class _Reader:
+    def __init__(
+        self,
+        pieces: Iterator[bytes],
+        name: str,
+        wanted: Wanted,
+        dialect: Dialect,
+        elsewhere: Collection[str],
+    ) -> None:
+        header, rest = read_header(pieces, name, wanted, dialect.delimiter, elsewhere)
+        self._name, self._header = name, header
+        self._blocks = records.blocks(rest, header.lines + 1, header.delimiter, name)
+        self._numerals = cells.Numerals(dialect.decimal, header.delimiter)
+        # pyarrow knows the columns by their positions, since names may repeat.
+        self._columns = [str(i) for i in range(header.width + header.spare)]
+        self._numbers, self._labels = (
+            {each: str(header.positions[each]) for each in names if each in header.positions}
+            for names in wanted
+        )
+        self._spare = self._columns[header.width :]
+
+    def batches(self) -> Iterator[Batch]:
+        last, count = None, 1  # one block is usually enough to learn the decimal mark
+        while wave := threads.in_order(
+            partial(self._parse, block, self._numerals.mark)
+            for block in itertools.islice(self._blocks, count)
+        ):
+            count, wave = WAVE_BLOCKS, [each for each in wave if each[1].num_rows]
+            if wave:
+                last = wave[-1][0]
+                yield self._batch(wave)
+        self._numerals.finish()
+        if last:
+            self._warn_of_total(last)
+
+    def _tidy(self, block: Block) -> tuple[Block, records.Lines]:
+        return records.tidy(block, self._header.delimiter, self._name)
+
+    def _where(self, block: Block, row: int) -> str:
+        return f"{self._name}, line {block.line + int(self._tidy(block)[1][row])}"
+
+    def _table(self, block: Block, mark: str | None) -> Any:
+        """With a mark, number columns are parsed as numbers; otherwise as bytes."""
+        kinds = dict.fromkeys(self._numbers.values(), pa.float64() if mark else pa.binary())
+        for column in (*self._labels.values(), *self._spare):
+            kinds[column] = pa.binary() if column in kinds else pa.dictionary("int32", pa.binary())
+        # A copy that Arrow owns: its threads abort the process if they free Python's at exit.
+        text = pa.allocate_buffer(len(block.text) + 1)
+        view = memoryview(text).cast("B")
+        view[0], view[1:] = ord("\n"), block.text.data
+        return csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(use_threads=False, block_size=len(view), column_names=self._columns),
+            csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types=kinds,
+                include_columns=list(kinds),
+                null_values=cells.MISSING,
+                decimal_point=mark or ".",
+            ),
+        )
+
+    def _parse(self, block: Block, mark: str | None) -> tuple[Block, Any]:
+        table = None
+        if mark:
+            try:
+                table = self._table(block, mark)
+            except pa.ArrowInvalid:
+                pass
+            else:
+                if any(_is_complete(table[column]) for column in self._numbers.values()):
+                    return block, table  # so no row of it is blank
+        untidy, (block, lines) = block, self._tidy(block)
+        if table is not None and table.num_rows == len(lines):
+            return block, table
+        if mark and len(block.text) < len(untidy.text):
+            return self._parse(block, mark)
+        try:
+            return block, self._table(block, None)
+        except pa.ArrowInvalid as error:
+            found = _RAGGED.search(str(error))
+            if not found:
+                raise
+            raise self._ragged(self._where(block, int(found[1]) - 1), int(found[2])) from None
+
+    def _ragged(self, where: str, got: int) -> ValueError:
+        width, delimiter = self._header.width, self._header.delimiter
+        expected = f"the header has {width}"
+        if self._spare and got == width:
+            expected = f"the first row has {width + 1}"
+        advice = "Is the file cut off, or is this line a note?"
+        if got > width:
+            advice = f"A cell that holds {delimiter!r} must be in quotes."
+        return ValueError(f"{where} has {got} cell{'s' * (got != 1)}, and {expected}. {advice}")
+
+    def _batch(self, wave: list[tuple[Block, Any]]) -> Batch:
+        blocks = [block for block, _ in wave]
+        starts = [0, *itertools.accumulate(table.num_rows for _, table in wave)]
+
+        def where(row: int) -> str:
+            number = bisect.bisect_right(starts, row) - 1
+            return self._where(blocks[number], row - starts[number])
+
+        def labels(column: str) -> Any:
+            return cells.as_labels(cells.joined([table[column] for _, table in wave]), where)
+
+        for column in self._spare:
+            if (row := pc.index(labels(column).dictionary_decode().is_valid(), True).as_py()) >= 0:
+                raise self._ragged(where(row), len(self._columns))
+        parts = [self._read_numbers(table, partial(self._where, block)) for block, table in wave]
+        return Batch(
+            {each: cells.joined([part[each] for part in parts]) for each in self._numbers},
+            {each: labels(column) for each, column in self._labels.items()},
+            starts[-1],
+            where,
+        )
+
+    def _read_numbers(self, table: Any, where: Callable[[int], str]) -> dict[Any, Any]:
+        columns = {each: table[column] for each, column in self._numbers.items()}
+        texts = {each: column for each, column in columns.items() if column.type == pa.binary()}
+        return columns | self._numerals.read(texts, where) if texts else columns
+
+    def _warn_of_total(self, block: Block) -> None:
+        block, lines = self._tidy(block)
+        last = block.text[-4096:].tobytes().splitlines()[-1]
+        if found := _TOTAL.match(decode(last, "replace")):
+            warnings.warn(
+                f"{self._where(block, len(lines) - 1)}: the last row begins with "
+                f"{quoted(found[1])}, and is scored as data. If it sums the others up, remove it.",
+                UserWarning,
+                stacklevel=2,
+            )
+
+
+def _is_complete(column: Any) -> bool:
+    return bool(column.type == pa.float64() and not column.null_count)

@@ -1,0 +1,144 @@
+"""Reading a set of files as one table. A file's first bytes tell its format."""
+
+import contextlib
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastmetrics._tables import arrow, cells, paths
+from fastmetrics._tables.columns import Batch, Name, Wanted, locate
+from fastmetrics._tables.delimited import read_delimited
+from fastmetrics._tables.dialect import Dialect
+
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
+_MOST_READ_BYTES = 2**20
+
+
+def can_reread(files: list[str]) -> bool:
+    return all(file != paths.STANDARD_INPUT and os.path.isfile(file) for file in files)
+
+
+def read_files(files: list[str], wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
+    sizes = [os.path.getsize(file) for file in files] if can_reread(files) else None
+    total, before = sum(sizes or ()), 0
+    first_seen: dict[tuple[str, Name], tuple[str, str]] = {}
+    for number, file in enumerate(files):
+        name = paths.display(file)
+        constants = {} if file == paths.STANDARD_INPUT else paths.partitions(file)
+        for batch in _read_file(file, name, wanted, dialect, constants):
+            batch = _with_constants(batch, name, wanted, constants)
+            _check_alike(batch, name, first_seen)
+            done = (before + sizes[number] * (batch.done or 0)) / total if sizes and total else None
+            yield batch._replace(done=done)
+        before += sizes[number] if sizes else 0
+
+
+class _Peeked(io.RawIOBase):
+    """A stream whose first bytes are known, though it may be unable to go back."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._unread = stream, b""
+        self.start = self._unread = self.read(8)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        size = sys.maxsize if size < 0 else size
+        parts, self._unread = [self._unread[:size]], self._unread[size:]
+        size -= len(parts[0])
+        # A buffered `read` would go on waiting for a pipe, deaf to a Ctrl-C between its calls.
+        while size and (part := self._stream.read1(min(size, _MOST_READ_BYTES))):
+            parts.append(part)
+            size -= len(part)
+        return b"".join(filter(None, parts))
+
+
+def _read_file(
+    file: str, name: str, wanted: Wanted, dialect: Dialect, constants: dict[str, str | None]
+) -> Iterator[Batch]:
+    with contextlib.ExitStack() as stack:
+        piped = file == paths.STANDARD_INPUT
+        if piped and sys.stdin is None:
+            raise ValueError("Standard input is closed.")
+        raw = sys.stdin.buffer if piped else stack.enter_context(open(file, "rb"))
+        size = os.path.getsize(file) if can_reread([file]) else 0
+        try:
+            stream, on_disk = _Peeked(raw), bool(size)
+            if codec := next((v for k, v in _CODECS.items() if stream.start.startswith(k)), None):
+                stream, on_disk = _Peeked(pa.CompressedInputStream(stream, codec)), False
+            if not stream.start:
+                raise ValueError(f"{name} is empty.")
+
+            def seekable() -> Any:
+                path = file
+                if not on_disk:  # the index of these formats is at their end
+                    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+                    with open(path, "wb") as copy:
+                        shutil.copyfileobj(stream, copy)
+                return stack.enter_context(pa.OSFile(os.fsencode(path)))
+
+            options, position = (name, wanted, dialect.decimal, constants), raw.tell
+            if stream.start.startswith(_IPC_STREAM):
+                batches = arrow.read_ipc(stream, *options, has_footer=False)
+            elif stream.start.startswith(_IPC_FILE) or paths.suffix(file) in paths.IPC_SUFFIXES:
+                batches = arrow.read_ipc(seekable(), *options, has_footer=True)
+            elif stream.start.startswith(_PARQUET) or paths.suffix(file) in paths.PARQUET_SUFFIXES:
+                batches = arrow.read_parquet(seekable(), *options)
+            else:
+                batches = read_delimited(stream, name, wanted, dialect, constants)
+            for batch in batches:
+                yield batch._replace(done=batch.done or position() / size) if size else batch
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            reason = " ".join(str(error).split())
+            raise ValueError(f"{name} is cut off, damaged or of another format: {reason}") from None
+
+
+def _with_constants(
+    batch: Batch, name: str, wanted: Wanted, constants: dict[str, str | None]
+) -> Batch:
+    """Add the columns that only the file's folders hold."""
+    numbers, labels, values = dict(batch.numbers), dict(batch.labels), list(constants.values())
+    absent = [each for each in wanted.names if each not in numbers and each not in labels]
+    for each, position in locate(absent, list(constants), name).items():
+        text = pa.array([values[position]], pa.string())
+        if each in wanted.labels:
+            labels[each] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), text)
+        if each in wanted.numbers:
+            (number,) = cells.Numerals(".").read({each: text}, lambda _: name).values()
+            numbers[each] = pa.repeat(number[0], batch.rows)
+    return batch._replace(numbers=numbers, labels=labels)
+
+
+def _family(column: Any) -> str | None:
+    kind = arrow.plain_type(column)
+    if column.null_count == len(column):
+        return None
+    if arrow.is_text(kind):
+        return "text"
+    return str(kind) if pa.types.is_temporal(kind) else "numbers"
+
+
+def _check_alike(
+    batch: Batch, name: str, first_seen: dict[tuple[str, Name], tuple[str, str]]
+) -> None:
+    """Numeric types may differ between files. Units of time may not, nor text and numbers."""
+    for role, columns in (("number", batch.numbers), ("label", batch.labels)):
+        for each, column in columns.items():
+            if family := _family(column):
+                family = family.partition("[")[0] if role == "label" else family
+                earlier, other = first_seen.setdefault((role, each), (family, name))
+                if family != earlier:
+                    raise ValueError(
+                        f"The column {each!r} holds {earlier} in {other}, and {family} in {name}."
+                    )

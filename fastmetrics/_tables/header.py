@@ -1,0 +1,179 @@
+"""Finding a text file's header and delimiter.
+
+The header is the first line that holds every column asked for, so titles and comments above
+it need no guessing, and neither does the delimiter.
+"""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from fastmetrics._tables.columns import Name, Wanted, locate, matches, setting
+from fastmetrics._tables.decoding import decode
+from fastmetrics._tables.dialect import can_delimit
+
+MOST_LINE_BYTES = 16 * 2**20
+MOST_COLUMNS = 100_000
+_MOST_LINES_ABOVE = 1000
+_MOST_BYTES_ABOVE = 2**20
+_SAMPLE_LINES = 20
+
+_DELIMITERS = ",;\t|"
+_SEP_LINE = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    delimiter: str
+    width: int  # its cells
+    positions: dict[Name, int]
+    lines: int  # those up to its end
+    spare: bool  # whether rows end with a delimiter that the header lacks
+
+
+class _Record(NamedTuple):
+    line: int  # from 0
+    end: int
+    delimiter: str
+    cells: list[str]
+
+
+def too_long(name: str, line: int) -> ValueError:
+    return ValueError(
+        f"{name}, line {line}: the row is longer than the limit of "
+        f"{MOST_LINE_BYTES // 2**20} MiB, or a quote in it is never closed."
+    )
+
+
+def read_header(
+    pieces: Iterator[bytes],
+    name: str,
+    wanted: Wanted,
+    delimiter: str | None,
+    elsewhere: Collection[str],
+) -> tuple[Header, Iterator[bytes]]:
+    """The header, and the bytes that follow it."""
+    head = _head(pieces)
+    raw = head.splitlines(keepends=True)[: _MOST_LINES_ABOVE + _SAMPLE_LINES]
+    lines = [decode(line, "replace") for line in raw]
+    if not any(map(str.strip, lines)):
+        raise ValueError(f"{name} is empty." if not head.strip() else f"{name} has no header.")
+    if (said := _SEP_LINE.fullmatch(lines[0])) and can_delimit(said[1]):
+        delimiter, lines[0] = delimiter or said[1], "\n"
+
+    needed = [each for each in wanted.names if not matches(each, list(elsewhere))]
+    found = _search(lines, delimiter or _DELIMITERS, needed, name)
+    if isinstance(found, list):
+        raise _not_found(found, needed, name, elsewhere, head)
+    positions = locate(wanted.names, found.cells, name, elsewhere)
+    width = len(found.cells)
+    below = (_record(lines, line, found.delimiter) for line in range(found.end, len(lines)))
+    first = next((row.cells for row in below if any(row.cells)), [])
+    spare = len(first) == width + 1 and not first[-1]
+    rest = itertools.chain([head[sum(map(len, raw[: found.end])) :]], pieces)
+    return Header(found.delimiter, width, positions, found.end, spare), rest
+
+
+def _head(pieces: Iterator[bytes]) -> bytes:
+    """Enough to hold whatever may be above the header, the header, and the first rows."""
+    head = b""
+    for piece in pieces:
+        head += piece
+        searched = min(len(head), _MOST_BYTES_ABOVE)
+        if len(head[searched : searched + MOST_LINE_BYTES].splitlines()) > 3:
+            break
+        if len(head) > searched + MOST_LINE_BYTES:
+            break
+        if head.count(b"\n") > _MOST_LINES_ABOVE + _SAMPLE_LINES:
+            break
+    return head
+
+
+def _record(lines: list[str], line: int, delimiter: str) -> _Record:
+    reader = csv.reader(lines[line:], delimiter=delimiter, skipinitialspace=delimiter != " ")
+    try:
+        cells = [cell.strip() for cell in next(reader)]
+    except csv.Error:  # a cell too long to be a name
+        cells = []
+    return _Record(line, line + reader.line_num, delimiter, cells)
+
+
+def _search(
+    lines: list[str], delimiters: str, needed: list[Name], name: str
+) -> _Record | list[_Record]:
+    """The header; or if there is none, all that was tried."""
+    tried: list[_Record] = []
+    commented, size = None, 0
+    for line, text in enumerate(lines[:_MOST_LINES_ABOVE]):
+        if size > _MOST_BYTES_ABOVE:
+            break
+        size += len(text)
+        if len(text) > MOST_LINE_BYTES:
+            raise too_long(name, line + 1)
+        for delimiter in sorted(delimiters, key=text.count, reverse=True):
+            if text.count(delimiter) >= MOST_COLUMNS:
+                raise ValueError(
+                    f"{name}, line {line + 1} has more columns than the limit of {MOST_COLUMNS:,}."
+                )
+            record = _record(lines, line, delimiter)
+            if not text.startswith("#"):
+                if _is_header(record, needed, tried):
+                    return record
+                tried.append(record)
+                continue
+            # As NumPy writes a header. Any line that is not a comment comes first.
+            bare = _record([*lines[:line], text.lstrip("# ")], line, delimiter)
+            for each in (record, bare):
+                commented = each if _is_header(each, needed, tried) else commented
+            tried.append(record)
+    return commented or tried
+
+
+def _is_header(record: _Record, needed: list[Name], above: list[_Record]) -> bool:
+    """Whether it has the names, and taking it would not drop rows of data above it."""
+    positions = []
+    for each in needed:
+        if not (found := matches(each, record.cells)):
+            return False
+        positions.append(found[0])
+
+    def numeric(cells: list[str]) -> bool:
+        return all(_NUMBER.fullmatch(cells[position]) for position in positions[:2])
+
+    return not any(
+        numeric(each.cells) or (numeric(record.cells) and all(each.cells[1:]))
+        for each in above
+        if (each.delimiter, len(each.cells)) == (record.delimiter, len(record.cells))
+        and each.line < record.line
+    )
+
+
+def _not_found(
+    tried: list[_Record], needed: list[Name], name: str, elsewhere: Collection[str], head: bytes
+) -> ValueError:
+    """Guess which line was meant as the header, to list its columns."""
+    if b"\0" in head[:512]:
+        return ValueError(
+            f"{name} is not delimited text, Parquet or Arrow IPC. Unpack an archive, and save a "
+            "workbook as CSV."
+        )
+    shapes = collections.Counter((each.delimiter, len(each.cells)) for each in tried)
+
+    def likeness(record: _Record) -> tuple[int, bool, int, int]:
+        names = sum(bool(matches(each, record.cells)) for each in needed)
+        full = sum(map(bool, record.cells)) > 1
+        return names, full, shapes[record.delimiter, len(record.cells)], full * len(record.cells)
+
+    best = max((each for each in tried if any(each.cells)), key=likeness, default=tried[0])
+    try:
+        locate(needed, best.cells, name, elsewhere)
+    except ValueError as error:
+        advice = f" If they are not split rightly, name the delimiter: {setting('delimiter', ':')}."
+        return ValueError(f"{error}{advice if len(best.cells) < 2 else ''}")
+    return ValueError(
+        f"{name} names those columns on line {best.line + 1}, below other rows of the same "
+        "shape. Put the header first, or take those rows out."
+    )

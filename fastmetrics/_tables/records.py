@@ -1,0 +1,144 @@
+"""Cutting text into blocks of whole records, so that threads can parse them apart.
+
+pyarrow does the parsing. It cannot say where a record ends or on which line it began, and it
+takes a row of bare delimiters for missing values; `tidy` covers those three needs.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._tables.header import MOST_LINE_BYTES, too_long
+
+Bytes = NDArray[np.uint8]
+Lines = NDArray[np.int32]
+
+_TAB, _LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
+
+
+class Block(NamedTuple):
+    text: Bytes
+    line: int  # its first line's number in the file
+    lines: Lines | None = None  # once it is tidy: each record's line, counted from that one
+
+
+@jitable
+def _is_space(byte: int, delimiter: int) -> bool:
+    return (byte != delimiter) & ((byte == _SPACE) | (byte == _TAB) | (byte == _END_OF_FILE))
+
+
+@kernel(
+    types.UniTuple(types.int64, 5)(
+        array(types.uint8, readonly=True), types.uint8, array(types.uint8), array(types.int32)
+    )
+)
+def _tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, int, int, int, int]:
+    """Copy whole records, less blank ones and the spaces before an opening quote.
+
+    `text` ends with a line break. Returns the bytes read, bytes written, records and lines of
+    those records, and the line of a quote that closes in mid-cell on a later line, or -1.
+    """
+    one, size = np.uint64(1), np.uint64(len(text))
+    i = o = cell = read = written = np.uint64(0)
+    line = first = records = 0
+    blank = fresh = True  # whether the record, and the cell, has held only spaces so far
+    while i < size:
+        byte = text[i]
+        out[o] = byte
+        i += one
+        o += one
+        if byte == delimiter:
+            cell, fresh = o, True
+        elif byte > _QUOTE:
+            blank = fresh = False
+        elif (byte == _LF) | (byte == _CR):
+            if byte == _CR and i < size and text[i] == _LF:
+                i += one
+            if not blank:
+                out[o - one], lines[records], written = _LF, first, o
+                records += 1
+            line += 1
+            first, read, o, cell, blank, fresh = line, i, written, written, True, True
+        elif (byte == _QUOTE) & fresh:
+            out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
+            while i + one < size:
+                byte, after = text[i], text[i + one]
+                out[o] = byte
+                i += one
+                o += one
+                if byte == _QUOTE:
+                    if after != _QUOTE:
+                        break
+                    out[o] = after
+                    i += one
+                    o += one
+                line += (byte == _LF) | ((byte == _CR) & (after != _LF))
+                blank &= byte == _SPACE
+            else:
+                break
+            ahead = i
+            while _is_space(text[ahead], delimiter):
+                ahead += one
+            after = text[ahead]
+            if (line > opened) & (after != delimiter) & (after != _LF) & (after != _CR):
+                return 0, 0, 0, 0, opened
+        elif not _is_space(byte, delimiter):
+            blank = fresh = False
+    return int(np.int64(read)), int(np.int64(written)), records, first, -1
+
+
+def _line_breaks(text: Bytes, returns: bool = True) -> int:
+    count = np.count_nonzero(text == _LF)
+    if returns and len(text):
+        count += np.count_nonzero((text[:-1] == _CR) & (text[1:] != _LF)) + (text[-1] == _CR)
+    return int(count)
+
+
+def _take_tidy(block: Block, delimiter: str, name: str) -> tuple[Block, int, int]:
+    """A block's whole records, tidied; and the bytes and lines that they took up."""
+    out, lines = np.empty_like(block.text), np.empty(_line_breaks(block.text), np.int32)
+    read, written, records, passed, stray = _tidy.run(block.text, ord(delimiter), out, lines)
+    if stray >= 0:
+        raise ValueError(
+            f"{name}, line {block.line + stray}: a quote opens a cell and is not closed at the "
+            "cell's end, so it would swallow the lines below. Close it or remove it."
+        )
+    return Block(out[:written], block.line, lines[:records]), read, passed
+
+
+def tidy(block: Block, delimiter: str, name: str) -> tuple[Block, Lines]:
+    """A block without blank records, and the line of each record in the file."""
+    if block.lines is None:
+        block = _take_tidy(block, delimiter, name)[0]
+    assert block.lines is not None
+    return block, block.lines
+
+
+def blocks(pieces: Iterator[bytes], line: int, delimiter: str, name: str) -> Iterator[Block]:
+    """A block for each piece, less its unfinished last record, which joins the next."""
+    left = b""
+    for piece in itertools.chain(pieces, [None]):
+        data = left + (b"\n" if piece is None else piece)
+        # A last carriage return may be the first half of a line break.
+        end = data.rfind(b"\n") + 1
+        end = max(end, data.rfind(b"\r", end, len(data) - 1) + 1)
+        block = Block(np.frombuffer(data, np.uint8, end), line)
+        if b'"' in data:
+            block, end, passed = _take_tidy(block, delimiter, name)
+        else:
+            passed = _line_breaks(block.text, b"\r" in data)
+        left, line = data[end:], line + passed
+        if len(left) > MOST_LINE_BYTES:
+            raise too_long(name, line)
+        if len(block.text):
+            yield block
+    if left:
+        raise ValueError(
+            f"{name}, line {line}: a quote is still open at the end of the file, "
+            "which may be cut off."
+        )

@@ -1,0 +1,91 @@
+"""Telling what kind of table a source is, and how to read it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from fastmetrics._core.errors import invalid_parameter, place, require
+from fastmetrics._sources.containers import is_instance
+from fastmetrics._tables import paths
+from fastmetrics._tables.columns import Batch, Wanted, locate
+from fastmetrics._tables.dialect import Dialect
+
+_TABLE = "The table"
+
+
+class Batches(NamedTuple):
+    name: str  # for messages
+    read: Callable[[], Iterable[Batch]]
+    rereadable: bool
+
+
+def open_source(function: str, source: Any, wanted: Wanted, dialect: Dialect) -> Batch | Batches:
+    """A table in memory is one batch, which shares its columns."""
+    if is_instance(source, "pandas", "DataFrame"):
+        levels = [name for name in source.index.names if name and name not in source.columns]
+        width = source.shape[1]
+
+        def column(i: int) -> Any:
+            if i < width:
+                return source.iloc[:, i]
+            return source.index.get_level_values(levels[i - width])
+
+        return _in_memory([*source.columns, *levels], column, len(source), wanted)
+    if is_instance(source, "polars", "DataFrame"):
+        return _in_memory(source.columns, source.to_series, len(source), wanted)
+    if is_instance(source, "pyarrow", "Table", "RecordBatch"):
+        return _in_memory(source.schema.names, source.column, len(source), wanted)
+    if is_instance(source, "polars", "LazyFrame"):
+        return _lazy(source, wanted, dialect)
+    if hasattr(source, "__arrow_c_stream__"):
+        return _stream(source, wanted, dialect)
+
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    if isinstance(given, list | tuple | Iterator):  # `Path.glob` gives an iterator
+        given = list(given)
+        if given and all(isinstance(each, str | os.PathLike) for each in given):
+            return _files([os.fsdecode(each) for each in given], wanted, dialect)
+    expected = "a path, a list of paths, or a pandas, Polars or Arrow table"
+    raise invalid_parameter("source", function, expected, source)
+
+
+def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
+    positions = locate(wanted.names, names, _TABLE)
+    numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted)
+    return Batch(numbers, labels, rows, lambda row: place(row, None))
+
+
+def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
+    require("pyarrow", "Reading a LazyFrame")
+    from fastmetrics._tables.arrow import read_batches
+
+    names = frame.collect_schema().names()
+    positions = locate(wanted.names, names, _TABLE)
+    selected = sorted(set(positions.values()))
+    query = frame.select(names[i] for i in selected)
+    positions = {each: selected.index(i) for each, i in positions.items()}
+
+    def read() -> Iterator[Batch]:
+        frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
+        batches = (batch for each in frames for batch in each.to_arrow().to_batches())
+        return read_batches(batches, positions, wanted, dialect.decimal)
+
+    return Batches(_TABLE, read, rereadable=True)
+
+
+def _stream(source: Any, wanted: Wanted, dialect: Dialect) -> Batches:
+    pyarrow = require("pyarrow", "Reading an Arrow stream")
+    from fastmetrics._tables.arrow import read_batches
+
+    reader = pyarrow.RecordBatchReader.from_stream(source)
+    positions = locate(wanted.names, reader.schema.names, _TABLE)
+    return Batches(_TABLE, lambda: read_batches(reader, positions, wanted, dialect.decimal), False)
+
+
+def _files(given: list[str], wanted: Wanted, dialect: Dialect) -> Batches:
+    files = paths.expand(given)
+    require("pyarrow", "Reading files")
+    from fastmetrics._tables.files import can_reread, read_files
+
+    name = paths.display(files[0]) if len(files) == 1 else f"The set of {len(files)} files"
+    return Batches(name, lambda: read_files(files, wanted, dialect), can_reread(files))
