@@ -41,6 +41,7 @@ def passes(monkeypatch):
 def tiny_budget(monkeypatch):
     """Make streams of a few hundred rows as hard to hold as those of billions."""
     monkeypatch.setattr(rereading, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(rereading, "FORECAST_BYTES", 1024)
     monkeypatch.setattr(rereading, "_LEAST_CELL_BYTES", 256)
     monkeypatch.setattr(rereading, "_LEAST_CELL_ENTRIES", 32)
     monkeypatch.setattr(kept, "_SMALL_BATCH", 16)

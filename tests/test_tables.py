@@ -265,7 +265,7 @@ def test_a_file_that_changes_between_reads(monkeypatch):
 
     monkeypatch.setattr(files, "read_files", changing)
     with pytest.raises(ValueError, match="differed when they were read again"):
-        fm.evaluate_table(saved("t.csv", csv.write_csv), "y2", "p2")
+        fm.evaluate_table(saved("t.csv", csv.write_csv), "y2", "p2", by="shop")
     sketched = fm.evaluate_table("t.csv", "y2", "p2", quantile_rtol=0.01)["medae"]
     assert sketched == pytest.approx(np.median(abs(COLUMNS["y2"] - COLUMNS["p2"])[1:]), rel=0.01)
 

@@ -22,10 +22,10 @@ def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: An
 
 
 def score_checked(
-    request: Request, source: ArraySource, keys: Keys | None, numerals: bool = False
+    request: Request, source: ArraySource, keys: Keys | None, table: bool = False
 ) -> Report:
     if keys:
-        return Stream(request, True, numerals).score(lambda _: [(source, keys)])
+        return Stream(request, True, table).score(lambda _: [(source, keys)])
     scores = score_source(request.metrics, source, request.averaging, request.lenient)
     warn(scores.caveats)
     return Report(scores.values, *source.count_rows(scores.found[row_count]))

@@ -11,7 +11,9 @@ from fastmetrics._api.request import Request
 from fastmetrics._core.fingerprint import fingerprint
 from fastmetrics._core.statistic import Summary
 from fastmetrics._driver import rereading
+from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
+from fastmetrics._driver.quantiles import Search
 from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
 from fastmetrics._metrics.metric import EVERYWHERE
@@ -33,12 +35,14 @@ Checked = tuple[ArraySource, Keys | None]
 class Stream:
     """With `rereadable`, memory is bounded, and `report` may need to read again.
 
-    With `numerals`, text labels that are all numbers sort as numbers.
+    A `table` is slow to read, which repays a forecast of its quantiles; and if its text
+    labels are all numbers, they sort as numbers.
     """
 
-    def __init__(self, request: Request, rereadable: bool = False, numerals: bool = False) -> None:
+    def __init__(self, request: Request, rereadable: bool = False, table: bool = False) -> None:
         self.request = request
-        self._numerals = numerals
+        self._table = table
+        self._forecasts: dict[Search, Forecast] = {}
         needs = needs_of(request.metrics)
         searching = not all(isinstance(need, Summary) for need in needs)
         self._bounded = rereadable and searching and not request.sketch_bits
@@ -73,7 +77,10 @@ class Stream:
             parts = self.tally.add(parts, new)
             rows += int(new.rows[:, SEEN].sum())
             if self._bounded:
-                parts = (*parts[:-1], rereading.bounded(parts[-1]))
+                summary = rereading.bounded(parts[-1])
+                if self._table:
+                    rereading.foresee(self._forecasts, self.tally, new, parts[-1], summary)
+                parts = (*parts[:-1], summary)
         return Progress(parts, rows)
 
     def update(
@@ -119,7 +126,7 @@ class Stream:
         metrics, totals = self.request.metrics, self.merged(progress)
         pooled = self.tally.pool(totals)
         *by_group, overall = rereading.answer(
-            self.tally, [totals, pooled] if totals.keys else [pooled], reread
+            self.tally, [totals, pooled] if totals.keys else [pooled], reread, self._forecasts
         )
 
         def outside_domain(name: str) -> str | None:
@@ -132,7 +139,7 @@ class Stream:
         if by_group:
             scores = finish(metrics, by_group[0], self.request.averaging, outside_domain)
             caveats += scores.caveats
-            order = sorted_order(totals.labels, len(totals.keys), self._numerals)
+            order = sorted_order(totals.labels, len(totals.keys), self._table)
             labels = [totals.labels[group] for group in order.tolist()]
             report = Report(
                 {name: np.take(values, order, axis=0) for name, values in scores.values.items()},

@@ -90,7 +90,7 @@ def score_table(
     table = open_source(request.function, source, wanted, dialect)
     if isinstance(table, Batch) and table.rows:
         (report,) = (
-            score_checked(request, *roles.check(request, batch), numerals=True)
+            score_checked(request, *roles.check(request, batch), table=True)
             for batch in (_with_bar([table], 1) if progress else [table])
         )
         return report
@@ -111,7 +111,7 @@ def score_table(
             if not rows:
                 raise ValueError(f"{batches.name} has no rows to score.")
 
-        return Stream(request, batches.rereadable, numerals=True).score(read)
+        return Stream(request, batches.rereadable, table=True).score(read)
 
 
 def evaluate_table(

@@ -132,12 +132,6 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
     return Grouped(y, p, w[0] if len(w) else None, np.append(0, ends[present])), present
 
 
-def as_one_group(chunk: Chunk) -> Grouped:
-    first = np.array([0], dtype=np.int64)
-    y, p, *w = (each.T for each in blocks.read_chunk(chunk, first, chunk.rows))
-    return Grouped(y, p, w[0][0] if w else None, np.array([0, chunk.rows], dtype=np.int64))
-
-
 @kernel(
     types.boolean(
         TABLE,

@@ -1,4 +1,4 @@
-"""Kernels over kept runs: make them, select from them, sum over them, and combine them."""
+"""Kernels over kept runs: select from them, sum over them, and combine them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from fastmetrics._backends import threads
 from fastmetrics._backends.blocks import TABLE, Table
-from fastmetrics._backends.groups import Grouped
+from fastmetrics._backends.thinning import bucket_bottom, bucket_of, precounted
 from fastmetrics._core.arithmetic import Floats, Integers, add_pair
 from fastmetrics._core.fingerprint import GOLDEN
-from fastmetrics._core.ranks import count, from_key, key_of, tie_width, weigh
-from fastmetrics._core.runs import Runs, without_empty
+from fastmetrics._core.ranks import count, tie_width, weigh
+from fastmetrics._core.runs import Runs, from_pairs
 from fastmetrics._core.selection import as_it_is, extremes, select
 from fastmetrics._core.statistic import BLOCK, CELL, Term
 from fastmetrics._jit.intrinsics import floats_at
@@ -23,51 +23,6 @@ VALUES, WEIGHTS, LENGTH = range(3)  # a line of the table of runs
 
 _INDEX = array(types.int64)
 _MATRIX = array(types.float64, 2)
-_LARGEST = float(np.finfo(np.float64).max)
-
-
-@cache
-def _keep(term: Term, weighted: bool) -> Kernel:
-    @kernel(types.int64(_MATRIX, _MATRIX, BLOCK, _INDEX, _INDEX, CELL, CELL))
-    def keep(
-        y: Floats,
-        p: Floats,
-        w: Floats,
-        edges: Integers,
-        lengths: Integers,
-        values: Floats,
-        weights: Floats,
-    ) -> int:
-        kept, groups = np.uint64(0), len(edges) - 1
-        for k in range(len(y)):
-            for group in range(groups):
-                start, end, before = edges[group], edges[group + 1], kept
-                a, b, c = y[k][start:end], p[k][start:end], w[start:end]
-                for i in range(len(a)):
-                    values[kept] = term(a[i], b[i], 0.0)
-                    counts = (a[i] == a[i]) & (b[i] == b[i])
-                    if weighted:
-                        weights[kept] = c[i]
-                        counts &= c[i] > 0
-                    kept += np.uint64(counts)
-                lengths[k * groups + group] = kept - before
-        return int(np.int64(kept))
-
-    return keep
-
-
-def keep(term: Term, grouped: Grouped) -> Runs:
-    """The term of each pair that is complete and has weight."""
-    y, p, w, edges = grouped
-    outputs, groups = len(y), len(edges) - 1
-    cells = np.add.outer(np.arange(outputs), outputs * np.arange(groups)).ravel()
-    lengths = np.empty_like(cells)
-    values, weights = np.empty(y.size), np.empty(0 if w is None else y.size)
-    run = _keep(term, w is not None).run
-    kept = run(y, p, np.empty(0) if w is None else w, edges, lengths, values, weights)
-    if kept < len(values):
-        values, weights = values[:kept].copy(), weights[:kept].copy()
-    return without_empty(cells, lengths, values, None if w is None else weights)
 
 
 class Index:
@@ -187,11 +142,10 @@ def add_losses(index: Index, loss: Term, level: float, baselines: Floats, totals
     threads.each_run(work, index.edges)
 
 
-@kernel(types.int64(TABLE, _INDEX, _MATRIX, types.int64, array(types.uint32), _MATRIX, _INDEX))
+@kernel(types.int64(TABLE, _INDEX, types.int64, array(types.uint32), _MATRIX, _INDEX))
 def _combine(
     table: Table,
     lines: Integers,
-    limits: Floats,
     shift: int,
     slots: NDArray[np.uint32],
     out: Floats,
@@ -201,10 +155,9 @@ def _combine(
 
     It starts as zeros and is never cleared: places from earlier cells count as free.
     """
-    size, mask, lowest = 0, len(slots) - 1, key_of(-np.inf)
+    size, mask = 0, len(slots) - 1
     for cell in range(len(lengths)):
-        first, low, high = size, limits[cell, 0], limits[cell, 1]
-        entries = 0
+        first, entries = size, 0
         for line in range(lines[cell], lines[cell + 1]):
             entries += table[line, LENGTH]
         while mask > 4 * entries:  # a small cell stays in cache
@@ -212,10 +165,9 @@ def _combine(
         for line in range(lines[cell], lines[cell + 1]):
             for i in range(table[line, LENGTH]):
                 value, weight = _entry(table[line], i)
-                value = -_LARGEST if value < low else _LARGEST if value > high else value
-                key = max(key_of(value) >> shift << shift, lowest)
-                value = from_key(key)
-                bucket = key >> shift  # sixteen neighbours share a cache line of slots
+                bucket = bucket_of(value, shift)
+                value = bucket_bottom(bucket, shift)
+                # Sixteen neighbours share a cache line of slots.
                 hashed = np.uint64((bucket >> 4) ^ (bucket >> 36)) * GOLDEN
                 slot = (np.int64(hashed >> np.uint64(32)) + (bucket & 15)) & mask
                 while slots[slot] > first and out[slots[slot] - 1, 0] != value:
@@ -231,27 +183,12 @@ def _combine(
     return size
 
 
-def combine(batches: Sequence[Runs], shift: int = 0, limits: Floats | None = None) -> list[Runs]:
-    """Pool the weight of equal values, once `shift` low bits are cleared from each.
-
-    `limits` gives each cell a lowest and a highest value; what lies beyond is moved to
-    the end of the floats. A weight that one float cannot hold exactly takes two entries,
-    so that rounding cannot make or break a tie.
-    """
-    index = Index(batches)
+def combine(batches: Sequence[Runs], shift: int = 0) -> list[Runs]:
+    """Pool the weight of equal values, once `shift` low bits are cleared from each."""
+    index = Index(precounted(batches, shift))
     if not len(index.cells):
         return []
-    open_ended = np.tile([-np.inf, np.inf], (len(index.cells), 1))
-    own_limits = open_ended if limits is None else limits[index.cells]
     slots = np.zeros(1 << int(1.25 * index.sizes.max() + 1).bit_length(), dtype=np.uint32)
     out, lengths = np.empty((index.edges[-1], 3)), np.empty_like(index.cells)
-    size = _combine.run(index.table, index.lines, own_limits, shift, slots, out, lengths)
-
-    values, high, low = out[:size].T
-    weights = np.where(low < 0, np.nextafter(high, 0), high)
-    low += high - weights
-    combined = [Runs(index.cells, lengths, values.copy(), weights)]
-    if (more := low > 0).any():
-        counts = np.add.reduceat(more, lengths.cumsum() - lengths, dtype=np.int64)
-        combined.append(without_empty(index.cells, counts, values[more], low[more]))
-    return combined
+    size = _combine.run(index.table, index.lines, shift, slots, out, lengths)
+    return from_pairs(index.cells, lengths, *out[:size].T)

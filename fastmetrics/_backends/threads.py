@@ -128,8 +128,8 @@ def worth(values: int) -> int:
     return max(1, min(_threads, values // _VALUES_PER_THREAD))
 
 
-def each(task: Callable[[int], None], count: int) -> None:
-    """Run `task(0)` to `task(count - 1)`, on any threads."""
+def each(task: Callable[[int], None], count: int, most: int | None = None) -> None:
+    """Run `task(0)` to `task(count - 1)`, on any threads, or on so many at `most`."""
     left = list(reversed(range(count)))
 
     def work(_: int) -> bool:
@@ -140,7 +140,7 @@ def each(task: Callable[[int], None], count: int) -> None:
         task(number)
         return True
 
-    share(work, min(_threads, count), left.clear)
+    share(work, min(most or _threads, count), left.clear)
 
 
 def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:

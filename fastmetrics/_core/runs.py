@@ -38,6 +38,23 @@ def without_empty(
     return Runs(cells[lengths > 0], lengths[lengths > 0], values, weights)
 
 
+def from_pairs(
+    cells: Integers, lengths: Integers, values: Floats, high: Floats, low: Floats
+) -> list[Runs]:
+    """Runs whose weights are compensated sums.
+
+    A weight that one float cannot hold exactly takes two entries, so that rounding cannot make
+    or break a tie.
+    """
+    weights = np.where(low < 0, np.nextafter(high, 0), high)
+    starts, batches = lengths.cumsum() - lengths, []
+    for part in (weights, low + (high - weights)):
+        if (some := part > 0).any():
+            counts = np.add.reduceat(some, starts, dtype=np.int64)
+            batches.append(without_empty(cells, counts, values[some], part[some]))
+    return batches
+
+
 def concatenate(batches: Sequence[Runs]) -> Runs:
     cells, lengths, values = (np.concatenate([runs[k] for runs in batches]) for k in range(3))
     weights = None

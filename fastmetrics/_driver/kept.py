@@ -5,6 +5,7 @@ pools those that become equal. Rounding keeps their order, so the quantile of th
 values is the rounded quantile. That is the whole guarantee of a sketch.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -63,27 +64,21 @@ class Kept(NamedTuple):
         sizes = np.zeros(cells, dtype=np.int64)
         for runs in self.batches:
             np.add.at(sizes, runs.cells, runs.lengths)
-        large = {
-            cell: source
-            for cell in np.flatnonzero(sizes > _LARGE_CELL).tolist()
-            if (source := self._as_source(cell))
-        }
+        large, need = {}, Quantile(as_it_is, level)
+        for cell in np.flatnonzero(sizes > _LARGE_CELL).tolist():
+            with contextlib.suppress(ValueError):  # an error that has overflowed to infinity
+                large[cell] = measure([need], self._as_source(cell))[need][0]
         found = midpoints(*ragged.bounds(ragged.Index(self.batches, list(large)), level, cells))
-        need = Quantile(as_it_is, level)
-        for cell, source in large.items():
-            found[cell] = measure([need], source)[need][0]
+        found[list(large)] = list(large.values())
         return found
 
-    def _as_source(self, cell: int) -> ArraySource | None:
-        """A cell's values as a source, unless an error has overflowed to infinity."""
+    def _as_source(self, cell: int) -> ArraySource:
         values, weights, rows = [], [], 0
         for runs in self.batches:
             ends = runs.lengths.cumsum()
             for run in np.flatnonzero(runs.cells == cell):
                 span = slice(ends[run] - runs.lengths[run], ends[run])
                 own = runs.values[span]
-                if own.max() == np.inf:
-                    return None
                 ones = np.broadcast_to(1.0, len(own))
                 values.append(Piece(own, row=rows))
                 weights.append(

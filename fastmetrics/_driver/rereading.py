@@ -11,10 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastmetrics._backends import ragged
+from fastmetrics._backends import ragged, thinning
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.fingerprint import DIGEST_MASK, fingerprint
 from fastmetrics._core.ranks import bucket_tops
+from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import Need
 from fastmetrics._driver.quantiles import LossOfQuantile, Search
@@ -22,6 +23,7 @@ from fastmetrics._driver.totals import SEEN, Tally, Totals, regrouped
 
 # With the working copies of a slab, and of pooling, this stays within 256 MiB.
 BUDGET_BYTES = 160 * 2**20
+FORECAST_BYTES = 64 * 2**20  # beyond that, for sources that are slow to read
 _LEAST_CELL_BYTES = 2**16
 _LEAST_CELL_ENTRIES = 512
 _BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries several times
@@ -57,6 +59,18 @@ def bounded(totals: Totals) -> Totals:
     return totals._replace(kept=kept)
 
 
+def foresee(
+    forecasts: dict[Search, Forecast], tally: Tally, new: Totals, whole: Totals, summary: Totals
+) -> None:
+    """Follow each ungrouped quantile from the time that `bounded` first summarises its values."""
+    for search in tally.searches:
+        if search in forecasts:
+            forecasts[search].take(new.kept[search.term])
+        elif not new.keys and summary.kept[search.term].shift:
+            budget = FORECAST_BYTES // len(tally.searches)
+            forecasts[search] = Forecast(whole.kept[search.term], search.level, new.outputs, budget)
+
+
 def _narrow(
     coarse: Kept, level: float, cells: int, budget: int
 ) -> Generator[Callable[[Kept], None], None, Kept]:
@@ -68,18 +82,22 @@ def _narrow(
 
     def take(values: Kept) -> None:
         nonlocal finer
-        finer = finer.plus(ragged.combine(values.batches, limits=limits))
+        finer = finer.plus(ragged.combine(thinning.clamp(values.batches, limits)))
         finer = _within(finer, budget, cells, shift)
 
     yield take
     return finer
 
 
-def _search(search: Search, whole: Kept, cells: int, budget: int) -> _Reads:
-    kept = whole
-    while kept.shift:
-        kept = yield from _narrow(kept, search.level, cells, budget)
-    quantiles = kept.quantiles(search.level, cells)
+def _search(
+    search: Search, whole: Kept, cells: int, budget: int, forecast: Forecast | None
+) -> _Reads:
+    kept, quantiles = whole, forecast.quantiles() if forecast else None
+    del forecast
+    if quantiles is None:
+        while kept.shift:
+            kept = yield from _narrow(kept, search.level, cells, budget)
+        quantiles = kept.quantiles(search.level, cells)
     if not isinstance(search, LossOfQuantile):
         return quantiles
 
@@ -98,7 +116,10 @@ def _search(search: Search, whole: Kept, cells: int, budget: int) -> _Reads:
 
 
 def answer(
-    tally: Tally, scopes: list[Totals], reread: Callable[[], Iterable[Totals]] | None
+    tally: Tally,
+    scopes: list[Totals],
+    reread: Callable[[], Iterable[Totals]] | None,
+    forecasts: dict[Search, Forecast],
 ) -> list[dict[Need, Floats]]:
     """Meet each need, in (groups, outputs), for the groups and then for them pooled.
 
@@ -113,7 +134,11 @@ def answer(
     budget = BUDGET_BYTES // max(len(scopes) * len(tally.searches), 1)
     running = {
         (scope, search): _search(
-            search, totals.kept[search.term], len(totals.labels) * totals.outputs, budget
+            search,
+            totals.kept[search.term],
+            len(totals.labels) * totals.outputs,
+            budget,
+            forecasts.pop(search, None),
         )
         for scope, totals in enumerate(scopes)
         for search in tally.searches

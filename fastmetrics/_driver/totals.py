@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends import bins, groups, program, ragged
+from fastmetrics._backends import bins, groups, program
+from fastmetrics._backends.keeping import keep_groups, keep_rows
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
@@ -117,7 +118,7 @@ class Tally:
         if keys is None:
             names, kinds, labels = (), (), [()]
             cells = slab.reduce(self.plan).cells[None]
-            grouped = groups.as_one_group(slab.chunk) if self.terms else None
+            grouped = None
             rows = np.array([[*slab.count_rows(self.read(row_count, cells)[0]), slab.rows]])
         else:
             factors, kinds = keys.factorise(slab.chunk.span)
@@ -126,10 +127,10 @@ class Tally:
             names, labels = keys.names, factors.labels(present)
 
         kept = {}
-        if grouped and self.terms:
+        if self.terms:
             refuse_negative_weights(self.read(negative_weights, cells), slab)
             for term in self.terms:
-                runs = ragged.keep(term, grouped)
+                runs = keep_groups(term, grouped) if grouped else keep_rows(term, slab.chunk)
                 if self.bits:
                     runs = runs._replace(values=rounded(runs.values, self.bits))
                 kept[term] = Kept().plus([runs])

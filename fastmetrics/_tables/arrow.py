@@ -11,7 +11,7 @@ from fastmetrics._tables import cells
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 
 BATCH_VALUES = 2**22
-_BUFFER_BYTES = 2**20
+_BUFFER_BYTES = 2**16
 
 
 def plain_type(column: Any) -> Any:

@@ -28,6 +28,8 @@ from fastmetrics._tables.records import Block
 PIECE_BYTES = 2**20
 WAVE_BLOCKS = 16
 _FIRST_PIECE_BYTES = 2**16
+_CACHED_BYTES = 2**17
+_NO_ROWS = pa.array(["\n"]).buffers()[2][:1]
 
 _RAGGED = re.compile(r"Row #(\d+): Expected \d+ columns, got (\d+)")
 _TOTAL = re.compile(r'[\s",;|]*((?:grand )?totals?|sum|average|mean):?[ "]*[,;\t|]', re.IGNORECASE)
@@ -87,14 +89,13 @@ class _Reader:
         kinds = dict.fromkeys(self._numbers.values(), pa.float64() if mark else pa.binary())
         for column in (*self._labels.values(), *self._spare):
             kinds[column] = pa.binary() if column in kinds else pa.dictionary("int32", pa.binary())
-        # A copy that Arrow owns: its threads abort the process if they free Python's at exit.
-        text = pa.allocate_buffer(len(block.text) + 1)
-        view = memoryview(text).cast("B")
-        view[0], view[1:] = ord("\n"), block.text.data
-        return csv.read_csv(
-            pa.BufferReader(text),
-            csv.ReadOptions(use_threads=False, block_size=len(view), column_names=self._columns),
-            csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=True),
+        # Plain text is parsed quicker in parts that stay in cache. A longer row fails that way.
+        plain = bool(mark) and block.lines is None
+        size = _CACHED_BYTES if plain else block.buffer.size + 1
+        table = csv.read_csv(
+            pa.BufferReader(block.buffer if block.buffer.size else _NO_ROWS),
+            csv.ReadOptions(use_threads=False, block_size=size, column_names=self._columns),
+            csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=not plain),
             csv.ConvertOptions(
                 column_types=kinds,
                 include_columns=list(kinds),
@@ -102,6 +103,7 @@ class _Reader:
                 decimal_point=mark or ".",
             ),
         )
+        return table.combine_chunks()
 
     def _parse(self, block: Block, mark: str | None) -> tuple[Block, Any]:
         table = None
@@ -116,7 +118,7 @@ class _Reader:
         untidy, (block, lines) = block, self._tidy(block)
         if table is not None and table.num_rows == len(lines):
             return block, table
-        if mark and len(block.text) < len(untidy.text):
+        if mark and untidy.lines is None:
             return self._parse(block, mark)
         try:
             return block, self._table(block, None)

@@ -6,9 +6,10 @@ takes a row of bare delimiters for missing values; `tidy` covers those three nee
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numba import types
 from numpy.typing import NDArray
 
@@ -22,9 +23,14 @@ _TAB, _LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
 
 
 class Block(NamedTuple):
-    text: Bytes
+    # Arrow owns it: Arrow's threads abort the process if they free Python's memory at exit.
+    buffer: Any
     line: int  # its first line's number in the file
     lines: Lines | None = None  # once it is tidy: each record's line, counted from that one
+
+    @property
+    def text(self) -> Bytes:
+        return np.frombuffer(self.buffer, np.uint8)
 
 
 @jitable
@@ -101,14 +107,15 @@ def _line_breaks(text: Bytes, returns: bool = True) -> int:
 
 def _take_tidy(block: Block, delimiter: str, name: str) -> tuple[Block, int, int]:
     """A block's whole records, tidied; and the bytes and lines that they took up."""
-    out, lines = np.empty_like(block.text), np.empty(_line_breaks(block.text), np.int32)
-    read, written, records, passed, stray = _tidy.run(block.text, ord(delimiter), out, lines)
+    out = Block(pa.allocate_buffer(block.buffer.size), block.line)
+    lines = np.empty(_line_breaks(block.text), np.int32)
+    read, written, records, passed, stray = _tidy.run(block.text, ord(delimiter), out.text, lines)
     if stray >= 0:
         raise ValueError(
             f"{name}, line {block.line + stray}: a quote opens a cell and is not closed at the "
             "cell's end, so it would swallow the lines below. Close it or remove it."
         )
-    return Block(out[:written], block.line, lines[:records]), read, passed
+    return Block(out.buffer[:written], block.line, lines[:records]), read, passed
 
 
 def tidy(block: Block, delimiter: str, name: str) -> tuple[Block, Lines]:
@@ -123,19 +130,22 @@ def blocks(pieces: Iterator[bytes], line: int, delimiter: str, name: str) -> Ite
     """A block for each piece, less its unfinished last record, which joins the next."""
     left = b""
     for piece in itertools.chain(pieces, [None]):
-        data = left + (b"\n" if piece is None else piece)
+        piece = b"\n" if piece is None else piece
+        whole = Block(pa.allocate_buffer(len(left) + len(piece)), line)
+        whole.text[: len(left)], whole.text[len(left) :] = memoryview(left), memoryview(piece)
         # A last carriage return may be the first half of a line break.
-        end = data.rfind(b"\n") + 1
-        end = max(end, data.rfind(b"\r", end, len(data) - 1) + 1)
-        block = Block(np.frombuffer(data, np.uint8, end), line)
-        if b'"' in data:
+        end = piece.rfind(b"\n") + 1
+        end = max(end, piece.rfind(b"\r", end, len(piece) - 1) + 1)
+        end += len(left) if end else 0
+        block = Block(whole.buffer[:end], line)
+        if b'"' in piece or b'"' in left:
             block, end, passed = _take_tidy(block, delimiter, name)
         else:
-            passed = _line_breaks(block.text, b"\r" in data)
-        left, line = data[end:], line + passed
+            passed = _line_breaks(block.text, b"\r" in piece or b"\r" in left)
+        left, line = whole.text[end:].tobytes(), line + passed
         if len(left) > MOST_LINE_BYTES:
             raise too_long(name, line)
-        if len(block.text):
+        if block.buffer.size:
             yield block
     if left:
         raise ValueError(
