@@ -28,8 +28,6 @@ EXPECTED = fm.evaluate(
 @pytest.fixture(autouse=True, params=[2**20, 13], ids=["whole", "cut up"])
 def pieces(request, monkeypatch, tmp_path):
     monkeypatch.setattr(delimited, "PIECE_BYTES", request.param)
-    monkeypatch.setattr(header, "_SAMPLE_LINES", 3)
-    monkeypatch.setattr(header, "_MOST_LINES_ABOVE", 6)
     monkeypatch.chdir(tmp_path)
 
 
@@ -225,6 +223,7 @@ def test_limits(monkeypatch):
     for module in (header, records):
         monkeypatch.setattr(module, "MOST_LINE_BYTES", 100)
     monkeypatch.setattr(header, "MOST_COLUMNS", 20)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 50)
     for text in ("x" * 300, ABOVE + "x" * 300, ABOVE + '"' + "1,2,3\n" * 50):
         with pytest.raises(ValueError, match="longer than the limit"):
             score(text)

@@ -116,27 +116,33 @@ def bucket_bottom(bucket: int, shift: int) -> float:
     return from_key(max(bucket << shift, key_of(-np.inf)))
 
 
-@kernel(types.int64(BLOCK, types.int64, array(types.int32, 2), CELL, CELL))
-def _count(values: Floats, shift: int, counters: Integers, bottoms: Floats, counts: Floats) -> int:
-    """Count in a cache of (bucket, count) pairs, and write out what it evicts or ends with."""
-    size = 0
-    for i in range(len(values) + _COUNTERS):
-        ended = i >= len(values)
-        bucket = i if ended else bucket_of(values[i], shift)
-        counter = counters[np.uint64(bucket & (_COUNTERS - 1))]
-        if ended or counter[0] != bucket:
-            if counter[1]:
-                bottoms[size], counts[size] = bucket_bottom(int(counter[0]), shift), counter[1]
-                size += 1
-            counter[0], counter[1] = bucket, 0
-        counter[1] += 1
+@kernel(types.int64(BLOCK, types.int64, types.float64, array(types.int32), CELL, CELL))
+def _count(
+    values: Floats, shift: int, middle: float, counters: Integers, out: Floats, counts: Floats
+) -> int:
+    """Count the buckets that lie round `middle`, and copy the other values as they are."""
+    first, size = bucket_of(middle, shift) - _COUNTERS // 2, 0
+    for i in range(len(values)):
+        place = np.uint64(bucket_of(values[i], shift) - first)
+        if place < np.uint64(_COUNTERS):
+            counters[place] += 1
+        elif size and out[size - 1] == values[i]:  # zeros, most likely
+            counts[size - 1] += 1
+        else:
+            out[size], counts[size] = values[i], 1
+            size += 1
+    for counter in range(_COUNTERS):
+        if counters[counter]:
+            out[size], counts[size] = bucket_bottom(first + counter, shift), counters[counter]
+            size += 1
     return size
 
 
 def _count_run(cell: Integers, values: Floats, shift: int) -> Runs:
-    bottoms, counts = np.empty((2, len(values)))
-    size = _count.run(values, shift, np.zeros((_COUNTERS, 2), np.int32), bottoms, counts)
-    return Runs(cell, np.array([size]), bottoms[:size].copy(), counts[:size].copy())
+    out, counts = np.empty((2, len(values)))
+    middle = np.abs(values[:: len(values) // 64 + 1]).max() / 2**10
+    size = _count.run(values, shift, middle, np.zeros(_COUNTERS, np.int32), out, counts)
+    return Runs(cell, np.array([size]), out[:size].copy(), counts[:size].copy())
 
 
 def precounted(batches: Sequence[Runs], shift: int) -> list[Runs]:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from fastmetrics._backends import threads
 from fastmetrics._tables import cells
-from fastmetrics._tables.columns import Batch, Name, Wanted, locate
+from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
 
-BATCH_VALUES = 2**22
 _BUFFER_BYTES = 2**16
 
 

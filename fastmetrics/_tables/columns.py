@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 Name = str | int
 
+BATCH_VALUES = 2**22  # about so many are read at a time
 _MOST_LISTED = 60
 
 

@@ -6,9 +6,9 @@ failing that as Windows-1252. So a stray byte in one cell cannot garble its neig
 """
 
 import codecs
-import itertools
 from collections.abc import Iterator
 
+from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import setting
 
 _MARKS = {
@@ -23,8 +23,8 @@ def _wide_encoding(start: bytes) -> str | None:
     for mark, encoding in _MARKS.items():
         if start.startswith(mark):
             return encoding
-    even, odd = (start[first:512:2].count(0) for first in (0, 1))
-    if max(even, odd) > len(start[:512]) / 4 and min(even, odd) <= max(even, odd) / 8:
+    even, odd = (start[first::2].count(0) for first in (0, 1))
+    if max(even, odd) > len(start) / 4 and min(even, odd) <= max(even, odd) / 8:
         return "utf-16-be" if even > odd else "utf-16-le"  # mostly ASCII, without a mark
     return None
 
@@ -36,10 +36,10 @@ def wrong_encoding(where: str, tried: str) -> ValueError:
     )
 
 
-def _transcoded(pieces: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
+def _transcoded(stream: ByteStream, encoding: str, name: str) -> Iterator[bytes]:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
-        for piece in pieces:
+        while piece := stream.read(2**18):
             if text := decoder.decode(piece):
                 line += text.count("\n")
                 yield text.encode()
@@ -55,13 +55,12 @@ def _transcoded(pieces: Iterator[bytes], encoding: str, name: str) -> Iterator[b
         ) from None
 
 
-def narrowed(pieces: Iterator[bytes], encoding: str | None, name: str) -> Iterator[bytes]:
+def narrowed(stream: ByteStream, encoding: str | None, name: str) -> ByteStream:
     """The same text in an encoding that extends ASCII, with no byte order mark."""
-    first = next(pieces, b"")
-    pieces = itertools.chain([first], pieces)
-    if encoding := encoding or _wide_encoding(first):
-        pieces = _transcoded(pieces, encoding, name)
-    return itertools.chain([next(pieces).removeprefix(codecs.BOM_UTF8)], pieces)
+    if encoding := encoding or _wide_encoding(stream.peek(512)):
+        stream = ByteStream.of_pieces(_transcoded(stream, encoding, name))
+    stream.unread(stream.read(3).removeprefix(codecs.BOM_UTF8))
+    return stream
 
 
 def decode(cell: bytes, errors: str = "strict") -> str:

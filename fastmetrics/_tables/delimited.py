@@ -18,15 +18,16 @@ from pyarrow import csv
 
 from fastmetrics._backends import threads
 from fastmetrics._tables import cells, records
-from fastmetrics._tables.columns import Batch, Wanted, quoted
+from fastmetrics._tables.bytestream import ByteStream
+from fastmetrics._tables.columns import BATCH_VALUES, Batch, Wanted, quoted
 from fastmetrics._tables.decoding import decode, narrowed
 from fastmetrics._tables.dialect import Dialect
-from fastmetrics._tables.header import read_header
+from fastmetrics._tables.header import Header, read_header
 from fastmetrics._tables.records import Block
 
-# Both are fixed, so that results do not depend on the number of threads.
-PIECE_BYTES = 2**20
-WAVE_BLOCKS = 16
+# No size depends on the number of threads, so neither does a result.
+PIECE_BYTES = 2**21
+_WAVE_BLOCKS = 16
 _FIRST_PIECE_BYTES = 2**16
 _CACHED_BYTES = 2**17
 _NO_ROWS = pa.array(["\n"]).buffers()[2][:1]
@@ -36,26 +37,23 @@ _TOTAL = re.compile(r'[\s",;|]*((?:grand )?totals?|sum|average|mean):?[ "]*[,;\t
 
 
 def read_delimited(
-    stream: Any, name: str, wanted: Wanted, dialect: Dialect, elsewhere: Collection[str]
+    stream: ByteStream, name: str, wanted: Wanted, dialect: Dialect, elsewhere: Collection[str]
 ) -> Iterator[Batch]:
-    sizes = itertools.chain([min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES))
-    pieces = narrowed(itertools.takewhile(bool, map(stream.read, sizes)), dialect.encoding, name)
-    return _Reader(pieces, name, wanted, dialect, elsewhere).batches()
+    stream = narrowed(stream, dialect.encoding, name)
+    header = read_header(stream, name, wanted, dialect.delimiter, elsewhere)
+    return _Reader(stream, name, wanted, header, dialect.decimal).batches()
 
 
 class _Reader:
     def __init__(
-        self,
-        pieces: Iterator[bytes],
-        name: str,
-        wanted: Wanted,
-        dialect: Dialect,
-        elsewhere: Collection[str],
+        self, stream: ByteStream, name: str, wanted: Wanted, header: Header, mark: str | None
     ) -> None:
-        header, rest = read_header(pieces, name, wanted, dialect.delimiter, elsewhere)
         self._name, self._header = name, header
-        self._blocks = records.blocks(rest, header.lines + 1, header.delimiter, name)
-        self._numerals = cells.Numerals(dialect.decimal, header.delimiter)
+        sizes = itertools.chain(
+            [min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES)
+        )
+        self._blocks = records.blocks(stream, sizes, header.lines + 1, header.delimiter, name)
+        self._numerals = cells.Numerals(mark, header.delimiter)
         # pyarrow knows the columns by their positions, since names may repeat.
         self._columns = [str(i) for i in range(header.width + header.spare)]
         self._numbers, self._labels = (
@@ -63,6 +61,7 @@ class _Reader:
             for names in wanted
         )
         self._spare = self._columns[header.width :]
+        self._may_miss = False  # looking for missing values costs a twentieth of the time
 
     def batches(self) -> Iterator[Batch]:
         last, count = None, 1  # one block is usually enough to learn the decimal mark
@@ -70,7 +69,10 @@ class _Reader:
             partial(self._parse, block, self._numerals.mark)
             for block in itertools.islice(self._blocks, count)
         ):
-            count, wave = WAVE_BLOCKS, [each for each in wave if each[1].num_rows]
+            values = sum(table.num_rows * table.num_columns for _, table in wave)
+            text = sum(block.buffer.size for block, _ in wave)
+            count = min(1 + BATCH_VALUES * text // (PIECE_BYTES * values + 1), _WAVE_BLOCKS)
+            wave = [each for each in wave if each[1].num_rows]
             if wave:
                 last = wave[-1][0]
                 yield self._batch(wave)
@@ -95,11 +97,15 @@ class _Reader:
         table = csv.read_csv(
             pa.BufferReader(block.buffer if block.buffer.size else _NO_ROWS),
             csv.ReadOptions(use_threads=False, block_size=size, column_names=self._columns),
-            csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=not plain),
+            csv.ParseOptions(
+                delimiter=self._header.delimiter,
+                quote_char=False if plain else '"',
+                newlines_in_values=not plain,
+            ),
             csv.ConvertOptions(
                 column_types=kinds,
                 include_columns=list(kinds),
-                null_values=cells.MISSING,
+                null_values=cells.MISSING if self._may_miss or not plain else [],
                 decimal_point=mark or ".",
             ),
         )
@@ -111,7 +117,7 @@ class _Reader:
             try:
                 table = self._table(block, mark)
             except pa.ArrowInvalid:
-                pass
+                self._may_miss = True
             else:
                 if any(_is_complete(table[column]) for column in self._numbers.values()):
                     return block, table  # so no row of it is blank

@@ -1,7 +1,6 @@
 """Reading a set of files as one table. A file's first bytes tell its format."""
 
 import contextlib
-import io
 import os
 import shutil
 import sys
@@ -13,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from fastmetrics._tables import arrow, cells, paths
+from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 from fastmetrics._tables.delimited import read_delimited
 from fastmetrics._tables.dialect import Dialect
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
-_MOST_READ_BYTES = 2**20
 
 
 def can_reread(files: list[str]) -> bool:
@@ -41,27 +40,6 @@ def read_files(files: list[str], wanted: Wanted, dialect: Dialect) -> Iterator[B
         before += sizes[number] if sizes else 0
 
 
-class _Peeked(io.RawIOBase):
-    """A stream whose first bytes are known, though it may be unable to go back."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._unread = stream, b""
-        self.start = self._unread = self.read(8)
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        size = sys.maxsize if size < 0 else size
-        parts, self._unread = [self._unread[:size]], self._unread[size:]
-        size -= len(parts[0])
-        # A buffered `read` would go on waiting for a pipe, deaf to a Ctrl-C between its calls.
-        while size and (part := self._stream.read1(min(size, _MOST_READ_BYTES))):
-            parts.append(part)
-            size -= len(part)
-        return b"".join(filter(None, parts))
-
-
 def _read_file(
     file: str, name: str, wanted: Wanted, dialect: Dialect, constants: dict[str, str | None]
 ) -> Iterator[Batch]:
@@ -69,13 +47,16 @@ def _read_file(
         piped = file == paths.STANDARD_INPUT
         if piped and sys.stdin is None:
             raise ValueError("Standard input is closed.")
-        raw = sys.stdin.buffer if piped else stack.enter_context(open(file, "rb"))
+        raw: Any = sys.stdin.buffer if piped else stack.enter_context(open(file, "rb"))
         size = os.path.getsize(file) if can_reread([file]) else 0
         try:
-            stream, on_disk = _Peeked(raw), bool(size)
-            if codec := next((v for k, v in _CODECS.items() if stream.start.startswith(k)), None):
-                stream, on_disk = _Peeked(pa.CompressedInputStream(stream, codec)), False
-            if not stream.start:
+            stream, on_disk = ByteStream(raw.readinto1), bool(size)
+            if codec := _CODECS.get(stream.peek(2)) or _CODECS.get(stream.peek(4)):
+                stream, on_disk = (
+                    ByteStream(pa.CompressedInputStream(stream, codec).readinto),
+                    False,
+                )
+            if not (start := stream.peek(8)):
                 raise ValueError(f"{name} is empty.")
 
             def seekable() -> Any:
@@ -87,11 +68,11 @@ def _read_file(
                 return stack.enter_context(pa.OSFile(os.fsencode(path)))
 
             options, position = (name, wanted, dialect.decimal, constants), raw.tell
-            if stream.start.startswith(_IPC_STREAM):
+            if start.startswith(_IPC_STREAM):
                 batches = arrow.read_ipc(stream, *options, has_footer=False)
-            elif stream.start.startswith(_IPC_FILE) or paths.suffix(file) in paths.IPC_SUFFIXES:
+            elif start.startswith(_IPC_FILE) or paths.suffix(file) in paths.IPC_SUFFIXES:
                 batches = arrow.read_ipc(seekable(), *options, has_footer=True)
-            elif stream.start.startswith(_PARQUET) or paths.suffix(file) in paths.PARQUET_SUFFIXES:
+            elif start.startswith(_PARQUET) or paths.suffix(file) in paths.PARQUET_SUFFIXES:
                 batches = arrow.read_parquet(seekable(), *options)
             else:
                 batches = read_delimited(stream, name, wanted, dialect, constants)

@@ -6,11 +6,11 @@ it need no guessing, and neither does the delimiter.
 
 import collections
 import csv
-import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
+from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import Name, Wanted, locate, matches, setting
 from fastmetrics._tables.decoding import decode
 from fastmetrics._tables.dialect import can_delimit
@@ -49,14 +49,14 @@ def too_long(name: str, line: int) -> ValueError:
 
 
 def read_header(
-    pieces: Iterator[bytes],
+    stream: ByteStream,
     name: str,
     wanted: Wanted,
     delimiter: str | None,
     elsewhere: Collection[str],
-) -> tuple[Header, Iterator[bytes]]:
-    """The header, and the bytes that follow it."""
-    head = _head(pieces)
+) -> Header:
+    """Leaves the stream at the first row."""
+    head = _head(stream)
     raw = head.splitlines(keepends=True)[: _MOST_LINES_ABOVE + _SAMPLE_LINES]
     lines = [decode(line, "replace") for line in raw]
     if not any(map(str.strip, lines)):
@@ -73,21 +73,18 @@ def read_header(
     below = (_record(lines, line, found.delimiter) for line in range(found.end, len(lines)))
     first = next((row.cells for row in below if any(row.cells)), [])
     spare = len(first) == width + 1 and not first[-1]
-    rest = itertools.chain([head[sum(map(len, raw[: found.end])) :]], pieces)
-    return Header(found.delimiter, width, positions, found.end, spare), rest
+    stream.unread(head[sum(map(len, raw[: found.end])) :])
+    return Header(found.delimiter, width, positions, found.end, spare)
 
 
-def _head(pieces: Iterator[bytes]) -> bytes:
+def _head(stream: ByteStream) -> bytes:
     """Enough to hold whatever may be above the header, the header, and the first rows."""
     head = b""
-    for piece in pieces:
-        head += piece
-        searched = min(len(head), _MOST_BYTES_ABOVE)
-        if len(head[searched : searched + MOST_LINE_BYTES].splitlines()) > 3:
-            break
-        if len(head) > searched + MOST_LINE_BYTES:
-            break
+    while len(head) <= 2 * MOST_LINE_BYTES and (more := stream.read(max(len(head), 2**16))):
+        head += more
         if head.count(b"\n") > _MOST_LINES_ABOVE + _SAMPLE_LINES:
+            break
+        if len(head[_MOST_BYTES_ABOVE:].splitlines()) > 3:
             break
     return head
 

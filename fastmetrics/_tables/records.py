@@ -5,7 +5,7 @@ takes a row of bare delimiters for missing values; `tidy` covers those three nee
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from numba import types
 from numpy.typing import NDArray
 
 from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.header import MOST_LINE_BYTES, too_long
 
 Bytes = NDArray[np.uint8]
 Lines = NDArray[np.int32]
 
 _TAB, _LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
+_TALLY = 128
 
 
 class Block(NamedTuple):
@@ -98,17 +100,30 @@ def _tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, i
     return int(np.int64(read)), int(np.int64(written)), records, first, -1
 
 
-def _line_breaks(text: Bytes, returns: bool = True) -> int:
-    count = np.count_nonzero(text == _LF)
-    if returns and len(text):
-        count += np.count_nonzero((text[:-1] == _CR) & (text[1:] != _LF)) + (text[-1] == _CR)
-    return int(count)
+@kernel(types.UniTuple(types.int64, 3)(array(types.uint8, readonly=True)))
+def _survey(text: Bytes) -> tuple[int, int, int]:
+    """The length of the whole lines, their number, and how many quotes they hold."""
+    end = len(text)
+    if end and text[end - 1] == _CR:  # it may be the first half of a line break
+        end -= 1
+    while end and text[end - 1] != _LF and text[end - 1] != _CR:
+        end -= 1
+    breaks, quotes = int(end > 0), 0
+    for start in range(0, end - 1, _TALLY):
+        here, after = text[start : min(start + _TALLY, end - 1)], text[start + 1 :]
+        own_breaks = own_quotes = np.uint8(0)  # as narrow as the text, so the loop is wide
+        for i in range(len(here)):
+            ends = (here[i] == _LF) | ((here[i] == _CR) & (after[i] != _LF))
+            own_breaks = np.uint8(own_breaks + np.uint8(ends))
+            own_quotes = np.uint8(own_quotes + np.uint8(here[i] == _QUOTE))
+        breaks, quotes = breaks + int(own_breaks), quotes + int(own_quotes)
+    return end, breaks, quotes
 
 
 def _take_tidy(block: Block, delimiter: str, name: str) -> tuple[Block, int, int]:
     """A block's whole records, tidied; and the bytes and lines that they took up."""
     out = Block(pa.allocate_buffer(block.buffer.size), block.line)
-    lines = np.empty(_line_breaks(block.text), np.int32)
+    lines = np.empty(_survey.run(block.text)[1] + 1, np.int32)
     read, written, records, passed, stray = _tidy.run(block.text, ord(delimiter), out.text, lines)
     if stray >= 0:
         raise ValueError(
@@ -126,28 +141,28 @@ def tidy(block: Block, delimiter: str, name: str) -> tuple[Block, Lines]:
     return block, block.lines
 
 
-def blocks(pieces: Iterator[bytes], line: int, delimiter: str, name: str) -> Iterator[Block]:
-    """A block for each piece, less its unfinished last record, which joins the next."""
-    left = b""
-    for piece in itertools.chain(pieces, [None]):
-        piece = b"\n" if piece is None else piece
-        whole = Block(pa.allocate_buffer(len(left) + len(piece)), line)
-        whole.text[: len(left)], whole.text[len(left) :] = memoryview(left), memoryview(piece)
-        # A last carriage return may be the first half of a line break.
-        end = piece.rfind(b"\n") + 1
-        end = max(end, piece.rfind(b"\r", end, len(piece) - 1) + 1)
-        end += len(left) if end else 0
-        block = Block(whole.buffer[:end], line)
-        if b'"' in piece or b'"' in left:
+def blocks(
+    stream: ByteStream, sizes: Iterable[int], line: int, delimiter: str, name: str
+) -> Iterator[Block]:
+    """A block for each size, less its unfinished last record, which joins the next."""
+    left, ended = np.empty(0, np.uint8), False
+    for size in itertools.takewhile(lambda _: not ended, sizes):
+        buffer = pa.allocate_buffer(len(left) + size)
+        text = np.frombuffer(buffer, np.uint8)
+        text[: len(left)] = left
+        filled = len(left) + stream.readinto(text[len(left) :])
+        if ended := filled < len(text):
+            text[filled], filled = _LF, filled + 1
+        end, passed, quotes = _survey.run(text[:filled])
+        block = Block(buffer[:end], line)
+        if quotes:
             block, end, passed = _take_tidy(block, delimiter, name)
-        else:
-            passed = _line_breaks(block.text, b"\r" in piece or b"\r" in left)
-        left, line = whole.text[end:].tobytes(), line + passed
+        left, line = text[end:filled], line + passed
         if len(left) > MOST_LINE_BYTES:
             raise too_long(name, line)
         if block.buffer.size:
             yield block
-    if left:
+    if len(left):
         raise ValueError(
             f"{name}, line {line}: a quote is still open at the end of the file, "
             "which may be cut off."
