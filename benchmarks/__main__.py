@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastmetrics as fm
-from benchmarks import arrays, chart, files, processes, streams
+from benchmarks import arrays, chart, files, intervals, processes, streams
 
-PARTS = ("arrays", "streams", "files", "processes")
+PARTS = ("arrays", "streams", "files", "intervals", "processes")
 
 
 def machine() -> str:
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=20_000_000, help="a multiple of 2,000")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.4, help="seconds for each in a round")
+    parser.add_argument("--trials", type=int, default=2000, help="for the coverage of intervals")
     parser.add_argument("--chart", type=Path, default=Path("docs/speed.svg"))
     options = parser.parse_args(argv)
 
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         streams.report(*effort)
     if options.only in (None, "files"):
         files.report(*effort)
+    if options.only in (None, "intervals"):
+        intervals.report(*effort, options.trials)
     if options.only in (None, "processes"):
         processes.report(*effort)
 

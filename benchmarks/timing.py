@@ -54,6 +54,12 @@ def at_least(value: float, target: float, unit: str) -> str:
     return _judged(f"{value:.3g}{unit} (at least {target:.3g}", value >= target)
 
 
+def between(least: float, most: float, low: float, high: float) -> str:
+    return _judged(
+        f"{least:.1f} to {most:.1f} (within {low} to {high}", low <= least <= most <= high
+    )
+
+
 def _judged(text: str, met: bool) -> str:
     return text + (")" if met else ": **missed**)")
 

@@ -1,42 +1,29 @@
 """Fast and exact regression metrics, with scikit-learn's names."""
 
-import importlib as _importlib
-import os as _os
-import threading as _threading
+import os.path as _path
+import sys as _sys
 import typing as _typing
-
-# The thread count is read from the environment now. All else loads on first use, since
-# importing Numba takes half a second, which the command's help need not wait for.
-from fastmetrics._backends import threads as _threads  # noqa: F401
 
 __version__ = "0.1.0"
 
-# A child forked while another thread imports would inherit half a module.
-_loading = _threading.RLock()
-if hasattr(_os, "register_at_fork"):
-    _os.register_at_fork(
-        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-    )
+
+def _runs_as_command() -> bool:
+    program = (_sys.argv or [""])[0]
+    if program == "-m":  # Python is still looking for the module that follows
+        return _sys.orig_argv[-len(_sys.argv)] == __name__
+    return _path.basename(program).removesuffix(".exe") == __name__
 
 
-def _load() -> None:
-    with _loading:
-        public = _importlib.import_module("fastmetrics._public")
-        for name in ("__all__", *public.__all__):
-            globals().setdefault(name, getattr(public, name))
-
-
-if _typing.TYPE_CHECKING:
+# Numba takes half a second to import, which the command's help need not wait for. A program
+# gets it now: loading on first use would be unsafe under a fork or Ctrl-C.
+if _typing.TYPE_CHECKING or not _runs_as_command():
     from fastmetrics._public import *  # noqa: F403
+    from fastmetrics._public import __all__ as __all__
 else:
 
     def __getattr__(name):
-        if name == "__all__" or not name.startswith("_"):
-            _load()
-        if name not in globals():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals()[name]
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(name)
+        import fastmetrics._public as public
 
-    def __dir__():
-        _load()
-        return sorted(globals())
+        return getattr(public, name)

@@ -2,8 +2,11 @@
 
 from fastmetrics._api.accumulator import Accumulator
 from fastmetrics._api.chunks import evaluate_chunks
+from fastmetrics._api.compare import compare, compare_table
+from fastmetrics._api.comparison import Comparison, Interval
 from fastmetrics._api.evaluate import evaluate
 from fastmetrics._api.patch import patch_sklearn, unpatch_sklearn
+from fastmetrics._api.plot import plot
 from fastmetrics._api.report import Report
 from fastmetrics._api.scorers import get_scorer, get_scorer_names, multi_scorer, score
 from fastmetrics._api.table import evaluate_table
@@ -36,7 +39,11 @@ from fastmetrics._metrics.squared import (
 
 __all__ = [
     "Accumulator",
+    "Comparison",
+    "Interval",
     "Report",
+    "compare",
+    "compare_table",
     "d2_absolute_error_score",
     "d2_pinball_score",
     "d2_tweedie_score",
@@ -60,6 +67,7 @@ __all__ = [
     "median_absolute_error",
     "multi_scorer",
     "patch_sklearn",
+    "plot",
     "r2_score",
     "root_mean_squared_error",
     "root_mean_squared_log_error",

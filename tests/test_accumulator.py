@@ -228,3 +228,25 @@ def test_bad_tolerances(rtol):
 def test_d2_pinball_has_no_sketch():
     with pytest.raises(ValueError, match="d2_absolute_error needs quantile_rtol=0"):
         fm.Accumulator(["medae", "d2_absolute_error"], quantile_rtol=0.01)
+
+
+def test_the_unit_of_times_may_not_change():
+    def minute(unit):
+        return np.array([1], "m8[m]").astype(f"m8[{unit}]"), np.zeros(1, f"m8[{unit}]")
+
+    scores = fm.Accumulator.from_bytes(fm.Accumulator("mae").update(*minute("s")).to_bytes())
+    for chunk in (minute("ms"), (np.ones(1), np.zeros(1))):
+        with pytest.raises(ValueError, match=r"earlier rows are timedelta64\[s\]"):
+            scores.update(*chunk)
+    assert scores.update(*minute("s")).result() == {"mae": 60}
+
+
+def test_every_error_is_placed_in_the_stream():
+    scores = fm.Accumulator("mae").update([1] * 4, [1] * 4)
+    for y, message in (
+        ([1, "x"], "'x' at row 5"),
+        ([1, None], "row 5. To leave such rows out, use nan_policy"),
+        ([1], "begins at row 4"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            scores.update(y, [1, 1])

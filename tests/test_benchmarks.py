@@ -7,10 +7,10 @@ from benchmarks.timing import at_least, at_most
 
 def test_the_tables_and_the_chart(tmp_path, capsys):
     chart = tmp_path / "speed.svg"
-    main(["--rows", "4000", "--rounds", "1", "--turn", "0", "--chart", str(chart)])
+    main(["--rows", "4000", "--rounds", "1", "--turn", "0", "--trials", "2", "--chart", str(chart)])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
-    assert tables.count("\n## ") == 4
+    assert tables.count("\n## ") == 6
     assert "<svg" in chart.read_text()
 
 

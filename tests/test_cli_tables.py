@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -217,3 +218,22 @@ def test_a_terminal_gets_a_bar_and_no_control_codes_of_a_label():
     os.close(theirs)
     assert b" rows/s" in shown
     assert b"\\x1b]0;title\\x07,1,0,1.0" in shown
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        ("- --output f.csv < f.csv", 2),
+        ("f.csv --output /dev/stdout >> log", 0),
+        ("f.csv >&-", 2),
+        ("f.csv 2>&-", 0),
+        ("absent.csv 2> /dev/full", 2),
+    ],
+)
+def test_redirections_lose_nothing(rest, status):
+    Path("log").write_text("earlier\n")
+    line = shlex.join([*COMMAND, "score", *COLUMNS])
+    assert subprocess.run(f"{line} {rest}", shell=True, capture_output=True).returncode == status
+    assert Path("f.csv").read_text() == TEXT
+    assert Path("log").read_text().startswith("earlier\n")

@@ -83,7 +83,7 @@ SAVED = {
     "quoted line breaks": CLEAN.replace("\n", ',"a\n1,2,3,""b""\r\n"\n'),
     "inches": CLEAN.replace("\n", ',5" pipe\n'),
     "title": 'Forecast; "final", 2024\nBy: sales,,\n\n' + CLEAN,
-    "comments": "# y,p\n# made by y, p\n" + CLEAN,
+    "comments": "# y,p\n# run,3,0.01\n# made by y, p\n" + CLEAN,
     "commented header": "# " + CLEAN,
     "header in two rows": ",actual,model\n" + CLEAN,
     "blank rows": CLEAN.replace("\n", '\n\n,,\n  \n"",""," "\n,\n'),
@@ -124,7 +124,7 @@ def test_labels_stay_as_typed_and_numbers_sort_as_numbers():
 
 
 @pytest.mark.parametrize(
-    "text", ["y;p\n1,234;2\n", "y;p\n1.234;2\n", 'y,p\n"1,234",2\n', "y\tp\n1.234\t2\n2\t2\n"]
+    "text", ["y;p\n1,234;2\n", "y;p\n1.234;2\n", 'y,p\n"1,234",2\n', "y\tp\n1.234\t2\n"]
 )
 def test_an_ambiguous_number_needs_the_option(text):
     with pytest.raises(ValueError, match=r"line 2, column 'y': '1.234' may .* \(--decimal ','\)"):
@@ -161,7 +161,7 @@ def test_options_overrule():
 
 
 def test_a_row_of_totals_is_pointed_out():
-    with pytest.warns(UserWarning, match="line 7: the last row begins with 'Total'"):
+    with pytest.warns(UserWarning, match="line 7: the last row is labelled 'Total'"):
         assert score(CLEAN + "Total,1247.625,1001210.25\n\n").n == 6
 
 

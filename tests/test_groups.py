@@ -1,5 +1,7 @@
 import json
 import pickle
+import uuid
+import zoneinfo
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -239,3 +241,30 @@ def test_bins_agree_with_scoring_each_group_alone(groups, weighted, set_threads)
     p[:1_200_000] = 1
     with pytest.raises(ValueError, match="y_pred contains NaN or a missing value at row 1200199"):
         fm.evaluate(y, p, names, by=by)
+
+
+def test_times_that_differ_are_never_one_group():
+    hour = datetime(2024, 10, 27, 2, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin"))
+    assert len(fm.evaluate([1, 2], [0, 0], "mae", by=[hour, hour.replace(fold=1)]).groups) == 2
+    with pytest.raises(ValueError, match="whole microseconds"):
+        fm.evaluate([1, 2], [0, 0], "mae", by=pl.Series([1, 2], dtype=pl.Datetime("ns")))
+
+
+def test_bins_periods_and_uuids_are_text():
+    y, ids = np.array([-5, 50, 5]), [uuid.UUID(int=k) for k in range(3)]
+    months = pd.period_range("2024-11", periods=3, freq="M")
+    for by, expected in (
+        (pd.cut(y, [-np.inf, 2, 10, 100]), ["(-inf, 2.0]", "(2.0, 10.0]", "(10.0, 100.0]"]),
+        (months, ["2024-11", "2024-12", "2025-01"]),
+        (pa.array(months), ["2024-11", "2024-12", "2025-01"]),
+        (pa.array([each.bytes for each in ids], pa.uuid()), list(map(str, ids))),
+    ):
+        assert fm.evaluate(y, y, "mae", by=by).groups == expected
+    with pytest.raises(TypeError, match="not a single value"):
+        fm.evaluate(y, y, "mae", by=pa.array([[1], [2], [3]]))
+
+
+@pytest.mark.parametrize("labels", [[2**60, 2**60 + 1, None], [1, 2**63, 2**64 - 1]])
+def test_large_labels_are_exported_exactly(labels):
+    report = fm.evaluate([1, 2, 3], [0, 0, 0], "mae", by=labels)
+    assert report.to_pandas()["group"].tolist() == report.to_arrow()["group"].to_pylist() == labels

@@ -248,3 +248,14 @@ def test_the_command_when_it_cannot_write(tmp_path):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, cwd=PACKAGE.parent)
     assert done.returncode == 2
     assert done.stderr == b"fastmetrics: error: Cannot write the result: No space left on device.\n"
+
+
+def test_a_first_import_at_exit():
+    code = (
+        "import atexit, logging; atexit.register(lambda: print(__import__('fastmetrics')"
+        ".mean_absolute_error([1] * 10**6, [3] * 10**6)))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=PACKAGE.parent, capture_output=True, check=True
+    )
+    assert (done.stdout, done.stderr) == (b"2.0\n", b"")

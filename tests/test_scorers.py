@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import GammaRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -226,3 +227,15 @@ def test_an_unknown_scikit_learn_is_left_alone(monkeypatch, target, name, value)
     with pytest.raises(RuntimeError, match="is not patched"):
         fm.patch_sklearn()
     assert snapshot() == before
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+def test_a_candidate_that_cannot_predict_does_not_end_the_search():
+    options = {"scoring": fm.multi_scorer(["r2", "neg_mae"]), "refit": "r2"}
+    grid = GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [3, 500]}, **options)
+    with pytest.warns(UserWarning, match="Scoring failed"):
+        assert grid.fit(X, Y).best_params_ == {"n_neighbors": 3}
+    with pytest.raises(ValueError, match="n_neighbors"):
+        grid.set_params(error_score="raise").fit(X, Y)
+    with pytest.raises(ValueError, match="'scoring' parameter"):
+        fm.multi_scorer({"r2": "neg_mae"})

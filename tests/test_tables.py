@@ -261,13 +261,13 @@ def test_a_file_that_changes_between_reads(monkeypatch):
 
     def changing(*arguments):
         yield from read_files(*arguments)
-        saved("t.csv", csv.write_csv, TABLE[1:])
+        saved("t.csv", csv.write_csv, TABLE.set_column(2, "y2", TABLE["y"]))
 
     monkeypatch.setattr(files, "read_files", changing)
     with pytest.raises(ValueError, match="differed when they were read again"):
         fm.evaluate_table(saved("t.csv", csv.write_csv), "y2", "p2", by="shop")
     sketched = fm.evaluate_table("t.csv", "y2", "p2", quantile_rtol=0.01)["medae"]
-    assert sketched == pytest.approx(np.median(abs(COLUMNS["y2"] - COLUMNS["p2"])[1:]), rel=0.01)
+    assert sketched == pytest.approx(np.median(abs(COLUMNS["y"] - COLUMNS["p2"])), rel=0.01)
 
 
 @pytest.mark.parametrize("kind", ["pandas", "list", "Arrow stream"])
@@ -285,3 +285,37 @@ def test_only_files_need_pyarrow(monkeypatch):
     assert fm.evaluate_table(frame, "y2", "p2", by="shop").overall.n == ROWS
     with pytest.raises(ImportError, match=r"^Reading files needs pyarrow: pip install pyarrow$"):
         fm.evaluate_table(name, "y2", "p2")
+
+
+def test_a_glob_passes_over_what_a_folder_does():
+    hive()
+    for pattern in ("hive/**", "hive/**/*.*"):
+        assert fm.evaluate_table(pattern, "y2", "p2").n == ROWS
+    assert fm.evaluate_table([*Path("hive").glob("shop*"), "hive/_SUCCESS"], "y2", "p2").n == ROWS
+    assert fm.evaluate_table(saved("_a.csv", csv.write_csv) and "_*.csv", "y2", "p2").n == ROWS
+    with pytest.warns(UserWarning, match="scored twice"):
+        fm.evaluate_table(["hive", "hive/shop=NA"], "y2", "p2")
+    os.mkdir("hive/_delta_log")
+    with pytest.warns(UserWarning, match="Delta table"):
+        fm.evaluate_table("hive/*", "y2", "p2")
+
+
+def test_a_guessed_decimal_mark_must_agree_with_the_other_files():
+    Path("a.tsv").write_text("y\tp\n1.200\t1.100\n")
+    Path("b.tsv").write_text("y\tp\n950\t900,5\n")
+    for names in (["a.tsv", "b.tsv"], ["b.tsv", "a.tsv"]):
+        with pytest.raises(ValueError, match=r"a.tsv, line 2.*b.tsv, line 2.*--decimal"):
+            fm.evaluate_table(names, "y", "p")
+    assert fm.evaluate_table("*.tsv", "y", "p", "mae", decimal=",")["mae"] == 74.75
+    with pytest.raises(ValueError, match="decimal is for files"):
+        fm.evaluate_table(TABLE, "y2", "p2", decimal=",")
+
+
+def test_polars_types_that_arrow_finds_hard():
+    frame = pl.DataFrame({"y": pl.Series(["1", "4"], dtype=pl.Categorical), "*": [0, 0]})
+    frame.write_ipc("t.arrow")
+    for source in (
+        "t.arrow",
+        pl.LazyFrame(frame.to_dict() | {"*": pl.Series([0, 0], dtype=pl.Int128)}),
+    ):
+        assert fm.evaluate_table(source, "y", "*", "mae")["mae"] == 2.5

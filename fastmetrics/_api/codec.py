@@ -59,6 +59,8 @@ def encode(stream: Stream, progress: Progress) -> bytes:
             )
             arrays += [each for runs in kept.batches for each in runs if each is not None]
         header["totals"] = {"shape": totals.cells.shape, "keys": keys, "kept": sizes}
+        if totals.unit:
+            header["totals"]["unit"] = totals.unit
 
     text = json.dumps(header, default=lambda time: time.isoformat(), separators=(",", ":")).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
@@ -120,7 +122,10 @@ class _Reader:
         return stored.astype(dtype.type).reshape(shape)
 
 
-def _totals(stream: Stream, reader: _Reader, shape: Any, keys: Any, kept: Any) -> Totals:
+def _totals(
+    stream: Stream, reader: _Reader, shape: Any, keys: Any, kept: Any, unit: Any = None
+) -> Totals:
+    _require(unit is None or type(unit) is str, "the unit")
     groups, outputs, fields = shape
     cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
     _require(fields == stream.tally.plan.width, "the number of fields")
@@ -140,7 +145,7 @@ def _totals(stream: Stream, reader: _Reader, shape: Any, keys: Any, kept: Any) -
     for term, sizes in zip(stream.tally.terms, kept, strict=True):
         own = Kept().plus([_runs(reader, groups * outputs, *size) for size in sizes])
         values[term] = own._replace(settled=own.entries)
-    return Totals(names, kinds, labels, cells, rows, values)
+    return Totals(names, kinds, labels, cells, rows, values, unit)
 
 
 def _labels(kind: str | None, stored: Any) -> list[Label]:

@@ -35,16 +35,18 @@ def ends(count: int, most: int) -> list[int | None]:
 class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     headings: int  # the leading columns, which are text; the others are numbers
+    remarks: bool = False  # whether the last column is text too
 
     def as_text(self) -> str:
         rows = [[printable(cell) for cell in row] for row in self.rows]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust] * self.headings + [str.rjust] * (len(widths) - self.headings)
+        pads[-1] = str.ljust if self.remarks else pads[-1]
         return "\n".join(
             "  ".join(
                 pad(cell, width + len(cell) - _width(cell))
                 for pad, cell, width in zip(pads, row, widths, strict=True)
-            )
+            ).rstrip()
             for row in rows
         )
 

@@ -126,11 +126,11 @@ class Report(Mapping[str, Any]):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each group, and for each output of raw values."""
-        return require("pandas", "Report.to_pandas").DataFrame(columns(self))
+        return require("pandas", "Report.to_pandas").DataFrame(_with_exact_keys(self))
 
     def to_arrow(self) -> Any:
         """The table of `to_pandas`, as a pyarrow Table."""
-        return require("pyarrow", "Report.to_arrow").table(columns(self))
+        return require("pyarrow", "Report.to_arrow").table(_with_exact_keys(self))
 
     def __repr__(self) -> str:
         return display(self).as_text()
@@ -158,11 +158,26 @@ def columns(report: Report) -> dict[str, Any]:
     if not groups:
         return table
     if clashes := [key for key in groups.keys if key in table]:
-        raise ValueError(f"The key {clashes[0]!r} is also a column of the report: rename it in by.")
+        raise ValueError(
+            f"The key {clashes[0]!r} is also a column of the report: give it another name."
+        )
     repeats = range(len(table["n"]) // len(groups.labels))
     labels = zip(*groups.label_tuples(), strict=True)
     keys = ([label for label in column for _ in repeats] for column in labels)
     return dict(zip(groups.keys, keys, strict=True)) | table
+
+
+def _with_exact_keys(report: Report) -> dict[str, Any]:
+    """Left to themselves, pandas rounds large integers beside a None, and Arrow refuses some."""
+    table = columns(report)
+    for key in report._groups.keys if report._groups else ():
+        whole = [label for label in table[key] if type(label) is int]
+        if whole and len(whole) + table[key].count(None) == len(table[key]):
+            if None in table[key]:
+                table[key] = np.array(table[key], dtype=object)
+            elif min(whole) >= 0 and 2**63 <= max(whole) < 2**64:
+                table[key] = np.array(whole, dtype=np.uint64)
+    return table
 
 
 def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:

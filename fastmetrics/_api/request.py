@@ -1,21 +1,27 @@
 """The options that every way of scoring shares, checked once."""
 
+import copy
 import math
 import numbers
 from collections.abc import Iterable
 from typing import Any
 
 from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._core.errors import invalid_parameter, place_in_stream
 from fastmetrics._driver.quantiles import LossOfQuantile
+from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
 from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.arrays import ArraySource, Locate
+from fastmetrics._sources.arrays import ArraySource, Locate, place_of
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = (
+        list(given)
+        if isinstance(given, Iterable) and not isinstance(given, str | dict)
+        else [given]
+    )
     if not names or not all(isinstance(name, str) for name in names):
         raise invalid_parameter(parameter, function, "a name or a list of names", given)
     return [str(name) for name in names]
@@ -58,6 +64,15 @@ class Request:
         """The significant bits that keep a value within `quantile_rtol`; 0 for exact."""
         return math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
 
+    def excuse(self, name: str) -> str | None:
+        """Why a metric with a NaN sum is NaN, if it is allowed to be."""
+        return self.metrics[name].domain.complaint if name in self.lenient else None
+
+    def with_metrics(self, metrics: dict[str, Metric]) -> "Request":
+        other = copy.copy(self)
+        other.metrics = metrics
+        return other
+
     def options(self) -> dict[str, Any]:
         """The arguments that make an equal request, as plain values."""
         averaging = self.averaging
@@ -78,7 +93,14 @@ class Request:
     ) -> ArraySource:
         """Checked arrays. Those with a place in a stream may be empty."""
         omit, in_stream = self.nan_policy == "omit", first_row is not None
-        chunk = to_chunk(self.function, y_true, y_pred, weight, omit, in_stream)
+        try:
+            chunk = to_chunk(self.function, y_true, y_pred, weight, omit, in_stream)
+        except (ValueError, TypeError) as error:
+            if first_row:
+                place_in_stream(error, first_row)
+            raise
+        if in_stream and not locate:
+            locate = place_of
         if chunk.rows:
             check_outputs(self.averaging, len(chunk.outputs))
         return ArraySource(chunk, first_row or 0, locate=locate)

@@ -1,6 +1,8 @@
 """Scoring estimators, alone and inside scikit-learn's model selection."""
 
 import numbers
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -12,7 +14,7 @@ from fastmetrics._api.request import Request, to_names
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
-from fastmetrics._sources.arguments import inconsistent_lengths
+from fastmetrics._sources.arguments import inconsistent_lengths, is_array_like
 from fastmetrics._sources.containers import is_instance
 
 _NEGATED = "neg_"
@@ -83,6 +85,9 @@ def score(
     if batch_size is not None:
         if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
             raise invalid_parameter("batch_size", "score", "at least 1, or None", batch_size)
+        for name, data in (("y", y), ("sample_weight", sample_weight)):
+            if data is not None and not is_array_like(data):
+                raise invalid_parameter(name, "score", "an array-like", data)
         lengths = [_length(data) for data in (X, y, sample_weight) if data is not None]
         if len(set(lengths)) > 1:
             raise inconsistent_lengths(lengths, ("X", "y", "sample_weight"))
@@ -147,7 +152,19 @@ class _MultiScorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: Any, *, sample_weight: Any = None
     ) -> dict[str, float]:
-        return self._scoring.scores(y_true, estimator.predict(X), sample_weight)
+        try:
+            return self._scoring.scores(y_true, estimator.predict(X), sample_weight)
+        except Exception as error:
+            # Model selection would put its `error_score` in place of the whole dict, and then
+            # fail on that when every candidate has been fitted.
+            caller = sys._getframe(1)
+            in_search = caller.f_globals.get("__name__") == "sklearn.model_selection._validation"
+            stand_in = caller.f_locals.get("error_score") if in_search else None
+            if not isinstance(stand_in, numbers.Real):
+                raise
+            message = f"Scoring failed, so this fold's scores are {stand_in}: {error!r}"
+            warnings.warn(message, UserWarning, stacklevel=2)
+            return dict.fromkeys(self._scoring.names, float(stand_in))
 
     def __repr__(self) -> str:
         return f"multi_scorer({self._scoring.names})"

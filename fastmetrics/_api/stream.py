@@ -8,11 +8,13 @@ import numpy as np
 
 from fastmetrics._api.report import Groups, Report
 from fastmetrics._api.request import Request
+from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.fingerprint import fingerprint
 from fastmetrics._core.statistic import Summary
 from fastmetrics._driver import rereading
 from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
+from fastmetrics._driver.passes import Need
 from fastmetrics._driver.quantiles import Search
 from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
@@ -30,6 +32,7 @@ class Progress(NamedTuple):
 
 
 Checked = tuple[ArraySource, Keys | None]
+Read = Callable[[int], Iterable[Checked]]  # it is told which read this is, from 1
 
 
 class Stream:
@@ -61,14 +64,15 @@ class Stream:
 
     def reduce(self, source: ArraySource, keys: Keys | None) -> Iterator[Totals]:
         for slab, totals in self.tally.reduce(source, keys):
-            for metric in self._strict:
-                total = metric.needs[0]
-                if (
-                    isinstance(total, Summary)
-                    and np.isnan(self.tally.read(total, totals.cells)).any()
-                ):
-                    check_domain(metric, slab)
+            self.check_domains(slab, totals.cells)
             yield totals
+
+    def check_domains(self, slab: ArraySource, cells: Floats) -> None:
+        """Raise if a slab's cells show that it left the domain of a metric that was asked for."""
+        for metric in self._strict:
+            total = metric.needs[0]
+            if isinstance(total, Summary) and np.isnan(self.tally.read(total, cells)).any():
+                check_domain(metric, slab)
 
     def add(self, progress: Progress, totals: Iterable[Totals]) -> Progress:
         parts, rows = progress
@@ -93,7 +97,7 @@ class Stream:
     ) -> Progress:
         if by is None and progress.parts and not self.tally.terms:
             old = progress.parts[0]
-            if not old.keys and old.cells.shape[1] == 1:
+            if not (old.keys or old.unit) and old.cells.shape[1] == 1:
                 cells = old.cells.copy()
                 if absorb_short(self.tally.plan, cells[0, 0], y_true, y_pred, sample_weight):
                     rows = old.rows + len(y_true) * _ALL_SCORED
@@ -102,15 +106,22 @@ class Stream:
         checked = self.check(progress.rows, y_true, y_pred, sample_weight, by)
         return self.add(progress, self.reduce(*checked))
 
-    def score(self, read: Callable[[int], Iterable[Checked]]) -> Report:
-        """Score all that `read` gives. It is told which read this is, from 1."""
+    def _read(self, read: Read) -> tuple[Progress, Callable[[], Iterable[Totals]]]:
         reads = itertools.count(1)
 
         def totals() -> Iterator[Totals]:
             for checked in read(next(reads)):
                 yield from self.reduce(*checked)
 
-        return self.report(self.add(Progress(), totals()), totals)
+        return self.add(Progress(), totals()), totals
+
+    def score(self, read: Read) -> Report:
+        return self.report(*self._read(read))
+
+    def measure(self, read: Read) -> dict[Need, Floats]:
+        """Meet the needs of rows that have no groups."""
+        progress, reread = self._read(read)
+        return rereading.answer(self.tally, [self.merged(progress)], reread, self._forecasts)[0]
 
     def merged(self, progress: Progress) -> Totals:
         if progress.parts:
@@ -129,15 +140,12 @@ class Stream:
             self.tally, [totals, pooled] if totals.keys else [pooled], reread, self._forecasts
         )
 
-        def outside_domain(name: str) -> str | None:
-            return metrics[name].domain.complaint if name in self.request.lenient else None
-
         found = {need: values[0] for need, values in overall.items()}
-        scores = finish(metrics, found, self.request.averaging, outside_domain)
+        scores = finish(metrics, found, self.request.averaging, self.request.excuse)
         report = Report(scores.values, int(pooled.rows[0, SCORED]), int(pooled.rows[0, DROPPED]))
         caveats = scores.caveats
         if by_group:
-            scores = finish(metrics, by_group[0], self.request.averaging, outside_domain)
+            scores = finish(metrics, by_group[0], self.request.averaging, self.request.excuse)
             caveats += scores.caveats
             order = sorted_order(totals.labels, len(totals.keys), self._table)
             labels = [totals.labels[group] for group in order.tolist()]

@@ -1,9 +1,7 @@
 """Scoring the columns of a table or of files."""
 
-import contextlib
 import numbers
-import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastmetrics._api.evaluate import score_checked
@@ -15,8 +13,8 @@ from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._sources.containers import side_by_side
 from fastmetrics._sources.labels import Keys
 from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place
-from fastmetrics._tables.dialect import Dialect, to_dialect
-from fastmetrics._tables.sources import Batches, open_source
+from fastmetrics._tables.dialect import to_dialect
+from fastmetrics._tables.reader import TableReader
 
 Columns = Name | Sequence[Name]
 
@@ -28,6 +26,9 @@ class Roles(NamedTuple):
     y_pred: tuple[Name, ...]
     sample_weight: tuple[Name, ...]
     by: tuple[Name, ...]
+
+    def wanted(self) -> Wanted:
+        return Wanted(tuple(dict.fromkeys(sum(self[:3], ()))), self.by)
 
     def check(self, request: Request, batch: Batch) -> Checked:
         def operand(argument: str) -> Any:
@@ -44,74 +45,51 @@ class Roles(NamedTuple):
         return source, Keys(request.function, labels, batch.rows) if labels else None
 
 
-def _names(function: str, parameter: str, given: Any) -> tuple[Name, ...]:
-    if given is None and parameter in ("sample_weight", "by"):
+def column_names(
+    function: str,
+    parameter: str,
+    given: Any,
+    several: bool = True,
+    optional: bool = False,
+    distinct: bool = False,
+) -> tuple[Name, ...]:
+    if given is None and optional:
         return ()
-    several = isinstance(given, Iterable) and not isinstance(given, str | bytes | set)
-    names = list(given) if several and parameter != "sample_weight" else [given]
-    if all(isinstance(name, str) for name in names) and (names or parameter == "by"):
-        return tuple(map(str, names))
+    listed = isinstance(given, Iterable) and not isinstance(given, str | bytes | set)
+    names = list(given) if listed and several else [given]
     # pandas allows whole numbers as names, but an array of them is surely data.
-    spelled_out = names and isinstance(given, int | list | tuple)
-    if spelled_out and all(isinstance(name, str | numbers.Integral) for name in names):
-        return tuple(names)
-    expected = "a column's name" + " or a list of names" * (parameter != "sample_weight")
-    raise invalid_parameter(parameter, function, expected, given)
+    kinds = str | numbers.Integral if isinstance(given, int | list | tuple) else str
+    if not (names or optional) or not all(isinstance(name, kinds) for name in names):
+        expected = "a column's name" + " or a list of names" * several
+        raise invalid_parameter(parameter, function, expected, given)
+    if distinct and len(set(names)) < len(names):
+        raise ValueError(f"A column is named twice in {parameter}: {names}.")
+    return tuple(str(name) if isinstance(name, str) else int(name) for name in names)
 
 
-def to_roles(function: str, *given: Any) -> Roles:
-    roles = Roles(*(_names(function, *pair) for pair in zip(Roles._fields, given, strict=True)))
+def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> Roles:
+    roles = Roles(
+        column_names(function, "y_true", y_true),
+        column_names(function, "y_pred", y_pred),
+        column_names(function, "sample_weight", weight, several=False, optional=True),
+        column_names(function, "by", by, optional=True, distinct=True),
+    )
     if len(roles.y_true) != len(roles.y_pred):
         raise ValueError(
             f"There are {len(roles.y_true)} column(s) of true values and {len(roles.y_pred)} of "
             "predictions. They are paired in order, so name as many of each."
         )
-    if len(set(roles.by)) < len(roles.by):
-        raise ValueError(f"A column to group by is named twice: {list(roles.by)}.")
     return roles
 
 
-def _with_bar(batches: Iterable[Batch], read: int) -> Generator[Batch, None, None]:
-    from tqdm import tqdm
+def score_table(request: Request, reader: TableReader, roles: Roles) -> Report:
+    def read(_: int) -> Iterator[Checked]:
+        return (roles.check(request, batch) for batch in reader.read())
 
-    title = f"read {read}" if read > 1 else None
-    # On a terminal the bar makes way for the result.
-    with tqdm(desc=title, unit=" rows", unit_scale=True, leave=not sys.stderr.isatty()) as bar:
-        for batch in batches:
-            yield batch
-            bar.total = round((bar.n + batch.rows) / batch.done) if batch.done else None
-            bar.update(batch.rows)
-
-
-def score_table(
-    request: Request, source: Any, roles: Roles, dialect: Dialect, progress: bool
-) -> Report:
-    wanted = Wanted(tuple(dict.fromkeys(sum(roles[:3], ()))), roles.by)
-    table = open_source(request.function, source, wanted, dialect)
-    if isinstance(table, Batch) and table.rows:
-        (report,) = (
-            score_checked(request, *roles.check(request, batch), table=True)
-            for batch in (_with_bar([table], 1) if progress else [table])
-        )
+    if reader.in_memory:
+        (report,) = (score_checked(request, *checked, table=True) for checked in read(1))
         return report
-    batches = table if isinstance(table, Batches) else Batches("The table", list, True)
-
-    # Files and bars are closed at once when an error passes through.
-    with contextlib.ExitStack() as stack:
-
-        def read(number: int) -> Iterator[Checked]:
-            each: Any = batches.read()
-            stack.callback(getattr(each, "close", list))
-            if progress:
-                each = stack.enter_context(contextlib.closing(_with_bar(each, number)))
-            rows = 0
-            for batch in each:
-                rows += batch.rows
-                yield roles.check(request, batch)
-            if not rows:
-                raise ValueError(f"{batches.name} has no rows to score.")
-
-        return Stream(request, batches.rereadable, table=True).score(read)
+    return Stream(request, reader.rereadable, table=True).score(read)
 
 
 def evaluate_table(
@@ -171,4 +149,5 @@ def evaluate_table(
     request = Request("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
     roles = to_roles(request.function, y_true, y_pred, sample_weight, by)
     dialect = to_dialect(request.function, delimiter, decimal, encoding)
-    return score_table(request, source, roles, dialect, progress)
+    with TableReader(request.function, source, roles.wanted(), dialect, progress, False) as reader:
+        return score_table(request, reader, roles)

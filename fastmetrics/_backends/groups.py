@@ -43,7 +43,7 @@ class Grouped(NamedTuple):
     edges: Integers  # where each group's rows begin, and then where the last end
 
 
-def _shares(rows: int) -> list[slice]:
+def shares(rows: int) -> list[slice]:
     """An equal stretch of rows for each thread that they repay."""
     tasks = threads.worth(rows)
     return [slice(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
@@ -62,11 +62,9 @@ def narrow(labels: NDArray[Any]) -> tuple[Codes, int, int]:
     """The low 32 bits of integers, their least and their greatest; int64 in one read."""
     if labels.dtype != np.int64 or not (labels.flags.c_contiguous and labels.flags.aligned):
         return labels.astype(np.uint32), int(labels.min()), int(labels.max())
-    codes, shares = np.empty(len(labels), dtype=np.uint32), _shares(len(labels))
+    codes, cuts = np.empty(len(labels), dtype=np.uint32), shares(len(labels))
     ends: list[int] = []
-    threads.each(
-        lambda k: ends.extend(_narrow.run(labels[shares[k]], codes[shares[k]])), len(shares)
-    )
+    threads.each(lambda k: ends.extend(_narrow.run(labels[cuts[k]], codes[cuts[k]])), len(cuts))
     return codes, min(ends), max(ends)
 
 
@@ -103,10 +101,10 @@ def _scatter(
 def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
     """Sort by codes below `size`, which are overwritten. Also gives those that occur."""
     rows = chunk.rows
-    cuts = _shares(rows)
-    shares, tasks = [codes[cut] for cut in cuts], len(cuts)
+    cuts = shares(rows)
+    parts, tasks = [codes[cut] for cut in cuts], len(cuts)
     cursors = np.zeros((tasks, size + 32), dtype=np.uint32)  # each on its own cache lines
-    threads.each(lambda task: _count.run(shares[task], cursors[task]), tasks)
+    threads.each(lambda task: _count.run(parts[task], cursors[task]), tasks)
 
     counts = cursors.sum(axis=0, dtype=np.int64)
     present = np.flatnonzero(counts)
@@ -123,10 +121,10 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
     firsts = (chunk.outputs.start, chunk.outputs.start, 0)
 
     def move(task: int) -> None:
-        _place.run(shares[task], cursors[task])
+        _place.run(parts[task], cursors[task])
         row, scratch = chunk.span.start + cuts[task].start, np.empty(BLOCK_ROWS)
         for table, first, out in zip(tables, firsts, (y, p, w), strict=True):
-            _scatter.run(blocks.fetch.address, table, first, row, shares[task], out, scratch)
+            _scatter.run(blocks.fetch.address, table, first, row, parts[task], out, scratch)
 
     threads.each(move, tasks)
     return Grouped(y, p, w[0] if len(w) else None, np.append(0, ends[present])), present

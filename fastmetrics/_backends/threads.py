@@ -10,13 +10,14 @@ import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Future
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-if TYPE_CHECKING:  # this module loads with the package, and NumPy only on first use
+if TYPE_CHECKING:  # the command loads this module before it needs NumPy
     from fastmetrics._core.arithmetic import Integers
 
 Result = TypeVar("Result")
@@ -90,9 +91,13 @@ def set_num_threads(n: int) -> None:
 
 
 @lru_cache(maxsize=1)
-def _pool(helpers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(helpers, thread_name_prefix="fastmetrics")
+def _pool(helpers: int) -> futures.Executor:
+    return futures.ThreadPoolExecutor(helpers, thread_name_prefix="fastmetrics")
 
+
+# Its module loads now, and not under a fork. An interpreter that is exiting refuses that.
+with contextlib.suppress(RuntimeError):
+    _ = futures.ThreadPoolExecutor
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,4 +1,4 @@
-"""A report as text, for people and for programs."""
+"""A result as text, for people and for programs."""
 
 import csv
 import io
@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from fastmetrics._api import comparison
+from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.display import printable
 from fastmetrics._api.report import Report, columns, display, strict
 from fastmetrics._sources.labels import NUMERAL
@@ -26,11 +28,13 @@ def _csv_line(cells: Iterable[Any], on_terminal: bool) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def render(report: Report, form: str, on_terminal: bool) -> str:
+def render(result: Report | Comparison, form: str, on_terminal: bool) -> str:
     if form == "json":
-        return json.dumps(report.to_dict(), allow_nan=False)
+        return json.dumps(result.to_dict(), allow_nan=False)
     if form == "table":
-        return display(report, most_rows=sys.maxsize).as_text()
-    table = columns(report)
+        return (
+            display(result, sys.maxsize).as_text() if isinstance(result, Report) else repr(result)
+        )
+    table = columns(result) if isinstance(result, Report) else comparison.columns(result)
     values = (each if isinstance(each, list) else each.tolist() for each in table.values())
     return "\n".join(_csv_line(row, on_terminal) for row in (table, *zip(*values, strict=True)))

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import TextIO
 
 from fastmetrics._api.display import printable
 from fastmetrics._backends.threads import set_num_threads
@@ -20,7 +21,16 @@ _PIPE_CLOSED = 141
 def _say(kind: str, message: object) -> None:
     # On a terminal a progress bar may be on this line.
     wipe = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{wipe}fastmetrics: {kind}: {printable(str(message))}", file=sys.stderr)
+    try:
+        print(f"{wipe}fastmetrics: {kind}: {printable(str(message))}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes a stream again as it exits, and a failure then changes the exit status."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -30,6 +40,11 @@ def _run(options: argparse.Namespace) -> int:
         from fastmetrics._cli.demo import demo
 
         demo()
+        return _DONE
+    if options.command == "compare":
+        from fastmetrics._cli.compare import compare
+
+        compare(options)
         return _DONE
 
     from fastmetrics._cli.score import score
@@ -41,6 +56,10 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.stderr = sys.stderr or io.StringIO()
+    if not sys.stdout:
+        _say("error", "Standard output is closed.")
+        return _BAD_INPUT
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -63,8 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if error.filename is not None:
             _say("error", f"Cannot read {error.filename}: {error.strerror}.")
             return _BAD_INPUT
-        with contextlib.suppress(OSError):  # Python flushes standard output again as it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
         _say("error", f"Cannot write the result: {error.strerror}.")

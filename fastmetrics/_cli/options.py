@@ -1,6 +1,7 @@
 """The command's arguments and help. Nothing here loads Numba, so help comes at once."""
 
 import argparse
+from functools import partial
 
 from fastmetrics import __version__
 from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
@@ -12,7 +13,8 @@ examples:
   fastmetrics score flights.csv --true arr_delay --pred dep_delay --by carrier --nan-policy omit
   fastmetrics score "runs/*.parquet" --true y --pred p --metrics rmse,pinball@0.9 --format json
   cat test.csv.gz | fastmetrics score - --true y --pred p --require "rmse<=12.5"
-  fastmetrics score truth.npy pred.npy
+  fastmetrics score truth.npy pred.npy --plot errors.png
+  fastmetrics compare sales.csv --true sold --pred old --pred new --cluster store
 
 exit status: 0 done, 1 a --require was not met, 2 bad input or usage"""
 
@@ -23,46 +25,66 @@ metrics:
   poisson  gamma  tweedie@1.5  d2_tweedie@1.5"""
 
 
-def _add_score_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "files",
-        nargs="+",
-        metavar="FILE",
-        help="Parquet, Arrow IPC, CSV or TSV (also .gz, .zst); a glob; a folder; or - for "
-        "standard input. Or two .npy files: true values, then predictions",
+def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
+    files = (
+        "Parquet, Arrow IPC, CSV or TSV (also .gz, .zst); a glob; a folder; or - for standard input"
     )
+    npy = "" if comparing else ". Or two .npy files: true values, then predictions"
+    command.add_argument("files", nargs="+", metavar="FILE", help=files + npy)
+
     add = command.add_argument_group("columns").add_argument
-    add("--true", action="append", metavar="COL", help="the true values")
-    add("--pred", action="append", metavar="COL", help="the predictions")
+    add("--true", action="append", required=comparing, metavar="COL", help="the true values")
+    predictions = (
+        "a model's predictions (repeatable; the first is the baseline)"
+        if comparing
+        else "the predictions"
+    )
+    add("--pred", action="append", required=comparing, metavar="COL", help=predictions)
     add("--weight", metavar="COL", help="the weight of each row")
-    add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
+    if comparing:
+        add(
+            "--cluster",
+            action="append",
+            metavar="COL",
+            help="labels of rows that depend on each other",
+        )
+    else:
+        add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
 
     add = command.add_argument_group("scores").add_argument
-    add("--metrics", metavar="NAMES", help=f"separated by commas (default: {', '.join(THE_SIX)})")
+    add(
+        "--metrics",
+        action="append",
+        metavar="NAMES",
+        help=f"separated by commas (default: {', '.join(THE_SIX)})",
+    )
     add(
         "--nan-policy",
         choices=NAN_POLICIES,
         default="raise",
         help="refuse a missing value (the default), or leave its row out",
     )
-    add(
-        "--quantile-rtol",
-        type=float,
-        default=0.0,
-        metavar="X",
-        help="allow quantiles this relative error, from 1e-4 to 0.5 (default: exact)",
-    )
-    add(
-        "--require",
-        action="append",
-        default=[],
-        metavar="TEST",
-        help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
-    )
+    if not comparing:
+        add(
+            "--quantile-rtol",
+            type=float,
+            default=0.0,
+            metavar="X",
+            help="allow quantiles this relative error, from 1e-4 to 0.5 (default: exact)",
+        )
+        add(
+            "--require",
+            action="append",
+            default=[],
+            metavar="TEST",
+            help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
+        )
 
     add = command.add_argument_group("output").add_argument
     add("--format", choices=FORMATS, help="(default: the extension of --output, or else table)")
     add("--output", metavar="PATH", help="write to this file, whole or not at all")
+    drawn = "the intervals" if comparing else "the errors"
+    add("--plot", metavar="PATH", help=f"draw {drawn} in a .png, .svg or .pdf file")
 
     add = command.add_argument_group("delimited text (default: detected)").add_argument
     add("--delimiter", metavar="C", help=r"the character between cells; \t is a tab")
@@ -83,17 +105,27 @@ def parser() -> argparse.ArgumentParser:
     demo = commands.add_parser(
         "demo", help="time six metrics on 20 million rows, beside NumPy", allow_abbrev=False
     )
-    score = commands.add_parser(
+    scoring = partial(
+        commands.add_parser,
+        epilog=f"{_METRICS}\n\n{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    score = scoring(
         "score",
         help="score the predictions in files",
         usage="%(prog)s FILE... --true COL --pred COL [options]\n"
         "       %(prog)s truth.npy pred.npy [options]",
         description="Score the predictions in files, which may be larger than memory.",
-        epilog=f"{_METRICS}\n\n{_EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
-    _add_score_options(score)
-    for command in (demo, score):
+    compare = scoring(
+        "compare",
+        help="tell whether one model is really better than another",
+        usage="%(prog)s FILE... --true COL --pred COL [--pred COL]... [options]",
+        description="Score models, with 95% intervals for the scores and for their differences.",
+    )
+    _add_options(score, comparing=False)
+    _add_options(compare, comparing=True)
+    for command in (demo, score, compare):
         command.add_argument("--threads", type=int, metavar="N", help="use at most N threads")
     return top

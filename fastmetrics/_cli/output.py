@@ -4,8 +4,10 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+
+from fastmetrics._tables.paths import expand
 
 
 @contextlib.contextmanager
@@ -18,15 +20,27 @@ def _explained(path: str) -> Iterator[None]:
         raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def check_writable(path: str, inputs: Iterable[str]) -> None:
-    """Refuse now what would fail after a long read, or would destroy an input."""
+def is_standard_output(path: str | None) -> bool:
+    return path in (None, "-") or _is_open_as(1, path or "")
+
+
+def _is_open_as(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
+def check_writable(path: str, inputs: list[str]) -> None:
+    """Refuse a path that cannot be written, or whose writing would destroy an input."""
     if os.path.isdir(path) or not os.path.basename(path):
         raise ValueError(f"Cannot write {path!r}: name a file, not a folder.")
     if not os.path.exists(path):
         with _explained(path):
             os.stat(os.path.join(os.path.dirname(os.path.realpath(path)), ""))
     elif os.path.isfile(path) and any(
-        os.path.exists(each) and os.path.samefile(each, path) for each in inputs
+        _is_open_as(0, path) if each == "-" else os.path.samefile(each, path)
+        for each in expand(inputs)
     ):
         raise ValueError(f"Cannot write {path}: it is also an input.")
 

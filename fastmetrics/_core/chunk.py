@@ -61,5 +61,11 @@ class Chunk(NamedTuple):
         return pair if self.weight is None else (*pair, self.weight)
 
     @property
+    def unit(self) -> str | None:
+        """The unit in which times are counted; None for plain numbers."""
+        dtypes = (p.values.dtype for each in (self.truth, self.prediction) for p in each.pieces)
+        return next((dtype.name for dtype in dtypes if dtype.kind in "mM"), None)
+
+    @property
     def nbytes(self) -> int:
         return sum(p.values.nbytes for each in self.operands for p in each.pieces)

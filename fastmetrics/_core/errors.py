@@ -22,6 +22,22 @@ def place(row: int, output: int | None) -> str:
     return f"row {row}" if output is None else f"row {row}, column {output}"
 
 
+def bad_item(kind: type[Exception], what: str, row: int, output: int | None, why: str) -> Exception:
+    """An error that `place_in_stream` can move to another row."""
+    error = kind(f"{what} at {place(row, output)}: {why}.")
+    vars(error)["_item"] = what, row, output, why
+    return error
+
+
+def place_in_stream(error: Exception, first_row: int) -> None:
+    """Reword an error about a chunk, now that the chunk is known to begin at some row."""
+    if item := vars(error).get("_item"):
+        what, row, output, why = item
+        error.args = bad_item(Exception, what, first_row + row, output, why).args
+    else:
+        error.args = (f"{error} This chunk begins at row {first_row} of the stream.",)
+
+
 def require(package: str, purpose: str) -> Any:
     """Import an optional package, or say in one line what needs it."""
     try:

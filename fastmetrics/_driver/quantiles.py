@@ -8,7 +8,7 @@ passes, and a last window finishes. So the sample decides the time, never the re
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
 
@@ -103,8 +103,11 @@ class Quantile:
         """The quantiles that a window finds, and whether it missed any."""
         window = Window(self.term, low, high, room.capacity, source.rows, source.weighted)
         reading = yield window
-        found = window.quantiles(reading, np.full(source.outputs, self.level))
+        found = self._resolve(window, reading)
         return found, bool((np.isnan(found) & (total_weight(reading) != 0)).any())
+
+    def _resolve(self, window: Window, reading: Reading) -> Floats:
+        return window.quantiles(reading, np.full(len(reading.cells), self.level))
 
     def _guess(self, source: ArraySource, room: Room) -> tuple[Floats | float, Floats | float]:
         """Bounds that very probably hold the quantile."""
@@ -126,6 +129,23 @@ class Quantile:
             usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
             bounds.append(np.where(usable, found, side * np.inf))
         return bounds[0], bounds[1]
+
+
+@dataclass(frozen=True)
+class Neighbourhood(Quantile):
+    """A quantile of one output that keeps its window, which may hold those near it too."""
+
+    kept: list[tuple[Window, Reading]] = field(default_factory=list, compare=False)
+
+    def _resolve(self, window: Window, reading: Reading) -> Floats:
+        self.kept[:] = [(window, reading)]
+        return np.array([self.at(self.level)])
+
+    def at(self, level: float) -> float:
+        """Another quantile, without a pass; NaN if it is not in the window."""
+        for window, (cells, stores) in self.kept:
+            return float(window.quantiles(Reading(cells, stores.copy()), np.array([level]))[0])
+        return math.nan
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Totals(NamedTuple):
     cells: Floats  # (groups, outputs, fields)
     rows: Integers  # (groups, 3)
     kept: dict[Term, Kept]
+    unit: str | None = None  # of the values, if they are times
 
     @property
     def outputs(self) -> int:
@@ -59,6 +60,11 @@ def shared_kinds(parts: Sequence[Totals]) -> tuple[str | None, ...]:
         if part.outputs != last.outputs:
             raise ValueError(
                 f"The earlier rows have {part.outputs} output(s), and these have {last.outputs}."
+            )
+        if part.unit != last.unit:
+            raise ValueError(
+                f"The earlier rows are {part.unit or 'numbers'}, and these are "
+                f"{last.unit or 'numbers'}. Convert them all to one unit."
             )
         if part.keys != last.keys:
             raise ValueError(
@@ -134,7 +140,7 @@ class Tally:
                 if self.bits:
                     runs = runs._replace(values=rounded(runs.values, self.bits))
                 kept[term] = Kept().plus([runs])
-        totals = Totals(names, kinds, labels, cells, rows, kept)
+        totals = Totals(names, kinds, labels, cells, rows, kept, slab.chunk.unit)
         # Labels that differed may have become one, as NaN and None do.
         may_repeat = keys and any(key.dtype == object for key in factors.keys)
         if may_repeat and len(set(labels)) < len(labels):
@@ -178,7 +184,7 @@ class Tally:
                 np.add.at(rows[:, column], own, part.rows[:, column])
             for term, values in part.kept.items():
                 kept[term] = kept[term].plus(regrouped(values, own, first.outputs).batches)
-        return Totals(first.keys, shared_kinds(parts), labels, cells, rows, kept)
+        return Totals(first.keys, shared_kinds(parts), labels, cells, rows, kept, first.unit)
 
     def add(self, parts: tuple[Totals, ...], new: Totals) -> tuple[Totals, ...]:
         """Add to a state that is held as parts, in time that follows the size of `new`.

@@ -33,6 +33,10 @@ class Culprit(NamedTuple):
         return f"{self.argument} is {self.value!r} at {self.place}"
 
 
+def place_of(argument: str, row: int, output: int | None) -> str:
+    return place(row, output)
+
+
 def read_whole(operand: Operand) -> Floats:
     """A small operand as float64, with NaN for what is missing."""
     first = np.zeros(1, dtype=np.int64)
@@ -48,7 +52,7 @@ class ArraySource:
         whole: "ArraySource | None" = None,
         locate: Locate | None = None,
     ) -> None:
-        self._locate = locate  # for a table, whose places are not just numbers
+        self._locate = locate  # given by callers that have a nan_policy of their own
         self._first_row = first_row  # the chunk's place in its stream, for messages
         self.chunk = chunk
         self.rows = chunk.rows
@@ -73,6 +77,9 @@ class ArraySource:
         return ArraySource(
             self.chunk._replace(span=span), self._first_row + start, None, self._locate
         )
+
+    def with_truth(self, truth: Operand) -> "ArraySource":
+        return ArraySource(self.chunk._replace(truth=truth), self._first_row, None, self._locate)
 
     def bands(self, outputs: int) -> Iterator["ArraySource"]:
         """The same rows, at most so many outputs at a time."""
@@ -148,7 +155,7 @@ class ArraySource:
                 operand = self.chunk.operands[argument]
                 several = operand.outputs > 1
                 at = self._first_row + start + row, self.chunk.outputs[output] if several else None
-                where = self._locate(operand.name, *at) if self._locate else place(*at)
+                where = (self._locate or place_of)(operand.name, *at)
                 value = values[argument][row, output if several else 0]
                 return Culprit(operand.name, where, float(value))
         return None

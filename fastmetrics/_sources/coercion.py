@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastmetrics._backends.loaders import can_load
 from fastmetrics._core.chunk import Piece
-from fastmetrics._core.errors import place
+from fastmetrics._core.errors import bad_item
 
 
 def array_piece(name: str, data: Any, first_row: int = 0) -> Piece:
@@ -83,10 +83,12 @@ def _to_floats(
             floats.append(item)
     except (TypeError, ValueError) as error:
         row, *output = np.unravel_index(len(floats), values.shape)
-        where = place(first_row + int(row), int(output[0]) if output else None)
-        cause = str(error).partition(": ")[0]
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(
-            f"Input {name} holds {reprlib.repr(items[len(floats)])} at {where}: {cause}."
+        raise bad_item(
+            TypeError if isinstance(error, TypeError) else ValueError,
+            f"Input {name} holds {reprlib.repr(items[len(floats)])}",
+            first_row + int(row),
+            int(output[0]) if output else None,
+            str(error).partition(": ")[0],
         ) from None
     return np.array(floats).reshape(values.shape)
 

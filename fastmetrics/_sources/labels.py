@@ -22,6 +22,7 @@ Label = Any
 NUMBER, TEXT, DATE, NAIVE, AWARE = "numbers", "text", "dates", "times", "times with a zone"
 
 NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
+_BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
 
 
 class Factors(NamedTuple):
@@ -47,15 +48,25 @@ class Factors(NamedTuple):
 class Keys:
     """The columns of labels that come with one chunk."""
 
-    def __init__(self, function: str, by: Any, rows: int) -> None:
-        columns = dict(by) if isinstance(by, Mapping) else {"group": by}
+    names: tuple[str, ...]
+
+    def __init__(self, function: str, by: Any, rows: int, parameter: str = "by") -> None:
+        alone = "group" if parameter == "by" else parameter
+        columns = dict(by) if isinstance(by, Mapping) else {alone: by}
         if not columns or not all(
             isinstance(name, str) and is_array_like(column) for name, column in columns.items()
         ):
             expected = "an array of labels, or a dict of them with text keys"
-            raise invalid_parameter("by", function, expected, by)
+            raise invalid_parameter(parameter, function, expected, by)
         self.names = tuple(map(str, columns))
         self._columns = [_sliceable(*item, rows) for item in columns.items()]
+
+    def whole_numbers(self, span: range) -> NDArray[np.int64] | None:
+        """Some rows' labels, if they are one plain array of integers."""
+        column, *others = self._columns
+        if others or type(column) is not np.ndarray or column.dtype.kind not in "iu":
+            return None
+        return np.require(column[span.start : span.stop], np.int64, ["C", "A"])
 
     def factorise(self, span: range) -> tuple[Factors, tuple[str | None, ...]]:
         """The factors of some rows, and each key's kind: None if all its labels are missing."""
@@ -89,7 +100,7 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
         column = np.asanyarray(column)
         if column.ndim != 1:
             raise ValueError(
-                f"The labels of {name!r} have shape {column.shape}: by takes one label for "
+                f"The labels of {name!r} have shape {column.shape}: give one label for "
                 "each row, or a dict of several such arrays."
             )
     if len(column) != rows:
@@ -111,11 +122,21 @@ def _factorise(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
         if not column.null_count() and column.dtype.is_integer():
             return _integers(column.to_numpy())
         distinct = column.drop_nulls().unique()
+        if (
+            getattr(column.dtype, "time_unit", None) == "ns"
+            and (distinct.to_physical() % 1000).any()
+        ):
+            return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
         codes = column.to_physical().replace_strict(
             distinct.to_physical(), np.arange(len(distinct)), default=-1
         )
         return _with_missing(codes.to_numpy(), distinct.to_list())
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
+        if hasattr(column.type, "storage_type") or column.type.num_fields:  # Arrow cannot encode it
+            from_pandas = getattr(column.type, "extension_name", "").startswith("pandas.")
+            return _objects(
+                name, column.to_pandas().tolist() if from_pandas else column.to_pylist()
+            )
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         encoded = whole.dictionary_encode()
         codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
@@ -153,6 +174,10 @@ def _objects(name: str, items: list[Any]) -> tuple[Codes, NDArray[Any]]:
         places = {label: code for code, label in enumerate(dict.fromkeys(items))}
     except TypeError as error:
         raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
+    if any(getattr(label, "tzinfo", None) for label in places):
+        # In its own zone, an hour that the clocks repeat equals its double.
+        items = [_plain_label(name, label) for label in items]
+        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))
     return codes, _object_array(list(places))
 
@@ -196,6 +221,8 @@ def _plain_label(name: str, label: Any) -> Label:
         return str.__str__(label)
     elif isinstance(label, datetime.date):
         return label
+    elif is_instance(label, "uuid", "UUID") or is_instance(label, "pandas", "Interval", "Period"):
+        return str(label)
     elif isinstance(label, decimal.Decimal) and label.is_finite() and label == int(label):
         return int(label)
     raise ValueError(
@@ -212,22 +239,29 @@ def kind_of(label: Label) -> str | None:
     return None if label is None else TEXT if isinstance(label, str) else NUMBER
 
 
-def _as_numbers(labels: Sequence[Label]) -> Sequence[Label]:
-    """One key's labels, each after its value if all are numbers written as text."""
-    if all(each is None or (isinstance(each, str) and NUMERAL.fullmatch(each)) for each in labels):
-        return [each and (decimal.Decimal(each.replace(",", ".")), each) for each in labels]
+def _in_order(labels: Sequence[Label], numerals: bool) -> Sequence[Label]:
+    """One key's labels, each after its value if all are bins, or numbers written as text."""
+    for pattern in (_BIN, NUMERAL)[: 1 + numerals]:
+        if all(each is None or (type(each) is str and pattern.fullmatch(each)) for each in labels):
+            numbers = (
+                each and (each[1:].split(", ")[0] if pattern is _BIN else each) for each in labels
+            )
+            return [
+                each and (decimal.Decimal(number.replace(",", ".")), each)
+                for number, each in zip(numbers, labels, strict=True)
+            ]
     return labels
 
 
 def sorted_order(labels: list[Label], keys: int, numerals: bool = False) -> NDArray[np.int64]:
     """The order that sorts labels, with missing ones last."""
-    comparable: Sequence[Label] = labels
     if keys > 1:
-        if numerals:
-            labels = list(zip(*map(_as_numbers, zip(*labels, strict=True)), strict=True))
-        comparable = [tuple((part is None, part) for part in label) for label in labels]
+        columns = (_in_order(column, numerals) for column in zip(*labels, strict=True))
+        comparable: Sequence[Label] = [
+            tuple((part is None, part) for part in label) for label in zip(*columns, strict=True)
+        ]
     else:
-        comparable = _as_numbers(labels) if numerals else labels
+        comparable = _in_order(labels, numerals)
         if None in labels:
             comparable = [(label is None, label) for label in comparable]
     return np.array(sorted(range(len(labels)), key=comparable.__getitem__), dtype=np.int64)

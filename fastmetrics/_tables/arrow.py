@@ -37,7 +37,7 @@ def _typed(
         for each, column in numbers.items():
             kind = plain_type(column)
             if is_text(kind):
-                texts[each] = column.cast(kind)
+                texts[each] = cells.joined([_decoded(chunk) for chunk in column.chunks])
             elif pa.types.is_nested(kind) or pa.types.is_time(kind):
                 source = name or "the table"
                 raise ValueError(f"The column {each!r} of {source} holds {kind}, not numbers.")
@@ -48,6 +48,12 @@ def _typed(
         yield Batch(numbers | numerals.read(texts, where), labels, rows, where)
         first += rows
     numerals.finish()
+
+
+def _decoded(text: Any) -> Any:
+    if pa.types.is_dictionary(text.type):
+        return text.dictionary.cast(pa.large_binary()).take(text.indices)
+    return text
 
 
 def _row(name: str | None, first: int, row: int) -> str:

@@ -69,8 +69,12 @@ class Numerals:
     is read as if the mark were a point, and that must turn out to be right.
     """
 
-    def __init__(self, mark: str | None, delimiter: str = ",") -> None:
+    def __init__(
+        self, mark: str | None, delimiter: str = ",", others: "list[Numerals] | None" = None
+    ) -> None:
         self.mark = mark
+        self._others = [] if others is None else others  # what other files of a set have shown
+        self._has_whole = False
         self._delimiter = delimiter
         self._proof: _Cell | None = None
         self._guess: _Cell | None = None
@@ -95,14 +99,24 @@ class Numerals:
         return numbers
 
     def finish(self) -> None:
-        if self.mark is None and self._doubt:
-            raise _ambiguous(self._doubt, "No other number shows which")
+        # Where commas delimit, 1.234 is a fraction. With tabs and pipes it is, unless it stands
+        # among whole numbers, as a thousand would.
+        suspect = self._delimiter == ";" or (self._delimiter != "," and self._has_whole)
+        if self.mark is None and (doubt := self._doubt or (self._guess if suspect else None)):
+            raise _ambiguous(doubt, "No other number shows which")
+        self._others.append(self)
+        guesser = next((each for each in self._others if each._guess and not each.mark), None)
+        prover = next((each for each in self._others if each._proof and each.mark == ","), None)
+        self._others[:] = filter(None, (guesser, prover))
+        if guesser and guesser._guess and prover and prover._proof:
+            raise _ambiguous(guesser._guess, f"{prover._proof.place} has a decimal comma")
 
     def _learn(self, texts: dict[Name, Any], cell: Callable[[Name, int], _Cell]) -> None:
         proofs, guesses, doubts = [], [], []
         for name, text in texts.items():
             commas = pc.match_substring(text, ",")
             marked = pc.or_(pc.match_substring(text, "."), commas)
+            self._has_whole |= pc.all(marked).as_py() is False
             if _first(marked) is None:
                 continue
             point, comma = (_valid(_signed(text), mark) for mark in _MARKS)
@@ -110,13 +124,8 @@ class Numerals:
                 proofs.append((row, "." if point[row].as_py() else ",", cell(name, row)))
             elif (row := _first(pc.and_(marked, point))) is not None:
                 guesses.append(cell(name, row))
-                # Where commas delimit, 1.234 is a fraction. With tabs and pipes it is, unless
-                # it stands among whole numbers, as a thousand would.
-                among_whole = self._delimiter != "," and not pc.all(marked).as_py()
                 if (row := _first(pc.and_(commas, point))) is not None:
                     doubts.append(cell(name, row))
-                elif self._delimiter == ";" or among_whole:
-                    doubts.append(guesses[-1])
         if proofs:
             _, self.mark, self._proof = min(proofs)
             if self.mark == "," and self._guess:

@@ -33,27 +33,43 @@ _CACHED_BYTES = 2**17
 _NO_ROWS = pa.array(["\n"]).buffers()[2][:1]
 
 _RAGGED = re.compile(r"Row #(\d+): Expected \d+ columns, got (\d+)")
-_TOTAL = re.compile(r'[\s",;|]*((?:grand )?totals?|sum|average|mean):?[ "]*[,;\t|]', re.IGNORECASE)
+_TOTAL = re.compile(
+    rb'(?:^|[,;\t|])[ "]*'
+    rb'((?:grand )?totals?\b[^,;\t|"]*|sum|average|mean|all|overall)'
+    rb':?[ "]*[,;\t|]',
+    re.IGNORECASE,
+)
 
 
 def read_delimited(
-    stream: ByteStream, name: str, wanted: Wanted, dialect: Dialect, elsewhere: Collection[str]
+    stream: ByteStream,
+    name: str,
+    wanted: Wanted,
+    dialect: Dialect,
+    elsewhere: Collection[str],
+    others: list[cells.Numerals],
 ) -> Iterator[Batch]:
     stream = narrowed(stream, dialect.encoding, name)
     header = read_header(stream, name, wanted, dialect.delimiter, elsewhere)
-    return _Reader(stream, name, wanted, header, dialect.decimal).batches()
+    numerals = cells.Numerals(dialect.decimal, header.delimiter, others)
+    return _Reader(stream, name, wanted, header, numerals).batches()
 
 
 class _Reader:
     def __init__(
-        self, stream: ByteStream, name: str, wanted: Wanted, header: Header, mark: str | None
+        self,
+        stream: ByteStream,
+        name: str,
+        wanted: Wanted,
+        header: Header,
+        numerals: cells.Numerals,
     ) -> None:
         self._name, self._header = name, header
         sizes = itertools.chain(
             [min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES)
         )
         self._blocks = records.blocks(stream, sizes, header.lines + 1, header.delimiter, name)
-        self._numerals = cells.Numerals(mark, header.delimiter)
+        self._numerals = numerals
         # pyarrow knows the columns by their positions, since names may repeat.
         self._columns = [str(i) for i in range(header.width + header.spare)]
         self._numbers, self._labels = (
@@ -141,7 +157,9 @@ class _Reader:
             expected = f"the first row has {width + 1}"
         advice = "Is the file cut off, or is this line a note?"
         if got > width:
-            advice = f"A cell that holds {delimiter!r} must be in quotes."
+            advice = (
+                f"A cell that holds {delimiter!r} must be in quotes, and row names need a heading."
+            )
         return ValueError(f"{where} has {got} cell{'s' * (got != 1)}, and {expected}. {advice}")
 
     def _batch(self, wave: list[tuple[Block, Any]]) -> Batch:
@@ -173,11 +191,12 @@ class _Reader:
 
     def _warn_of_total(self, block: Block) -> None:
         block, lines = self._tidy(block)
-        last = block.text[-4096:].tobytes().splitlines()[-1]
-        if found := _TOTAL.match(decode(last, "replace")):
+        above, _, last = block.text[:-1].tobytes().rpartition(b"\n")
+        if (found := _TOTAL.search(last + b",")) and found[1] not in above:
             warnings.warn(
-                f"{self._where(block, len(lines) - 1)}: the last row begins with "
-                f"{quoted(found[1])}, and is scored as data. If it sums the others up, remove it.",
+                f"{self._where(block, len(lines) - 1)}: the last row is labelled "
+                f"{quoted(decode(found[1], 'replace'))}, and is scored as data. If it sums the "
+                "others up, remove it.",
                 UserWarning,
                 stacklevel=2,
             )

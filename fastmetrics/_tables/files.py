@@ -17,7 +17,7 @@ from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 from fastmetrics._tables.delimited import read_delimited
 from fastmetrics._tables.dialect import Dialect
 
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
 
@@ -29,10 +29,11 @@ def read_files(files: list[str], wanted: Wanted, dialect: Dialect) -> Iterator[B
     sizes = [os.path.getsize(file) for file in files] if can_reread(files) else None
     total, before = sum(sizes or ()), 0
     first_seen: dict[tuple[str, Name], tuple[str, str]] = {}
+    numerals: list[cells.Numerals] = []
     for number, file in enumerate(files):
         name = paths.display(file)
         constants = {} if file == paths.STANDARD_INPUT else paths.partitions(file)
-        for batch in _read_file(file, name, wanted, dialect, constants):
+        for batch in _read_file(file, name, wanted, dialect, constants, numerals):
             batch = _with_constants(batch, name, wanted, constants)
             _check_alike(batch, name, first_seen)
             done = (before + sizes[number] * (batch.done or 0)) / total if sizes and total else None
@@ -41,7 +42,12 @@ def read_files(files: list[str], wanted: Wanted, dialect: Dialect) -> Iterator[B
 
 
 def _read_file(
-    file: str, name: str, wanted: Wanted, dialect: Dialect, constants: dict[str, str | None]
+    file: str,
+    name: str,
+    wanted: Wanted,
+    dialect: Dialect,
+    constants: dict[str, str | None],
+    numerals: list[cells.Numerals],
 ) -> Iterator[Batch]:
     with contextlib.ExitStack() as stack:
         piped = file == paths.STANDARD_INPUT
@@ -75,7 +81,7 @@ def _read_file(
             elif start.startswith(_PARQUET) or paths.suffix(file) in paths.PARQUET_SUFFIXES:
                 batches = arrow.read_parquet(seekable(), *options)
             else:
-                batches = read_delimited(stream, name, wanted, dialect, constants)
+                batches = read_delimited(stream, name, wanted, dialect, constants, numerals)
             for batch in batches:
                 yield batch._replace(done=batch.done or position() / size) if size else batch
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -121,5 +127,6 @@ def _check_alike(
                 earlier, other = first_seen.setdefault((role, each), (family, name))
                 if family != earlier:
                     raise ValueError(
-                        f"The column {each!r} holds {earlier} in {other}, and {family} in {name}."
+                        f"The column {each!r} holds {earlier} in {other}, and {family} in {name}. "
+                        "Save them with one type; in a text file, a label is text."
                     )

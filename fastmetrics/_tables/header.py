@@ -103,6 +103,7 @@ def _search(
 ) -> _Record | list[_Record]:
     """The header; or if there is none, all that was tried."""
     tried: list[_Record] = []
+    comments: list[_Record] = []
     commented, size = None, 0
     for line, text in enumerate(lines[:_MOST_LINES_ABOVE]):
         if size > _MOST_BYTES_ABOVE:
@@ -125,8 +126,8 @@ def _search(
             bare = _record([*lines[:line], text.lstrip("# ")], line, delimiter)
             for each in (record, bare):
                 commented = each if _is_header(each, needed, tried) else commented
-            tried.append(record)
-    return commented or tried
+            comments.append(record)
+    return commented or comments + tried
 
 
 def _is_header(record: _Record, needed: list[Name], above: list[_Record]) -> bool:
@@ -168,8 +169,11 @@ def _not_found(
     try:
         locate(needed, best.cells, name, elsewhere)
     except ValueError as error:
-        advice = f" If they are not split rightly, name the delimiter: {setting('delimiter', ':')}."
-        return ValueError(f"{error}{advice if len(best.cells) < 2 else ''}")
+        marks = collections.Counter(re.findall(r"[^\w\"]", "".join(best.cells), re.ASCII))
+        if len(best.cells) > 1 or not marks:
+            return error
+        option = setting("delimiter", max(marks, key=marks.__getitem__))
+        return ValueError(f"{error} If they are not split rightly, name the delimiter: {option}.")
     return ValueError(
         f"{name} names those columns on line {best.line + 1}, below other rows of the same "
         "shape. Put the header first, or take those rows out."

@@ -1,10 +1,12 @@
 """From paths, globs and folders to a list of files."""
 
+import collections
 import errno
+import fnmatch
 import glob
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +16,7 @@ PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 IPC_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 _TABLE_SUFFIXES = {*PARQUET_SUFFIXES, *IPC_SUFFIXES, ".csv", ".tsv", ".gz", ".zst"}
 
+_DELTA_LOG = "_delta_log"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -25,31 +28,59 @@ def suffix(path: str) -> str:
     return Path(path).suffix.lower()
 
 
-def expand(given: Iterable[str]) -> list[str]:
+def expand(given: Sequence[str]) -> list[str]:
     """The files, in the order given. Those of a glob or a folder are sorted."""
-    files = []
-    for path in given:
-        if path == STANDARD_INPUT:
-            files.append(path)
-            continue
-        path = path if os.path.lexists(path) else os.path.expanduser(path)
-        if os.path.lexists(path):
-            found = _within(path)
-        else:
-            matched = sorted(each for each in glob.glob(path, recursive=True) if not _aside(each))
-            # A pattern may match both a folder and what is in it.
-            found = list(dict.fromkeys(file for each in matched for file in _within(each)))
-        if not found:
-            reason = "No such file or folder"
-            if os.path.isdir(path):
-                reason = "The folder holds no files of data"
-            elif "://" in path:
-                reason = "Only local files can be read"
-            elif glob.escape(path) != path:
-                reason = "No file matches the pattern"
-            raise FileNotFoundError(errno.ENOENT, reason, path)
-        files += found
+    found = {path: [path] if path == STANDARD_INPUT else _files_of(path) for path in given}
+    files = [file for path in given for file in found[path]]
+    if len(files) > 1:
+        # A shell's `*` takes in the empty markers too.
+        files = [f for f in files if not (_aside(f) and os.path.getsize(f) == 0)] or files
+        real = collections.Counter(os.path.realpath(f) for own in found.values() for f in own)
+        if twice := [file for file, count in real.items() if count > 1]:
+            _warn(f"{twice[0]} is in the set twice, and so is scored twice.")
+        for folder in sorted({folder for file in real for folder in Path(file).parents}):
+            if os.path.isdir(folder / _DELTA_LOG):
+                _warn(_delta_table(str(folder)))
     return files
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=2)
+
+
+def _delta_table(folder: str) -> str:
+    return (
+        f"{folder} is a Delta table, whose files also hold deleted rows. Open it with a "
+        "reader of that format, and pass the result."
+    )
+
+
+def _files_of(path: str) -> list[str]:
+    path = path if os.path.lexists(path) else os.path.expanduser(path)
+    found = _within(path) if os.path.lexists(path) else _matching(path)
+    if found:
+        return found
+    reason = "No such file or folder"
+    if os.path.isdir(path):
+        reason = "The folder holds no files of data"
+    elif "://" in path:
+        reason = "Only local files can be read"
+    elif glob.escape(path) != path:
+        reason = "No file matches the pattern"
+    raise FileNotFoundError(errno.ENOENT, reason, path)
+
+
+def _matching(pattern: str) -> list[str]:
+    asked_for = list(filter(_aside, Path(pattern).parts))
+
+    def wanted(part: str) -> bool:
+        return not _aside(part) or any(fnmatch.fnmatch(part, each) for each in asked_for)
+
+    matched = sorted(
+        p for p in glob.glob(pattern, recursive=True) if all(map(wanted, Path(p).parts))
+    )
+    # A pattern may match both a folder and what is in it.
+    return list(dict.fromkeys(file for each in matched for file in _within(each)))
 
 
 def _aside(path: str) -> bool:
@@ -66,8 +97,7 @@ def _within(path: str) -> list[str]:
     if tables and len(tables) < len(files):
         others = [file for file in files if suffix(file) not in _TABLE_SUFFIXES]
         more = f" and {len(others) - 1} more" if others[1:] else ""
-        message = f"Not read, for want of a table's extension: {others[0]}{more}."
-        warnings.warn(message, UserWarning, stacklevel=2)
+        _warn(f"Not read, for want of a table's extension: {others[0]}{more}.")
     return tables or files
 
 
@@ -76,11 +106,8 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
         return
     seen.add(real)
     names = sorted(os.listdir(folder))
-    if "_delta_log" in names:
-        raise ValueError(
-            f"{folder} is a Delta table, whose files also hold deleted rows. Open it with a "
-            "reader of that format, and pass the result."
-        )
+    if _DELTA_LOG in names:
+        raise ValueError(_delta_table(folder))
     for path in (os.path.join(folder, name) for name in names if not _aside(name)):
         yield from _walk(path, seen) if os.path.isdir(path) else [path]
 

@@ -1,13 +1,14 @@
 """Telling what kind of table a source is, and how to read it."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastmetrics._core.errors import invalid_parameter, place, require
 from fastmetrics._sources.containers import is_instance
 from fastmetrics._tables import paths
-from fastmetrics._tables.columns import Batch, Wanted, locate
+from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 from fastmetrics._tables.dialect import Dialect
 
 _TABLE = "The table"
@@ -59,11 +60,16 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     require("pyarrow", "Reading a LazyFrame")
     from fastmetrics._tables.arrow import read_batches
 
-    names = frame.collect_schema().names()
-    positions = locate(wanted.names, names, _TABLE)
-    selected = sorted(set(positions.values()))
-    query = frame.select(names[i] for i in selected)
-    positions = {each: selected.index(i) for each, i in positions.items()}
+    schema, polars = frame.collect_schema(), sys.modules["polars"]
+    found = locate(wanted.names, schema.names(), _TABLE)
+
+    def column(name: Name) -> Any:
+        own = polars.nth(found[name])
+        too_wide = str(schema.dtypes()[found[name]]).endswith("Int128")  # for Arrow
+        return own.cast(str if name in wanted.labels else float) if too_wide else own
+
+    positions = {name: number for number, name in enumerate(found)}
+    query = frame.select(column(name).alias(str(number)) for name, number in positions.items())
 
     def read() -> Iterator[Batch]:
         frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]

@@ -1,0 +1,47 @@
+"""Seeded hashes of whole numbers, as small codes."""
+
+import numpy as np
+from numba import types
+
+from fastmetrics._backends import threads
+from fastmetrics._backends.groups import Codes, shares
+from fastmetrics._core.arithmetic import Integers
+from fastmetrics._core.fingerprint import GOLDEN
+from fastmetrics._jit.kernel import array, jitable, kernel
+
+# The multipliers of SplitMix64, which gives independent bits for consecutive numbers.
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@jitable
+def _code(number: int, salt: np.uint64, shift: np.uint64) -> np.uint64:
+    state = np.uint64(number) * GOLDEN + salt
+    state = (state ^ (state >> np.uint64(30))) * _FIRST
+    return ((state ^ (state >> np.uint64(27))) * _SECOND) >> shift
+
+
+@kernel(
+    types.void(
+        array(types.int64, readonly=True), types.int64, *[types.uint64] * 2, array(types.uint32)
+    )
+)
+def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Codes) -> None:
+    if len(numbers):
+        for i in range(len(codes)):
+            codes[i] = _code(numbers[i], salt, shift)
+    else:
+        for i in range(len(codes)):
+            codes[i] = _code(first + i, salt, shift)
+
+
+def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
+    """A code of so many bits for each number."""
+    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+
+    def work(task: int) -> None:
+        own = numbers[cuts[task]]
+        given = (np.empty(0, np.int64), own.start) if isinstance(own, range) else (own, 0)
+        _hash.run(*given, salt, np.uint64(64 - bits), codes[cuts[task]])
+
+    threads.each(work, len(cuts))
+    return codes

@@ -1,0 +1,131 @@
+"""Rows into random buckets by their position, with no hash or sort for each row.
+
+The stream is cut into tiles that stay in cache. One seeded partition of a tile's rows serves
+them all, and each tile hands its parts to the buckets in another way. So within a tile the
+buckets are independent draws, and between tiles they are uncorrelated.
+"""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastmetrics._backends import blocks, threads
+from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.hashing import hashed
+from fastmetrics._backends.program import (
+    NonFiniteError,
+    absorb_block,
+    absorb_kernels,
+    assemble,
+    cleaner,
+    merge_into,
+    new_scratch,
+)
+from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.chunk import Chunk
+from fastmetrics._core.plan import Plan
+from fastmetrics._jit.intrinsics import prefetch
+from fastmetrics._jit.kernel import array, kernel
+
+_TILE_ROWS = 2**15
+_TASK_TILES = 32  # each task has its own cells, which merge in order
+_TASKS_AT_ONCE = 256
+
+_MATRIX = array(types.float64, 2)
+
+
+@lru_cache(maxsize=4)
+def _partition(salt: np.uint64, bits: int) -> tuple[Any, Integers]:
+    """A tile's rows, part by part, and where each part begins. None is near a block's size."""
+    codes = hashed(range(_TILE_ROWS), salt, bits).astype(np.uint16)
+    edges = np.append(0, np.bincount(codes, minlength=2**bits).cumsum())
+    return codes.argsort(kind="stable").astype(np.uint16), edges
+
+
+@kernel(
+    types.boolean(
+        *[TABLE] * 4,
+        types.UniTuple(types.int64, 5),
+        array(types.uint16),
+        array(types.int64),
+        array(types.uint32),
+        *[_MATRIX] * 3,
+    )
+)
+def _reduce(
+    program: Table,
+    truth: Table,
+    prediction: Table,
+    weight: Table,
+    job: tuple[int, int, int, int, int],
+    order: Any,
+    edges: Integers,
+    turns: Any,
+    cells: Floats,
+    fetched: Floats,
+    scratch: Floats,
+) -> bool:
+    """`origin` is the row of the chunk at which the first tile would begin."""
+    fetch, clean, origin, first_row, end_row = job
+    a, b, c = scratch[0], scratch[1], scratch[2]
+    for tile in range(len(turns)):
+        start = origin + tile * _TILE_ROWS
+        row = max(start, first_row)
+        size = min(start + _TILE_ROWS, end_row) - row
+        (y,) = fetch_from(fetch, truth, 0, row, fetched[0, :size])
+        (p,) = fetch_from(fetch, prediction, 0, row, fetched[1, :size])
+        (w,) = fetch_from(fetch, weight, 0, row, fetched[2, :size]) if len(weight) else (y,)
+        for part in range(len(cells)):
+            own, kept = order[edges[part] : edges[part + 1]], 0
+            if size == _TILE_ROWS:
+                # Rows are taken out of order, so the next tile must be asked for.
+                for ahead in range(8 * (size + edges[part]), 8 * (size + edges[part + 1]), 64):
+                    prefetch(np.int64(y.ctypes.data) + ahead)
+                    prefetch(np.int64(p.ctypes.data) + ahead)
+                kept = len(own)
+                for i in range(kept):
+                    a[i], b[i] = y[own[i]], p[own[i]]
+                for i in range(kept if len(weight) else 0):
+                    c[i] = w[own[i]]
+            else:
+                for i in range(len(own)):
+                    at = own[i] + start - row
+                    if 0 <= at < size:
+                        a[kept], b[kept], c[kept] = y[at], p[at], w[at]
+                        kept += 1
+            shares = c[:kept] if len(weight) else a[:kept]
+            cell = cells[part ^ turns[tile]]
+            if kept and not absorb_block(
+                program, a[:kept], b[:kept], shares, cell, 0, scratch, clean
+            ):
+                return False
+    return True
+
+
+def reduce(plan: Plan, chunk: Chunk, first_row: int, salt: np.uint64, bits: int) -> Floats:
+    """The cells of 2**bits buckets, for a chunk of one output that begins at a row of a stream."""
+    program = assemble(plan, absorb_kernels(plan, chunk.weight is not None))
+    tables, partition, run = blocks.describe_chunk(chunk), _partition(salt, bits), _reduce.run
+    helpers = blocks.fetch.address, cleaner(chunk.omit_missing).address
+    identity = np.tile(plan.identity(1), (2**bits, 1))
+
+    def task(tiles: range) -> Floats:
+        origin = chunk.span.start + tiles.start * _TILE_ROWS - first_row
+        job = *helpers, origin, chunk.span.start, chunk.span.stop
+        turns = hashed(range(_TILE_ROWS + tiles.start, _TILE_ROWS + tiles.stop), salt, bits)
+        cells, room = identity.copy(), (np.empty((3, _TILE_ROWS)), new_scratch())
+        if not run(program, *tables, job, *partition, turns, cells, *room):
+            raise NonFiniteError
+        return cells[:, None]
+
+    tiles = range(first_row // _TILE_ROWS, -(-(first_row + chunk.rows) // _TILE_ROWS))
+    tasks = [
+        partial(task, tiles[at : at + _TASK_TILES]) for at in range(0, len(tiles), _TASK_TILES)
+    ]
+    total = identity.copy()[:, None]
+    for at in range(0, len(tasks), _TASKS_AT_ONCE):
+        for cells in threads.in_order(tasks[at : at + _TASKS_AT_ONCE]):
+            merge_into(plan, total, np.arange(len(total)), cells)
+    return total

@@ -1,0 +1,72 @@
+"""What `score` and `compare` share: where results go."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from fastmetrics._api.comparison import Comparison
+from fastmetrics._api.report import Report
+from fastmetrics._cli import output
+from fastmetrics._cli.formats import render
+from fastmetrics._cli.options import FORMATS
+from fastmetrics._core.errors import require
+from fastmetrics._sources.arrays import OMIT_ADVICE, OMIT_OPTION
+from fastmetrics._tables import paths
+
+
+def metric_names(options: argparse.Namespace) -> list[str] | None:
+    return options.metrics and [name.strip() for name in ",".join(options.metrics).split(",")]
+
+
+def _extension(path: str | None) -> str:
+    return paths.suffix(path or "").removeprefix(".")
+
+
+def check_destinations(options: argparse.Namespace) -> None:
+    """Refuse now what would fail after a long read."""
+    if options.plot is not None:
+        require("matplotlib", "--plot")
+        from fastmetrics._figures.canvas import PICTURE_FORMATS
+
+        if _extension(options.plot) not in PICTURE_FORMATS:
+            raise ValueError(
+                f"--plot needs a path that ends in one of: .{', .'.join(PICTURE_FORMATS)}."
+            )
+        if options.plot == options.output:
+            raise ValueError("--plot and --output name the same file.")
+    if paths.suffix(options.output or "") in (
+        *paths.PARQUET_SUFFIXES,
+        *paths.IPC_SUFFIXES,
+        ".xlsx",
+    ):
+        raise ValueError(f"Cannot write {options.output}: the formats are {', '.join(FORMATS)}.")
+    for path in (options.output, options.plot):
+        if not output.is_standard_output(path):
+            output.check_writable(path, options.files)
+
+
+@contextlib.contextmanager
+def with_flags() -> Iterator[None]:
+    """Give advice as the command spells it."""
+    try:
+        yield
+    except ValueError as error:
+        message = str(error).replace(OMIT_ADVICE, OMIT_OPTION)
+        raise ValueError(message.replace(f"use {OMIT_OPTION}", "use --nan-policy omit")) from None
+
+
+def deliver(options: argparse.Namespace, result: Report | Comparison, figure: Any) -> None:
+    implied = _extension(options.output)
+    form = options.format or (implied if implied in FORMATS else "table")
+    printing = output.is_standard_output(options.output)
+    text = render(result, form, on_terminal=printing and sys.stdout.isatty())
+    if figure is not None:
+        from fastmetrics._figures.canvas import rendered
+
+        output.write(options.plot, rendered(figure, _extension(options.plot)))
+    if printing:
+        print(text, flush=True)
+    else:
+        output.write(options.output, f"{text}\n".encode(errors="backslashreplace"))

@@ -1,0 +1,108 @@
+"""The bootstrap of buckets, with no pass over the data.
+
+What a bucket adds to a need is the need of all buckets less the need without it. A resample
+adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
+spread about the mean it is right to first order. So one matrix product gives every resample,
+and a metric's own formula finishes them.
+"""
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastmetrics._backends.program import merge_into
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.plan import Plan
+from fastmetrics._jit.intrinsics import accumulate_product
+from fastmetrics._jit.kernel import array, kernel
+
+_RESAMPLES = 2000  # are drawn at a time
+_IN_EACH_TAIL = 40
+MOST_RESAMPLES = 200_000
+
+
+def _merged(plan: Plan, first: Floats, second: Floats) -> Floats:
+    total = np.array(first, order="C")
+    merge_into(plan, total, np.arange(len(total)), np.ascontiguousarray(second))
+    return total
+
+
+def in_pairs(plan: Plan, cells: Floats) -> Floats:
+    return _merged(plan, cells[::2], cells[1::2])
+
+
+def all_but_one(plan: Plan, cells: Floats) -> Floats:
+    """For each of a power of two of cells, all the others merged."""
+    siblings: Floats = cells[np.arange(len(cells)) ^ 1]
+    if len(cells) == 2:
+        return siblings
+    others = all_but_one(plan, in_pairs(plan, cells))
+    return _merged(plan, others.repeat(2, axis=0), siblings)
+
+
+def shares(whole: float, without: Floats) -> Floats:
+    """What each bucket adds to a need, adjusted so that they add up to it."""
+    own = whole - without
+    size = np.abs(own).sum()
+    return own - (own.sum() - whole) * (np.abs(own) / size) if size else own + whole / len(own)
+
+
+def effective_count(weights: Floats) -> float:
+    """The number of equal buckets that would be worth as much as these."""
+    scaled = weights / np.abs(weights).max()
+    return float(scaled.sum() ** 2 / np.square(scaled).sum())
+
+
+def tail_share(confidence: float, count: float) -> float:
+    """The share of resamples to leave beyond each bound.
+
+    Plain percentiles are too narrow for few buckets, as the normal is beside Student's t. This is
+    Hesterberg's expansion, with the t quantile from its series in 1 / degrees of freedom.
+    """
+    z, inverse = NormalDist().inv_cdf(0.5 + confidence / 2), 1 / (count - 1)
+    t = z + inverse * (
+        (z**3 + z) / 4
+        + inverse * (5 * z**5 + 16 * z**3 + 3 * z) / 96
+        + inverse**2 * (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
+    )
+    return math.erfc(t * math.sqrt(count * inverse / 2)) / 2
+
+
+def resamples_for(tail: float) -> int:
+    return _RESAMPLES * math.ceil(min(_IN_EACH_TAIL / max(tail, 1e-9), MOST_RESAMPLES) / _RESAMPLES)
+
+
+@lru_cache(maxsize=2)
+def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
+    """How much more often than once each resample draws each bucket."""
+    picks = np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
+    picks += buckets * np.arange(_RESAMPLES)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
+
+
+@kernel(types.void(array(types.float64, 2), array(types.int8, 2), array(types.float64, 2)))
+def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
+    """Not `@`: the bits of a BLAS product depend on its number of threads."""
+    for resample in range(len(draws)):
+        for need in range(len(table)):
+            counts, own, total = draws[resample], table[need], 0.0
+            for bucket in range(len(own)):
+                total = accumulate_product(total, float(counts[bucket]), own[bucket])
+            out[need, resample] = total
+
+
+def deviations(table: Floats, seed: int, resamples: int) -> Floats:
+    """From shares, as (needs, buckets): how far each need moves, as (needs, resamples)."""
+    out = np.empty((resamples // _RESAMPLES, len(table), _RESAMPLES))
+    for batch, own in enumerate(out):
+        _product.run(table, _draws(seed, batch, table.shape[1]), own)
+    return np.concatenate(out, axis=1)
+
+
+def percentiles(draws: Floats, tail: float) -> tuple[float, float]:
+    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    return low, high
