@@ -102,9 +102,7 @@ def _bands(axes: Any, weights: Floats, across: Axis, up: Axis, rows: int) -> Non
         axes.plot(x, back(low), x, back(high), color=ORANGE, linewidth=0.8)[0].set_label(
             "10% and 90%"
         )
-        axes.legend(
-            fontsize=8, loc="lower left", edgecolor="none", framealpha=0.85, handlelength=1.4
-        )
+        axes.legend(fontsize=8, loc="lower left", frameon=False, handlelength=1.4)
 
 
 def draw(

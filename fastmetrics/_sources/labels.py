@@ -124,7 +124,7 @@ def _factorise(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
         distinct = column.drop_nulls().unique()
         if (
             getattr(column.dtype, "time_unit", None) == "ns"
-            and (distinct.to_physical() % 1000).any()
+            and (distinct.to_physical() % 1000 != 0).any()
         ):
             return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
         codes = column.to_physical().replace_strict(
