@@ -34,6 +34,13 @@ def bounds(session: nox.Session) -> None:
     session.run("pytest", "-q", *session.posargs, env={"NUMBA_BOUNDSCHECK": "1"})
 
 
+@nox.session
+def spark(session: nox.Session) -> None:
+    """Run the tests on a local Spark, which needs Java 17."""
+    install(session, "test", "spark")
+    session.run("pytest", "-q", "tests/test_spark.py", *session.posargs)
+
+
 @nox.session(python="3.13")
 def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python that is supported."""
@@ -98,8 +105,8 @@ def package(session: nox.Session, source: str) -> None:
 
 @nox.session
 def benchmarks(session: nox.Session) -> None:
-    """Print the comparison table and draw the README's chart."""
-    install(session, "test")
+    """Print the comparison table and draw the README's chart. The clusters need Java."""
+    install(session, "test", "spark")
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

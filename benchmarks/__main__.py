@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastmetrics as fm
-from benchmarks import arrays, chart, files, intervals, processes, streams
+from benchmarks import arrays, chart, clusters, files, intervals, processes, streams
 
-PARTS = ("arrays", "streams", "files", "intervals", "processes")
+PARTS = ("arrays", "streams", "files", "intervals", "processes", "dask", "spark")
 
 
 def machine() -> str:
@@ -23,11 +23,12 @@ def machine() -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", choices=PARTS, help="this part alone")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="these parts alone")
     parser.add_argument("--rows", type=int, default=20_000_000, help="a multiple of 2,000")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.4, help="seconds for each in a round")
     parser.add_argument("--trials", type=int, default=2000, help="for the coverage of intervals")
+    parser.add_argument("--patience", type=float, default=300, help="seconds for Spark SQL")
     parser.add_argument("--chart", type=Path, default=Path("docs/speed.svg"))
     options = parser.parse_args(argv)
 
@@ -35,16 +36,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     caption = f"{options.rows:,} rows, {machine()}"
     print(f"{caption}; {', '.join(f'{name} {version(name)}' for name in packages)}")
     effort = options.rows, options.rounds, options.turn
-    if options.only in (None, "arrays"):
+    if "arrays" in options.only:
         chart.draw(arrays.report(*effort), f"{caption}. Shorter is faster.", options.chart)
-    if options.only in (None, "streams"):
+    if "streams" in options.only:
         streams.report(*effort)
-    if options.only in (None, "files"):
+    if "files" in options.only:
         files.report(*effort)
-    if options.only in (None, "intervals"):
+    if "intervals" in options.only:
         intervals.report(*effort, options.trials)
-    if options.only in (None, "processes"):
+    if "processes" in options.only:
         processes.report(*effort)
+    if "dask" in options.only:
+        clusters.report_dask(*effort)
+    if "spark" in options.only:
+        clusters.report_spark(options.rows, options.patience)
 
 
 if __name__ == "__main__":

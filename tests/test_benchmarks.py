@@ -1,16 +1,17 @@
 """The benchmarks run, at a toy size, and every peer gives our answer."""
 
-from benchmarks.__main__ import main
+from benchmarks.__main__ import PARTS, main
 from benchmarks.cases import CASES
 from benchmarks.timing import at_least, at_most
 
 
 def test_the_tables_and_the_chart(tmp_path, capsys):
     chart = tmp_path / "speed.svg"
-    main(["--rows", "4000", "--rounds", "1", "--turn", "0", "--trials", "2", "--chart", str(chart)])
+    effort = ["--rows", "4000", "--rounds", "1", "--turn", "0", "--trials", "2"]
+    main([*effort, "--chart", str(chart), "--only", *(part for part in PARTS if part != "spark")])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
-    assert tables.count("\n## ") == 6
+    assert tables.count("\n## ") == 7
     assert "<svg" in chart.read_text()
 
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
+from fastmetrics._api.spread import spread
 from fastmetrics._api.stream import Stream
 from fastmetrics._core.sums import row_count
 from fastmetrics._metrics.dropin import MultiOutput
@@ -16,6 +17,8 @@ from fastmetrics._sources.labels import Keys
 
 
 def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
+    if elsewhere := spread(y_true, y_pred, weight, by):
+        return elsewhere.cluster(request.function).report(request)
     source = request.source(y_true, y_pred, weight)
     keys = None if by is None else Keys(request.function, by, source.rows)
     return score_checked(request, source, keys)

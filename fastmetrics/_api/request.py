@@ -1,9 +1,9 @@
 """The options that every way of scoring shares, checked once."""
 
-import copy
 import math
 import numbers
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
@@ -64,13 +64,17 @@ class Request:
         """The significant bits that keep a value within `quantile_rtol`; 0 for exact."""
         return math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Metrics hold closures, so they travel by name."""
+        return partial(Request, self.function, **self.options()), (), {"lenient": self.lenient}
+
     def excuse(self, name: str) -> str | None:
         """Why a metric with a NaN sum is NaN, if it is allowed to be."""
         return self.metrics[name].domain.complaint if name in self.lenient else None
 
     def with_metrics(self, metrics: dict[str, Metric]) -> "Request":
-        other = copy.copy(self)
-        other.metrics = metrics
+        other = object.__new__(Request)
+        vars(other).update(vars(self), metrics=metrics)
         return other
 
     def options(self) -> dict[str, Any]:

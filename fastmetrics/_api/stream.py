@@ -16,6 +16,7 @@ from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import Need
 from fastmetrics._driver.quantiles import Search
+from fastmetrics._driver.rereading import Again, Budget
 from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
 from fastmetrics._metrics.metric import EVERYWHERE
@@ -42,7 +43,14 @@ class Stream:
     labels are all numbers, they sort as numbers.
     """
 
-    def __init__(self, request: Request, rereadable: bool = False, table: bool = False) -> None:
+    def __init__(
+        self,
+        request: Request,
+        rereadable: bool = False,
+        table: bool = False,
+        budget: Budget | None = None,
+    ) -> None:
+        self._budget = budget or Budget.of_memory()
         self.request = request
         self._table = table
         self._forecasts: dict[Search, Forecast] = {}
@@ -81,7 +89,7 @@ class Stream:
             parts = self.tally.add(parts, new)
             rows += int(new.rows[:, SEEN].sum())
             if self._bounded:
-                summary = rereading.bounded(parts[-1])
+                summary = rereading.bounded(parts[-1], self._budget)
                 if self._table:
                     rereading.foresee(self._forecasts, self.tally, new, parts[-1], summary)
                 parts = (*parts[:-1], summary)
@@ -106,22 +114,36 @@ class Stream:
         checked = self.check(progress.rows, y_true, y_pred, sample_weight, by)
         return self.add(progress, self.reduce(*checked))
 
-    def _read(self, read: Read) -> tuple[Progress, Callable[[], Iterable[Totals]]]:
+    def _read(self, read: Read) -> tuple[Progress, Again]:
         reads = itertools.count(1)
 
         def totals() -> Iterator[Totals]:
             for checked in read(next(reads)):
                 yield from self.reduce(*checked)
 
-        return self.add(Progress(), totals()), totals
+        return self.add(Progress(), totals()), lambda question: rereading.reply(
+            self.tally, question, totals(), self._budget
+        )
 
     def score(self, read: Read) -> Report:
         return self.report(*self._read(read))
 
     def measure(self, read: Read) -> dict[Need, Floats]:
-        """Meet the needs of rows that have no groups."""
-        progress, reread = self._read(read)
-        return rereading.answer(self.tally, [self.merged(progress)], reread, self._forecasts)[0]
+        return self.answer(*self._read(read))
+
+    def answer(self, progress: Progress, again: Again) -> dict[Need, Floats]:
+        """Meet the needs of rows that have no groups: a number for each output."""
+        (found,) = rereading.answer(self.tally, [self.merged(progress)], again, self._forecasts)
+        return {need: values[0] for need, values in found.items()}
+
+    def compact(self, totals: Totals) -> Totals:
+        """The same totals, as small as they can be made for a journey."""
+        totals = rereading.bounded(totals, self._budget) if self._bounded else totals
+        kept = {
+            term: each.pooled(each.shift) if each.shift or self.tally.bits else each
+            for term, each in totals.kept.items()
+        }
+        return totals._replace(kept=kept)
 
     def merged(self, progress: Progress) -> Totals:
         if progress.parts:
@@ -131,13 +153,11 @@ class Stream:
         kept = dict.fromkeys(self.tally.terms, Kept())
         return Totals((), (), [()], cells[None], np.zeros((1, 3), dtype=np.int64), kept)
 
-    def report(
-        self, progress: Progress, reread: Callable[[], Iterable[Totals]] | None = None
-    ) -> Report:
+    def report(self, progress: Progress, again: Again | None = None) -> Report:
         metrics, totals = self.request.metrics, self.merged(progress)
         pooled = self.tally.pool(totals)
         *by_group, overall = rereading.answer(
-            self.tally, [totals, pooled] if totals.keys else [pooled], reread, self._forecasts
+            self.tally, [totals, pooled] if totals.keys else [pooled], again, self._forecasts
         )
 
         found = {need: values[0] for need, values in overall.items()}

@@ -2,19 +2,23 @@
 
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from fastmetrics._api.cluster import Cluster
 from fastmetrics._api.evaluate import score_checked
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
 from fastmetrics._api.stream import Checked, Stream
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._core.errors import invalid_parameter, require
+from fastmetrics._engines import dask, spark
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._sources.containers import side_by_side
 from fastmetrics._sources.labels import Keys
-from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place
+from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, locate
 from fastmetrics._tables.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
+from fastmetrics._tables.sources import of_pandas
 
 Columns = Name | Sequence[Name]
 
@@ -36,11 +40,11 @@ class Roles(NamedTuple):
             columns = [(f"column {name!r}", batch.numbers[name]) for name in names]
             return side_by_side(argument, columns) if names else None
 
-        def locate(argument: str, row: int, output: int | None) -> str:
+        def place(argument: str, row: int, output: int | None) -> str:
             return cell_place(batch.where(row), getattr(self, argument)[output or 0])
 
         y_true, y_pred, weight = map(operand, self._fields[:3])
-        source = request.source(y_true, y_pred, weight, locate=locate)
+        source = request.source(y_true, y_pred, weight, locate=place)
         labels = {str(name): batch.labels[name] for name in self.by}
         return source, Keys(request.function, labels, batch.rows) if labels else None
 
@@ -92,6 +96,40 @@ def score_table(request: Request, reader: TableReader, roles: Roles) -> Report:
     return Stream(request, reader.rereadable, table=True).score(read)
 
 
+def _read_pandas(roles: Roles, request: Request, number: int, frame: Any) -> Iterator[Checked]:
+    if len(frame):
+        batch = of_pandas(frame, roles.wanted())
+        yield roles.check(
+            request, batch._replace(where=lambda row: f"partition {number}, row {row}")
+        )
+
+
+def _read_arrow(
+    roles: Roles, positions: dict[Name, int], request: Request, number: int, batches: Any
+) -> Iterator[Checked]:
+    from fastmetrics._tables.arrow import read_batches
+
+    for batch in read_batches(batches, positions, roles.wanted(), None, f"partition {number}"):
+        yield roles.check(request, batch)
+
+
+def _cluster(source: Any, roles: Roles, progress: bool) -> Cluster | None:
+    if not (dask.is_frame(source) or spark.is_frame(source)):
+        return None
+    names = list(source.columns)
+    index = source.index.name if dask.is_frame(source) else None
+    found = locate(roles.wanted().names, names, "The table", [index] if index else [])
+    chosen = sorted(set(found.values()))
+    if dask.is_frame(source):
+        engine = dask.of_frame(source, [names[i] for i in chosen])
+        return Cluster(engine, partial(_read_pandas, roles), True, progress)
+    require("pyarrow", "Scoring a Spark DataFrame")
+    positions = {name: chosen.index(i) for name, i in found.items()}
+    return Cluster(
+        spark.of_frame(source, chosen), partial(_read_arrow, roles, positions), True, progress
+    )
+
+
 def evaluate_table(
     source: Any,
     y_true: Columns,
@@ -116,6 +154,7 @@ def evaluate_table(
         A file, glob or folder (with hive partitions) of Parquet, Arrow IPC or delimited
         text, which may be compressed with gzip or zstd; or a list of those. Or a pandas,
         Polars (also lazy) or Arrow table, or anything with ``__arrow_c_stream__``.
+        Or a Dask or Spark DataFrame, whose partitions are scored where they lie.
     y_true, y_pred : str or list of str
         The names of columns. Lists give several outputs. Where no name is exactly the
         same, letter case and stray spaces are ignored.
@@ -149,5 +188,7 @@ def evaluate_table(
     request = Request("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
     roles = to_roles(request.function, y_true, y_pred, sample_weight, by)
     dialect = to_dialect(request.function, delimiter, decimal, encoding)
+    if cluster := _cluster(source, roles, progress):
+        return cluster.report(request)
     with TableReader(request.function, source, roles.wanted(), dialect, progress, False) as reader:
         return score_table(request, reader, roles)

@@ -9,9 +9,10 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
@@ -68,6 +69,7 @@ def _usable_cpus(root: Path = Path("/")) -> int:
 
 # Read once, at import: other libraries set these variables for their own children.
 _threads = _requested_threads() or _usable_cpus()
+_alone = ContextVar("alone", default=False)
 
 
 def get_num_threads() -> int:
@@ -77,7 +79,17 @@ def get_num_threads() -> int:
     ``NUMBA_NUM_THREADS`` and ``OMP_NUM_THREADS`` when the package is imported, or else
     the number of CPUs that the process may use.
     """
-    return _threads
+    return 1 if _alone.get() else _threads
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Have this thread's calls use no others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def set_num_threads(n: int) -> None:
@@ -130,7 +142,7 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
 
 def worth(values: int) -> int:
     """How many threads so much work repays."""
-    return max(1, min(_threads, values // _VALUES_PER_THREAD))
+    return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
 
 
 def each(task: Callable[[int], None], count: int, most: int | None = None) -> None:
@@ -145,12 +157,12 @@ def each(task: Callable[[int], None], count: int, most: int | None = None) -> No
         task(number)
         return True
 
-    share(work, min(most or _threads, count), left.clear)
+    share(work, min(most or get_num_threads(), count), left.clear)
 
 
 def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
     """Run tasks on any threads while this one makes more. The earliest error is raised."""
-    threads = _threads
+    threads = get_num_threads()
     outcomes: list[Future[Result]] = []
     waiting: SimpleQueue[tuple[Callable[[], Result], Future[Result]] | None] = SimpleQueue()
     unmade = [tasks]

@@ -46,6 +46,10 @@ class Kept(NamedTuple):
                 nbytes += runs.nbytes
         return self._replace(batches=tuple(own), entries=entries, nbytes=nbytes)
 
+    def joined(self, other: "Kept") -> "Kept":
+        """Both, which are then as coarse as the coarser."""
+        return self.plus(other.batches)._replace(shift=max(self.shift, other.shift))
+
     def moved(self, place: Callable[[Integers], Integers]) -> "Kept":
         """The same values, with the cells renumbered."""
         return self._replace(batches=tuple(r.moved(place(r.cells)) for r in self.batches))

@@ -7,19 +7,21 @@ clears fewer bits, and so on. Each read settles at least seven of a value's 64 b
 """
 
 from collections.abc import Callable, Generator, Iterable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastmetrics._backends import ragged, thinning
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.fingerprint import DIGEST_MASK, fingerprint
 from fastmetrics._core.ranks import bucket_tops
+from fastmetrics._core.runs import Runs, from_pairs
 from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import Need
 from fastmetrics._driver.quantiles import LossOfQuantile, Search
 from fastmetrics._driver.totals import SEEN, Tally, Totals, regrouped
+from fastmetrics._sources.labels import Label
 
 # With the working copies of a slab, and of pooling, this stays within 256 MiB.
 BUDGET_BYTES = 160 * 2**20
@@ -30,15 +32,55 @@ _BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries severa
 _FIRST_BITS = 10  # how many bits a read first tries to settle
 _MANTISSA_BITS = 52
 
-# Yields what takes the values of each further read, and returns a number for each cell.
-_Reads: TypeAlias = Generator[Callable[[Kept], None], None, Floats]
+
+class Budget(NamedTuple):
+    nbytes: int  # for values as they are
+    entries: int  # for them once they are pooled
+
+    @classmethod
+    def of_memory(cls) -> "Budget":
+        return cls(BUDGET_BYTES, BUDGET_BYTES // _BYTES_PER_ENTRY)
+
+    def shared(self, ways: int) -> "Budget":
+        return Budget(self.nbytes // ways, self.entries // ways)
 
 
-def _within(kept: Kept, budget: int, cells: int, unsettled_bits: int) -> Kept:
+class Ask(NamedTuple):
+    """What one search wants of the next read. Its table has a line for each cell."""
+
+    table: Floats  # the limits of what to keep; or without a shift, the quantiles to sum losses of
+    shift: int  # the low bits that are still unsettled
+
+
+class Question(NamedTuple):
+    """What a further read is for, and what the first one found that it must find too."""
+
+    asks: dict[tuple[bool, int], Ask]  # by whether groups are pooled, and the search's number
+    keys: tuple[str, ...]
+    labels: list[Label]
+    outputs: int
+
+
+class Reply(NamedTuple):
+    """What a further read made of some rows. Groups are numbered as in the question."""
+
+    kept: dict[tuple[bool, int], Kept]
+    digests: Integers  # (groups, outputs)
+    rows: Integers  # (groups,)
+
+
+Again: TypeAlias = Callable[[Question], Reply]
+
+# Yields what it wants of each further read, and returns a number for each cell.
+_Reads: TypeAlias = Generator[Ask, Kept, Floats]
+
+
+def _within(kept: Kept, budget: Budget, cells: int, unsettled_bits: int) -> Kept:
     """The values as they are while they fit a budget, and after that ever coarser."""
-    if not (kept.unsettled if kept.shift else kept.nbytes > max(budget, cells * _LEAST_CELL_BYTES)):
+    room = max(budget.nbytes, cells * _LEAST_CELL_BYTES)
+    if not (kept.unsettled if kept.shift else kept.nbytes > room):
         return kept
-    most = max(budget // _BYTES_PER_ENTRY, cells * _LEAST_CELL_ENTRIES)
+    most = max(budget.entries, cells * _LEAST_CELL_ENTRIES)
     coarse = Kept(shift=max(kept.shift, unsettled_bits - _FIRST_BITS))
     for number, runs in enumerate(kept.batches, 1):
         coarse = coarse.plus([runs])
@@ -49,11 +91,11 @@ def _within(kept: Kept, budget: int, cells: int, unsettled_bits: int) -> Kept:
     return coarse
 
 
-def bounded(totals: Totals) -> Totals:
-    """The totals of a first read, with their kept values held to the budget."""
+def bounded(totals: Totals, budget: Budget) -> Totals:
+    """The totals of a first read, with their kept values held to a budget."""
     cells = len(totals.labels) * totals.outputs
     kept = {
-        term: _within(values, BUDGET_BYTES // len(totals.kept), cells, _MANTISSA_BITS)
+        term: _within(values, budget.shared(len(totals.kept)), cells, _MANTISSA_BITS)
         for term, values in totals.kept.items()
     }
     return totals._replace(kept=kept)
@@ -71,59 +113,41 @@ def foresee(
             forecasts[search] = Forecast(whole.kept[search.term], search.level, new.outputs, budget)
 
 
-def _narrow(
-    coarse: Kept, level: float, cells: int, budget: int
-) -> Generator[Callable[[Kept], None], None, Kept]:
-    """Read again, keeping only the buckets that hold each cell's quantile."""
-    shift = coarse.shift
-    lower, upper = ragged.bounds(ragged.Index(coarse.pooled(shift).batches), level, cells)
-    limits = np.stack([lower, bucket_tops(upper, shift)], axis=1)
-    finer = Kept()
-
-    def take(values: Kept) -> None:
-        nonlocal finer
-        finer = finer.plus(ragged.combine(thinning.clamp(values.batches, limits)))
-        finer = _within(finer, budget, cells, shift)
-
-    yield take
-    return finer
+def _losses(search: LossOfQuantile, values: Kept, quantiles: Floats) -> list[Runs]:
+    """Each cell's loss, as the weight of one value, so that it merges as weights do."""
+    cells, losses = len(quantiles), np.zeros((len(quantiles), 2))
+    ragged.add_losses(ragged.Index(values.batches), search.loss, search.level, quantiles, losses)
+    return from_pairs(np.arange(cells), np.ones(cells, np.int64), np.zeros(cells), *losses.T)
 
 
-def _search(
-    search: Search, whole: Kept, cells: int, budget: int, forecast: Forecast | None
-) -> _Reads:
+def _search(search: Search, whole: Kept, cells: int, forecast: Forecast | None) -> _Reads:
     kept, quantiles = whole, forecast.quantiles() if forecast else None
     del forecast
     if quantiles is None:
-        while kept.shift:
-            kept = yield from _narrow(kept, search.level, cells, budget)
+        while shift := kept.shift:
+            lower, upper = ragged.bounds(
+                ragged.Index(kept.pooled(shift).batches), search.level, cells
+            )
+            kept = yield Ask(np.stack([lower, bucket_tops(upper, shift)], axis=1), shift)
         quantiles = kept.quantiles(search.level, cells)
     if not isinstance(search, LossOfQuantile):
         return quantiles
 
     del kept
-    losses = np.zeros((cells, 2))
-
-    def take(values: Kept) -> None:
-        index = ragged.Index(values.batches)
-        ragged.add_losses(index, search.loss, search.level, quantiles, losses)
-
-    if whole.shift:
-        yield take
-    else:
-        take(whole)
-    return losses[:, 0]
+    losses = (yield Ask(quantiles, 0)).batches if whole.shift else _losses(search, whole, quantiles)
+    totals = np.zeros(cells)
+    for runs in ragged.combine(losses):
+        assert runs.weights is not None
+        totals[runs.cells] += runs.weights
+    return totals
 
 
 def answer(
-    tally: Tally,
-    scopes: list[Totals],
-    reread: Callable[[], Iterable[Totals]] | None,
-    forecasts: dict[Search, Forecast],
+    tally: Tally, scopes: list[Totals], again: Again | None, forecasts: dict[Search, Forecast]
 ) -> list[dict[Need, Floats]]:
     """Meet each need, in (groups, outputs), for the groups and then for them pooled.
 
-    `scopes` has the pooled totals last; without groups it has only those. `reread` is
+    `scopes` has the pooled totals last; without groups it has only those. `again` is
     called only if `bounded` had to summarise.
     """
     with np.errstate(all="ignore"):
@@ -131,54 +155,84 @@ def answer(
             {summary: tally.read(summary, totals.cells) for summary in tally.summaries}
             for totals in scopes
         ]
-    budget = BUDGET_BYTES // max(len(scopes) * len(tally.searches), 1)
+    first = scopes[0]
     running = {
-        (scope, search): _search(
+        (bool(scope), number): _search(
             search,
             totals.kept[search.term],
             len(totals.labels) * totals.outputs,
-            budget,
             forecasts.pop(search, None),
         )
         for scope, totals in enumerate(scopes)
-        for search in tally.searches
+        for number, search in enumerate(tally.searches)
     }
+    replies: dict[tuple[bool, int], Kept] = {}
     while True:
-        takers = {}
-        for (scope, search), reads in list(running.items()):
+        asks = {}
+        for key, reads in list(running.items()):
             try:
-                takers[scope, search] = next(reads)
+                asks[key] = reads.send(replies.pop(key)) if key in replies else next(reads)
             except StopIteration as finished:
-                found[scope][search] = finished.value.reshape(-1, scopes[0].outputs)
-                del running[scope, search]
-        if not takers:
+                found[key[0]][tally.searches[key[1]]] = finished.value.reshape(-1, first.outputs)
+                del running[key]
+        if not asks:
             return found
-        assert reread is not None
-        for part in _same_rows(tally, scopes[0], reread()):
-            for (scope, search), take in takers.items():
-                values = part.kept[search.term]
-                take(values.moved(lambda cells: cells % scopes[0].outputs) if scope else values)
+        assert again is not None
+        replies, digests, rows = again(Question(asks, first.keys, first.labels, first.outputs))
+        expected = tally.read(fingerprint, first.cells).astype(np.int64)
+        if (rows != first.rows[:, SEEN]).any() or ((digests - expected) & DIGEST_MASK).any():
+            raise _changed()
 
 
-def _same_rows(tally: Tally, first: Totals, parts: Iterable[Totals]) -> Iterable[Totals]:
-    """The parts of a later read, with their groups numbered as in the first."""
-    changed = ValueError(
+def _changed() -> ValueError:
+    return ValueError(
         "The rows differed when they were read again, which an exact quantile of so many "
         "needs. Give the same rows each time, in any order; or set quantile_rtol; or pass a "
         "source that is read only once, whose errors are kept in memory."
     )
-    place = {label: number for number, label in enumerate(first.labels)}
-    digests = tally.read(fingerprint, first.cells).astype(np.int64)
-    rows = first.rows[:, SEEN].copy()
+
+
+def _nothing(question: Question) -> Reply:
+    rows = np.zeros(len(question.labels), dtype=np.int64)
+    digests = np.zeros((len(rows), question.outputs), dtype=np.int64)
+    return Reply(dict.fromkeys(question.asks, Kept()), digests, rows)
+
+
+def _take(
+    own: Reply, question: Question, key: tuple[bool, int], more: Kept, budget: Budget
+) -> None:
+    kept, (table, shift) = own.kept[key].joined(more), question.asks[key]
+    if shift:
+        kept = _within(kept, budget.shared(len(question.asks)), len(table), shift)
+    own.kept[key] = kept.pooled() if not shift and kept.unsettled else kept
+
+
+def reply(tally: Tally, question: Question, parts: Iterable[Totals], budget: Budget) -> Reply:
+    """Read some rows again."""
+    own, outputs = _nothing(question), question.outputs
+    place = {label: number for number, label in enumerate(question.labels)}
     for part in parts:
         places = np.array([place.get(label, -1) for label in part.labels], dtype=np.int64)
-        if (part.keys, part.outputs) != (first.keys, first.outputs) or places.min() < 0:
-            raise changed
-        digests[places] -= tally.read(fingerprint, part.cells).astype(np.int64)
-        rows[places] -= part.rows[:, SEEN]
-        if rows[places].min() < 0:
-            raise changed
-        kept = {term: regrouped(each, places, first.outputs) for term, each in part.kept.items()}
-        yield part._replace(kept=kept)
-    if rows.any() or (digests & DIGEST_MASK).any():
-        raise changed
+        if (part.keys, part.outputs) != (question.keys, outputs) or places.min() < 0:
+            raise _changed()
+        own.digests[places] += tally.read(fingerprint, part.cells).astype(np.int64)
+        own.rows[places] += part.rows[:, SEEN]
+        for (pooled, number), ask in question.asks.items():
+            search = tally.searches[number]
+            values = regrouped(part.kept[search.term], 0 * places if pooled else places, outputs)
+            if isinstance(search, LossOfQuantile) and not ask.shift:
+                runs = _losses(search, values, ask.table)
+            else:
+                runs = ragged.combine(thinning.clamp(values.batches, ask.table))
+            _take(own, question, (pooled, number), Kept().plus(runs), budget)
+    return own
+
+
+def merged_replies(question: Question, replies: Iterable[Reply], budget: Budget) -> Reply:
+    own = _nothing(question)
+    for other in replies:
+        own.digests[:] += other.digests
+        own.rows[:] += other.rows
+        for key, kept in other.kept.items():
+            _take(own, question, key, kept, budget)
+    return own

@@ -183,7 +183,7 @@ class Tally:
             for column in range(3):
                 np.add.at(rows[:, column], own, part.rows[:, column])
             for term, values in part.kept.items():
-                kept[term] = kept[term].plus(regrouped(values, own, first.outputs).batches)
+                kept[term] = kept[term].joined(regrouped(values, own, first.outputs))
         return Totals(first.keys, shared_kinds(parts), labels, cells, rows, kept, first.unit)
 
     def add(self, parts: tuple[Totals, ...], new: Totals) -> tuple[Totals, ...]:

@@ -81,7 +81,16 @@ def mean_tweedie_deviance(
     0.25
     """
     metric = _tweedie(POWER.check("mean_tweedie_deviance", power))
-    return float(score("mean_tweedie_deviance", metric, y_true, y_pred, sample_weight))
+    return float(
+        score(
+            "mean_tweedie_deviance",
+            metric,
+            y_true,
+            y_pred,
+            sample_weight,
+            spelling=f"tweedie@{float(power)}",
+        )
+    )
 
 
 @drop_in
@@ -97,7 +106,9 @@ def mean_poisson_deviance(
     >>> mean_poisson_deviance([0, 3], [1, 3])
     1.0
     """
-    return float(score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight))
+    return float(
+        score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight, spelling="poisson")
+    )
 
 
 @drop_in
@@ -113,7 +124,9 @@ def mean_gamma_deviance(
     >>> round(mean_gamma_deviance([1, 4], [2, 2]), 6)
     0.5
     """
-    return float(score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight))
+    return float(
+        score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight, spelling="gamma")
+    )
 
 
 def _explained_deviance(deviance: Numbers, baseline: Numbers, spread: Numbers = 1.0) -> Numbers:
@@ -158,4 +171,13 @@ def d2_tweedie_score(
     0.444444
     """
     metric = _d2_tweedie(POWER.check("d2_tweedie_score", power))
-    return float(score("d2_tweedie_score", metric, y_true, y_pred, sample_weight))
+    return float(
+        score(
+            "d2_tweedie_score",
+            metric,
+            y_true,
+            y_pred,
+            sample_weight,
+            spelling=f"d2_tweedie@{float(power)}",
+        )
+    )

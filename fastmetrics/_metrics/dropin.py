@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -15,7 +15,7 @@ from fastmetrics._core.sums import total_weight
 from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
-from fastmetrics._metrics.scoring import score_source, warn
+from fastmetrics._metrics.scoring import Found, score_source, warn
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.arrays import ArraySource
 
@@ -50,6 +50,19 @@ _PARAMETERS = {
     ),
 }
 
+
+class Elsewhere(Protocol):
+    """Arguments that are not in this process's memory."""
+
+    @property
+    def stand_ins(self) -> list[Any]:
+        """Arrays of their shapes."""
+
+    def measure(self, function: str, spelling: str) -> Found: ...
+
+
+# Each is given y_true, y_pred and the weight, and says whether they are of its kind.
+ELSEWHERE: list[Callable[[Any, Any, Any], Elsewhere | None]] = []
 
 DROP_INS: dict[str, Callable[..., Any]] = {}
 
@@ -101,8 +114,12 @@ def score(
     y_pred: Any,
     sample_weight: Any,
     multioutput: Any = ONE_OUTPUT,
+    spelling: str | None = None,
 ) -> Score:
-    """Score one metric as scikit-learn's function of that name does."""
+    """Score one metric as scikit-learn's function of that name does.
+
+    `spelling` is the metric's name, where the function's does not tell it.
+    """
     one_output = multioutput is ONE_OUTPUT
     if one_output or (type(multioutput) is str and multioutput == UNIFORM):
         multioutput = UNIFORM
@@ -111,7 +128,9 @@ def score(
             return value
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
-    source = ArraySource(to_chunk(function, y_true, y_pred, sample_weight))
+    arguments = [y_true, y_pred, sample_weight]
+    elsewhere = next(filter(None, (kind(*arguments) for kind in ELSEWHERE)), None)
+    source = ArraySource(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))
     if one_output and source.outputs > 1:
         raise ValueError(
             f"Multioutput not supported in {function}: y_true has {source.outputs} "
@@ -120,7 +139,8 @@ def score(
     averaging = to_averaging(function, multioutput)
     check_outputs(averaging, source.outputs)
     too_few = bool(metric.title) and source.rows < 2  # scikit-learn sees this before the domain
-    scores = score_source({function: metric}, source, averaging, [function] * too_few)
+    measured = elsewhere.measure(function, spelling or function) if elsewhere else None
+    scores = score_source({function: metric}, source, averaging, [function] * too_few, measured)
     if not scores.found[total_weight].all():
         raise ZeroDivisionError("Weights sum to zero in sample_weight.")
     warn(scores.caveats)

@@ -81,7 +81,15 @@ def mean_pinball_loss(
     1.5
     """
     metric = _pinball(ALPHA.check("mean_pinball_loss", alpha))
-    return score("mean_pinball_loss", metric, y_true, y_pred, sample_weight, multioutput)
+    return score(
+        "mean_pinball_loss",
+        metric,
+        y_true,
+        y_pred,
+        sample_weight,
+        multioutput,
+        f"mean_pinball_loss@{float(alpha)}",
+    )
 
 
 @lru_cache(maxsize=256)
@@ -116,7 +124,15 @@ def d2_pinball_score(
     0.75
     """
     metric = _d2_pinball(ALPHA.check("d2_pinball_score", alpha))
-    return score("d2_pinball_score", metric, y_true, y_pred, sample_weight, multioutput)
+    return score(
+        "d2_pinball_score",
+        metric,
+        y_true,
+        y_pred,
+        sample_weight,
+        multioutput,
+        f"d2_pinball_score@{float(alpha)}",
+    )
 
 
 @drop_in

@@ -49,18 +49,24 @@ def score_source(
     source: ArraySource,
     averaging: Averaging,
     lenient: Collection[str] = (),
+    measured: Found | None = None,
 ) -> Scores:
-    """Score each metric. Outside its domain it raises, or is NaN if it is `lenient`."""
-    found = measure(needs_of(metrics), source)
+    """Score each metric. Outside its domain it raises, or is NaN if it is `lenient`.
+
+    Where the rows were `measured` and checked elsewhere, the source gives only their shape.
+    """
+    found = measured or measure(needs_of(metrics), source)
     weightless = not found[total_weight].any() and not found[negative_weights].any()
     if weightless and (found[row_count] == source.rows).all():
         raise ValueError(
             "Sample weights must contain at least one non-zero number: "
             "sample_weight is 0 in every row."
         )
-    return finish(
-        metrics, found, averaging, lambda name: check_domain(metrics[name], source, name in lenient)
-    )
+
+    def outside_domain(name: str) -> str | None:
+        return None if measured else check_domain(metrics[name], source, name in lenient)
+
+    return finish(metrics, found, averaging, outside_domain)
 
 
 def finish(

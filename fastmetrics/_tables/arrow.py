@@ -82,9 +82,13 @@ def _regrouped(batches: Iterable[Any], positions: dict[Name, int]) -> Iterator[d
 
 
 def read_batches(
-    batches: Iterable[Any], positions: dict[Name, int], wanted: Wanted, mark: str | None
+    batches: Iterable[Any],
+    positions: dict[Name, int],
+    wanted: Wanted,
+    mark: str | None,
+    name: str | None = None,
 ) -> Iterator[Batch]:
-    return _typed(_regrouped(batches, positions), None, wanted, mark)
+    return _typed(_regrouped(batches, positions), name, wanted, mark)
 
 
 def read_ipc(

@@ -23,15 +23,7 @@ class Batches(NamedTuple):
 def open_source(function: str, source: Any, wanted: Wanted, dialect: Dialect) -> Batch | Batches:
     """A table in memory is one batch, which shares its columns."""
     if is_instance(source, "pandas", "DataFrame"):
-        levels = [name for name in source.index.names if name and name not in source.columns]
-        width = source.shape[1]
-
-        def column(i: int) -> Any:
-            if i < width:
-                return source.iloc[:, i]
-            return source.index.get_level_values(levels[i - width])
-
-        return _in_memory([*source.columns, *levels], column, len(source), wanted)
+        return of_pandas(source, wanted)
     if is_instance(source, "polars", "DataFrame"):
         return _in_memory(source.columns, source.to_series, len(source), wanted)
     if is_instance(source, "pyarrow", "Table", "RecordBatch"):
@@ -48,6 +40,19 @@ def open_source(function: str, source: Any, wanted: Wanted, dialect: Dialect) ->
             return _files([os.fsdecode(each) for each in given], wanted, dialect)
     expected = "a path, a list of paths, or a pandas, Polars or Arrow table"
     raise invalid_parameter("source", function, expected, source)
+
+
+def of_pandas(source: Any, wanted: Wanted) -> Batch:
+    """The levels of the index serve as columns too."""
+    levels = [name for name in source.index.names if name and name not in source.columns]
+    width = source.shape[1]
+
+    def column(i: int) -> Any:
+        if i < width:
+            return source.iloc[:, i]
+        return source.index.get_level_values(levels[i - width])
+
+    return _in_memory([*source.columns, *levels], column, len(source), wanted)
 
 
 def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:

@@ -1,0 +1,98 @@
+"""A real local Spark gives what one machine gives."""
+
+import decimal
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import fastmetrics as fm
+from benchmarks import clusters
+from fastmetrics._api import cluster
+from fastmetrics._driver.rereading import Budget
+from tests.test_tables import METRICS, assert_same
+
+pytest.importorskip("pyspark", reason="`nox -s spark` installs Spark")
+
+# Spark's own code leaves sockets open, and warns of the pandas that it meets.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning", "ignore:::pyspark"
+)
+
+RANDOM = np.random.default_rng(0)
+ROWS = 50_000
+TABLE = pa.table(
+    {
+        "y": RANDOM.lognormal(size=ROWS),
+        "Y": RANDOM.integers(1, 99, ROWS, dtype=np.int32),
+        "p.1": pa.array(RANDOM.lognormal(size=ROWS), mask=RANDOM.random(ROWS) < 0.01),
+        "p.2": [decimal.Decimal(k) / 100 for k in RANDOM.integers(1, 9999, ROWS).tolist()],
+        "w": RANDOM.integers(4, size=ROWS) / 3,
+        "shop": RANDOM.choice(np.array(["a", "b", None]), ROWS),
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def spark():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", "")  # so that it is put back
+        patch.setenv("PYTHONPATH", str(Path(fm.__file__).parent.parent), prepend=os.pathsep)
+        with clusters.start_spark("2g") as session:
+            yield session
+
+
+@pytest.fixture(autouse=True)
+def small_budgets(monkeypatch):
+    monkeypatch.setattr(cluster, "FIRST_BUDGET", Budget(0, 0))
+
+
+def test_every_metric_with_nulls_decimals_and_empty_partitions(spark):
+    frame = spark.createDataFrame(TABLE.rename_columns(list("abcdef"))).repartition(6, "f")
+    frame = frame.toDF(*TABLE.column_names)
+    arguments = ["y", "Y"], ["p.1", "P.2"], METRICS
+    options = {"sample_weight": "w", "nan_policy": "omit", "multioutput": "raw_values"}
+    for by in (None, "shop"):
+        expected = fm.evaluate_table(TABLE, *arguments, by=by, **options)
+        assert_same(fm.evaluate_table(frame, *arguments, by=by, **options), expected)
+
+
+def test_many_partitions(spark):
+    frame = spark.range(100_001, numPartitions=40).selectExpr("id as y", "0 as p")
+    report = fm.evaluate_table(frame, "y", "p", ["mae", "medae", "max_error"])
+    assert (report.n, *report.values()) == (100_001, 50_000, 50_000, 100_000)
+
+
+def test_bad_data_raises_on_the_driver(spark):
+    frame = spark.range(100, numPartitions=4).selectExpr(
+        "nullif(id, 30) as y", "nullif(id, 80) as p"
+    )
+    with pytest.raises(ValueError, match=r"^Input y_true .* partition 1, row 5, column 'y'"):
+        fm.evaluate_table(frame, "y", "p")
+    with pytest.raises(ValueError, match="Its columns are: 'y', 'p'"):
+        fm.evaluate_table(frame, "y", "q")
+    for empty in (frame.limit(0), frame.filter("y < -1")):
+        with pytest.raises(ValueError, match="no rows"):
+            fm.evaluate_table(empty, "y", "p")
+
+
+def test_a_frame_that_changes_between_passes(spark):
+    frame = spark.range(50_000).selectExpr(
+        "double(reflect('java.lang.Math', 'random')) as y", "0 as p"
+    )
+    with pytest.raises(ValueError, match="differed when they were read again"):
+        fm.evaluate_table(frame, "y", "p")
+
+
+def test_workers_of_another_version(spark, monkeypatch):
+    monkeypatch.setattr(fm, "__version__", "99")
+    with pytest.raises(ImportError, match=r"A worker on .* the driver has fastmetrics 99"):
+        fm.evaluate_table(spark.range(9), "id", "id")
+
+
+def test_the_benchmark_runs(spark, capsys):
+    """It comes last, since it stops the session."""
+    clusters.report_spark(4000, patience=300)
+    assert "x as fast (at least 1" in capsys.readouterr().out
