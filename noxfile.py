@@ -52,7 +52,7 @@ def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest dependencies allowed, compiled for a CPU without AVX."""
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
-    least = (*project["dependencies"], *extras["files"], *extras["plot"])
+    least = (*project["dependencies"], *extras["files"], *extras["plot"], *extras["dask"])
     install(session, "test", also=tuple(each.replace(">=", "==") + ".*" for each in least))
     session.run("pytest", "-q", *session.posargs, env={"NUMBA_CPU_NAME": "generic"})
 

@@ -24,25 +24,35 @@ def is_collection(data: Any) -> bool:
     )
 
 
-def _run(partitions: Sequence[Any], task: Task, payload: bytes) -> bytes:
-    from dask import delayed
+def _run(inputs: Sequence[Any], partitions: Sequence[Any], task: Task, payload: bytes) -> bytes:
+    """One layer on top of the inputs. Calling `delayed` for each task would take longer than it."""
+    from dask import task_spec as spec
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
 
-    def node(name: str, *arguments: Any) -> Any:
-        return call(shared, *arguments, dask_key_name=f"fastmetrics-{name}-{uuid.uuid4().hex}")
+    name = f"fastmetrics-{uuid.uuid4().hex}"
+    layer: dict[Any, Any] = {name: spec.DataNode(name, payload)}
 
-    call, shared = delayed(task), delayed(payload, name=f"fastmetrics-job-{uuid.uuid4().hex}")
-    level = [node("reduce", number, data) for number, data in enumerate(partitions)]
+    def node(number: int | None, data: Any) -> Any:
+        key = (name, len(layer))
+        layer[key] = spec.Task(key, task, spec.TaskRef(name), number, data)
+        return spec.TaskRef(key)
+
+    level = [node(number, data) for number, data in enumerate(partitions)]
     while len(level) > 1:
-        level = [
-            node("merge", None, level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)
-        ]
-    result: bytes = level[0].compute()
+        groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
+        level = [node(None, spec.List(*group)) for group in groups]
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    result: bytes = Delayed(level[0].key, graph, layer=name).compute()
     return result
 
 
 def of_frame(frame: Any, columns: list[Any]) -> Engine:
     """Each partition is a pandas DataFrame of those columns."""
-    return partial(_run, frame[columns].to_delayed())
+    from dask.task_spec import TaskRef
+
+    parts = frame[columns].to_delayed()  # which share one graph
+    return partial(_run, parts[:1], [TaskRef(part.key) for part in parts])
 
 
 def sized(data: Any) -> Any:
@@ -60,22 +70,20 @@ def of_arrays(arrays: list[Any]) -> Engine:
 
     The arrays are `sized` and equally long. Those that are not Dask's are cut to fit.
     """
-    from dask import delayed
+    from dask import task_spec as spec
 
     lengths = next(filter(is_collection, arrays)).chunks[0]
     edges = [0, *itertools.accumulate(lengths)]
+    arrays = [a.rechunk((lengths, *a.shape[1:])) if is_collection(a) else a for a in arrays]
 
-    def cut(array: Any) -> list[Any]:
-        if array is None:
-            return [None] * len(lengths)
+    def part(array: Any, number: int) -> Any:
         if is_collection(array):
-            # Optimised apart, arrays that share their steps would each compute them.
-            whole_rows = array.rechunk((lengths, *array.shape[1:]))
-            return list(whole_rows.to_delayed(optimize_graph=False).ravel())
-        rows = getattr(array, "iloc", array)
-        return [
-            delayed(rows[start:end], name=f"rows-{uuid.uuid4().hex}", traverse=False)
-            for start, end in itertools.pairwise(edges)
-        ]
+            return spec.TaskRef((array.name, number, *[0] * (array.ndim - 1)))
+        rows = slice(edges[number], edges[number + 1])
+        return spec.DataNode(None, None if array is None else getattr(array, "iloc", array)[rows])
 
-    return partial(_run, [list(each) for each in zip(edges, *map(cut, arrays), strict=False)])
+    partitions = [
+        spec.List(edges[number], *(part(array, number) for array in arrays))
+        for number in range(len(lengths))
+    ]
+    return partial(_run, list(filter(is_collection, arrays)), partitions)
