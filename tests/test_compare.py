@@ -260,3 +260,18 @@ def test_tables_and_files_give_what_arrays_give(cluster, held, tmp_path, monkeyp
         np.testing.assert_allclose(bounds(result), bounds(expected), rtol=1e-9)
     with pytest.raises(ValueError, match=r"t.csv, line 9, column 'new'"):
         fm.compare_table(tmp_path / "t.csv", "y", ["old", "new"])
+
+
+@pytest.mark.parametrize("outlier", [100, 1000])
+def test_one_outlying_row_decides_nothing(outlier):
+    y = np.r_[outlier, NOISE[0, 1:]]
+    p = y + NOISE[1]
+    models = {"a": np.r_[0, p[1:]], "b": p}
+    result = fm.compare(y, models, ["mse", "r2", "explained_variance", "pearson"])
+    assert set(verdicts(result)) == {"not distinguishable"}
+    assert all(gap.low <= 0 <= gap.high for gap in result.difference("b", "a").values())
+
+
+def test_rows_without_weight_do_not_count_as_beyond_a_quantile():
+    result = fm.compare(Y, MODELS, "d2_pinball@0.99", sample_weight=np.arange(ROWS) < 100)
+    assert "beyond the quantile" in result["old"]["d2_pinball@0.99"].note

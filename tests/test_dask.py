@@ -118,6 +118,8 @@ def test_unknown_chunk_sizes_and_series():
     assert_same(fm.evaluate(large, p[y > 1]), fm.evaluate(Y[kept, 0], P[kept, 0]))
     assert np.isnan(large.size)
     frame = dd.from_pandas(FRAME, 3)
+    other = dd.from_pandas(pd.DataFrame(P), chunksize=25_000)  # as many partitions, cut elsewhere
+    assert fm.r2_score(frame[["y", "w"]], other) == pytest.approx(fm.r2_score(FRAME[["y", "w"]], P))
     got = fm.evaluate(frame["y"], frame["p"], by=frame["shop"], nan_policy="omit")
     assert_same(got, fm.evaluate(Y[:, 0], GAPS[:, 0], by=SHOP, nan_policy="omit"))
 
@@ -221,3 +223,17 @@ def test_a_worker_that_dies_in_a_pass(workers, tmp_path, fatal_read):
     assert_same(fm.evaluate(y, P[:, 0]), fm.evaluate(Y[:, 0], P[:, 0]))
     workers.wait_for_workers(2, timeout=120)
     assert before - set(workers.run(os.getpid).values())
+
+
+def test_series_of_a_joined_frame_stay_paired():
+    day = pd.date_range("2020", periods=3, tz="Europe/Paris").repeat(1000)
+    left = pd.DataFrame({"id": range(3000), "y": Y[:3000, 0], "day": day})
+    right = pd.DataFrame({"id": range(3000), "p": Y[:3000, 0]})
+    joined = dd.from_pandas(left, 4).merge(dd.from_pandas(right, 3), on="id")
+    for _ in range(4):  # the order of a join's rows varies
+        y, p = joined["y"], joined["p"]
+        report = fm.evaluate(y, p, "max_error", by={"day": joined["day"]})
+        assert (report.overall["max_error"], report.groups) == (0, list(day.unique()))
+        assert fm.mean_absolute_error(y, p) == 0
+        assert fm.Accumulator("mae").update(y, p).result()["mae"] == 0
+        assert fm.compare(y, {"m": p}, "mae")["m"]["mae"].value == 0

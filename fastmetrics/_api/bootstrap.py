@@ -74,7 +74,7 @@ class _Model:
         self.plan = self.stream.tally.plan
         self.cells = np.tile(self.plan.identity(1), (buckets.BUCKETS, 1, 1))
 
-    def settle(self, rows: int) -> None:
+    def settle(self, rows: int, clustered: bool) -> None:
         """Find each need, and what it would be without each bucket."""
         tally, cells = self.stream.tally, self.cells
         while len(cells) > buckets.buckets_for(rows):
@@ -89,7 +89,12 @@ class _Model:
         for search, quantile in self._quantiles.items():
             is_loss = isinstance(search, LossOfQuantile)
             self._found[search] = self._found[self._stand_ins[search][0]] if is_loss else quantile
+        self._occupied_cells = cells[self.occupied]
         self.scored = int(self._found[row_count])
+        self._weighty_rows = float(self.scored)
+        if not clustered and self.weights.any():  # how uneven the buckets are tells how few count
+            unevenness = 1 / resampling.effective_count(self.weights) - 1 / len(cells)
+            self._weighty_rows = min(self.scored, 1.2 / max(unevenness, 1e-300))
 
     def values(self) -> tuple[dict[str, float], list[Caveat]]:
         found = {need: np.array([value]) for need, value in self._found.items()}
@@ -98,13 +103,7 @@ class _Model:
         return {name: float(value) for name, value in scores.values.items()}, scores.caveats
 
     def estimates(self, values: dict[str, float], seed: int, tail: float) -> dict[str, Estimate]:
-        table = [
-            resampling.shares(self._found[k], v[self.occupied]) for k, v in self._without.items()
-        ]
-        moves = resampling.deviations(np.array(table), seed, resampling.resamples_for(tail))
-        draws: dict[Need, Floats] = {
-            each: self._found[each] + move for each, move in zip(self._without, moves, strict=True)
-        }
+        draws = self._resample_summaries(seed, resampling.resamples_for(tail))
         bounds = self._resample_searches(draws, tail)
 
         estimates = {}
@@ -119,11 +118,22 @@ class _Model:
             else:
                 own = np.asarray(metric.finish(*(draws[need] for need in metric.needs)))
                 if np.isfinite(own).all():
-                    low, high = bounds.get(first) or resampling.percentiles(own, tail)
+                    low, high = bounds.get(first) or resampling.bounds(value, own, tail)
                     estimates[name] = Estimate(value, low, high, None, own)
                 else:
                     estimates[name] = Estimate(value, note="undefined in some resamples")
         return estimates
+
+    def _resample_summaries(self, seed: int, resamples: int) -> dict[Need, Floats]:
+        needs = self._without
+        table = np.array(
+            [resampling.shares(self._found[k], needs[k][self.occupied]) for k in needs]
+        )
+        if resampling.is_lopsided(table):
+            cells = resampling.merged_resamples(self.plan, self._occupied_cells, seed, resamples)
+            return {each: self.stream.tally.read(each, cells)[:, 0] for each in needs}
+        moves = resampling.deviations(table, seed, resamples)
+        return {each: self._found[each] + move for each, move in zip(needs, moves, strict=True)}
 
     def _resample_searches(
         self, draws: dict[Need, Floats], tail: float
@@ -131,7 +141,7 @@ class _Model:
         """Add the draws of those that have enough rows, and return the bounds of quantiles."""
         sides: dict[Search, list[tuple[Quantile, Floats]]] = {}
         for search, stand_ins in self._stand_ins.items():
-            if self._found[row_count] * min(search.level, 1 - search.level) < _FEWEST_BEYOND:
+            if self._weighty_rows * min(search.level, 1 - search.level) < _FEWEST_BEYOND:
                 continue
             if isinstance(search, LossOfQuantile):
                 draws[search] = draws[stand_ins[0]]
@@ -177,7 +187,7 @@ def estimate(rows: Rows, count: int, confidence: float, seed: int) -> Estimates:
     seen, units = _fill(rows, models, seed)
     with np.errstate(all="ignore"):
         for model in models:
-            model.settle(seen)
+            model.settle(seen, units == "clusters")
         values, caveats = zip(*(model.values() for model in models), strict=True)
         weights = models[0].weights
         worth = resampling.effective_count(weights) if weights.any() else 0.0
@@ -187,7 +197,7 @@ def estimate(rows: Rows, count: int, confidence: float, seed: int) -> Estimates:
         else:
             note = f"too few {units} for so high a confidence"
             if not tail:
-                note = f"too few {units}: it takes {FEWEST_UNITS} of like weight"
+                note = f"too few {units}: it takes about {FEWEST_UNITS} of like weight"
             by_model = [{k: Estimate(v, note=note) for k, v in own.items()} for own in values]
     n = models[0].scored
     return Estimates(by_model, tail, n, seen - n, [each for own in caveats for each in own])

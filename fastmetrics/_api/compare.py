@@ -75,12 +75,14 @@ def compare(
     """
     request = Request("compare", metrics, nan_policy=nan_policy)
     _check_options(request.function, confidence, seed)
-    if is_instance(models, "pandas", "DataFrame"):
+    if is_instance(models, "pandas", "DataFrame") and len(set(models)) == len(list(models)):
         models = dict(models.items())
     if not (
         isinstance(models, Mapping) and models and all(isinstance(k, str | int) for k in models)
     ):
-        expected = 'a dict from names to predictions, as {"old": p0, "new": p1}'
+        expected = (
+            'a dict from distinct names (text or int) to predictions, as {"old": p0, "new": p1}'
+        )
         raise invalid_parameter("models", request.function, expected, models)
     data = rows.of_arrays(request, y_true, models, sample_weight, cluster)
     return _compare(data, list(models), confidence, seed)
@@ -102,7 +104,7 @@ def compare_table(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Comparison:
-    """`compare` for the columns of whatever `evaluate_table` reads.
+    """`compare` for the columns of a table or of files, on one machine.
 
     `y_true`, `models`, `sample_weight` and `cluster` name columns. Each model takes its
     column's name. The other arguments are as in those two functions.

@@ -11,7 +11,7 @@ from fastmetrics._api.bootstrap import Estimate, Estimates
 from fastmetrics._api.display import Table, number, printable
 from fastmetrics._api.report import strict
 from fastmetrics._core.errors import require
-from fastmetrics._driver.resampling import percentiles
+from fastmetrics._driver.resampling import bounds
 from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
 
@@ -75,23 +75,29 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
     def difference(self, model: Any, baseline: Any) -> Mapping[str, Interval]:
         """For each metric, the model's score less the baseline's, paired row by row."""
         new, old = self._model(model), self._model(baseline)
-        return MappingProxyType({name: self._combined(new[name], old[name], -1) for name in new})
+        return MappingProxyType(
+            {name: self._combined(name, new[name], old[name], -1) for name in new}
+        )
 
-    def _combined(self, new: Estimate, old: Estimate, sign: int) -> Interval:
+    def _combined(self, metric: str, new: Estimate, old: Estimate, sign: int) -> Interval:
+        relative_to_one = lookup(metric).better is Better.HIGHER
         value = new.value + sign * old.value
         if new.draws is None or old.draws is None:
             return Interval(value, math.nan, math.nan, new.note or old.note)
-        return Interval(value, *percentiles(new.draws + sign * old.draws, self._tail))
+        noise = _ROUNDING * max(abs(new.value), abs(old.value), relative_to_one)
+        low, high = bounds(value, new.draws + sign * old.draws, self._tail)
+        return Interval(
+            value, 0.0 if 0 < low <= noise else low, 0.0 if -noise <= high < 0 else high
+        )
 
     def _verdict(self, metric: str, new: Estimate, old: Estimate) -> str | None:
         if new.draws is None or old.draws is None:
             return None
         better = lookup(metric).better
-        noise = _ROUNDING * max(abs(new.value), abs(old.value), better is Better.HIGHER)
 
         def side(sign: int) -> int:
-            interval = self._combined(new, old, sign)
-            return (interval.low > noise) - (interval.high < -noise)
+            interval = self._combined(metric, new, old, sign)
+            return (interval.low > 0) - (interval.high < 0)
 
         # abs(a) - abs(b) has the sign of (a - b) (a + b).
         growth = side(-1) * side(1) if better is Better.NEARER_ZERO else side(-1)

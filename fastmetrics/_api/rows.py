@@ -9,6 +9,7 @@ from fastmetrics._api.stream import Stream
 from fastmetrics._api.table import Roles
 from fastmetrics._core.errors import place
 from fastmetrics._driver.passes import Need, measure
+from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import Metric, itself
 from fastmetrics._sources.arrays import ArraySource
 from fastmetrics._sources.labels import Keys
@@ -54,6 +55,7 @@ def of_arrays(
     request: Request, y_true: Any, models: Mapping[Any, Any], weight: Any, cluster: Any = None
 ) -> Rows:
     """A model named None goes unnamed in messages."""
+    y_true, models, weight, cluster = computed(y_true, models, weight, cluster)
     sources = []
     for name, y_pred in models.items():
         locate = None if name is None else partial(_place_in_model, name)

@@ -59,8 +59,8 @@ def spread(y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Spread | No
     labels = by.values() if isinstance(by, Mapping) else [by]
     if not any(map(dask.is_collection, (y_true, y_pred, weight, *labels))):
         return None
-    by = {k: dask.sized(v) for k, v in by.items()} if isinstance(by, Mapping) else dask.sized(by)
-    return Spread([dask.sized(each) for each in (y_true, y_pred, weight)], by)
+    *values, by = dask.as_arrays(y_true, y_pred, weight, by)
+    return Spread(values, by)
 
 
 dropin.ELSEWHERE.append(spread)

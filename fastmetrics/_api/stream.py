@@ -19,6 +19,7 @@ from fastmetrics._driver.quantiles import Search
 from fastmetrics._driver.rereading import Again, Budget
 from fastmetrics._driver.shortcut import absorb_short
 from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
+from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import EVERYWHERE
 from fastmetrics._metrics.scoring import check_domain, finish, needs_of, warn
 from fastmetrics._sources.arrays import ArraySource
@@ -67,6 +68,7 @@ class Stream:
     def check(
         self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
     ) -> Checked:
+        y_true, y_pred, sample_weight, by = computed(y_true, y_pred, sample_weight, by)
         source = self.request.source(y_true, y_pred, sample_weight, first_row)
         return source, None if by is None else Keys(self.request.function, by, source.rows)
 

@@ -3,7 +3,8 @@
 What a bucket adds to a need is the need of all buckets less the need without it. A resample
 adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
 spread about the mean it is right to first order. So one matrix product gives every resample,
-and a metric's own formula finishes them.
+and a metric's own formula finishes them. Where one bucket outweighs the rest, first order is not
+enough, and each resample's states are merged in full.
 """
 
 import math
@@ -76,10 +77,28 @@ def resamples_for(tail: float) -> int:
     return _RESAMPLES * math.ceil(min(_IN_EACH_TAIL / max(tail, 1e-9), MOST_RESAMPLES) / _RESAMPLES)
 
 
+def _picks(seed: int, batch: int, buckets: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
+
+
+def is_lopsided(table: Floats) -> bool:
+    """Whether one bucket has too much of some need's shares for `deviations`."""
+    return bool((np.abs(table).max(axis=1) > np.abs(table).sum(axis=1) / 4).any())
+
+
+def merged_resamples(plan: Plan, cells: Floats, seed: int, resamples: int) -> Floats:
+    """The cells of the resamples that `deviations` stands for."""
+    totals = np.tile(plan.identity(1), (resamples, 1, 1))
+    for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
+        for picks in _picks(seed, batch, len(cells)).T:
+            merge_into(plan, own, np.arange(_RESAMPLES), cells[picks])
+    return totals
+
+
 @lru_cache(maxsize=2)
 def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
     """How much more often than once each resample draws each bucket."""
-    picks = np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
+    picks = _picks(seed, batch, buckets)
     picks += buckets * np.arange(_RESAMPLES)[:, None]
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
 
@@ -101,6 +120,12 @@ def deviations(table: Floats, seed: int, resamples: int) -> Floats:
     for batch, own in enumerate(out):
         _product.run(table, _draws(seed, batch, table.shape[1]), own)
     return np.concatenate(out, axis=1)
+
+
+def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
+    """Percentiles, stretched if need be to hold the value itself."""
+    low, high = percentiles(draws, tail)
+    return min(low, value), max(high, value)
 
 
 def percentiles(draws: Floats, tail: float) -> tuple[float, float]:

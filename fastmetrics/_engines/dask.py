@@ -2,11 +2,14 @@
 
 import itertools
 import math
+import sys
 import uuid
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
+
+import numpy as np
 
 from fastmetrics._engines import Engine, Task
 from fastmetrics._sources.containers import is_instance
@@ -55,20 +58,85 @@ def of_frame(frame: Any, columns: list[Any]) -> Engine:
     return partial(_run, parts[:1], [TaskRef(part.key) for part in parts])
 
 
-def sized(data: Any) -> Any:
-    """A collection as an array whose shape is known, which may take a pass. Others as they are."""
-    if not is_collection(data):
-        return data
-    with warnings.catch_warnings():  # objects do no harm here
-        warnings.filterwarnings("ignore", "Dask currently has limited support for converting")
-        array = data if is_instance(data, "dask.array", "Array") else data.to_dask_array()
-    return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
+def _jointly(step: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> list[Any]:
+    """Replace all collections at once, those in dicts included.
+
+    Apart, two columns of a joined frame would each run the join, and get its rows in another order.
+    """
+    rows = [list(each.values()) if isinstance(each, Mapping) else [each] for each in arguments]
+    if not (collections := [each for row in rows for each in row if is_collection(each)]):
+        return list(arguments)
+    done = iter(step(*collections))
+    rows = [[next(done) if is_collection(each) else each for each in row] for row in rows]
+    return [
+        dict(zip(each, row, strict=True)) if isinstance(each, Mapping) else row[0]
+        for each, row in zip(arguments, rows, strict=True)
+    ]
+
+
+def computed(*arguments: Any) -> Sequence[Any]:
+    """The arguments, with collections brought into memory."""
+    return _jointly(sys.modules["dask"].compute, arguments) if "dask" in sys.modules else arguments
+
+
+def as_arrays(*arguments: Any) -> list[Any]:
+    """The arguments, with collections as arrays of known shape, which may take a pass."""
+    return _jointly(_sized, arguments)
+
+
+def _sized(*collections: Any) -> list[Any]:
+    arrays = list(collections)
+    alike: dict[int, list[int]] = {}  # frames that may share their rows
+    for number, each in enumerate(collections):
+        if not is_instance(each, "dask.array", "Array"):
+            alike.setdefault(each.npartitions, []).append(number)
+        elif math.isnan(each.size):
+            arrays[number] = each.copy().compute_chunk_sizes()
+    for numbers in alike.values():
+        for number, array in zip(numbers, _from_frames([arrays[n] for n in numbers]), strict=True):
+            arrays[number] = array
+    return arrays
+
+
+def _from_frames(frames: list[Any]) -> list[Any]:
+    """Arrays that come from one expression, which Dask then optimises as a whole."""
+    import dask.array as da
+    import dask.dataframe as dd
+    from dask.highlevelgraph import HighLevelGraph
+
+    def together(*parts: Any) -> Any:
+        # As objects, times keep their zone and nullable integers their digits.
+        plain = [p.ndim > 1 or type(p.dtype).__module__.startswith("numpy") for p in parts]
+        return [p.to_numpy(None if own else object) for p, own in zip(parts, plain, strict=True)]
+
+    options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
+    parts = dd.map_partitions(together, *frames, **options).to_delayed()
+
+    def array(name: str, block: Callable[..., Any], chunks: tuple[Any, ...]) -> Any:
+        rest = [0] * (len(chunks) - 1)
+        layer = {(name, n, *rest): (block, part.key) for n, part in enumerate(parts)}
+        graph = HighLevelGraph.from_collections(name, layer, dependencies=parts[:1])
+        return da.Array(graph, name, chunks, dtype=object)
+
+    def lengths(blocks: list[Any]) -> Any:
+        return np.array([list(map(len, blocks))])
+
+    name = f"columns-{uuid.uuid4().hex}"
+    counts = array(name, lengths, ((1,) * len(parts), (len(frames),))).compute(optimize_graph=False)
+    return [
+        array(
+            f"{name}-{k}",
+            itemgetter(k),
+            (tuple(counts[:, k].tolist()), *[(n,) for n in f.shape[1:]]),
+        )
+        for k, f in enumerate(frames)
+    ]
 
 
 def of_arrays(arrays: list[Any]) -> Engine:
     """Each partition is its first row, and then its rows of each array.
 
-    The arrays are `sized` and equally long. Those that are not Dask's are cut to fit.
+    The arrays are from `as_arrays` and equally long. Those that are not Dask's are cut to fit.
     """
     from dask import task_spec as spec
 

@@ -63,9 +63,10 @@ def _set_axis(axes: Any, side: str, axis: Axis, label: str) -> None:
         else FixedLocator(_curved_ticks(axis))
     )
     own.set_minor_locator(NullLocator())
-    # Values that share their leading digits keep matplotlib's offset.
-    if kind != "linear" or np.ptp(axis.edges) > 1e-3 * np.abs(axis.edges).max():
-        own.set_major_formatter(FuncFormatter(_tick_label))
+    own.set_major_formatter(FuncFormatter(_tick_label))
+    if kind == "linear" and np.ptp(axis.edges) < 1e-3 * np.abs(axis.edges).max():
+        own.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))  # their labels are long
+        own.set_major_formatter("{x:.15g}")
 
 
 def _panel(axes: Any, title: str, outside: int) -> None:

@@ -61,7 +61,10 @@ def draw(marks: list[Mark], title: str) -> Any:
     metrics = list(dict.fromkeys(mark.metric for mark in marks))
     models = [m.model for m in marks if m.metric == metrics[0] and not m.is_difference]
     columns = 1 + (len(models) > 1)
-    figure = new_figure(1 + 4.2 * columns, 0.5 + len(metrics) * (0.6 + 0.24 * len(models)))
+    figure = new_figure(
+        0.6 + 0.08 * max(map(len, models)) + 4.2 * columns,
+        0.5 + len(metrics) * (0.6 + 0.24 * len(models)),
+    )
     for metric, panels in zip(
         metrics, figure.subplots(len(metrics), columns, squeeze=False), strict=True
     ):
