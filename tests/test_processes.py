@@ -252,7 +252,7 @@ def test_the_command_when_it_cannot_write(tmp_path):
 
 def test_a_first_import_at_exit():
     code = (
-        "import sys; sys.modules['scipy'] = None; "  # Numba loads it, and a recent one fails at exit
+        "import sys; sys.modules['scipy'] = None; "  # a recent one cannot load at exit
         "import atexit, logging; atexit.register(lambda: print(__import__('fastmetrics')"
         ".mean_absolute_error([1] * 10**6, [3] * 10**6)))"
     )
