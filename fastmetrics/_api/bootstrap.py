@@ -21,7 +21,13 @@ from fastmetrics._core.statistic import Summary
 from fastmetrics._core.sums import Maximum, Sum, row_count, total_weight
 from fastmetrics._driver import resampling
 from fastmetrics._driver.passes import Need
-from fastmetrics._driver.quantiles import LossOfQuantile, Neighbourhood, Quantile, Search
+from fastmetrics._driver.quantiles import (
+    LossOfQuantile,
+    Neighbourhood,
+    Quantile,
+    Search,
+    effective_count,
+)
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.scoring import Caveat, finish, needs_of
 from fastmetrics._sources import buckets
@@ -59,10 +65,9 @@ class _Model:
     def __init__(self, rows: Rows, number: int) -> None:
         self._rows, self._number, self._metrics = rows, number, rows.request.metrics
         searches = [need for need in needs_of(self._metrics) if not isinstance(need, Summary)]
-        quantiles = {each: Neighbourhood(each.term, each.level) for each in searches}
-        self._near = quantiles
-        found = rows.measure(number, list(quantiles.values())) if searches else {}
-        self._quantiles = {each: found[quantile] for each, quantile in quantiles.items()}
+        self._near = {each: Neighbourhood(each.term, each.level) for each in searches}
+        found = rows.measure(number, list(self._near.values())) if searches else {}
+        self._quantiles = {each: found[quantile] for each, quantile in self._near.items()}
         self._stand_ins = {each: _stand_ins(each, at) for each, at in self._quantiles.items()}
 
         def summed(metric: Metric) -> Metric:
@@ -80,8 +85,9 @@ class _Model:
         while len(cells) > buckets.buckets_for(rows):
             cells = resampling.in_pairs(self.plan, cells)
         pooled, others = pool(self.plan, cells), resampling.all_but_one(self.plan, cells)
-        self.occupied = tally.read(row_count, cells)[:, 0] > 0
-        self.weights = tally.read(total_weight, cells)[self.occupied, 0]
+        self._occupied = tally.read(row_count, cells)[:, 0] > 0
+        weights = tally.read(total_weight, cells)[self._occupied, 0]
+        self.worth = float(effective_count(weights)) if weights.any() else 0.0  # in equal buckets
         self._found: dict[Need, float] = {
             each: tally.read(each, pooled).item() for each in tally.summaries
         }
@@ -89,11 +95,11 @@ class _Model:
         for search, quantile in self._quantiles.items():
             is_loss = isinstance(search, LossOfQuantile)
             self._found[search] = self._found[self._stand_ins[search][0]] if is_loss else quantile
-        self._occupied_cells = cells[self.occupied]
+        self._occupied_cells = cells[self._occupied]
         self.scored = int(self._found[row_count])
         self._weighty_rows = float(self.scored)
-        if not clustered and self.weights.any():  # how uneven the buckets are tells how few count
-            unevenness = 1 / resampling.effective_count(self.weights) - 1 / len(cells)
+        if not clustered and weights.any():  # how uneven the buckets are tells how few count
+            unevenness = np.divide(1, self.worth) - 1 / len(cells)
             self._weighty_rows = min(self.scored, 1.2 / max(unevenness, 1e-300))
 
     def values(self) -> tuple[dict[str, float], list[Caveat]]:
@@ -127,7 +133,7 @@ class _Model:
     def _resample_summaries(self, seed: int, resamples: int) -> dict[Need, Floats]:
         needs = self._without
         table = np.array(
-            [resampling.shares(self._found[k], needs[k][self.occupied]) for k in needs]
+            [resampling.shares(self._found[k], needs[k][self._occupied]) for k in needs]
         )
         if resampling.is_lopsided(table):
             cells = resampling.merged_resamples(self.plan, self._occupied_cells, seed, resamples)
@@ -171,26 +177,26 @@ class _Model:
         }
 
 
-def _fill(rows: Rows, models: list[_Model], seed: int) -> tuple[int, str]:
-    """Read once, into every model's buckets. Gives the rows, and the name of what is resampled."""
-    plans, seen, units = [model.plan for model in models], 0, "rows"
+def _fill(rows: Rows, models: list[_Model], seed: int) -> tuple[int, bool]:
+    """Read once, into every model's buckets. Gives the rows, and whether they have clusters."""
+    plans, seen, clustered = [model.plan for model in models], 0, False
     for sources, clusters in rows.read():
         for number, slab, places, cells in buckets.reduce(plans, sources, clusters, seen, seed):
             models[number].stream.check_domains(slab, cells)
             merge_into(plans[number], models[number].cells, places, cells)
-        seen, units = seen + sources[0].rows, "clusters" if clusters else units
-    return seen, units
+        seen, clustered = seen + sources[0].rows, clusters is not None
+    return seen, clustered
 
 
 def estimate(rows: Rows, count: int, confidence: float, seed: int) -> Estimates:
     models = [_Model(rows, number) for number in range(count)]
-    seen, units = _fill(rows, models, seed)
+    seen, clustered = _fill(rows, models, seed)
+    units = "clusters" if clustered else "rows"
     with np.errstate(all="ignore"):
         for model in models:
-            model.settle(seen, units == "clusters")
+            model.settle(seen, clustered)
         values, caveats = zip(*(model.values() for model in models), strict=True)
-        weights = models[0].weights
-        worth = resampling.effective_count(weights) if weights.any() else 0.0
+        worth = models[0].worth
         tail = resampling.tail_share(confidence, worth) if worth >= FEWEST_UNITS else 0.0
         if tail * resampling.MOST_RESAMPLES >= 1:
             by_model = [m.estimates(v, seed, tail) for m, v in zip(models, values, strict=True)]

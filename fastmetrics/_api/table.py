@@ -18,7 +18,7 @@ from fastmetrics._sources.labels import Keys
 from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, locate
 from fastmetrics._tables.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
-from fastmetrics._tables.sources import of_pandas
+from fastmetrics._tables.sources import UNNAMED, of_pandas
 
 Columns = Name | Sequence[Name]
 
@@ -118,7 +118,7 @@ def _cluster(source: Any, roles: Roles, progress: bool) -> Cluster | None:
         return None
     names = list(source.columns)
     index = source.index.name if dask.is_frame(source) else None
-    found = locate(roles.wanted().names, names, "The table", [index] if index else [])
+    found = locate(roles.wanted().names, names, UNNAMED, [index] if index else [])
     chosen = sorted(set(found.values()))
     if dask.is_frame(source):
         engine = dask.of_frame(source, [names[i] for i in chosen])

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastmetrics._tables.paths import expand
+from fastmetrics._tables.paths import STANDARD_INPUT, expand
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def check_writable(path: str, inputs: list[str]) -> None:
         with _explained(path):
             os.stat(os.path.join(os.path.dirname(os.path.realpath(path)), ""))
     elif os.path.isfile(path) and any(
-        _is_open_as(0, path) if each == "-" else os.path.samefile(each, path)
+        _is_open_as(0, path) if each == STANDARD_INPUT else os.path.samefile(each, path)
         for each in expand(inputs)
     ):
         raise ValueError(f"Cannot write {path}: it is also an input.")

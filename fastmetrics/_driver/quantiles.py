@@ -10,7 +10,7 @@ import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,6 +58,12 @@ class Room:
         sampling = sample * sample_bytes
         narrowing = 8 * histogram.STORE_WIDTH * get_num_threads()
         return cls(sample, capacity, max(capacity * row_bytes, sampling, narrowing))
+
+
+def effective_count(weights: Floats) -> Any:
+    """The number of equal weights that would be worth as much as these, along the first axis."""
+    scaled = weights / np.abs(weights).max(axis=0)
+    return scaled.sum(axis=0) ** 2 / np.square(scaled).sum(axis=0)
 
 
 @cache
@@ -115,8 +121,7 @@ class Quantile:
             return -np.inf, np.inf
         sample, weights = source.sample(room.sample)
         with np.errstate(all="ignore"):
-            weights /= weights.max(axis=0)
-            effective_size = weights.sum(axis=0) ** 2 / np.square(weights).sum(axis=0)
+            effective_size = effective_count(weights)
         deviation = np.sqrt(self.level * (1 - self.level) / effective_size)
         # The second term covers levels near 0 and 1, where few samples lie beyond.
         margin = _SIGMAS * deviation + _SIGMAS**2 / 2 / effective_size

@@ -52,12 +52,6 @@ def shares(whole: float, without: Floats) -> Floats:
     return own - (own.sum() - whole) * (np.abs(own) / size) if size else own + whole / len(own)
 
 
-def effective_count(weights: Floats) -> float:
-    """The number of equal buckets that would be worth as much as these."""
-    scaled = weights / np.abs(weights).max()
-    return float(scaled.sum() ** 2 / np.square(scaled).sum())
-
-
 def tail_share(confidence: float, count: float) -> float:
     """The share of resamples to leave beyond each bound.
 

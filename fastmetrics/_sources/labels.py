@@ -48,8 +48,6 @@ class Factors(NamedTuple):
 class Keys:
     """The columns of labels that come with one chunk."""
 
-    names: tuple[str, ...]
-
     def __init__(self, function: str, by: Any, rows: int, parameter: str = "by") -> None:
         alone = "group" if parameter == "by" else parameter
         columns = dict(by) if isinstance(by, Mapping) else {alone: by}

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastmetrics._tables.columns import Batch, Wanted
 from fastmetrics._tables.dialect import Dialect
-from fastmetrics._tables.sources import Batches, open_source
+from fastmetrics._tables.sources import UNNAMED, Batches, open_source
 
 HELD_BYTES = 256 * 2**20
 
@@ -49,7 +49,7 @@ class TableReader(contextlib.ExitStack):
             if dialect.decimal == ",":
                 raise ValueError("decimal is for files. In a table, convert the column to numbers.")
             whole = [table] if table.rows else []
-            table = Batches("The table", lambda: whole, rereadable=True)
+            table = Batches(UNNAMED, lambda: whole, rereadable=True)
         self.rereadable = table.rereadable or hold
         self._source, self._progress = table, progress
         self._hold = hold and not self.in_memory

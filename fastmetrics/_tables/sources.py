@@ -11,7 +11,7 @@ from fastmetrics._tables import paths
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 from fastmetrics._tables.dialect import Dialect
 
-_TABLE = "The table"
+UNNAMED = "The table"  # what messages call a source that has no path
 
 
 class Batches(NamedTuple):
@@ -56,7 +56,7 @@ def of_pandas(source: Any, wanted: Wanted) -> Batch:
 
 
 def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
-    positions = locate(wanted.names, names, _TABLE)
+    positions = locate(wanted.names, names, UNNAMED)
     numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted)
     return Batch(numbers, labels, rows, lambda row: place(row, None))
 
@@ -66,7 +66,7 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     from fastmetrics._tables.arrow import read_batches
 
     schema, polars = frame.collect_schema(), sys.modules["polars"]
-    found = locate(wanted.names, schema.names(), _TABLE)
+    found = locate(wanted.names, schema.names(), UNNAMED)
 
     def column(name: Name) -> Any:
         own = polars.nth(found[name])
@@ -81,7 +81,7 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
         batches = (batch for each in frames for batch in each.to_arrow().to_batches())
         return read_batches(batches, positions, wanted, dialect.decimal)
 
-    return Batches(_TABLE, read, rereadable=True)
+    return Batches(UNNAMED, read, rereadable=True)
 
 
 def _stream(source: Any, wanted: Wanted, dialect: Dialect) -> Batches:
@@ -89,8 +89,8 @@ def _stream(source: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     from fastmetrics._tables.arrow import read_batches
 
     reader = pyarrow.RecordBatchReader.from_stream(source)
-    positions = locate(wanted.names, reader.schema.names, _TABLE)
-    return Batches(_TABLE, lambda: read_batches(reader, positions, wanted, dialect.decimal), False)
+    positions = locate(wanted.names, reader.schema.names, UNNAMED)
+    return Batches(UNNAMED, lambda: read_batches(reader, positions, wanted, dialect.decimal), False)
 
 
 def _files(given: list[str], wanted: Wanted, dialect: Dialect) -> Batches:
