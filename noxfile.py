@@ -41,6 +41,13 @@ def spark(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/test_spark.py", *session.posargs)
 
 
+@nox.session(python=["3.11", "3.13"])
+def cuda(session: nox.Session) -> None:
+    """Run the CUDA kernels in Numba's simulator, and on any GPU, and compile them to PTX."""
+    install(session, "test", "cuda", *["torch"] * (session.python == "3.11"))
+    session.run("pytest", "-q", "tests/cuda", *session.posargs)
+
+
 @nox.session(python="3.13")
 def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python that is supported."""

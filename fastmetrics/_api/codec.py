@@ -54,6 +54,7 @@ def encode(stream: Stream, progress: Progress) -> bytes:
         sizes = []
         for term in stream.tally.terms:
             kept = totals.kept[term].pooled() if stream.tally.bits else totals.kept[term]
+            kept = kept.on_host()
             sizes.append(
                 [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
             )

@@ -20,8 +20,7 @@ def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: An
     if elsewhere := spread(y_true, y_pred, weight, by):
         return elsewhere.cluster(request.function).report(request)
     source = request.source(y_true, y_pred, weight)
-    keys = None if by is None else Keys(request.function, by, source.rows)
-    return score_checked(request, source, keys)
+    return score_checked(request, source, request.keys(source, by))
 
 
 def score_checked(

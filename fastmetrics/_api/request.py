@@ -14,6 +14,9 @@ from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.arrays import ArraySource, Locate, place_of
+from fastmetrics._sources.gpu import GpuSource, source_of
+from fastmetrics._sources.gpu_arrays import refused_on_gpu
+from fastmetrics._sources.labels import Keys
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
@@ -107,4 +110,11 @@ class Request:
             locate = place_of
         if chunk.rows:
             check_outputs(self.averaging, len(chunk.outputs))
-        return ArraySource(chunk, first_row or 0, locate=locate)
+        return source_of(chunk, first_row or 0, locate)
+
+    def keys(self, source: ArraySource, by: Any) -> Keys | None:
+        if by is None:
+            return None
+        if isinstance(source, GpuSource):
+            raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
+        return Keys(self.function, by, source.rows)

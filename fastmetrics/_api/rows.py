@@ -12,6 +12,7 @@ from fastmetrics._driver.passes import Need, measure
 from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import Metric, itself
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.gpu_arrays import refuse_gpu
 from fastmetrics._sources.labels import Keys
 from fastmetrics._sources.pairing import on_shared_rows
 from fastmetrics._tables.reader import TableReader
@@ -39,6 +40,7 @@ class Rows(NamedTuple):
 
 
 def _one_output(request: Request, source: ArraySource) -> ArraySource:
+    refuse_gpu(source.chunk.truth, request.function)
     if source.outputs > 1:
         raise ValueError(
             f"{request.function} takes one output, and y_true has {source.outputs}. "

@@ -21,7 +21,7 @@ def _read(keys: list[str], request: Request, _: int, data: list[Any]) -> Iterato
     first_row, y_true, y_pred, weight, *labels = data
     source = request.source(y_true, y_pred, weight, first_row)
     by = dict(zip(keys, labels, strict=True))
-    yield source, Keys(request.function, by, source.rows) if by else None
+    yield source, request.keys(source, by or None)
 
 
 def _stand_in(array: Any) -> Any:

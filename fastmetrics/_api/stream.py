@@ -23,6 +23,8 @@ from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import EVERYWHERE
 from fastmetrics._metrics.scoring import check_domain, finish, needs_of, warn
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.gpu import GpuSource
+from fastmetrics._sources.gpu_arrays import refused_on_gpu
 from fastmetrics._sources.labels import Keys, sorted_order
 
 
@@ -70,9 +72,14 @@ class Stream:
     ) -> Checked:
         y_true, y_pred, sample_weight, by = computed(y_true, y_pred, sample_weight, by)
         source = self.request.source(y_true, y_pred, sample_weight, first_row)
-        return source, None if by is None else Keys(self.request.function, by, source.rows)
+        return source, self.request.keys(source, by)
 
     def reduce(self, source: ArraySource, keys: Keys | None) -> Iterator[Totals]:
+        if self._bounded and isinstance(source, GpuSource):
+            raise refused_on_gpu(
+                "Exact quantiles of chunks that are read again are",
+                "Use an Accumulator, which keeps the errors there, or set quantile_rtol",
+            )
         for slab, totals in self.tally.reduce(source, keys):
             self.check_domains(slab, totals.cells)
             yield totals

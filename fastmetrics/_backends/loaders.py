@@ -59,7 +59,7 @@ _half, _brain = _short_float(10), _short_float(7)
 
 
 @cache
-def _decoding(encoding: np.dtype[Any] | str) -> tuple[type, Any, bool]:
+def decoding(encoding: np.dtype[Any] | str) -> tuple[type, Any, bool]:
     """The word to read, how to make a float of it, and whether to swap its bytes."""
     if isinstance(encoding, str):
         return np.uint16, {BFLOAT16: _brain}[encoding], False
@@ -77,7 +77,7 @@ def loader(piece: Piece) -> Kernel:
     """The kernel for a piece's values."""
     if piece.values.itemsize > 8:
         return _load_extended
-    return _loader(*_decoding(piece.encoding or piece.values.dtype), _known_stride(piece))
+    return _loader(*decoding(piece.encoding or piece.values.dtype), _known_stride(piece))
 
 
 def _known_stride(piece: Piece) -> int:

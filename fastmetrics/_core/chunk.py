@@ -3,6 +3,7 @@
 Nothing is copied or converted here: a back end reads the pieces a block at a time.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 # The encoding of 16-bit words that hold bfloat16, for which NumPy has no dtype.
 BFLOAT16 = "bfloat16"
+DEFAULT_STREAM = 1  # CUDA's handle for it
 
 
 class Validity(NamedTuple):
@@ -29,12 +31,46 @@ class Piece(NamedTuple):
     output: int = 0
 
 
+class GpuArray(NamedTuple):
+    """Values in a GPU's memory, which `owner` keeps alive."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    gpu: int
+    owner: Any
+    stream: int = DEFAULT_STREAM  # which may still be writing them
+    encoding: str | None = None
+
+    @classmethod
+    def dense(
+        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int, owner: Any
+    ) -> "GpuArray":
+        strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(address, shape, tuple(strides), dtype, gpu, owner)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def part(self, rows: range, outputs: range) -> "GpuArray":
+        """A view of (rows, outputs). A vector stands for every output."""
+        down, across = (*self.strides, 0)[:2]
+        return self._replace(
+            address=self.address + rows.start * down + outputs.start * across,
+            shape=(len(rows), len(outputs)),
+            strides=(rows.step * down, across),
+        )
+
+
 class Operand(NamedTuple):
-    """One argument. Its pieces tile it, in order of output and then of row."""
+    """One argument. On the CPU its pieces tile it, in order of output and then of row."""
 
     name: str
     shape: tuple[int, ...]  # (rows,) or (rows, outputs)
     pieces: list[Piece]
+    on_gpu: GpuArray | None = None
 
     @property
     def outputs(self) -> int:

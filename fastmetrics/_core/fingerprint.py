@@ -34,7 +34,7 @@ fingerprint = Summary(Fingerprint(), itemgetter(DIGEST))
 
 
 @jitable
-def _stir(state: np.uint64, value: float) -> np.uint64:
+def stir(state: np.uint64, value: float) -> np.uint64:
     state += np.uint64(bits_of(value + 0.0))
     state = (state ^ (state >> np.uint64(32))) * GOLDEN
     return (state ^ (state >> np.uint64(29))) * GOLDEN
@@ -48,7 +48,7 @@ def _absorb(weighted: bool) -> Kernel:
             return False
         digest = np.uint64(cell[DIGEST])
         for i in range(len(y)):
-            row = _stir(_stir(_stir(GOLDEN, y[i]), p[i]), w[i] if weighted else 1.0)
+            row = stir(stir(stir(GOLDEN, y[i]), p[i]), w[i] if weighted else 1.0)
             digest += row >> np.uint64(12)
         cell[DIGEST] = digest & np.uint64(DIGEST_MASK)
         return True

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from fastmetrics._core.arithmetic import Floats, add
-from fastmetrics._core.ranks import Pair, key_of, plus, reached, tie_width
+from fastmetrics._core.arithmetic import Floats, Integers, add
+from fastmetrics._core.ranks import Pair, from_keys, key_of, plus, reached, tie_width
 from fastmetrics._core.statistic import (
-    Reading,
     Statistic,
     Term,
     absorb_kernel,
@@ -28,8 +27,10 @@ LOW, HIGH = range(2)  # a cell
 WEIGHT, _, ROWS, LEAST, GREATEST, _BIN_FIELDS = range(6)  # a bin, in the store
 
 _INNER_BINS = 2048
-_BINS = _INNER_BINS + 2  # the first and last take what is outside the range
-STORE_WIDTH = _BINS * _BIN_FIELDS
+BINS = _INNER_BINS + 2  # the first and last take what is outside the range
+STORE_WIDTH = BINS * _BIN_FIELDS
+
+_Binning = tuple[float, float, np.uint64, np.uint64]
 
 
 class Narrowed(NamedTuple):
@@ -39,6 +40,7 @@ class Narrowed(NamedTuple):
     high: Floats
     following: Floats  # the next value with weight above `high`, or inf
     rows: Floats  # at least as many as lie above `low` and below `following`, ties aside
+    tied: Floats  # 1 if the quantile is only just reached at `high`, and a value follows
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +69,39 @@ class Histogram(Statistic):
     def merge(self) -> Kernel:
         return _merge
 
-    def narrow(self, reading: Reading, level: float) -> Narrowed:
-        found = np.empty((len(Narrowed._fields), len(reading.cells)))
-        _narrow.run(reading.stores, level, found)
-        return Narrowed(*found)
+
+def narrow(stores: Floats, level: float) -> Narrowed:
+    """Find the quantile's bin in a histogram's stores, which are overwritten."""
+    found = np.empty((len(Narrowed._fields), stores.shape[1]))
+    _narrow.run(stores, level, found)
+    return Narrowed(*found)
+
+
+def from_counts(table: Integers) -> Floats:
+    """The store of unweighted bins, each given as its rows and its least and greatest key."""
+    rows = table[..., 0]
+    bins = np.zeros((*rows.shape, _BIN_FIELDS))
+    bins[..., WEIGHT] = bins[..., ROWS] = rows
+    bins[..., LEAST] = np.where(rows, from_keys(table[..., 1]), np.inf)
+    bins[..., GREATEST] = np.where(rows, from_keys(table[..., 2]), -np.inf)
+    return bins.reshape(len(table), STORE_WIDTH)
+
+
+@jitable
+def binning(low: float, high: float) -> _Binning:
+    origin = np.uint64(np.int64(key_of(low)))
+    span = np.uint64(np.int64(key_of(high))) - origin
+    shift = np.uint64(0)
+    while span >> shift >= np.uint64(_INNER_BINS):
+        shift += np.uint64(1)
+    return low, high, origin, shift
+
+
+@jitable
+def bin_of(value: float, scale: _Binning) -> int:
+    low, high, origin, shift = scale
+    inner = np.int64((np.uint64(np.int64(key_of(value))) - origin) >> shift)
+    return int(0 if value < low else inner + 1 if value <= high else BINS - 1)
 
 
 @cache
@@ -83,20 +114,12 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         if alarm != 0 and not finite:
             return False
 
-        low, high = cell[LOW], cell[HIGH]
-        origin = np.uint64(key_of(low))
-        span = np.uint64(key_of(high)) - origin
-        shift = np.uint64(0)
-        while span >> shift >= np.uint64(_INNER_BINS):
-            shift += np.uint64(1)
-
+        scale = binning(cell[LOW], cell[HIGH])
         for i in range(len(y)):
             weight = w[i] if weighted else 1.0
             if weight > 0:
                 value = term(y[i], p[i], 0.0)
-                inner = np.int64((np.uint64(key_of(value)) - origin) >> shift)
-                index = 0 if value < low else inner + 1 if value <= high else _BINS - 1
-                at = int(index) * _BIN_FIELDS
+                at = bin_of(value, scale) * _BIN_FIELDS
                 if weighted:
                     add(bins, at + WEIGHT, weight)
                 else:
@@ -134,14 +157,16 @@ def _narrow(stores: Floats, level: float, found: Floats) -> None:
                 bins[at + GREATEST] = max(bins[at + GREATEST], other[at + GREATEST])
             total = plus(total, _weight(bins, at))
 
-        low, high, following, rows = 0.0, 0.0, np.inf, 0.0
-        excess = (-level * total[0], 0.0)
+        low, high, following, rows, later = 0.0, 0.0, np.inf, 0.0, 0.0
+        excess, tolerance = (-level * total[0], 0.0), tie_width(level, total[0])
         for at in range(0, STORE_WIDTH, _BIN_FIELDS):
             if rows:
                 following = min(following, bins[at + LEAST])
+                later += bins[at + ROWS]
                 continue
             excess = plus(excess, _weight(bins, at))
-            if reached(excess, _weight(bins, at), tie_width(level, total[0])):
+            if reached(excess, _weight(bins, at), tolerance):
                 low, high, rows = bins[at + LEAST], bins[at + GREATEST], bins[at + ROWS]
         found[0, output], found[1, output] = low, high
         found[2, output], found[3, output] = following, rows if high > low else 0.0
+        found[4, output] = later > 0 and excess[0] <= tolerance

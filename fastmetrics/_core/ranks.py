@@ -10,18 +10,20 @@ passed over.
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import types
 
-from fastmetrics._core.arithmetic import Floats, add_pair
+from fastmetrics._core.arithmetic import Floats, Integers, add_pair
 from fastmetrics._core.statistic import BLOCK, CELL, Term, watch
 from fastmetrics._jit.intrinsics import accumulate, accumulate_product, bits_of, from_bits
-from fastmetrics._jit.kernel import jitable, kernel
+from fastmetrics._jit.kernel import array, jitable, kernel
 
 Pair: TypeAlias = tuple[float, float]  # a compensated sum
 
+SIGMAS = 4  # a bracket from a sample misses less than once in 10,000 times
 _MAGNITUDE = 2**63 - 1
 
 
@@ -40,6 +42,23 @@ def tie_width(level: float, total: float) -> float:
 def reached(excess: Pair, weight: Pair, tolerance: float) -> bool:
     """Whether the quantile has been reached, once `weight` is counted in `excess`."""
     return weight[0] + weight[1] > 0 and excess[0] >= -tolerance
+
+
+def sampling_margin(level: float, size: Any) -> Any:
+    """How far in level to either side a sample's quantiles must be, to bracket the true one."""
+    # The second term covers levels near 0 and 1, where few samples lie beyond.
+    return SIGMAS * np.sqrt(level * (1 - level) / size) + SIGMAS**2 / 2 / size
+
+
+@cache
+def negated(term: Term) -> Term:
+    """Level 1 is level 0 of this. Counted from below, a tiny last weight would be lost."""
+
+    @jitable
+    def opposite(y: float, p: float, parameter: float) -> float:
+        return -term(y, p, parameter)
+
+    return opposite
 
 
 @jitable
@@ -70,6 +89,18 @@ def key_of(value: float) -> int:
 @jitable
 def from_key(key: int) -> float:
     return float(-from_bits(-key) if key < 0 else from_bits(key))
+
+
+def from_keys(keys: Integers) -> Floats:
+    values = np.empty(keys.shape)
+    _from_keys.run(keys.ravel(), values.ravel())
+    return values
+
+
+@kernel(types.void(array(types.int64, readonly=True), CELL))
+def _from_keys(keys: Integers, values: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = from_key(keys[i])
 
 
 def bucket_tops(bottoms: Floats, shift: int) -> Floats:

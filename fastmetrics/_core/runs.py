@@ -4,12 +4,21 @@ Here a cell is a number: group * outputs + output. Runs are never changed once m
 states can share them.
 """
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.statistic import BLOCK, CELL
+from fastmetrics._jit.intrinsics import bits_of, from_bits
+from fastmetrics._jit.kernel import jitable, kernel
+
+_SIGNIFICANT_BITS = sys.float_info.mant_dig
+_LARGEST = sys.float_info.max
 
 
 class Runs(NamedTuple):
@@ -65,14 +74,24 @@ def concatenate(batches: Sequence[Runs]) -> Runs:
     return Runs(cells, lengths, values, weights).moved(cells)
 
 
-def rounded(values: Floats, bits: int) -> Floats:
+@jitable
+def round_to(value: float, bits: int) -> float:
     """Round to so many significant bits: a relative error below 2**-bits, keeping the order."""
-    mantissas, exponents = np.frexp(values)
-    mantissas *= 2.0**bits
-    np.rint(mantissas, out=mantissas)
-    exponents -= bits
-    with np.errstate(over="ignore"):
-        np.ldexp(mantissas, exponents, out=mantissas)
-    overflowed = np.isinf(mantissas) & np.isfinite(values)
-    mantissas[overflowed] = np.copysign(np.finfo(np.float64).max, values[overflowed])
-    return mantissas
+    scale = 2.0**64 if abs(value) < 1 else 1.0  # which makes a subnormal normal
+    dropped = _SIGNIFICANT_BITS - bits
+    word = bits_of(abs(value) * scale)
+    odd = (word | 1 << (_SIGNIFICANT_BITS - 1)) >> dropped & 1
+    size = from_bits((word + (1 << (dropped - 1)) - 1 + odd) >> dropped << dropped) / scale
+    return math.copysign(min(size, max(abs(value), _LARGEST)), value)
+
+
+def rounded(values: Floats, bits: int) -> Floats:
+    found = np.empty(len(values))
+    _round_all.run(values, bits, found)
+    return found
+
+
+@kernel(types.void(BLOCK, types.int64, CELL))
+def _round_all(values: Floats, bits: int, found: Floats) -> None:
+    for i in range(len(found)):
+        found[i] = round_to(values[i], bits)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmetrics import _cuda
 from fastmetrics._backends import ragged
 from fastmetrics._core.arithmetic import Floats, Integers
-from fastmetrics._core.chunk import Chunk, Operand, Piece
+from fastmetrics._core.chunk import Chunk, GpuArray, Operand, Piece
 from fastmetrics._core.ranks import midpoints
 from fastmetrics._core.runs import Runs, concatenate
 from fastmetrics._core.selection import as_it_is
@@ -31,6 +32,7 @@ class Kept(NamedTuple):
     nbytes: int = 0
     settled: int = 0  # the entries that were left when equal values were last pooled
     shift: int = 0  # the low bits that pooling clears from each value
+    on_gpu: tuple[GpuArray, ...] = ()  # more values, exact and ungrouped, that are not counted
 
     def plus(self, batches: Iterable[Runs]) -> "Kept":
         own, entries, nbytes = list(self.batches), self.entries, self.nbytes
@@ -48,7 +50,13 @@ class Kept(NamedTuple):
 
     def joined(self, other: "Kept") -> "Kept":
         """Both, which are then as coarse as the coarser."""
-        return self.plus(other.batches)._replace(shift=max(self.shift, other.shift))
+        on_gpu = self.on_gpu
+        if other.on_gpu:
+            on_gpu = _cuda.keeping.compacted(on_gpu + other.on_gpu)
+        return self.plus(other.batches)._replace(shift=max(self.shift, other.shift), on_gpu=on_gpu)
+
+    def on_host(self) -> "Kept":
+        return self.plus(_cuda.keeping.to_runs(each) for each in self.on_gpu)._replace(on_gpu=())
 
     def moved(self, place: Callable[[Integers], Integers]) -> "Kept":
         """The same values, with the cells renumbered."""

@@ -9,8 +9,10 @@ from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import SEGMENT_ROWS, Summary
 from fastmetrics._core.sums import anything, negative_weights, row_count, total_weight
+from fastmetrics._driver import gpu
 from fastmetrics._driver.quantiles import Room, Search
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.gpu import GpuSource
 
 # Something that a metric must know: one number for each output.
 Need: TypeAlias = Summary | Search
@@ -27,6 +29,8 @@ def measure(needs: Iterable[Need], source: ArraySource) -> dict[Need, Floats]:
     distinct = dict.fromkeys((*COUNTS, *needs))
     summaries = [need for need in distinct if isinstance(need, Summary)]
     searches = [need for need in distinct if not isinstance(need, Summary)]
+    if isinstance(source, GpuSource):
+        return _measure_on_gpu(summaries, searches, source)
     if not searches and source.outputs == 1:
         return _measure_band(summaries, {}, source, source)
 
@@ -46,6 +50,15 @@ def refuse_negative_weights(counts: Floats, source: ArraySource) -> None:
     if counts.any():
         culprit = source.find(anything, anything, lambda weight: weight >= 0)
         raise ValueError(f"A median or quantile is not defined for negative weights: {culprit}.")
+
+
+def _measure_on_gpu(
+    summaries: list[Summary], searches: list[Search], source: GpuSource
+) -> dict[Need, Floats]:
+    if searches:
+        gpu.refuse_weights(source)
+    found = _measure_band(summaries, {}, source, source)
+    return found | {search: gpu.answer(search, search.term, [source]) for search in searches}
 
 
 def _measure_band(

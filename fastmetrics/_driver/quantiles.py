@@ -9,7 +9,6 @@ passes, and a last window finishes. So the sample decides the time, never the re
 import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,17 +18,16 @@ from fastmetrics._core import histogram
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.histogram import Histogram
 from fastmetrics._core.plan import Plan
+from fastmetrics._core.ranks import SIGMAS, negated, sampling_margin
 from fastmetrics._core.statistic import Reading, Statistic, Term
 from fastmetrics._core.sums import Sum
 from fastmetrics._core.window import Window, total_weight
-from fastmetrics._jit.kernel import jitable
 from fastmetrics._sources.arrays import ArraySource
 
 # Yields the statistic for each pass, is sent what the pass read, and returns the result.
 Passes: TypeAlias = Generator[Statistic, Reading, Floats]
 
 _GATHER_ALL = 2**15  # up to this many rows, sampling costs more than it saves
-_SIGMAS = 4  # a window misses less than once in 10,000 times
 _SLACK = 1.3
 _UNEVEN_SLACK = 8  # uneven weights widen the window; room that is not used is never touched
 
@@ -51,9 +49,9 @@ class Room:
         # This size balances the cost of sampling against that of selecting. Where room is
         # short, a larger sample narrows the window.
         sample_bytes = 32 + 2 * row_bytes
-        enough = min((_SLACK * rows * _SIGMAS / max(room, 1)) ** 2, rows, budget / sample_bytes)
+        enough = min((_SLACK * rows * SIGMAS / max(room, 1)) ** 2, rows, budget / sample_bytes)
         sample = int(max(2048, rows ** (2 / 3) / 4, enough))
-        expected = rows * _SIGMAS / math.sqrt(sample)
+        expected = rows * SIGMAS / math.sqrt(sample)
         capacity = min(int((_UNEVEN_SLACK if source.weighted else _SLACK) * expected), room)
         sampling = sample * sample_bytes
         narrowing = 8 * histogram.STORE_WIDTH * get_num_threads()
@@ -66,15 +64,6 @@ def effective_count(weights: Floats) -> Any:
     return scaled.sum(axis=0) ** 2 / np.square(scaled).sum(axis=0)
 
 
-@cache
-def _negated(term: Term) -> Term:
-    @jitable
-    def negated(y: float, p: float, parameter: float) -> float:
-        return -term(y, p, parameter)
-
-    return negated
-
-
 @dataclass(frozen=True)
 class Quantile:
     """The weighted quantile of a term, at a level from 0 to 1."""
@@ -83,15 +72,15 @@ class Quantile:
     level: float
 
     def passes(self, source: ArraySource, room: Room) -> Passes:
-        if self.level == 1:  # counted from below, a tiny last weight would be lost in the total
-            return 0 - (yield from Quantile(_negated(self.term), 0.0).passes(source, room))
+        if self.level == 1:
+            return 0 - (yield from Quantile(negated(self.term), 0.0).passes(source, room))
         found, missed = yield from self._look(source, room, *self._guess(source, room))
         if not missed:
             return found
 
         bins = Histogram(self.term, -np.inf, np.inf)
         while True:
-            narrowed = bins.narrow((yield bins), self.level)
+            narrowed = histogram.narrow((yield bins).stores, self.level)
             if (narrowed.rows <= room.capacity).all():
                 break
             bins = Histogram(self.term, narrowed.low, narrowed.high)
@@ -122,9 +111,7 @@ class Quantile:
         sample, weights = source.sample(room.sample)
         with np.errstate(all="ignore"):
             effective_size = effective_count(weights)
-        deviation = np.sqrt(self.level * (1 - self.level) / effective_size)
-        # The second term covers levels near 0 and 1, where few samples lie beyond.
-        margin = _SIGMAS * deviation + _SIGMAS**2 / 2 / effective_size
+        margin = sampling_margin(self.level, effective_size)
 
         bounds = []
         for side in (-1, 1):
@@ -161,9 +148,11 @@ class LossOfQuantile:
     level: float
     loss: Term
 
+    def about(self, quantiles: Floats) -> Sum:
+        return Sum(self.loss, self.level, baselines=tuple(quantiles.tolist()))
+
     def passes(self, source: ArraySource, room: Room) -> Passes:
-        baselines = yield from Quantile(self.term, self.level).passes(source, room)
-        loss = Sum(self.loss, self.level, baselines=tuple(baselines.tolist()))
+        loss = self.about((yield from Quantile(self.term, self.level).passes(source, room)))
         total: Floats = loss.total.read((yield loss).cells.T)
         return total
 

@@ -16,11 +16,14 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.fingerprint import DIGEST_MASK, fingerprint
 from fastmetrics._core.ranks import bucket_tops
 from fastmetrics._core.runs import Runs, from_pairs
+from fastmetrics._core.selection import as_it_is
+from fastmetrics._driver import gpu
 from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import Need
 from fastmetrics._driver.quantiles import LossOfQuantile, Search
 from fastmetrics._driver.totals import SEEN, Tally, Totals, regrouped
+from fastmetrics._sources.gpu import kept_source
 from fastmetrics._sources.labels import Label
 
 # With the working copies of a slab, and of pooling, this stays within 256 MiB.
@@ -121,6 +124,9 @@ def _losses(search: LossOfQuantile, values: Kept, quantiles: Floats) -> list[Run
 
 
 def _search(search: Search, whole: Kept, cells: int, forecast: Forecast | None) -> _Reads:
+    if whole.on_gpu and not whole.batches:
+        return gpu.answer(search, as_it_is, [kept_source(each) for each in whole.on_gpu])
+    whole = whole.on_host()
     kept, quantiles = whole, forecast.quantiles() if forecast else None
     del forecast
     if quantiles is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmetrics import _cuda
 from fastmetrics._backends import bins, groups, program
 from fastmetrics._backends.keeping import keep_groups, keep_rows
 from fastmetrics._core.arithmetic import Floats, Integers
@@ -18,9 +19,11 @@ from fastmetrics._core.plan import Plan
 from fastmetrics._core.runs import rounded
 from fastmetrics._core.statistic import Summary, Term
 from fastmetrics._core.sums import negative_weights, row_count
+from fastmetrics._driver import gpu
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import COUNTS, Need, refuse_negative_weights
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.gpu import GpuSource
 from fastmetrics._sources.labels import Factors, Keys, Label
 
 # Rows that must be sorted or kept are taken a slab at a time, to bound the copy. With many
@@ -106,7 +109,8 @@ class Tally:
         self, source: ArraySource, keys: Keys | None
     ) -> Iterator[tuple[ArraySource, Totals]]:
         """Each slab of a chunk, with its totals."""
-        least = max(_SLAB_VALUES // source.outputs, 1) if keys or self.terms else source.rows
+        copies = (keys or self.terms) and not isinstance(source, GpuSource)
+        least = max(_SLAB_VALUES // source.outputs, 1) if copies else source.rows
         start, seen = 0, 0
         if keys and source.rows > 2 * least:
             seen = keys.factorise(source.chunk.span[:least])[0].distinct()
@@ -132,20 +136,28 @@ class Tally:
                 present, cells, rows, grouped = self._reduce_groups(slab.chunk, factors)
             names, labels = keys.names, factors.labels(present)
 
-        kept = {}
-        if self.terms:
-            refuse_negative_weights(self.read(negative_weights, cells), slab)
-            for term in self.terms:
-                runs = keep_groups(term, grouped) if grouped else keep_rows(term, slab.chunk)
-                if self.bits:
-                    runs = runs._replace(values=rounded(runs.values, self.bits))
-                kept[term] = Kept().plus([runs])
+        kept = {term: self._keep(term, slab, grouped, cells) for term in self.terms}
         totals = Totals(names, kinds, labels, cells, rows, kept, slab.chunk.unit)
         # Labels that differed may have become one, as NaN and None do.
         may_repeat = keys and any(key.dtype == object for key in factors.keys)
         if may_repeat and len(set(labels)) < len(labels):
             return self.merge([self.nothing(totals), totals])
         return totals
+
+    def _keep(
+        self, term: Term, slab: ArraySource, grouped: groups.Grouped | None, cells: Floats
+    ) -> Kept:
+        if isinstance(slab, GpuSource):
+            gpu.refuse_weights(slab)
+            if not self.bits:
+                return Kept(on_gpu=(_cuda.keeping.keep(term, slab.view),))
+            pairs = self.read(row_count, cells)[0]
+            return Kept().plus([_cuda.keeping.sketch(term, slab.view, self.bits, pairs)])
+        refuse_negative_weights(self.read(negative_weights, cells), slab)
+        runs = keep_groups(term, grouped) if grouped else keep_rows(term, slab.chunk)
+        if self.bits:
+            runs = runs._replace(values=rounded(runs.values, self.bits))
+        return Kept().plus([runs])
 
     def _reduce_groups(
         self, chunk: Chunk, factors: Factors

@@ -72,7 +72,7 @@ class Kernel:
         self, function: Callable[..., Any], signature: Any, internal: bool, tuning: Tuning
     ) -> None:
         function.__qualname__ = _describe(function)
-        self._function = function
+        self.function = function
         self._signature = signature
         self._options = {"no_cpython_wrapper": True} if internal else {"nogil": True}
         self._tuning = tuning
@@ -93,8 +93,8 @@ class Kernel:
         gc.disable()  # a tenth of the time to compile
         try:
             pipeline = self._tuning.pipeline()
-            dispatcher = njit(**_OPTIONS, **self._options, pipeline_class=pipeline)(self._function)
-            dispatcher._cache = KernelCache(self._function.__qualname__)
+            dispatcher = njit(**_OPTIONS, **self._options, pipeline_class=pipeline)(self.function)
+            dispatcher._cache = KernelCache(self.function.__qualname__)
             dispatcher.compile(self._signature)
         finally:
             config.DISABLE_JIT = disabled

@@ -17,7 +17,7 @@ from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.scoring import Found, score_source, warn
 from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.gpu import source_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -130,7 +130,7 @@ def score(
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
     arguments = [y_true, y_pred, sample_weight]
     elsewhere = next(filter(None, (kind(*arguments) for kind in ELSEWHERE)), None)
-    source = ArraySource(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))
+    source = source_of(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))
     if one_output and source.outputs > 1:
         raise ValueError(
             f"Multioutput not supported in {function}: y_true has {source.outputs} "

@@ -7,7 +7,7 @@ import numpy as np
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._sources.arguments import is_array_like, to_operand
-from fastmetrics._sources.arrays import read_whole
+from fastmetrics._sources.gpu import read_whole
 
 RAW = "raw_values"
 UNIFORM = "uniform_average"

@@ -14,6 +14,9 @@ import numpy as np
 from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._sources.containers import as_operand
+from fastmetrics._sources.gpu_arrays import check_one_place
+
+_ARRAY_MARKS = ("__len__", "shape", "__array__", "__cuda_array_interface__")
 
 
 def is_array_like(data: Any) -> bool:
@@ -22,7 +25,7 @@ def is_array_like(data: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     if np.isscalar(data) or (sparse and sparse.issparse(data)):
         return False
-    return any(hasattr(data, name) for name in ("__len__", "shape", "__array__"))
+    return any(hasattr(data, name) for name in _ARRAY_MARKS)
 
 
 def to_operand(function: str, name: str, data: Any) -> Operand:
@@ -118,5 +121,6 @@ def to_chunk(
             "y_true and y_pred have different number of output "
             f"({truth.outputs}!={prediction.outputs})."
         )
+    check_one_place(operands)
     truth, prediction = _in_one_unit(truth, prediction)
     return Chunk(truth, prediction, weight, range(lengths[0]), range(truth.outputs), omit_missing)

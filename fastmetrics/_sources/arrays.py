@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import place
 from fastmetrics._core.plan import Plan, State
+from fastmetrics._core.sums import Rule
+from fastmetrics._jit.kernel import jitable
 
 OMIT_OPTION = 'nan_policy="omit"'
 OMIT_ADVICE = f"fastmetrics.evaluate with {OMIT_OPTION}"
@@ -37,11 +39,14 @@ def place_of(argument: str, row: int, output: int | None) -> str:
     return place(row, output)
 
 
-def read_whole(operand: Operand) -> Floats:
-    """A small operand as float64, with NaN for what is missing."""
-    first = np.zeros(1, dtype=np.int64)
-    values = blocks.read(operand, range(operand.outputs), first, operand.shape[0])
-    return values.reshape(operand.shape)
+@jitable
+def _finite(value: Any) -> Any:
+    return abs(value) < np.inf
+
+
+@jitable
+def _not_infinite(value: Any) -> Any:
+    return abs(value) != np.inf
 
 
 class ArraySource:
@@ -63,7 +68,10 @@ class ArraySource:
     def reduce(self, plan: Plan) -> State:
         """Run one pass. Raises ValueError at the first value that cannot be scored."""
         with self.naming_bad_values():
-            return cpu.reduce(plan, self.chunk)
+            return self._reduce(plan)
+
+    def _reduce(self, plan: Plan) -> State:
+        return cpu.reduce(plan, self.chunk)
 
     @contextlib.contextmanager
     def naming_bad_values(self) -> Iterator[None]:
@@ -72,11 +80,9 @@ class ArraySource:
         except NonFiniteError:
             raise self._refusal() from None
 
-    def slab(self, start: int, end: int) -> "ArraySource":
-        span = self.chunk.span[start:end]
-        return ArraySource(
-            self.chunk._replace(span=span), self._first_row + start, None, self._locate
-        )
+    def slab(self, start: int, end: int) -> Self:
+        chunk = self.chunk._replace(span=self.chunk.span[start:end])
+        return type(self)(chunk, self._first_row + start, None, self._locate)
 
     def with_truth(self, truth: Operand) -> "ArraySource":
         return ArraySource(self.chunk._replace(truth=truth), self._first_row, None, self._locate)
@@ -102,20 +108,18 @@ class ArraySource:
         weights = np.where(_complete(values), values[2] if w else 1.0, 0.0)
         return ArraySource(chunk, whole=self), weights
 
-    def find(self, *rules: Callable[[Any], Any]) -> Culprit | None:
+    def find(self, *rules: Rule) -> Culprit | None:
         """The first scored value that breaks the rule of its argument."""
-
-        def offends(values: list[Floats]) -> list[Any]:
-            pairs = zip(rules, values, strict=False)
-            return [np.logical_not(rule(each)) & _complete(values) for rule, each in pairs]
-
-        return self._first(offends)
+        return self._first(rules, if_scored=True)
 
     def count_rows(self, pairs: Floats) -> tuple[int, int]:
         """The rows with any pair scored and with any dropped, given each output's pairs."""
         fewest = int(pairs.min())
         if self.outputs == 1 or fewest == self.rows:
             return fewest, self.rows - fewest
+        return self._count_incomplete()
+
+    def _count_incomplete(self) -> tuple[int, int]:
         scored = dropped = 0
         for _, values in self._scan():
             complete = _complete(values)
@@ -126,10 +130,8 @@ class ArraySource:
     def _refusal(self) -> ValueError:
         if self._whole:
             return self._whole._refusal()
-        omit = self.chunk.omit_missing
-        culprit = self._first(
-            lambda values: [np.isinf(v) if omit else ~np.isfinite(v) for v in values]
-        )
+        rule = _not_infinite if self.chunk.omit_missing else _finite
+        culprit = self._first((rule,) * 3, if_scored=False)
         if culprit is None:
             return ValueError("The input changed while it was being scored.")
         if np.isnan(culprit.value):
@@ -143,11 +145,13 @@ class ArraySource:
             f"float64 at {culprit.place}. Remove or replace it."
         )
 
-    def _first(self, offends: Callable[[list[Floats]], list[Any]]) -> Culprit | None:
-        for start, values in self._scan():
+    def _first(self, rules: tuple[Rule, ...], if_scored: bool) -> Culprit | None:
+        for start, values in self._suspects(rules, if_scored):
+            bound = _complete(values) if if_scored else True
+            offences = [np.logical_not(r(v)) & bound for r, v in zip(rules, values, strict=False)]
             found = [
                 (*divmod(int(flags.argmax()), flags.shape[1]), argument)
-                for argument, flags in enumerate(offends(values))
+                for argument, flags in enumerate(offences)
                 if flags.any()
             ]
             if found:
@@ -159,6 +163,12 @@ class ArraySource:
                 value = values[argument][row, output if several else 0]
                 return Culprit(operand.name, where, float(value))
         return None
+
+    def _suspects(
+        self, rules: tuple[Rule, ...], if_scored: bool
+    ) -> Iterator[tuple[int, list[Floats]]]:
+        """Runs of rows, each with its start, among which is the first that breaks a rule."""
+        return self._scan()
 
     def _scan(self) -> Iterator[tuple[int, list[Floats]]]:
         step = max(1, _SCAN_VALUES // self.outputs)

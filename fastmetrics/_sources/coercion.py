@@ -33,9 +33,11 @@ def _is_masked(data: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
 
 
-def _as_lists(item: Any) -> Any:
+def _as_lists(name: str, item: Any) -> Any:
     if isinstance(item, list | tuple):
-        return [_as_lists(each) for each in item]
+        return [_as_lists(name, each) for each in item]
+    if getattr(item, "is_cuda", False) or hasattr(item, "__cuda_array_interface__"):
+        raise TypeError(f"Input {name} is a list of arrays on a GPU: stack or concatenate them.")
     return item.tolist() if hasattr(item, "tolist") else item
 
 
@@ -43,7 +45,7 @@ def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
     try:
         values = np.asarray(rows)
     except (RuntimeError, TypeError):  # torch tensors with gradients, or of bfloat16
-        values = np.asarray(_as_lists(rows))
+        values = np.asarray(_as_lists(name, rows))
     except ValueError as error:
         shapes = [np.array(row, dtype=object).shape for row in rows]
         odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
@@ -56,15 +58,19 @@ def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
     return values
 
 
+def not_numeric(name: str, dtype: np.dtype[Any]) -> Exception:
+    if dtype.kind == "c":
+        return ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
+    return TypeError(f"Input {name} has dtype {dtype}, which is not numeric.")
+
+
 def _to_floats(
     name: str, values: NDArray[Any], mask: NDArray[np.bool_] | None, first_row: int
 ) -> NDArray[np.float64]:
     kind = values.dtype.kind
-    if kind == "c":
-        raise ValueError(f"Complex data not supported: {name} has dtype {values.dtype}.")
-    if kind == "V":
+    if kind in "cV":
         if not np.can_cast(values.dtype, np.float64):
-            raise TypeError(f"Input {name} has dtype {values.dtype}, which is not numeric.")
+            raise not_numeric(name, values.dtype)
         return values.astype(np.float64)
     if kind == "f":
         with np.errstate(over="ignore"):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._core.chunk import BFLOAT16, Operand, Piece, Validity
+from fastmetrics._sources import gpu_arrays
 from fastmetrics._sources.coercion import array_piece
 
 Reader = Callable[[str, Any], Iterable[Piece]]
@@ -33,7 +34,7 @@ def as_operand(name: str, data: Any) -> Operand:
     if isinstance(data, Operand):
         return data
     if is_instance(data, "torch", "Tensor"):
-        return _whole(name, _tensor(name, data))
+        return _tensor(name, data)
     if is_instance(data, "pandas", "Series", "Index"):
         return _column(name, data.array, _pandas)
     if is_instance(data, "pandas.api.extensions", "ExtensionArray"):
@@ -50,6 +51,8 @@ def as_operand(name: str, data: Any) -> Operand:
         return _column(name, data, _arrow)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _frame(name, data.shape, data.columns, _arrow)
+    if interface := getattr(data, "__cuda_array_interface__", None):
+        return gpu_arrays.of_interface(name, data, interface)
     return _whole(name, array_piece(name, data))
 
 
@@ -57,6 +60,7 @@ def side_by_side(name: str, columns: list[tuple[str, Any]]) -> Operand:
     """One argument from columns of equal length, each with a name for messages."""
     operands = [as_operand(*column) for column in columns]
     for each in operands:
+        gpu_arrays.refuse_gpu(each, "Scoring a table")
         if len(each.shape) != 1:
             raise ValueError(f"Input {each.name} holds arrays, not numbers.")
     pieces = [p._replace(output=k) for k, each in enumerate(operands) for p in each.pieces]
@@ -82,18 +86,20 @@ def _frame(name: str, shape: tuple[int, int], columns: Iterable[Any], read: Read
     return Operand(name, tuple(shape), pieces)
 
 
-def _tensor(name: str, tensor: Any) -> Piece:
+def _tensor(name: str, tensor: Any) -> Operand:
     torch = sys.modules["torch"]
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"Input {name} is on the device {tensor.device}: pass {name}.cpu().")
     if tensor.layout != torch.strided:
         raise TypeError(f"Input {name} is a sparse tensor: pass {name}.to_dense().")
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return Piece(tensor.view(torch.int16).numpy(), encoding=BFLOAT16)
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
-    return array_piece(name, tensor.numpy())
+    if tensor.device.type == "cuda":
+        return gpu_arrays.of_tensor(name, tensor)
+    if tensor.dtype == torch.bfloat16:
+        return _whole(name, Piece(tensor.view(torch.int16).numpy(), encoding=BFLOAT16))
+    return _whole(name, array_piece(name, tensor.numpy()))
 
 
 def _pandas(name: str, column: Any) -> Iterable[Piece]:

@@ -1,0 +1,150 @@
+"""What a stream keeps of a term for its quantiles, from rows on a GPU.
+
+Exact values stay there, as arrays of (rows, outputs) with NaN for a pair that is omitted. For a
+sketch, rounded values are counted in a hash table, and only that comes to the host.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.chunk import GpuArray
+from fastmetrics._core.fingerprint import GOLDEN, stir
+from fastmetrics._core.runs import Runs, round_to, without_empty
+from fastmetrics._core.statistic import Term
+from fastmetrics._cuda import device
+from fastmetrics._cuda.lanes import (
+    FLOATS,
+    GRID,
+    INTEGERS,
+    Column,
+    Grid,
+    Pointer,
+    Reader,
+    View,
+    lane_of,
+)
+from fastmetrics._cuda.toolchain import GpuKernel, carray, cuda, gpu_kernel, types
+from fastmetrics._jit.intrinsics import bits_of
+
+_SMALL_VALUES = 2**20
+_MOST_SMALL_ARRAYS = 64  # so many are joined, since each costs a launch in every pass
+_PROBES = 64
+_FREE = -1  # the bits of a NaN
+
+
+@cache
+def _keep(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
+    one_y, one_p = (each.value for each in readers)
+
+    @gpu_kernel(*(each.column for each in readers), GRID, FLOATS)
+    def keep(truth: Column, guess: Column, grid: Grid, values: Pointer) -> None:
+        rows, lanes, outputs, _ = grid
+        lane, output = lane_of(cuda.grid(1), grid)
+        for row in range(lane, rows, lanes):
+            y, p = one_y(truth, output, row, rows), one_p(guess, output, row, rows)
+            values[row * outputs + output] = term(y, p, 0.0) if y == y and p == p else np.nan
+
+    return keep
+
+
+def keep(term: Term, view: View) -> GpuArray:
+    with device.holding(view.arrays) as gpu:
+        values, grid = gpu.allocate(*view.arrays[0].shape), view.grid(4 * gpu.threads)
+        arguments = (*view.columns[:2], grid, values.address)
+        gpu.launch(_keep(term, view.readers[:2]), grid[1] * grid[2], *arguments)
+    return values
+
+
+def to_host(kept: GpuArray) -> Floats:
+    values = np.empty(kept.shape)
+    with device.holding([kept]) as gpu:
+        gpu.download(kept.address, values)
+    return values
+
+
+def to_runs(kept: GpuArray) -> Runs:
+    """Copy kept values to the host, as a run for each output."""
+    values = to_host(kept).T
+    scored = ~np.isnan(values)
+    return without_empty(np.arange(len(values)), scored.sum(axis=1), values[scored], None)
+
+
+def compacted(kept: Sequence[GpuArray]) -> tuple[GpuArray, ...]:
+    """The same values, with the last arrays joined if they are many and small."""
+    last = kept[-_MOST_SMALL_ARRAYS:]
+    if len(last) < _MOST_SMALL_ARRAYS or any(
+        each.gpu != last[0].gpu or each.nbytes > 8 * _SMALL_VALUES for each in last
+    ):
+        return tuple(kept)
+    with device.holding(last) as gpu:
+        joined = gpu.allocate(sum(each.shape[0] for each in last), last[0].shape[1])
+        address = joined.address
+        for each in last:
+            gpu.copy(address, each.address, each.nbytes)
+            address += each.nbytes
+    return (*kept[: -len(last)], joined)
+
+
+def _enter(table: Any, value: float, count: int) -> None:
+    """Add to a value's count. If it finds no place it is lost, which the host will see."""
+    start = np.int64(stir(GOLDEN, value) >> np.uint64(16))
+    for probe in range(_PROBES if count else 0):
+        slot = (start + probe) & (len(table) - 1)
+        held = cuda.atomic.cas(table, (slot, 0), _FREE, bits_of(value))
+        if held == _FREE or held == bits_of(value):
+            cuda.atomic.add(table, (slot, 1), count)
+            return
+
+
+@cache
+def _tabulate(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
+    one_y, one_p = (each.value for each in readers)
+
+    @gpu_kernel(*(each.column for each in readers), GRID, types.int64, types.int64, INTEGERS)
+    def tabulate(
+        truth: Column, guess: Column, grid: Grid, bits: int, slots: int, tables: Pointer
+    ) -> None:
+        rows, lanes, outputs, _ = grid
+        lane, output = lane_of(cuda.grid(1), grid)
+        table = carray(tables, (outputs, slots, 2))[output]
+        last, run = 0.0, 0
+        for row in range(lane, rows, lanes):
+            y, p = one_y(truth, output, row, rows), one_p(guess, output, row, rows)
+            if y == y and p == p:
+                value = round_to(term(y, p, 0.0), bits)
+                if value != last:
+                    _enter(table, last, run)
+                    last, run = value, 0
+                run += 1
+        _enter(table, last, run)
+
+    return tabulate
+
+
+def sketch(term: Term, view: View, bits: int, pairs: Floats) -> Runs:
+    """The distinct rounded values, weighed by their counts. Each output has so many `pairs`."""
+    rows, outputs = view.arrays[0].shape
+    slots = 1 << min(rows.bit_length() + 1, bits + 5)
+    while True:
+        tables = np.tile(np.array([_FREE, 0]), (outputs, slots, 1))
+        with device.holding(view.arrays) as gpu:
+            address, grid = gpu.workspace(tables.size), view.grid(4 * gpu.threads)
+            gpu.upload(address, tables)
+            arguments = (*view.columns[:2], grid, bits, slots, address)
+            gpu.launch(_tabulate(term, view.readers[:2]), grid[1] * grid[2], *arguments)
+            gpu.download(address, tables)
+        if (tables[..., 1].sum(axis=1) == pairs).all():
+            break
+        if slots > 64 * rows:
+            raise ValueError("The input changed while it was being scored.")
+        slots *= 4
+
+    cells, places = np.nonzero(tables[..., 1])
+    values, counts = tables[cells, places, 0].view(np.float64), tables[cells, places, 1]
+    order = np.lexsort([values, cells])  # a value's slot depends on which thread came first
+    lengths = np.bincount(cells, minlength=outputs)
+    return without_empty(np.arange(outputs), lengths, values[order], counts[order].astype(float))

@@ -1,0 +1,76 @@
+"""Views of arrays on a GPU: torch's, and any with the CUDA array interface, as CuPy's have."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastmetrics import _cuda
+from fastmetrics._core.chunk import BFLOAT16, DEFAULT_STREAM, GpuArray, Operand, Piece
+from fastmetrics._sources.coercion import not_numeric
+
+_WORD = np.dtype(np.uint16)
+
+
+def of_tensor(name: str, tensor: Any) -> Operand:
+    """A dense CUDA tensor, whose values are ready once torch's current stream reaches here."""
+    torch = sys.modules["torch"]
+    if torch.version.hip:
+        raise TypeError(f"Input {name} is on an AMD GPU: pass {name}.cpu().")
+    if tensor.dtype == torch.bfloat16:
+        dtype, encoding = _WORD, BFLOAT16
+    else:
+        dtype, encoding = torch.empty(0, dtype=tensor.dtype, device="cpu").numpy().dtype, None
+    strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream or DEFAULT_STREAM
+    layout = tensor.data_ptr(), tuple(tensor.shape), strides, dtype
+    return _operand(name, GpuArray(*layout, tensor.device.index, tensor, stream, encoding))
+
+
+def of_interface(name: str, data: Any, interface: dict[str, Any]) -> Operand:
+    if interface.get("mask") is not None:
+        raise TypeError(f"Input {name} is on a GPU and has a mask: fill what is missing with NaN.")
+    address, shape = interface["data"][0], tuple(map(int, interface["shape"]))
+    is_bfloat16 = str(getattr(data, "dtype", "")) == BFLOAT16
+    dtype = _WORD if is_bfloat16 else np.dtype(interface["typestr"])
+    gpu = 0 if 0 in shape else _cuda.device.gpu_at(address)
+    array = GpuArray.dense(address, shape, dtype, gpu, data)
+    array = array._replace(
+        strides=tuple(map(int, interface.get("strides") or array.strides)),
+        stream=interface.get("stream") or DEFAULT_STREAM,
+        encoding=BFLOAT16 if is_bfloat16 else None,
+    )
+    return _operand(name, array)
+
+
+def _operand(name: str, array: GpuArray) -> Operand:
+    dtype = array.dtype
+    if dtype.kind not in "biuf":
+        raise not_numeric(name, dtype)
+    if 0 in array.shape:  # it has no memory, so it is nowhere
+        return Operand(name, array.shape, [Piece(np.empty(array.shape))])
+    misaligned = any(each % dtype.itemsize for each in (array.address, *array.strides))
+    if misaligned or not dtype.isnative or dtype.itemsize > 8:
+        raise TypeError(
+            f"Input {name} is on a GPU, in a layout of {dtype.str} that a GPU does not read. "
+            "Pass an aligned copy, in float32 or float64."
+        )
+    return Operand(name, array.shape, [], array)
+
+
+def check_one_place(operands: list[Operand]) -> None:
+    places = [f"GPU {each.on_gpu.gpu}" if each.on_gpu else "the CPU" for each in operands]
+    if len(set(places)) > 1:
+        each_place = (f"{o.name} is on {place}" for o, place in zip(operands, places, strict=True))
+        raise ValueError(
+            f"The inputs are on different devices: {', '.join(each_place)}. Move them all to one."
+        )
+
+
+def refused_on_gpu(what: str, advice: str) -> ValueError:
+    return ValueError(f"{what} not supported on a GPU. {advice}.")
+
+
+def refuse_gpu(operand: Operand, function: str) -> None:
+    if operand.on_gpu:
+        raise refused_on_gpu(f"{function} is", f"Copy {operand.name} to the CPU first")

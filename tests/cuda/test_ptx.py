@@ -1,0 +1,54 @@
+"""The simulator runs code that a compiler would refuse, so each kernel is also compiled."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fastmetrics as fm
+from fastmetrics import _cuda
+from tests.cuda.test_scores import RAW, SUMS, pair
+from tests.test_modes import NAMES
+
+
+@pytest.fixture(autouse=True)
+def target(monkeypatch, simulated):
+    """Numba asks the driver for this to compile a device function, even when it is told."""
+    device = SimpleNamespace(compute_capability=(8, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+
+
+def compiled(simulated):
+    """The PTX of each kernel that has run, by the name of its function."""
+    found = {}
+    for kernel in simulated.gpus[0].launched:
+        ptx, _ = _cuda.device.cuda.compile_ptx(kernel.translated(), kernel.arguments, cc=(8, 0))
+        assert ".visible .entry" in ptx
+        found.setdefault(kernel.function.__name__, []).append(ptx)
+    return found
+
+
+def test_every_kernel_and_metric(simulated):
+    y, p = pair(70, 2)
+    y[3, 0] = np.nan
+    y, p, w = simulated(y), simulated(p), simulated(np.ones(70))
+    fm.evaluate(y, p, NAMES, **RAW)
+    fm.evaluate(y, p, SUMS, sample_weight=w, **RAW)
+    fm.Accumulator(["medae", "d2_absolute_error"], **RAW).update(y, p).result()
+    fm.Accumulator("medae", quantile_rtol=0.1, **RAW).update(y, p)
+    for metric in ("mse", "msle", "poisson", "gamma"):
+        with pytest.raises(ValueError, match="row 0"):
+            fm.evaluate(simulated([np.nan if metric == "mse" else -2]), simulated([1.0]), metric)
+    kinds = {"absorb_lane", "merge_lanes", "count", "keep", "tabulate", "survey"}
+    assert set(compiled(simulated)) == kinds
+
+
+@pytest.mark.parametrize("dtypes", [("f2", "f4", "?"), ("i1", "u8", "i4"), ("u2", "i8", "u1")])
+def test_every_kind_of_dtype(simulated, dtypes):
+    y, p, w = (simulated(np.ones(2, dtype)) for dtype in dtypes)
+    if dtypes[0] == "u2":
+        y.dtype = "bfloat16"
+    fm.mean_squared_error(y, p, sample_weight=w)
+    (ptx,) = compiled(simulated)["absorb_lane"]
+    assert "fma.rn.f64" in ptx
+    assert "fma.rn.f32" not in ptx
