@@ -23,7 +23,7 @@ def machine() -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="these parts alone")
+    parser.add_argument("--only", choices=[*PARTS, "gpu"], nargs="+", default=PARTS)
     parser.add_argument("--rows", type=int, default=20_000_000, help="a multiple of 2,000")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.4, help="seconds for each in a round")
@@ -50,6 +50,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         clusters.report_dask(*effort)
     if "spark" in options.only:
         clusters.report_spark(options.rows, options.patience)
+    if "gpu" in options.only:
+        from benchmarks import gpu  # it needs torch and torchmetrics
+
+        gpu.report("cuda", gpu.ROWS, options.rounds, options.turn)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from fastmetrics._core.chunk import DEFAULT_STREAM, GpuArray
 from fastmetrics._cuda.toolchain import INSTALL, GpuKernel, cuda, driver, nvvm
 
-THREADS_PER_BLOCK = 128
-# With kernels held to this many registers, so many threads fill a multiprocessor exactly.
-REGISTERS, _RESIDENT_THREADS = 128, 512
+_THREADS_PER_BLOCK = 64
+# A block of rows and its cells take about 240 registers, and a multiprocessor has 65,536.
+# Under a lower limit `ptxas` spills them in the inner loop.
+_RESIDENT_THREADS = 256
 _LEAST_BLOCKS = 128  # Numba warns of fewer; threads without work return at once
 _KEPT_WORKSPACE_BYTES = 2**26
 
@@ -94,12 +95,11 @@ class Gpu:
     def launch(self, kernel: GpuKernel, threads: int, *arguments: Any) -> None:
         """Run at least so many threads. A pointer is given as its address."""
         if kernel not in self._compiled:
-            compile_ = cuda.jit(kernel.arguments, max_registers=REGISTERS, lto=False)
-            self._compiled[kernel] = compile_(kernel.translated())
+            self._compiled[kernel] = cuda.jit(kernel.arguments, lto=False)(kernel.translated())
         if self._stream not in self._streams:
             self._streams[self._stream] = cuda.external_stream(self._stream)
-        blocks = max(-(-threads // THREADS_PER_BLOCK), _LEAST_BLOCKS)
-        self._compiled[kernel][blocks, THREADS_PER_BLOCK, self._streams[self._stream]](*arguments)
+        blocks = max(-(-threads // _THREADS_PER_BLOCK), _LEAST_BLOCKS)
+        self._compiled[kernel][blocks, _THREADS_PER_BLOCK, self._streams[self._stream]](*arguments)
 
 
 _gpu = cache(Gpu)

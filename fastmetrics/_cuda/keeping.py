@@ -45,7 +45,7 @@ def _keep(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
         rows, lanes, outputs, _ = grid
         lane, output = lane_of(cuda.grid(1), grid)
         for row in range(lane, rows, lanes):
-            y, p = one_y(truth, output, row, rows), one_p(guess, output, row, rows)
+            y, p = one_y(truth, output, row), one_p(guess, output, row)
             values[row * outputs + output] = term(y, p, 0.0) if y == y and p == p else np.nan
 
     return keep
@@ -113,7 +113,7 @@ def _tabulate(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
         table = carray(tables, (outputs, slots, 2))[output]
         last, run = 0.0, 0
         for row in range(lane, rows, lanes):
-            y, p = one_y(truth, output, row, rows), one_p(guess, output, row, rows)
+            y, p = one_y(truth, output, row), one_p(guess, output, row)
             if y == y and p == p:
                 value = round_to(term(y, p, 0.0), bits)
                 if value != last:

@@ -1,8 +1,9 @@
 """How threads share a chunk, and read it as float64.
 
 Each output's rows are dealt in turn to its *lanes*, one thread each, so that neighbouring
-threads read neighbouring memory. A lane takes a *block* of its rows at a time, as a tuple:
-that lives in registers, and all its loads are in flight together.
+threads read neighbouring memory. A lane takes a *block* of its rows at a time, into a local
+array of constant size. NVVM unrolls the loops over it and keeps it in registers, so that all its
+loads are in flight together.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastmetrics._backends.loaders import decoding
+from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, GpuArray
 from fastmetrics._cuda.toolchain import from_dtype, types
 
@@ -19,7 +21,6 @@ BLOCK_ROWS = 16
 
 # In a kernel: a pointer to the first value, and the steps to the next row and the next output.
 Column: TypeAlias = tuple[Any, int, int]
-Block: TypeAlias = tuple[float, ...]
 Pointer: TypeAlias = Any
 
 FLOATS = types.CPointer(types.float64)
@@ -40,41 +41,34 @@ def lane_of(thread: int, grid: Grid) -> tuple[int, int]:
     return thread % lanes, thread // lanes
 
 
+def block_size(first: int, grid: Grid) -> int:
+    """The rows in a lane's block that begins at a row. Only its last may be short."""
+    rows, lanes = grid[0], grid[1]
+    return BLOCK_ROWS if first + (BLOCK_ROWS - 1) * lanes < rows else -((first - rows) // lanes)
+
+
 class Reader(NamedTuple):
-    """How kernels read one dtype. Past the last row they read NaN."""
+    """How kernels read one dtype."""
 
     column: Any  # the type of a `Column`
-    value: Callable[[Column, int, int, int], float]
-    block: Callable[[Column, int, int, Grid], Block]
+    value: Callable[[Column, int, int], float]  # at an output and a row
+    fill: Callable[[Floats, Column, int, int, int], None]  # a block, from there in steps of rows
 
 
 @cache
 def _reader(encoding: np.dtype[Any] | str) -> Reader:
     word, decode, _ = decoding(encoding)
 
-    def value(column: Column, output: int, row: int, rows: int) -> float:
+    def value(column: Column, output: int, row: int) -> Any:
         pointer, row_step, output_step = column
-        return decode(pointer[output * output_step + row * row_step]) if row < rows else np.nan
+        return decode(pointer[output * output_step + row * row_step])
 
-    def four(column: Column, output: int, row: int, rows: int, step: int) -> Block:
-        return (
-            value(column, output, row, rows),
-            value(column, output, row + step, rows),
-            value(column, output, row + 2 * step, rows),
-            value(column, output, row + 3 * step, rows),
-        )
-
-    def block(column: Column, output: int, row: int, grid: Grid) -> Block:
-        rows, step = grid[0], grid[1]
-        return (
-            four(column, output, row, rows, step)
-            + four(column, output, row + 4 * step, rows, step)
-            + four(column, output, row + 8 * step, rows, step)
-            + four(column, output, row + 12 * step, rows, step)
-        )
+    def fill(block: Floats, column: Column, output: int, row: int, step: int) -> None:
+        for i in range(len(block)):
+            block[i] = value(column, output, row + i * step)
 
     pointer = types.CPointer(from_dtype(np.dtype(word)))
-    return Reader(types.Tuple((pointer, types.int64, types.int64)), value, block)
+    return Reader(types.Tuple((pointer, types.int64, types.int64)), value, fill)
 
 
 class View(NamedTuple):

@@ -26,6 +26,7 @@ from fastmetrics._cuda.lanes import (
     Pointer,
     Reader,
     View,
+    block_size,
     lane_of,
 )
 from fastmetrics._cuda.toolchain import GpuKernel, cuda, gpu_kernel, types
@@ -92,7 +93,12 @@ def _absorb(steps: _Steps, readers: tuple[Reader, ...], weighted: bool, omit: bo
     absorb, refused = _absorber(steps), steps[-1][2]
     width = refused + 1
     clean: Any = cleaner(omit)
-    (_, one_y, block_y), (_, one_p, block_p), (_, one_w, block_w) = readers
+    fill_y, fill_p, fill_w = (each.fill for each in readers)
+
+    def fill(blocks: Any, columns: Any, output: int, first: int, lanes: int) -> None:
+        fill_y(blocks[0], columns[0], output, first, lanes)
+        fill_p(blocks[1], columns[1], output, first, lanes)
+        fill_w(blocks[2], columns[2], output, first, lanes)
 
     @gpu_kernel(*(each.column for each in readers), GRID, FLOATS, FLOATS)
     def absorb_lane(
@@ -103,25 +109,28 @@ def _absorb(steps: _Steps, readers: tuple[Reader, ...], weighted: bool, omit: bo
         if lane >= rows:
             return
         cells = cuda.local.array(width, np.float64)
-        spare = cuda.local.array((3, BLOCK_ROWS), np.float64)
         _load(cells, identity, output)
-        for first in range(lane, rows, BLOCK_ROWS * lanes):
-            y, p = block_y(truth, output, first, grid), block_p(guess, output, first, grid)
-            w = block_w(weight, output, first, grid) if weighted else y
+        columns, first, step = (truth, guess, weight), lane, BLOCK_ROWS * lanes
+
+        whole = cuda.local.array((3, BLOCK_ROWS), np.float64)
+        y, p, w = whole[0], whole[1], whole[2]
+        while block_size(first, grid) == BLOCK_ROWS:
+            fill((y, p, w), columns, output, first, lanes)
             alarm = 0.0
             for i in range(BLOCK_ROWS):
                 alarm = watch(alarm, y[i], p[i], w[i], weighted)
-            if alarm == 0:
-                absorb((y, p, w, cells))
-                continue
+            if alarm != 0:
+                break
+            absorb((y, p, w, cells))
+            first += step
 
-            size = 0  # the block is the last, or has something that is not finite
-            for row in range(first, min(first + BLOCK_ROWS * lanes, rows), lanes):
-                spare[0, size] = one_y(truth, output, row, rows)
-                spare[1, size] = one_p(guess, output, row, rows)
-                spare[2, size] = one_w(weight, output, row, rows)
-                size += 1
-            size = clean(spare[0, :size], spare[1, :size], spare[2, :size], spare)
+        # From a block that is short or not finite, sizes vary: this array is not in registers.
+        spare = cuda.local.array((3, BLOCK_ROWS), np.float64)
+        for row in range(first, rows, step):
+            size = block_size(row, grid)
+            some = spare[0, :size], spare[1, :size], spare[2, :size]
+            fill(some, columns, output, row, lanes)
+            size = clean(some[0], some[1], some[2], spare)
             if size < 0:
                 cells[refused] = 1
             elif size:

@@ -31,6 +31,7 @@ from fastmetrics._cuda.lanes import (
     Pointer,
     Reader,
     View,
+    block_size,
     lane_of,
 )
 from fastmetrics._cuda.toolchain import GpuKernel, carray, cuda, gpu_kernel
@@ -41,6 +42,7 @@ _MOST_OUTPUTS = 64  # at a time; each has 48 KiB of bins
 
 # Some rows: their count, and the keys of their least and greatest values.
 _Tally = tuple[int, int, int]
+_Tallies = tuple[_Tally, _Tally, _Tally, int]  # below, above, and a run with its bin
 _NO_ROWS = (0, 2**63 - 1, -(2**63) + 1)
 
 
@@ -59,7 +61,23 @@ def _deposit(bins: Any, index: int, tally: _Tally) -> None:
 
 @cache
 def _count(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
-    block_y, block_p = (each.block for each in readers)
+    (_, one_y, fill_y), (_, one_p, fill_p) = readers
+
+    def take(tallies: _Tallies, y: float, p: float, scale: Any, bins: Any) -> _Tallies:
+        below, above, run, run_index = tallies
+        if y == y and p == p:
+            value = term(y, p, 0.0)
+            index, key = bin_of(value, scale), key_of(value)
+            if index == 0:
+                below = _counted(below, key)
+            elif index == BINS - 1:
+                above = _counted(above, key)
+            else:
+                if index != run_index:
+                    _deposit(bins, run_index, run)
+                    run_index, run = index, _NO_ROWS
+                run = _counted(run, key)
+        return below, above, run, run_index
 
     @gpu_kernel(*(each.column for each in readers), GRID, FLOATS, INTEGERS)
     def count(truth: Column, guess: Column, grid: Grid, ranges: Pointer, table: Pointer) -> None:
@@ -67,23 +85,19 @@ def _count(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
         lane, output = lane_of(cuda.grid(1), grid)
         bins = carray(table, (outputs, BINS, 3))[output]
         scale = binning(ranges[2 * output], ranges[2 * output + 1])
-        below = above = run = _NO_ROWS
-        run_index = 0
+        y, p = cuda.local.array(BLOCK_ROWS, np.float64), cuda.local.array(BLOCK_ROWS, np.float64)
+        tallies = _NO_ROWS, _NO_ROWS, _NO_ROWS, 0
         for first in range(lane, rows, BLOCK_ROWS * lanes):
-            y, p = block_y(truth, output, first, grid), block_p(guess, output, first, grid)
-            for i in range(BLOCK_ROWS):
-                if y[i] == y[i] and p[i] == p[i]:
-                    value = term(y[i], p[i], 0.0)
-                    index, key = bin_of(value, scale), key_of(value)
-                    if index == 0:
-                        below = _counted(below, key)
-                    elif index == BINS - 1:
-                        above = _counted(above, key)
-                    else:
-                        if index != run_index:
-                            _deposit(bins, run_index, run)
-                            run_index, run = index, _NO_ROWS
-                        run = _counted(run, key)
+            if block_size(first, grid) == BLOCK_ROWS:
+                fill_y(y, truth, output, first, lanes)
+                fill_p(p, guess, output, first, lanes)
+                for i in range(BLOCK_ROWS):
+                    tallies = take(tallies, y[i], p[i], scale, bins)
+            else:
+                for row in range(first, rows, lanes):
+                    a, b = one_y(truth, output, row), one_p(guess, output, row)
+                    tallies = take(tallies, a, b, scale, bins)
+        below, above, run, run_index = tallies
         _deposit(bins, 0, below)
         _deposit(bins, BINS - 1, above)
         _deposit(bins, run_index, run)
@@ -103,7 +117,7 @@ def _histograms(term: Term, views: Sequence[View], low: Floats, high: Floats) ->
             gpu.upload(at_table, table)
             gpu.upload(at_ranges, ranges)
             for view in own:
-                grid = view.grid(gpu.threads)
+                grid = view.grid(2 * gpu.threads)  # this kernel takes half the registers
                 arguments = (*view.columns[:2], grid, at_ranges, at_table)
                 gpu.launch(_count(term, view.readers[:2]), grid[1] * grid[2], *arguments)
             gpu.download(at_table, table)

@@ -32,8 +32,8 @@ def _survey(rules: tuple[Rule, ...], if_scored: bool, readers: tuple[Reader, ...
         for row in range(lane, rows, lanes):
             pairs = 0
             for output in range(outputs):
-                y, p = one_y(truth, output, row, rows), one_p(guess, output, row, rows)
-                w = one_w(weight, output, row, rows)
+                y, p = one_y(truth, output, row), one_p(guess, output, row)
+                w = one_w(weight, output, row)
                 complete = y == y and p == p and w == w
                 pairs += complete
                 if (complete or not if_scored) and not (allows_y(y) & allows_p(p) & allows_w(w)):

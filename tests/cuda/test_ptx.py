@@ -1,5 +1,6 @@
 """The simulator runs code that a compiler would refuse, so each kernel is also compiled."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -52,3 +53,11 @@ def test_every_kind_of_dtype(simulated, dtypes):
     (ptx,) = compiled(simulated)["absorb_lane"]
     assert "fma.rn.f64" in ptx
     assert "fma.rn.f32" not in ptx
+
+
+def test_the_main_loop_keeps_its_block_in_registers(simulated):
+    y = simulated(np.arange(2, dtype="f4"))
+    fm.r2_score(y, y)
+    (ptx,) = compiled(simulated)["absorb_lane"]
+    straight_runs = re.split(r"bra|\.local", ptx)
+    assert max(run.count("ld.global.f32") for run in straight_runs) == 2 * _cuda.lanes.BLOCK_ROWS

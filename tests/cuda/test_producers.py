@@ -1,0 +1,113 @@
+"""torch's and CuPy's arrays, the manual's validation loop, and doing without the packages."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fastmetrics as fm
+from fastmetrics import _cuda
+from tests.cuda.test_scores import pair
+
+MANUAL = Path(__file__).parents[2] / "docs/gpu.md"
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="torch is large: `nox -s cuda-3.11` installs it")
+
+
+@pytest.fixture
+def simulated_tensor(torch, simulated, monkeypatch):
+    """A tensor of the host that says it is on the second GPU."""
+
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda", 1)
+
+        def data_ptr(self):
+            whole = torch.empty(0, dtype=torch.uint8).set_(self.untyped_storage()).numpy()
+            memory = simulated.gpus[1].hold(len(whole))
+            memory[: len(whole)] = whole
+            return memory.ctypes.data + self.storage_offset() * self.element_size()
+
+    streams = {OnGpu.device: SimpleNamespace(cuda_stream=77)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.__getitem__)
+    return lambda tensor: tensor.as_subclass(OnGpu)
+
+
+@pytest.fixture
+def real_tensor(torch):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    return torch.Tensor.cuda
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn"])
+@pytest.mark.parametrize("kind", ["simulated_tensor", "real_tensor"])
+def test_tensors(torch, kind, dtype, request):
+    move = request.getfixturevalue(kind)
+    y, p = (torch.tensor(each).to(getattr(torch, dtype)) for each in pair(3, 40))
+    want = fm.evaluate(y.T[1:], p.T[1:])
+    prediction = move(p).requires_grad_()
+    assert dict(fm.evaluate(move(y).T[1:], prediction.T[1:])) == pytest.approx(
+        dict(want), rel=1e-12
+    )
+    assert prediction.requires_grad
+
+
+def test_torchs_current_stream_is_used(torch, simulated, simulated_tensor):
+    y = simulated_tensor(torch.ones(3))
+    assert fm.max_error(y, y) == 0
+    assert simulated.gpus[1].streams == [77] * 3
+
+
+def test_a_tensor_that_is_still_being_computed(torch, real_tensor):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        y = real_tensor(torch.zeros(2**24))
+        p = y.clone()
+        for _ in range(200):
+            p += 1
+        assert fm.median_absolute_error(y, p) == 200
+
+
+def test_cupy(cuda):
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    y, p = pair(10_000, 2)
+    with cupy.cuda.Stream(non_blocking=True):
+        got = fm.evaluate(cupy.asarray(y)[::-1], cupy.asarray(p)[::-1])
+    assert dict(got) == pytest.approx(dict(fm.evaluate(y, p)), rel=1e-12)
+
+
+def test_the_manuals_loop_in_two_processes(torch, tmp_path):
+    (script,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (tmp_path / "validate.py").write_text(script)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run(
+        [*command, *local, "validate.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^n +10,?001$", done.stdout, re.MULTILINE)
+    assert re.search(r"^medae +0\.06", done.stdout, re.MULTILINE)
+
+
+def test_the_benchmark_at_a_toy_size(torch, capsys):
+    from benchmarks import gpu
+
+    gpu.report("cuda" if torch.cuda.is_available() else "cpu", 10_000, 1, 0)
+    assert capsys.readouterr().out.count("float32 |") == 3
+
+
+def test_without_the_compiler(monkeypatch):
+    monkeypatch.setattr(_cuda.device.nvvm, "is_available", lambda: False)
+    with pytest.raises(ImportError, match=r"NVVM: pip install \"numba-cuda\[cu12\]"):
+        _cuda.device.Gpu(0)
+
+
+def test_numpy_is_left_as_it_was():
+    assert _cuda.device.cuda.implementation == "NVIDIA"
+    assert ("row_stack" in vars(np)) == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
