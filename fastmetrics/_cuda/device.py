@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -33,6 +34,28 @@ def gpu_at(address: int) -> int:
     _checked(driver.cuInit(0))
     ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(*_checked(driver.cuPointerGetAttribute(ordinal, address)))
+
+
+class _Memory:
+    """Freed as soon as it is dropped, in any thread. Numba's own would wait, and starve torch."""
+
+    def __init__(self, nbytes: int) -> None:
+        (context,) = _checked(driver.cuCtxGetCurrent())
+        status, pointer = driver.cuMemAlloc(nbytes)
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError(
+                f"The GPU has no room for {nbytes:,} more bytes. torch.cuda.empty_cache() may "
+                "free some, and with quantile_rtol an Accumulator keeps nothing there."
+            )
+        self.address = int(*_checked((status, pointer)))
+        weakref.finalize(self, _free, context, self.address).atexit = False
+
+
+def _free(context: Any, address: int) -> None:
+    # This fails only where the memory has gone already, as in a forked child.
+    if driver.cuCtxPushCurrent(context) == (driver.CUresult.CUDA_SUCCESS,):
+        driver.cuMemFree(address)
+        driver.cuCtxPopCurrent()
 
 
 class Gpu:
@@ -68,9 +91,8 @@ class Gpu:
 
     def allocate(self, *shape: int) -> GpuArray:
         """A new C-ordered array of float64."""
-        owner = cuda.device_array(math.prod(shape))
-        address = owner.__cuda_array_interface__["data"][0]
-        return GpuArray.dense(address, shape, np.dtype(np.float64), self.number, owner)
+        memory = _Memory(8 * math.prod(shape))
+        return GpuArray.dense(memory.address, shape, np.dtype(np.float64), self.number, memory)
 
     def workspace(self, words: int) -> int:
         """The address of so many 8-byte words. Ask once inside each `after`."""

@@ -7,6 +7,7 @@ loads are in flight together.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,7 +48,8 @@ def block_size(first: int, grid: Grid) -> int:
     return BLOCK_ROWS if first + (BLOCK_ROWS - 1) * lanes < rows else -((first - rows) // lanes)
 
 
-class Reader(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Reader:
     """How kernels read one dtype."""
 
     column: Any  # the type of a `Column`

@@ -61,7 +61,7 @@ def _deposit(bins: Any, index: int, tally: _Tally) -> None:
 
 @cache
 def _count(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
-    (_, one_y, fill_y), (_, one_p, fill_p) = readers
+    (one_y, fill_y), (one_p, fill_p) = ((each.value, each.fill) for each in readers)
 
     def take(tallies: _Tallies, y: float, p: float, scale: Any, bins: Any) -> _Tallies:
         below, above, run, run_index = tallies

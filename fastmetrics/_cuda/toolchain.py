@@ -7,8 +7,9 @@ statistics and merges stand once, and nothing that the CPU compiles is touched.
 import importlib.util
 import types as python_types
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,8 @@ def _device_function(function: Callable[..., Any], decorate: Decorator) -> Any:
     return decorate(_copy(function, decorate))
 
 
-class GpuKernel(NamedTuple):
+@dataclass(frozen=True, eq=False)  # Numba's types are slow to hash
+class GpuKernel:
     """A function that each thread runs, and the types of its arguments."""
 
     function: Callable[..., None]

@@ -20,6 +20,7 @@ def cuda():
     module = _cuda.device.cuda
     if not module.is_available():
         pytest.skip("there is no CUDA device")
+    module.current_context()  # which Numba needs to free the tests' arrays
     return module
 
 
