@@ -13,7 +13,7 @@ from fastmetrics._api.request import Request
 from fastmetrics._api.table import Columns, Roles, column_names
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._metrics.scoring import warn
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.recognition import is_instance
 from fastmetrics._tables.columns import Name
 from fastmetrics._tables.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader

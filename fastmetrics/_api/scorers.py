@@ -14,8 +14,8 @@ from fastmetrics._api.request import Request, to_names
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
-from fastmetrics._sources.arguments import inconsistent_lengths, is_array_like
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.arguments import inconsistent_lengths
+from fastmetrics._sources.recognition import is_array_like, is_instance
 
 _NEGATED = "neg_"
 

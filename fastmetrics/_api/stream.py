@@ -78,7 +78,7 @@ class Stream:
         if self._bounded and isinstance(source, GpuSource):
             raise refused_on_gpu(
                 "Exact quantiles of chunks that are read again are",
-                "Use an Accumulator, which keeps the errors there, or set quantile_rtol",
+                "Score the rows in one piece, or with an Accumulator, which keeps the errors there",
             )
         for slab, totals in self.tally.reduce(source, keys):
             self.check_domains(slab, totals.cells)

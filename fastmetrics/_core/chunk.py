@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 # The encoding of 16-bit words that hold bfloat16, for which NumPy has no dtype.
 BFLOAT16 = "bfloat16"
-DEFAULT_STREAM = 1  # CUDA's handle for it
+UNKNOWN_STREAM, DEFAULT_STREAM = 0, 1  # the second is CUDA's own handle
 
 
 class Validity(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._core.chunk import DEFAULT_STREAM, GpuArray
+from fastmetrics._core.chunk import DEFAULT_STREAM, UNKNOWN_STREAM, GpuArray
 from fastmetrics._cuda.toolchain import INSTALL, GpuKernel, cuda, driver, nvvm
 
 _THREADS_PER_BLOCK = 64
@@ -77,6 +77,9 @@ class Gpu:
         """Work after all that is queued on some streams. The work is finished on leaving."""
         with self._lock, cuda.gpus[self.number]:
             self._stream, *others = dict.fromkeys(streams)
+            if UNKNOWN_STREAM in (self._stream, *others):
+                _checked(driver.cuCtxSynchronize())
+                self._stream, others = DEFAULT_STREAM, []
             for stream in others:
                 _checked(driver.cuStreamSynchronize(stream))
             try:

@@ -1,7 +1,8 @@
 """What a stream keeps of a term for its quantiles, from rows on a GPU.
 
 Exact values stay there, as arrays of (rows, outputs) with NaN for a pair that is omitted. For a
-sketch, rounded values are counted in a hash table, and only that comes to the host.
+sketch, rounded values are counted in a hash table, and only that comes to the host;
+unless the values are so few that they are the smaller copy.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import GpuArray
 from fastmetrics._core.fingerprint import GOLDEN, stir
-from fastmetrics._core.runs import Runs, round_to, without_empty
+from fastmetrics._core.runs import Runs, round_to, rounded, without_empty
 from fastmetrics._core.statistic import Term
 from fastmetrics._cuda import device
 from fastmetrics._cuda.lanes import (
@@ -32,6 +33,7 @@ from fastmetrics._jit.intrinsics import bits_of
 
 _SMALL_VALUES = 2**20
 _MOST_SMALL_ARRAYS = 64  # so many are joined, since each costs a launch in every pass
+_OCTAVES = 32  # that the values may span, and leave a first table half empty
 _PROBES = 64
 _FREE = -1  # the bits of a NaN
 
@@ -128,8 +130,11 @@ def _tabulate(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
 def sketch(term: Term, view: View, bits: int, pairs: Floats) -> Runs:
     """The distinct rounded values, weighed by their counts. Each output has so many `pairs`."""
     rows, outputs = view.arrays[0].shape
-    slots = 1 << min(rows.bit_length() + 1, bits + 5)
+    slots = _OCTAVES << bits
     while True:
+        if rows <= 2 * slots:
+            runs = to_runs(keep(term, view))
+            return runs._replace(values=rounded(runs.values, bits))
         tables = np.tile(np.array([_FREE, 0]), (outputs, slots, 1))
         with device.holding(view.arrays) as gpu:
             address, grid = gpu.workspace(tables.size), view.grid(4 * gpu.threads)
@@ -139,8 +144,6 @@ def sketch(term: Term, view: View, bits: int, pairs: Floats) -> Runs:
             gpu.download(address, tables)
         if (tables[..., 1].sum(axis=1) == pairs).all():
             break
-        if slots > 64 * rows:
-            raise ValueError("The input changed while it was being scored.")
         slots *= 4
 
     cells, places = np.nonzero(tables[..., 1])

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._engines import Engine, Task
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.recognition import is_instance
 
 _FAN_IN = 8
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from fastmetrics._engines import Engine, Task
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.recognition import is_instance
 
 _RESULTS = "number int, result binary"
 

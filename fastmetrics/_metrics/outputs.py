@@ -6,8 +6,9 @@ import numpy as np
 
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._sources.arguments import is_array_like, to_operand
+from fastmetrics._sources.arguments import to_operand
 from fastmetrics._sources.gpu import read_whole
+from fastmetrics._sources.recognition import is_array_like
 
 RAW = "raw_values"
 UNIFORM = "uniform_average"

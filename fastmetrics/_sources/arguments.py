@@ -5,7 +5,6 @@ that programs written for scikit-learn match.
 """
 
 import contextlib
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,17 +14,7 @@ from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._sources.containers import as_operand
 from fastmetrics._sources.gpu_arrays import check_one_place
-
-_ARRAY_MARKS = ("__len__", "shape", "__array__", "__cuda_array_interface__")
-
-
-def is_array_like(data: Any) -> bool:
-    if isinstance(data, np.ndarray):
-        return True
-    sparse = sys.modules.get("scipy.sparse")
-    if np.isscalar(data) or (sparse and sparse.issparse(data)):
-        return False
-    return any(hasattr(data, name) for name in _ARRAY_MARKS)
+from fastmetrics._sources.recognition import is_array_like
 
 
 def to_operand(function: str, name: str, data: Any) -> Operand:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastmetrics._backends.loaders import can_load
 from fastmetrics._core.chunk import Piece
 from fastmetrics._core.errors import bad_item
+from fastmetrics._sources.recognition import is_on_gpu
 
 
 def array_piece(name: str, data: Any, first_row: int = 0) -> Piece:
@@ -33,19 +34,22 @@ def _is_masked(data: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
 
 
-def _as_lists(name: str, item: Any) -> Any:
+def _as_lists(item: Any) -> Any:
     if isinstance(item, list | tuple):
-        return [_as_lists(name, each) for each in item]
-    if getattr(item, "is_cuda", False) or hasattr(item, "__cuda_array_interface__"):
-        raise TypeError(f"Input {name} is a list of arrays on a GPU: stack or concatenate them.")
+        return [_as_lists(each) for each in item]
     return item.tolist() if hasattr(item, "tolist") else item
 
 
 def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
+    first: Any = rows
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if type(first) not in (float, int) and is_on_gpu(first):
+        raise TypeError(f"Input {name} is a list of arrays on a GPU: stack or concatenate them.")
     try:
         values = np.asarray(rows)
     except (RuntimeError, TypeError):  # torch tensors with gradients, or of bfloat16
-        values = np.asarray(_as_lists(name, rows))
+        values = np.asarray(_as_lists(rows))
     except ValueError as error:
         shapes = [np.array(row, dtype=object).shape for row in rows]
         odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)

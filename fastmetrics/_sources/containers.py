@@ -14,17 +14,12 @@ import numpy as np
 from fastmetrics._core.chunk import BFLOAT16, Operand, Piece, Validity
 from fastmetrics._sources import gpu_arrays
 from fastmetrics._sources.coercion import array_piece
+from fastmetrics._sources.recognition import is_instance, is_on_gpu
 
 Reader = Callable[[str, Any], Iterable[Piece]]
 
 # Below this many values, copying a frame is quicker than visiting its columns.
 _SMALL_FRAME = 2**16
-
-
-def is_instance(data: Any, module: str, *names: str) -> bool:
-    """`isinstance` for classes of a module that need not be imported."""
-    loaded = sys.modules.get(module)
-    return any(isinstance(data, getattr(loaded, name, ())) for name in names)
 
 
 def as_operand(name: str, data: Any) -> Operand:
@@ -51,8 +46,8 @@ def as_operand(name: str, data: Any) -> Operand:
         return _column(name, data, _arrow)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _frame(name, data.shape, data.columns, _arrow)
-    if interface := getattr(data, "__cuda_array_interface__", None):
-        return gpu_arrays.of_interface(name, data, interface)
+    if is_on_gpu(data):
+        return gpu_arrays.of_interface(name, data)
     return _whole(name, array_piece(name, data))
 
 
@@ -95,7 +90,7 @@ def _tensor(name: str, tensor: Any) -> Operand:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
-    if tensor.device.type == "cuda":
+    if is_on_gpu(tensor):
         return gpu_arrays.of_tensor(name, tensor)
     if tensor.dtype == torch.bfloat16:
         return _whole(name, Piece(tensor.view(torch.int16).numpy(), encoding=BFLOAT16))

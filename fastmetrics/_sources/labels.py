@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from fastmetrics._backends import groups
 from fastmetrics._backends.groups import Codes
 from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._sources.arguments import is_array_like
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.gpu_arrays import refused_on_gpu
+from fastmetrics._sources.recognition import is_array_like, is_instance, is_on_gpu
 
 # None or a plain value; with several keys, a tuple of them.
 Label = Any
@@ -84,6 +84,8 @@ class Keys:
 
 
 def _sliceable(name: str, column: Any, rows: int) -> Any:
+    if is_on_gpu(column):
+        raise refused_on_gpu("Groups are", f"Copy the labels of {name!r} to the CPU")
     if is_instance(column, "pandas", "Series", "Index"):
         column = column.array
     elif is_instance(column, "torch", "Tensor"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastmetrics._core.errors import invalid_parameter, place, require
-from fastmetrics._sources.containers import is_instance
+from fastmetrics._sources.recognition import is_instance
 from fastmetrics._tables import paths
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
 from fastmetrics._tables.dialect import Dialect

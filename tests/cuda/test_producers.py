@@ -1,5 +1,6 @@
 """torch's and CuPy's arrays, the manual's validation loop, and doing without the packages."""
 
+import contextlib
 import re
 import subprocess
 import sys
@@ -63,6 +64,32 @@ def test_torchs_current_stream_is_used(torch, simulated, simulated_tensor):
     y = simulated_tensor(torch.ones(3))
     assert fm.max_error(y, y) == 0
     assert simulated.gpus[1].streams == [77] * 3
+
+
+def test_a_tensor_that_only_wraps_others(torch, simulated_tensor, monkeypatch):
+    y = simulated_tensor(torch.ones(3))
+    monkeypatch.setattr(type(y), "data_ptr", lambda self: 4 * self.storage_offset())
+    with pytest.raises(TypeError, match="no memory of its own"):
+        fm.max_error(y[1:], y[1:])
+
+
+def test_cupy_is_asked_for_the_stream_of_the_arrays_own_device(simulated, monkeypatch):
+    class Array:
+        shape, current = (2,), 10
+
+        @property
+        @contextlib.contextmanager
+        def device(self):
+            self.current = 11
+            yield
+
+        @property
+        def __cuda_array_interface__(self):
+            return simulated([1.0, 2.0], gpu=1, stream=self.current).__cuda_array_interface__
+
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array))
+    assert fm.max_error(Array(), Array()) == 0
+    assert set(simulated.gpus[1].streams) == {11}
 
 
 def test_a_tensor_that_is_still_being_computed(torch, real_tensor):

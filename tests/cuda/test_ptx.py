@@ -36,7 +36,7 @@ def test_every_kernel_and_metric(simulated):
     fm.evaluate(y, p, NAMES, **RAW)
     fm.evaluate(y, p, SUMS, sample_weight=w, **RAW)
     fm.Accumulator(["medae", "d2_absolute_error"], **RAW).update(y, p).result()
-    fm.Accumulator("medae", quantile_rtol=0.1, **RAW).update(y, p)
+    fm.Accumulator("medae", quantile_rtol=0.5).update(*map(simulated, pair(200)))
     for metric in ("mse", "msle", "poisson", "gamma"):
         with pytest.raises(ValueError, match="row 0"):
             fm.evaluate(simulated([np.nan if metric == "mse" else -2]), simulated([1.0]), metric)

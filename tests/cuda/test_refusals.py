@@ -1,5 +1,7 @@
 """Bad input on a GPU raises what it does on the CPU, and what is not supported says so."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,7 @@ def test_mixed_devices(simulated):
 UNSUPPORTED = {
     "Groups": lambda y: fm.evaluate(y, y, by=y),
     "Groups are": lambda y: fm.Accumulator().update(y, y, by=[1, 2]),
+    "Groups are not": lambda y: fm.evaluate([1, 2], [1, 2], by=y),
     "Weighted medians": lambda y: fm.evaluate(y, y, sample_weight=y),
     "Weighted medians and": lambda y: fm.d2_pinball_score(y, y, sample_weight=y),
     "quantiles are": lambda y: fm.Accumulator(quantile_rtol=0.1).update(y, y, sample_weight=y),
@@ -83,7 +86,7 @@ UNSUPPORTED = {
 
 @pytest.mark.parametrize("what", UNSUPPORTED)
 def test_what_a_gpu_does_not_do(simulated, what):
-    with pytest.raises(ValueError, match=f"{what}.* not supported on a GPU"):
+    with pytest.raises(ValueError, match=f"(?=.*{what}).* not supported on a GPU"):
         UNSUPPORTED[what](simulated([1.0, 2.0]))
 
 
@@ -94,7 +97,8 @@ def test_layouts_that_are_not_read(simulated):
         (simulated(y.astype(">f8")), "layout of >f8"),
         (simulated(y, shape=(2,), strides=(12,)), "aligned copy"),
         (simulated(y.astype("m8[s]")), "not numeric"),
-        ([simulated(y)], "a list of arrays on a GPU"),
+        ([[simulated(y)]], "a list of arrays on a GPU"),
+        (SimpleNamespace(shape=(4,), __dlpack_device__=lambda: (2, 0)), "offers no __cuda_array"),
     ):
         with pytest.raises(TypeError, match=message):
             fm.max_error(array, array)

@@ -7,6 +7,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics import _cuda
+from fastmetrics._core.chunk import UNKNOWN_STREAM
 from fastmetrics._metrics.dropin import DROP_INS
 from tests.oracle import ANY_SIGN, assert_exact
 from tests.test_modes import NAMES, check_report, cut, example
@@ -165,10 +166,10 @@ def test_a_stream_on_two_gpus(simulated):
     check_report(fed(chunks, QUANTILES).result(), data)
 
 
-@pytest.mark.parametrize("rtol", [0.5, 1e-2, 1e-4])
+@pytest.mark.parametrize("rtol", [0.5, 0.1, 1e-4])  # the table grows, suffices, is not worth it
 def test_a_sketch_is_the_one_that_the_cpu_makes(to_gpu, rtol):
-    y, p = pair(300, 2)
-    y[:, 1], p[:, 1], y[7, 0] = 3.0 ** np.arange(-150, 150), 0, np.nan
+    y, p = pair(1100, 2)
+    y[:, 1], p[:, 1], y[7, 0] = 2.0 ** (np.arange(1100) % 150 - 1070), 0, np.nan
     data, metrics = {"y_true": y, "y_pred": p}, [f"quantile_ae@{k / 20}" for k in range(21)]
     on_gpu, on_cpu = (fed([d], metrics, quantile_rtol=rtol) for d in (moved(to_gpu, data), data))
     assert on_gpu.result() == on_cpu.result()
@@ -191,6 +192,15 @@ def test_work_follows_each_producers_stream(simulated):
     y, p = pair(5)
     fm.max_error(simulated(y, gpu=1, stream=70), simulated(p, gpu=1, stream=80))
     assert [set(gpu.streams) for gpu in simulated.gpus] == [set(), {70, 80}]
+
+
+def test_an_interface_that_cannot_name_its_stream(to_gpu):
+    y, waits = to_gpu([1.0, 2.0], version=2), []
+    y.block_until_ready = lambda: waits.append(None)
+    assert fm.max_error(y, to_gpu([1.0, 5.0])) == 3
+    assert waits
+    if hasattr(to_gpu, "gpus"):
+        assert UNKNOWN_STREAM in to_gpu.gpus[0].streams
 
 
 def test_values_that_are_still_being_written(cuda):
