@@ -116,7 +116,8 @@ def test_many_segments(data, weights, order):
         assert_exact(metric, value, y, p, pooled)
 
 
-POWERS = [-3, -0.5, -1e-9, 1, 1 + 1e-12, 1.0001, 1.4999, 1.5001, 2 - 1e-12, 2, 2 + 1e-9, 2.5, 4, 9]
+POWERS = [-3, -0.5, -1e-9, 1, 1 + 1e-12, 1.0001, 1.4999, 1.5, 1.5001, 2 - 1e-12]
+POWERS += [2, 2 + 1e-9, 2.5, 3, 4, 9]
 
 
 @pytest.mark.parametrize("power", POWERS)

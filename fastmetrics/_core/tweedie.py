@@ -9,7 +9,11 @@ L = log(r), half the deviance is p**a * g, where
       = sum over k >= 2 of (1 + a + ... + a**(k - 2)) L**k / k!       for small L
 
 The closed forms lose about 1e-16 / L, so the series takes over below L = 1e-3.
+
+At the usual powers, 1.5 and 3, the deviance is a square and needs no logarithm.
 """
+
+import math
 
 from fastmetrics._core.elementary import exp, expm1, log_ratio
 from fastmetrics._core.statistic import Term
@@ -66,6 +70,28 @@ def general_deviance(y: float, p: float, power: float) -> float:
     return 2 * (root * g) * root
 
 
+@jitable
+def compound_deviance(y: float, p: float, _: float) -> float:
+    """Power 1.5: 4 (√y - √p)² / √p, with the difference of the roots taken from y - p."""
+    root = math.sqrt(abs(p))
+    excess = (y - p) / (0.5 * (math.sqrt(abs(y)) + root) * root)
+    return (excess * root) * excess
+
+
+@jitable
+def inverse_gaussian_deviance(y: float, p: float, _: float) -> float:
+    excess = (y - p) / p
+    return (excess / y) * excess
+
+
+_SPECIAL = {
+    1.0: poisson_deviance,
+    1.5: compound_deviance,
+    2.0: gamma_deviance,
+    3.0: inverse_gaussian_deviance,
+}
+
+
 def unit_deviance(power: float) -> Term:
     """The term for a power other than 0."""
-    return {1.0: poisson_deviance, 2.0: gamma_deviance}.get(power, general_deviance)
+    return _SPECIAL.get(power, general_deviance)

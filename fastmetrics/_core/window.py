@@ -8,6 +8,7 @@ its contents varies from run to run; the quantile that is selected from them doe
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -26,7 +27,14 @@ from fastmetrics._core.statistic import (
     absorb_kernel,
     merge_kernel,
 )
-from fastmetrics._jit.intrinsics import bits_of, fetch_add, pack_flags, stack_bytes, trailing_zeros
+from fastmetrics._jit.intrinsics import (
+    bits_of,
+    count_ones,
+    fetch_add,
+    pack_flags,
+    stack_array,
+    trailing_zeros,
+)
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
@@ -35,6 +43,8 @@ LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _
 _HEADER = 1
 _PAGE = 256  # taking slots block by block, threads would fight over the count
 _WORD = 64
+_BURST = 4  # few words hold more marks than this
+_LIST_ROWS = BLOCK_ROWS + _BURST
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +110,27 @@ def _add_field(cell: Floats, field: int, weight: Pair) -> None:
     cell[field], cell[field + 1] = plus(_field(cell, field), weight)
 
 
+@jitable
+def _list_marked(marks: Any, size: int, rows: Any) -> int:
+    """Put the marked rows at the front of `rows`, and count them.
+
+    A burst is written whether or not there are so many: a branch for each mark would be
+    mispredicted, which costs more.
+    """
+    listed = 0
+    for first in range(0, size, _WORD):
+        word = pack_flags(np.int64(marks.ctypes.data) + first)
+        place, listed = listed, listed + count_ones(word)
+        while True:
+            for k in range(_BURST):
+                rows[np.uint64(place + k)] = first + trailing_zeros(word)
+                word &= word - 1
+            place += _BURST
+            if not word:
+                break
+    return listed
+
+
 @cache
 def _absorb(term: Term, weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
@@ -107,7 +138,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
     @absorb_kernel
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
-        marks = stack_bytes(BLOCK_ROWS)
+        marks = stack_array(BLOCK_ROWS, np.uint8)
         for mark in range(BLOCK_ROWS):
             marks[mark] = 0
         split = split_up(term, y, p, w, low, high, marks)
@@ -123,24 +154,21 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
 
         values, weights = _room(store, weighted)
         slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
-        # Few rows are marked, so they are found a word of marks at a time.
-        for first in range(0, len(y), _WORD):
-            word = pack_flags(np.int64(marks.ctypes.data) + first)
-            while word:
-                if slot == page_end:
-                    slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
-                    page_end = min(slot + _PAGE, len(values))
-                    if slot >= page_end:
-                        cell[OVERFLOWED] = 1
-                        return True
-                    for unused in range(page_end - slot):
-                        values[np.uint64(slot + unused)] = np.nan
-                row = np.uint64(first + trailing_zeros(word))
-                word &= word - 1
-                values[slot] = term(y[row], p[row], 0.0)
-                if weighted:
-                    weights[slot] = w[row]
-                slot += 1
+        rows = stack_array(_LIST_ROWS, np.uint16)
+        for k in range(_list_marked(marks, len(y), rows)):
+            if slot == page_end:
+                slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
+                page_end = min(slot + _PAGE, len(values))
+                if slot >= page_end:
+                    cell[OVERFLOWED] = 1
+                    return True
+                for unused in range(page_end - slot):
+                    values[np.uint64(slot + unused)] = np.nan
+            row = rows[k]
+            values[np.uint64(slot)] = term(y[row], p[row], 0.0)
+            if weighted:
+                weights[np.uint64(slot)] = w[row]
+            slot += 1
         cell[SLOT], cell[PAGE_END] = slot, page_end
         return True
 

@@ -74,9 +74,15 @@ def from_bits(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def trailing_zeros(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
+    """The position of the lowest bit that is set, or 64."""
     zero_is_poison = ir.IntType(1)(0)
     return _operation(types.int64(types.int64), lambda builder, x: builder.cttz(x, zero_is_poison))
+
+
+@intrinsic
+def count_ones(_: Any, bits: Any) -> Any:
+    """The number of bits that are set."""
+    return _operation(types.int64(types.int64), lambda builder, x: builder.ctpop(x))
 
 
 @intrinsic
@@ -125,16 +131,16 @@ def floats_at(_: Any, address: Any, size: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def stack_bytes(_: Any, size: Any) -> Any:
-    """An uninitialised uint8 array of constant size, for the rest of the function."""
-    kind = types.uint8[::1]
+def stack_array(_: Any, size: Any, dtype: Any) -> Any:
+    """An uninitialised array of constant size, for the rest of the function."""
+    kind = dtype.instance_type[::1]
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = cgutils.alloca_once(builder, ir.IntType(8), size.literal_value)
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), size.literal_value)
         data.align = 64
         return _vector(context, builder, kind, data, _INT64(size.literal_value))
 
-    return kind(size), generate
+    return kind(size, dtype), generate
 
 
 @intrinsic

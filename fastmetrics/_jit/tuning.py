@@ -18,7 +18,8 @@ from numba.core import compiler
 
 from fastmetrics._jit.inlining import new_library
 
-_AHEAD_BYTES = 768
+# How far to prefetch: the best that was measured on an Ice Lake, and on a Zen 5.
+_AHEAD_BYTES, _ZEN_AHEAD_BYTES = 768, 4096
 _LINE_BYTES = 64
 _VECTOR_LOAD = re.compile(
     r"^  %(wide\.(?:load|vec)\d*) = load <(\d+) x (double|float|i64|i32)>, ptr (%[\w.]+),",
@@ -55,7 +56,9 @@ class Tuning(NamedTuple):
         def optimise_and_prefetch() -> None:
             optimise()
             plain = library._final_module
-            library._final_module = binding.parse_assembly(_with_prefetches(str(plain)))
+            _, cpu, _ = library.codegen.magic_tuple()
+            distance = _ZEN_AHEAD_BYTES if cpu.startswith("znver") else _AHEAD_BYTES
+            library._final_module = binding.parse_assembly(_with_prefetches(str(plain), distance))
             library._final_module.name = plain.name
 
         if self.interleave:
@@ -74,14 +77,14 @@ def _hint_loops(module: Any, interleave: int) -> None:
                 block.terminator.set_metadata("llvm.loop", loop)
 
 
-def _with_prefetches(text: str) -> str:
+def _with_prefetches(text: str, distance: int) -> str:
     def prefetched(load: re.Match[str]) -> str:
         name, lanes, element, pointer = load.groups()
         size = int(lanes) * (4 if element in ("float", "i32") else 8)
         lines = (
             f"  %{name}.{ahead} = getelementptr i8, ptr {pointer}, i64 {ahead}\n"
             f"  call {_PREFETCH}(ptr %{name}.{ahead}, i32 0, i32 3, i32 1)\n"
-            for ahead in range(_AHEAD_BYTES, _AHEAD_BYTES + size, _LINE_BYTES)
+            for ahead in range(distance, distance + size, _LINE_BYTES)
         )
         return "".join(lines) + load[0]
 
