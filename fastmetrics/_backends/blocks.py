@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastmetrics._backends import loaders
+from fastmetrics._backends import loaders, threads
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, Operand, Piece, Validity
 from fastmetrics._jit.intrinsics import caller, floats_at, prefetch
@@ -25,6 +25,7 @@ OUTPUT, ROW, END_ROW, IN_PLACE, VALUES, MASK = 0, 1, 2, 3, 4, 8
 # The fields of VALUES and of MASK.
 LOADER, ADDRESS, ROW_STRIDE, OUTPUT_STRIDE = range(4)
 
+_STARTS_PER_TASK = 4096
 _FLOAT64 = np.dtype(np.float64)
 _NO_WEIGHT = np.empty((0, 0), dtype=np.int64)
 _load = caller(loaders.LOAD)
@@ -126,37 +127,45 @@ def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats)
         TABLE,
         types.int64,
         array(types.int64, readonly=True),
+        types.int64,
         array(types.float64, 3),
     )
 )
-def _read(fetch: int, table: Table, first_output: int, starts: Table, out: Floats) -> None:
-    ahead = 16  # scattered rows each miss the cache; this many misses overlap
+def _read(
+    fetch: int, table: Table, first_output: int, starts: Table, place: int, out: Floats
+) -> None:
+    ahead = 32  # scattered rows each miss the cache; this many misses overlap
     for k in range(len(out)):
         output = first_output + k
         for i in range(len(starts)):
             if len(table) == 1 and i + ahead < len(starts):
                 prefetch(_address(table[0], VALUES, output, starts[i + ahead]))
-            target = out[k, i]
+            target = out[k, place + i]
             (block,) = fetch_from(fetch, table, output, starts[i], target)
             for row in range(len(block)):
                 target[row] = block[row]
 
 
+def _read_all(parts: list[tuple[Operand, range]], starts: Table, run: int) -> list[Floats]:
+    copies = [np.empty((len(outputs), len(starts), run)) for _, outputs in parts]
+    tables = [describe(operand) for operand, _ in parts]
+
+    def copy(task: int) -> None:
+        place = task * _STARTS_PER_TASK
+        some = starts[place : place + _STARTS_PER_TASK]
+        for (_, outputs), table, out in zip(parts, tables, copies, strict=True):
+            _read.run(fetch.address, table, outputs.start, some, place, out)
+
+    threads.each(copy, -(-len(starts) // _STARTS_PER_TASK))
+    return [out.reshape(len(out), -1).T for out in copies]
+
+
 def read(operand: Operand, outputs: range, starts: Table, run: int = 1) -> Floats:
     """Copy `run` rows from each of `starts`, as an array of (rows, outputs)."""
-    out = np.empty((len(outputs), len(starts), run))
-    _read.run(fetch.address, describe(operand), outputs.start, starts, out)
-    return out.reshape(len(outputs), -1).T
+    return _read_all([(operand, outputs)], starts, run)[0]
 
 
 def read_chunk(chunk: Chunk, starts: Table, run: int) -> list[Floats]:
     """`read` each operand, counting rows from the start of the chunk."""
-    return [
-        read(
-            each,
-            range(1) if each is chunk.weight else chunk.outputs,
-            starts + chunk.span.start,
-            run,
-        )
-        for each in chunk.operands
-    ]
+    parts = [(each, range(1) if each is chunk.weight else chunk.outputs) for each in chunk.operands]
+    return _read_all(parts, starts + chunk.span.start, run)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.marks import ROOM, list_marked
 from fastmetrics._core.ranks import (
     Pair,
     Weights,
@@ -18,7 +19,12 @@ from fastmetrics._core.ranks import (
     plus,
     reached,
 )
+from fastmetrics._core.statistic import BLOCK_ROWS
+from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import jitable
+
+_FEW = 1024
+_MARGIN = 1 / 32  # of the range, to either side of an interpolated guess
 
 
 @jitable
@@ -61,16 +67,58 @@ def least_above(values: Floats, bound: float, otherwise: float) -> float:
 
 
 @jitable
-def keep_beyond(values: Floats, weights: Floats, side: float, bound: float) -> int:
-    """Move to the front the values above (side 1) or below (-1) a bound, and count them."""
-    kept = np.uint64(0)
-    for i in range(len(values)):
-        value = values[i]
-        values[kept] = value
-        if len(weights):
-            weights[kept] = weights[i]
-        kept += np.uint64(side * value > side * bound)
-    return int(np.int64(kept))
+def keep_between(values: Floats, weights: Floats, low: float, high: float) -> int:
+    """Move to the front the values strictly between two bounds, and count them.
+
+    NaN is no bound at all, so that an infinite value can be kept.
+    """
+    marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
+    kept = 0
+    for first in range(0, len(values), BLOCK_ROWS):
+        block = values[first : first + BLOCK_ROWS]
+        for i in range(len(block)):
+            marks[i] = (not block[i] <= low) & (not block[i] >= high) & (block[i] == block[i])
+        for k in range(list_marked(marks, len(block), rows)):
+            values[np.uint64(kept)] = block[rows[k]]
+            if len(weights):
+                weights[np.uint64(kept)] = weights[np.uint64(first + rows[k])]
+            kept += 1
+    return kept
+
+
+@jitable
+def close_in(
+    values: Floats,
+    weights: Floats,
+    weigh: Callable[..., Weights],
+    bounds: tuple[float, float],
+    excess: Pair,
+    tolerance: float,
+) -> tuple[int, Pair]:
+    """Move to the front the values that `select` needs; give their count, and the new excess.
+
+    Between close bounds values lie almost evenly, so interpolation nearly finds the
+    quantile. Weighing checks that guess, and is much faster than moving values is.
+    NaN, with no weight, is passed over.
+    """
+    low, high = bounds
+    first = last = np.nan
+    start = excess
+    if len(values) > _FEW and high - low < np.inf:
+        bound = high
+        for step in range(3):  # a loop, so that `weigh` is compiled once
+            split = weigh(as_it_is, values, values, weights, bound, bound, None)
+            if step == 0:
+                bound = low + (high - low) * (_MARGIN - excess[0] / split.below[0])
+            elif step == 1:
+                if plus(excess, split.below)[0] > tolerance:
+                    last = bound
+                bound -= (high - low) * (2 * _MARGIN)
+            else:
+                passed = plus(plus(excess, split.below), split.at_low)
+                if passed[0] < -tolerance:
+                    first, start = bound, passed
+    return keep_between(values, weights, first, last), start
 
 
 @jitable
@@ -98,16 +146,16 @@ def select(
 
         before = plus(excess, below)
         if reached(before, below, tolerance):
-            side = -1.0
+            low, high = np.nan, pivot
             following = pivot if at[0] + at[1] > 0 else least_above(values, pivot, following)
         else:
-            side = 1.0
+            low, high = pivot, np.nan
             excess = plus(before, at)
             if reached(excess, at, tolerance):
                 if excess[0] > tolerance:
                     return pivot, pivot, excess
                 return pivot, least_above(values, pivot, following), excess
 
-        values = values[: keep_beyond(values, weights, side, pivot)]
+        values = values[: keep_between(values, weights, low, high)]
         stalled = not stalled and len(values) > size - size // 8
     return np.nan, np.nan, excess

@@ -1,24 +1,23 @@
 """A window on a term's values: weigh what lies outside it, and gather what lies inside.
 
 Values equal to either edge are weighed and not gathered, so ties cost no memory.
-Each segment takes pages from one shared store, where unused slots hold NaN. The order of
-its contents varies from run to run; the quantile that is selected from them does not.
+Each segment takes pages from one shared store, where unused slots hold NaN of no weight. The
+order of its contents varies from run to run; the quantile that is selected from them does not.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_sum
+from fastmetrics._core.marks import ROOM, list_marked
 from fastmetrics._core.ranks import Pair, Weights, count, midpoint, plus, reached, tie_width, weigh
-from fastmetrics._core.selection import keep_beyond, least_above, select
+from fastmetrics._core.selection import close_in, least_above, select
 from fastmetrics._core.statistic import (
     BLOCK,
-    BLOCK_ROWS,
     CELL,
     SEGMENT_ROWS,
     Reading,
@@ -27,14 +26,7 @@ from fastmetrics._core.statistic import (
     absorb_kernel,
     merge_kernel,
 )
-from fastmetrics._jit.intrinsics import (
-    bits_of,
-    count_ones,
-    fetch_add,
-    pack_flags,
-    stack_array,
-    trailing_zeros,
-)
+from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
@@ -42,9 +34,6 @@ LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _
 # A store holds an int64 count of slots taken, then values, then weights.
 _HEADER = 1
 _PAGE = 256  # taking slots block by block, threads would fight over the count
-_WORD = 64
-_BURST = 4  # few words hold more marks than this
-_LIST_ROWS = BLOCK_ROWS + _BURST
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,27 +99,6 @@ def _add_field(cell: Floats, field: int, weight: Pair) -> None:
     cell[field], cell[field + 1] = plus(_field(cell, field), weight)
 
 
-@jitable
-def _list_marked(marks: Any, size: int, rows: Any) -> int:
-    """Put the marked rows at the front of `rows`, and count them.
-
-    A burst is written whether or not there are so many: a branch for each mark would be
-    mispredicted, which costs more.
-    """
-    listed = 0
-    for first in range(0, size, _WORD):
-        word = pack_flags(np.int64(marks.ctypes.data) + first)
-        place, listed = listed, listed + count_ones(word)
-        while True:
-            for k in range(_BURST):
-                rows[np.uint64(place + k)] = first + trailing_zeros(word)
-                word &= word - 1
-            place += _BURST
-            if not word:
-                break
-    return listed
-
-
 @cache
 def _absorb(term: Term, weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
@@ -138,9 +106,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
     @absorb_kernel
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
-        marks = stack_array(BLOCK_ROWS, np.uint8)
-        for mark in range(BLOCK_ROWS):
-            marks[mark] = 0
+        marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
         split = split_up(term, y, p, w, low, high, marks)
         if split.alarm != 0 and not finite:
             return False
@@ -154,8 +120,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
 
         values, weights = _room(store, weighted)
         slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
-        rows = stack_array(_LIST_ROWS, np.uint16)
-        for k in range(_list_marked(marks, len(y), rows)):
+        for k in range(list_marked(marks, len(y), rows)):
             if slot == page_end:
                 slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
                 page_end = min(slot + _PAGE, len(values))
@@ -164,6 +129,8 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
                     return True
                 for unused in range(page_end - slot):
                     values[np.uint64(slot + unused)] = np.nan
+                    if weighted:
+                        weights[np.uint64(slot + unused)] = 0
             row = rows[k]
             values[np.uint64(slot)] = term(y[row], p[row], 0.0)
             if weighted:
@@ -189,7 +156,7 @@ def _quantile(
     if cell[OVERFLOWED]:
         return np.nan
     values, weights = _room(store, weighted)
-    values = values[: keep_beyond(values[: bits_of(store[0])], weights, 1.0, -np.inf)]
+    values = values[: bits_of(store[0])]
     low, high, tolerance = cell[LOW], cell[HIGH], tie_width(level, cell[TOTAL])
     below, at_low, at_high = _field(cell, BELOW), _field(cell, AT_LOW), _field(cell, AT_HIGH)
     following = high if at_high[0] > 0 else np.nan
@@ -201,6 +168,8 @@ def _quantile(
     if reached(excess, at_low, tolerance):
         lower, upper = low, least_above(values, low, following)
     else:
+        size, excess = close_in(values, weights, split_up, (low, high), excess, tolerance)
+        values = values[:size]
         lower, upper, excess = select(values, weights, split_up, excess, tolerance, following)
         if np.isnan(lower):
             excess = plus(excess, at_high)

@@ -113,11 +113,12 @@ class Quantile:
             effective_size = effective_count(weights)
         margin = sampling_margin(self.level, effective_size)
 
+        window = Window(self.term, -np.inf, np.inf, sample.rows, sample.rows, source.weighted)
+        cells, stores = sample.reduce(Plan([window])).reading(window)
         bounds = []
         for side in (-1, 1):
-            window = Window(self.term, -np.inf, np.inf, sample.rows, sample.rows, source.weighted)
             levels = self.level + side * margin
-            found = window.quantiles(sample.reduce(Plan([window])).reading(window), levels)
+            found = window.quantiles(Reading(cells, stores.copy() if side < 0 else stores), levels)
             usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
             bounds.append(np.where(usable, found, side * np.inf))
         return bounds[0], bounds[1]

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastmetrics._backends import blocks, cpu
 from fastmetrics._backends.program import NonFiniteError
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import place
 from fastmetrics._core.plan import Plan, State
@@ -94,13 +95,8 @@ class ArraySource:
             yield ArraySource(self.chunk._replace(outputs=band), whole=self, locate=self._locate)
 
     def sample(self, size: int) -> tuple["ArraySource", Floats]:
-        """A row from each of `size` equal stretches, and the weight of each pair.
-
-        The place within a stretch is random, so that no period in the data can match.
-        """
-        jitter = np.random.default_rng(0).random(size)
-        rows = ((np.arange(size) + jitter) * (self.rows / size)).astype(np.int64)
-        values = blocks.read_chunk(self.chunk, np.minimum(rows, self.rows - 1), 1)
+        """So many rows, and the weight of each pair."""
+        values = blocks.read_chunk(self.chunk, _scattered(self.rows, size), 1)
         y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
         chunk = Chunk(
             y, p, w[0] if w else None, range(size), range(self.outputs), self.chunk.omit_missing
@@ -175,6 +171,13 @@ class ArraySource:
         for start in range(0, self.rows, step):
             run = min(step, self.rows - start)
             yield start, blocks.read_chunk(self.chunk, np.array([start], dtype=np.int64), run)
+
+
+@lru_cache(maxsize=1)
+def _scattered(rows: int, size: int) -> Integers:
+    """A row from each of `size` equal stretches, at random so that no period can match."""
+    places = (np.arange(size) + np.random.default_rng(0).random(size)) * (rows / size)
+    return np.minimum(places.astype(np.int64), rows - 1)
 
 
 def _complete(values: list[Floats]) -> Any:
