@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastmetrics as fm
-from benchmarks import arrays, chart, clusters, files, intervals, processes, streams
+from benchmarks import arrays, chart, clusters, files, intervals, processes, scaling, streams
 
-PARTS = ("arrays", "streams", "files", "intervals", "processes", "dask", "spark")
+PARTS = ("arrays", "scaling", "streams", "files", "intervals", "processes", "dask", "spark")
 
 
 def machine() -> str:
@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     effort = options.rows, options.rounds, options.turn
     if "arrays" in options.only:
         chart.draw(arrays.report(*effort), f"{caption}. Shorter is faster.", options.chart)
+    if "scaling" in options.only:
+        scaling.report(*effort)
     if "streams" in options.only:
         streams.report(*effort)
     if "files" in options.only:

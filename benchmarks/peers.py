@@ -1,6 +1,7 @@
 """Each metric as the other libraries compute it, in the fastest form that we know."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numba
@@ -22,15 +23,28 @@ _FUNCTIONS = {
     "poisson": "mean_poisson_deviance",
     "r2": "r2_score",
     "explained_variance": "explained_variance_score",
+    "tweedie@1.5": "mean_tweedie_deviance",
+    "tweedie@1.3": "mean_tweedie_deviance",
+    "d2_tweedie@1.5": "d2_tweedie_score",
+    "d2_pinball@0.9": "d2_pinball_score",
+}
+_OPTIONS = {
+    "tweedie@1.5": {"power": 1.5},
+    "tweedie@1.3": {"power": 1.3},
+    "d2_tweedie@1.5": {"power": 1.5},
+    "d2_pinball@0.9": {"alpha": 0.9},
 }
 
 
 def _calls(library: Any, metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
-    functions = [getattr(library, _FUNCTIONS[metric]) for metric in metrics]
-    if len(functions) == 1:
-        (function,) = functions
-        return lambda: [function(y, p, sample_weight=w)]
-    return lambda: [function(y, p, sample_weight=w) for function in functions]
+    calls = [
+        partial(getattr(library, _FUNCTIONS[m]), y, p, sample_weight=w, **_OPTIONS.get(m, {}))
+        for m in metrics
+    ]
+    if len(calls) == 1:
+        (call,) = calls
+        return lambda: [call()]
+    return lambda: [call() for call in calls]
 
 
 def with_fastmetrics(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
@@ -45,6 +59,18 @@ def with_sklearn(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
 
 def _squares(values: Any) -> Any:
     return values @ values if values.ndim == 1 else np.einsum("ij,ij->j", values, values)
+
+
+def _tweedie(y: Any, p: Any, baseline: bool) -> Any:
+    """At power 1.5, where square roots serve for powers."""
+    roots = np.sqrt(p)
+    of_y, of_p = np.sqrt(y).mean(), roots.mean()
+    deviance = 4 * (np.divide(y, roots, out=roots).mean() + of_p - 2 * of_y)
+    return 1 - deviance / (8 * (np.sqrt(y.mean()) - of_y)) if baseline else deviance
+
+
+def _pinball(error: Any, alpha: float) -> Any:
+    return (alpha - 0.5) * error.mean() + 0.5 * np.abs(error, out=error).mean()
 
 
 def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
@@ -63,6 +89,13 @@ def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
         if metrics == ("poisson",):
             logs = y / p
             return [2 * (y @ np.log(logs, out=logs) - y.sum() + p.sum()) / rows]
+        if metrics == ("tweedie@1.3",):
+            scale = p**-0.3
+            return [2 * ((y**0.7).sum() / -0.21 + y @ scale / 0.3 + p @ scale / 0.7) / rows]
+        if "tweedie" in metrics[0]:
+            return [_tweedie(y, p, metrics[0].startswith("d2"))]
+        if metrics == ("d2_pinball@0.9",):
+            return [1 - _pinball(y - p, 0.9) / _pinball(y - np.quantile(y, 0.9), 0.9)]
         error, found = y - p, {}
         if {"r2", "explained_variance"} & {*metrics}:
             spread = _squares(y - y.mean(axis=0))
@@ -87,6 +120,11 @@ def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
 def expression(metric: str, y: pl.Expr, p: pl.Expr) -> pl.Expr:
     error = y - p
     mse = (error**2).mean()
+    tweedie = 4 * (y / p.sqrt() + p.sqrt() - 2 * y.sqrt()).mean()
+
+    def pinball(miss: pl.Expr) -> pl.Expr:
+        return 0.4 * miss.mean() + 0.5 * miss.abs().mean()
+
     return {
         "mse": mse,
         "rmse": mse.sqrt(),
@@ -94,6 +132,10 @@ def expression(metric: str, y: pl.Expr, p: pl.Expr) -> pl.Expr:
         "medae": error.abs().median(),
         "msle": ((((1 + y) / (1 + p)).log()) ** 2).mean(),
         "poisson": 2 * (y * (y / p).log() - error).mean(),
+        "tweedie@1.5": tweedie,
+        "tweedie@1.3": 2 * (y**0.7 / -0.21 + p**-0.3 * (y / 0.3 + p / 0.7)).mean(),
+        "d2_tweedie@1.5": 1 - tweedie / (8 * (y.mean().sqrt() - y.sqrt().mean())),
+        "d2_pinball@0.9": 1 - pinball(error) / pinball(y - y.quantile(0.9, "midpoint")),
         "r2": 1 - mse / y.var(ddof=0),
         "explained_variance": 1 - error.var(ddof=0) / y.var(ddof=0),
     }[metric]

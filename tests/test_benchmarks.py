@@ -11,7 +11,7 @@ def test_the_tables_and_the_chart(tmp_path, capsys):
     main([*effort, "--chart", str(chart), "--only", *(part for part in PARTS if part != "spark")])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
-    assert tables.count("\n## ") == 7
+    assert tables.count("\n## ") == 9
     assert "<svg" in chart.read_text()
 
 

@@ -21,7 +21,7 @@ from fastmetrics._core.ranks import (
 )
 from fastmetrics._core.statistic import BLOCK_ROWS
 from fastmetrics._jit.intrinsics import stack_array
-from fastmetrics._jit.kernel import jitable
+from fastmetrics._jit.kernel import jitable, subroutine
 
 _FEW = 1024
 _MARGIN = 1 / 32  # of the range, to either side of an interpolated guess
@@ -56,7 +56,7 @@ def _middle_of_range(values: Floats) -> float:
     return from_key((least >> 1) + (most >> 1) + (least & most & 1))
 
 
-@jitable
+@subroutine
 def least_above(values: Floats, bound: float, otherwise: float) -> float:
     """The smallest value above a bound, if there is any."""
     none = key_of(np.inf) + 1
@@ -66,7 +66,7 @@ def least_above(values: Floats, bound: float, otherwise: float) -> float:
     return otherwise if least == none else from_key(least)
 
 
-@jitable
+@subroutine
 def keep_between(values: Floats, weights: Floats, low: float, high: float) -> int:
     """Move to the front the values strictly between two bounds, and count them.
 

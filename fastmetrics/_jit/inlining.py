@@ -24,19 +24,22 @@ def new_library(target: Any, function: Callable[..., Any]) -> Any:
     return library
 
 
-def _compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
+    flags.forceinline, flags.nrt, flags.error_model = inline, False, "numpy"
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = new_library(target, function)
     library._optimize_final_module = lambda: None
     library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+    result = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+    if not inline:
+        library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
+    return result
 
 
-def register(function: Callable[..., Any]) -> None:
-    compiled = cache(lambda *arguments: _compile(function, arguments))
+def register(function: Callable[..., Any], inline: bool = True) -> None:
+    compiled = cache(lambda *arguments: _compile(function, arguments, inline))
 
     def typer(*arguments: Any) -> Any:
         return compiled(*map(types.unliteral, arguments)).signature

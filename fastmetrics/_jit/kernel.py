@@ -58,6 +58,12 @@ def jitable(function: Function) -> Function:
     return function
 
 
+def subroutine(function: Function) -> Function:
+    """`jitable` for a long loop with several callers, which is then optimised only once."""
+    inlining.register(function, inline=False)
+    return function
+
+
 class Kernel:
     """One function and its one signature.
 
