@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.statistic import BLOCK_ROWS
@@ -37,7 +37,7 @@ def _cell(edges: Floats, value: float) -> int:
 
 @kernel(
     types.void(
-        *[TABLE] * 3,
+        TABLES,
         types.UniTuple(types.int64, 5),
         *[array(types.float64, 2)] * 2,
         array(types.float64, 3),
@@ -45,9 +45,7 @@ def _cell(edges: Floats, value: float) -> int:
     )
 )
 def _bin(
-    truth: Table,
-    prediction: Table,
-    weight: Table,
+    tables: Tables,
     job: tuple[int, int, int, int, int],
     edges: Floats,
     scratch: Floats,
@@ -55,13 +53,12 @@ def _bin(
     outside: Integers,
 ) -> None:
     fetch, first, end, last_value, last_residual = job
+    weighted = len(tables[2]) > 0
     for row in range(first, end, BLOCK_ROWS):
         size = min(BLOCK_ROWS, end - row)
-        (y,) = fetch_from(fetch, truth, 0, row, scratch[0, :size])
-        (p,) = fetch_from(fetch, prediction, 0, row, scratch[1, :size])
-        (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if len(weight) else (y,)
+        y, p, w = fetch_rows(fetch, tables, 0, row, size, scratch)
         for i in range(size):
-            residual, share = y[i] - p[i], w[i] if len(weight) else 1.0
+            residual, share = y[i] - p[i], w[i] if weighted else 1.0
             if residual == residual and share > 0:
                 across, up = _cell(edges[0], p[i]), _cell(edges[0], y[i])
                 off = _cell(edges[1], residual)
@@ -83,7 +80,7 @@ def bin_rows(chunk: Chunk, values: Floats, residuals: Floats) -> Grids:
     def task(span: range) -> Grids:
         own = Grids(np.zeros((2, _SIDE, _SIDE)), np.zeros(3, dtype=np.int64))
         job = fetch, span.start, span.stop, len(values), len(residuals)
-        run(*tables, job, edges, np.empty((3, BLOCK_ROWS)), *own)
+        run(tables, job, edges, np.empty((3, BLOCK_ROWS)), *own)
         return own
 
     total = task(chunk.span[:0])

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.groups import Codes
 from fastmetrics._backends.program import (
     NonFiniteError,
@@ -84,7 +84,8 @@ def _dealer(operands: int) -> Kernel:
 
     @kernel(
         types.boolean(
-            *[TABLE] * 4,
+            TABLE,
+            TABLES,
             types.UniTuple(types.int64, 4),
             array(types.uint32),
             array(types.int64),
@@ -94,9 +95,7 @@ def _dealer(operands: int) -> Kernel:
     )
     def deal(
         program: Table,
-        truth: Table,
-        prediction: Table,
-        weight: Table,
+        tables: Tables,
         job: tuple[int, int, int, int],
         codes: Codes,
         seen: Integers,
@@ -109,9 +108,7 @@ def _dealer(operands: int) -> Kernel:
         stride = operands * _BIN_STRIDE
         for start in range(0, len(codes), BLOCK_ROWS):
             left, row = codes[start : start + BLOCK_ROWS], first_row + start
-            (y,) = fetch_from(fetch, truth, 0, row, fetched[0, : len(left)])
-            (p,) = fetch_from(fetch, prediction, 0, row, fetched[1, : len(left)])
-            (w,) = fetch_from(fetch, weight, 0, row, fetched[2, : len(y)]) if len(weight) else (y,)
+            y, p, w = fetch_rows(fetch, tables, 0, row, len(left), fetched)
             while len(left):
                 dealt = _fill(fill, (y, p, w, left, seen, bins))
                 group = left[dealt - 1]
@@ -152,7 +149,7 @@ def reduce(plan: Plan, chunk: Chunk, codes: Codes, groups: int) -> tuple[Floats,
         rows = (*helpers, chunk.span.start + start), codes[start : start + _TASK_ROWS], seen[task]
         bins = np.empty(groups * operands * _BIN_STRIDE)
         own = bins, cells[task, :, 0], new_scratch(), new_scratch()
-        if not _dealer(operands).run(program, *tables, *rows, *own):
+        if not _dealer(operands).run(program, tables, *rows, *own):
             raise NonFiniteError
 
     threads.each(work, tasks)

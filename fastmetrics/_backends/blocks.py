@@ -19,6 +19,8 @@ from fastmetrics._jit.kernel import array, jitable, kernel
 
 Table: TypeAlias = NDArray[np.int64]
 TABLE = array(types.int64, 2, readonly=True)
+Tables: TypeAlias = tuple[Table, Table, Table]  # from `describe_chunk`
+TABLES = types.UniTuple(TABLE, 3)
 
 # A line: where the piece lies, then how to read its values, and then its mask.
 OUTPUT, ROW, END_ROW, IN_PLACE, VALUES, MASK = 0, 1, 2, 3, 4, 8
@@ -66,7 +68,7 @@ def describe(operand: Operand, as_stored: bool = False) -> Table:
     return np.array([_line(piece, as_stored) for piece in operand.pieces], dtype=np.int64)
 
 
-def describe_chunk(chunk: Chunk, as_stored: bool = False) -> tuple[Table, Table, Table]:
+def describe_chunk(chunk: Chunk, as_stored: bool = False) -> Tables:
     """The tables of the truth, the prediction and the weight, whose table may be empty."""
     weight = describe(chunk.weight) if chunk.weight else _NO_WEIGHT
     return describe(chunk.truth, as_stored), describe(chunk.prediction, as_stored), weight
@@ -119,6 +121,18 @@ def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
 def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats) -> tuple[Floats]:
     """Call `fetch` by its address. Only in a tuple may a kernel return a new view."""
     return (floats_at(_fetch(fetch, (table, output, row, scratch)), len(scratch)),)
+
+
+@jitable
+def fetch_rows(
+    fetch: int, tables: Tables, output: int, row: int, size: int, scratch: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """A block of the truth, the prediction and the weight, for which the truth may stand in."""
+    truth, prediction, weight = tables
+    (y,) = fetch_from(fetch, truth, output, row, scratch[0, :size])
+    (p,) = fetch_from(fetch, prediction, output, row, scratch[1, :size])
+    (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if len(weight) else (y,)
+    return y, p, w
 
 
 @kernel(

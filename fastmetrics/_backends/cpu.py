@@ -16,7 +16,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, loaders, threads
-from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.program import (
     GIVE_UP,
     NonFiniteError,
@@ -47,7 +47,8 @@ NEXT_TILE, INVALID = range(2)
 
 @kernel(
     types.boolean(
-        *[TABLE] * 4,
+        TABLE,
+        TABLES,
         types.UniTuple(types.int64, 6),
         array(types.float64, 3),
         array(types.int64),
@@ -56,9 +57,7 @@ NEXT_TILE, INVALID = range(2)
 )
 def _reduce_tiles(
     program: Table,
-    truth: Table,
-    prediction: Table,
-    weight: Table,
+    tables: Tables,
     job: tuple[int, int, int, int, int, int],
     partials: Floats,
     shared: Table,
@@ -86,9 +85,7 @@ def _reduce_tiles(
             size = min(BLOCK_ROWS, end_row - row)
             for k in range(width):
                 output = first_output + first + k
-                (y,) = fetch_from(fetch, truth, output, row, scratch[0, :size])
-                (p,) = fetch_from(fetch, prediction, output, row, scratch[1, :size])
-                (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if len(weight) else (y,)
+                y, p, w = fetch_rows(fetch, tables, output, row, size, scratch)
                 if not absorb_block(program, y, p, w, cells[k], first + k, scratch, clean):
                     shared[INVALID] = 1
                     return False
@@ -164,7 +161,7 @@ def _reduce(plan: Plan, chunk: Chunk, kernels: list[Kernel], clean: int, as_stor
         left = tiles - shared.item(NEXT_TILE)
         count = min(most, 1 + left // (2 * workers - 1))
         own = (*job, count), partials, shared, *spaces[thread]
-        return left > 0 and bool(run(programs[thread], *tables, *own))
+        return left > 0 and bool(run(programs[thread], tables, *own))
 
     def stop() -> None:
         shared[NEXT_TILE] = tiles

@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows
 from fastmetrics._backends.groups import Grouped
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
@@ -75,11 +75,9 @@ def _keep_groups(term: Term, weighted: bool) -> Kernel:
 def _keep_rows(term: Term, weighted: bool) -> Kernel:
     keep_block = _block_keeper(term, weighted)
 
-    @kernel(types.int64(*[TABLE] * 3, types.UniTuple(types.int64, 4), _MATRIX, CELL, CELL))
+    @kernel(types.int64(TABLES, types.UniTuple(types.int64, 4), _MATRIX, CELL, CELL))
     def keep(
-        truth: Table,
-        prediction: Table,
-        weight: Table,
+        tables: Tables,
         job: tuple[int, int, int, int],
         scratch: Floats,
         values: Floats,
@@ -89,9 +87,7 @@ def _keep_rows(term: Term, weighted: bool) -> Kernel:
         kept = 0
         for row in range(first, end, BLOCK_ROWS):
             size = min(BLOCK_ROWS, end - row)
-            (y,) = fetch_from(fetch, truth, output, row, scratch[0][:size])
-            (p,) = fetch_from(fetch, prediction, output, row, scratch[1][:size])
-            w = fetch_from(fetch, weight, 0, row, scratch[2][:size])[0] if weighted else y
+            y, p, w = fetch_rows(fetch, tables, output, row, size, scratch)
             kept += keep_block(y, p, w, values[kept:], weights[kept:])
         return kept
 
@@ -121,7 +117,7 @@ def keep_rows(term: Term, chunk: Chunk) -> Runs:
         k, part = divmod(task, per_output)
         span = chunk.span[part * _TASK_ROWS : (part + 1) * _TASK_ROWS]
         job, at = (fetch, chunk.outputs[k], span.start, span.stop), k * rows + part * _TASK_ROWS
-        spans[task] = at, run(*tables, job, np.empty((3, BLOCK_ROWS)), values[at:], weights[at:])
+        spans[task] = at, run(tables, job, np.empty((3, BLOCK_ROWS)), values[at:], weights[at:])
 
     threads.each(work, len(spans), threads.worth(len(values)))
     lengths = np.array(spans)[:, 1].reshape(outputs, -1).sum(axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.hashing import hashed
 from fastmetrics._backends.program import (
     NonFiniteError,
@@ -46,7 +46,8 @@ def _partition(salt: np.uint64, bits: int) -> tuple[Any, Integers]:
 
 @kernel(
     types.boolean(
-        *[TABLE] * 4,
+        TABLE,
+        TABLES,
         types.UniTuple(types.int64, 5),
         array(types.uint16),
         array(types.int64),
@@ -56,9 +57,7 @@ def _partition(salt: np.uint64, bits: int) -> tuple[Any, Integers]:
 )
 def _reduce(
     program: Table,
-    truth: Table,
-    prediction: Table,
-    weight: Table,
+    tables: Tables,
     job: tuple[int, int, int, int, int],
     order: Any,
     edges: Integers,
@@ -69,14 +68,13 @@ def _reduce(
 ) -> bool:
     """`origin` is the row of the chunk at which the first tile would begin."""
     fetch, clean, origin, first_row, end_row = job
+    weighted = len(tables[2]) > 0
     a, b, c = scratch[0], scratch[1], scratch[2]
     for tile in range(len(turns)):
         start = origin + tile * _TILE_ROWS
         row = max(start, first_row)
         size = min(start + _TILE_ROWS, end_row) - row
-        (y,) = fetch_from(fetch, truth, 0, row, fetched[0, :size])
-        (p,) = fetch_from(fetch, prediction, 0, row, fetched[1, :size])
-        (w,) = fetch_from(fetch, weight, 0, row, fetched[2, :size]) if len(weight) else (y,)
+        y, p, w = fetch_rows(fetch, tables, 0, row, size, fetched)
         for part in range(len(cells)):
             own, kept = order[edges[part] : edges[part + 1]], 0
             if size == _TILE_ROWS:
@@ -87,7 +85,7 @@ def _reduce(
                 kept = len(own)
                 for i in range(kept):
                     a[i], b[i] = y[own[i]], p[own[i]]
-                for i in range(kept if len(weight) else 0):
+                for i in range(kept if weighted else 0):
                     c[i] = w[own[i]]
             else:
                 for i in range(len(own)):
@@ -95,7 +93,7 @@ def _reduce(
                     if 0 <= at < size:
                         a[kept], b[kept], c[kept] = y[at], p[at], w[at]
                         kept += 1
-            shares = c[:kept] if len(weight) else a[:kept]
+            shares = c[:kept] if weighted else a[:kept]
             cell = cells[part ^ turns[tile]]
             if kept and not absorb_block(
                 program, a[:kept], b[:kept], shares, cell, 0, scratch, clean
@@ -116,7 +114,7 @@ def reduce(plan: Plan, chunk: Chunk, first_row: int, salt: np.uint64, bits: int)
         job = *helpers, origin, chunk.span.start, chunk.span.stop
         turns = hashed(range(_TILE_ROWS + tiles.start, _TILE_ROWS + tiles.stop), salt, bits)
         cells, room = identity.copy(), (np.empty((3, _TILE_ROWS)), new_scratch())
-        if not run(program, *tables, job, *partition, turns, cells, *room):
+        if not run(program, tables, job, *partition, turns, cells, *room):
             raise NonFiniteError
         return cells[:, None]
 
