@@ -1,9 +1,14 @@
+import zlib
+
 import pytest
+import scipy.special
 from hypothesis import HealthCheck, settings
 
 import fastmetrics as fm
 from fastmetrics._backends import cpu
 from fastmetrics._driver import kept, rereading
+from fastmetrics._metrics import absolute, names
+from tests import manual
 
 # The first example of a test may compile kernels.
 settings.register_profile(
@@ -45,3 +50,13 @@ def tiny_budget(monkeypatch):
     monkeypatch.setattr(rereading, "_LEAST_CELL_BYTES", 256)
     monkeypatch.setattr(rereading, "_LEAST_CELL_ENTRIES", 32)
     monkeypatch.setattr(kept, "_SMALL_BATCH", 16)
+
+
+@pytest.fixture
+def huber(monkeypatch):
+    """Make the edit that docs/contributing.md shows, and give SciPy's form of that loss."""
+    (edit,) = manual.blocks("docs/contributing.md", "python")
+    monkeypatch.setattr(names, "_ENTRIES", dict(names._ENTRIES))
+    # The kernel cache knows only the package's source, so the name must tell edits apart.
+    exec(edit, vars(absolute) | {"__name__": f"edit{zlib.crc32(edit.encode())}"})
+    return lambda errors: scipy.special.huber(1, errors)

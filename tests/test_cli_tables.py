@@ -152,7 +152,7 @@ def test_output_is_whole_or_not_at_all(run, monkeypatch):
     assert Path("out.json").stat().st_mode & 0o777 == 0o640
 
 
-def test_help_loads_nothing_heavy_and_names_every_metric():
+def test_help_loads_nothing_heavy_and_names_real_metrics():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", *COMMAND[1:], "score", "--help"],
         capture_output=True,
@@ -161,8 +161,8 @@ def test_help_loads_nothing_heavy_and_names_every_metric():
     )
     assert "argparse" in done.stderr
     assert "numpy" not in done.stderr
-    listed = done.stdout.split("metrics:")[1].split("examples:")[0].split()
-    assert sorted(name.partition("@")[0] for name in listed) == fm.get_metric_names()
+    listed = done.stdout.split("metrics include:")[1].split("examples:")[0].split()
+    assert len(fm.evaluate([1, 2], [2, 4], listed)) >= 22
     assert subprocess.check_output([*COMMAND, "--version"], text=True).split()[1] == fm.__version__
 
 

@@ -275,3 +275,9 @@ def test_one_outlying_row_decides_nothing(outlier):
 def test_rows_without_weight_do_not_count_as_beyond_a_quantile():
     result = fm.compare(Y, MODELS, "d2_pinball@0.99", sample_weight=np.arange(ROWS) < 100)
     assert "beyond the quantile" in result["old"]["d2_pinball@0.99"].note
+
+
+def test_names_of_both_types_become_text_in_arrow():
+    y = np.arange(30.0)
+    table = fm.compare(y, {1: y + 1, "b": y + 2}, "mae").to_arrow().to_pydict()
+    assert (table["model"], table["baseline"]) == (["1", "b", "b"], [None, None, "1"])

@@ -2,6 +2,9 @@
 
 import decimal
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ import fastmetrics as fm
 from benchmarks import clusters
 from fastmetrics._api import cluster
 from fastmetrics._driver.rereading import Budget
+from tests import manual
 from tests.test_tables import METRICS, assert_same
 
 pytest.importorskip("pyspark", reason="`nox -s spark` installs Spark")
@@ -90,6 +94,21 @@ def test_workers_of_another_version(spark, monkeypatch):
     monkeypatch.setattr(fm, "__version__", "99")
     with pytest.raises(ImportError, match=r"A worker on .* the driver has fastmetrics 99"):
         fm.evaluate_table(spark.range(9), "id", "id")
+
+
+def test_the_manuals_example_with_its_new_metric(tmp_path):
+    """Workers import the package, so here a copy of its source is really edited."""
+    package = Path(fm.__file__).parent
+    shutil.copytree(package, tmp_path / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+    with open(tmp_path / "fastmetrics/_metrics/absolute.py", "a") as source:
+        source.writelines(manual.blocks("docs/contributing.md", "python"))
+    manual.write_scores(tmp_path / "scores")
+    _, script = manual.blocks("docs/clusters.md", "python")
+    script += 'print(fm.evaluate_table(spark.read.parquet("scores/"), "y", "p", "huber")["huber"])'
+    settings = os.environ | {"PYTHONPATH": str(tmp_path), "SPARK_LOCAL_IP": "127.0.0.1"}
+    command = [sys.executable, "-c", script]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=settings, text=True)
+    assert printed == f"{manual.scores_by_store()}\n1.875\n"
 
 
 def test_the_benchmark_runs(spark, capsys):

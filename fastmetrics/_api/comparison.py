@@ -130,7 +130,11 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
 
     def to_arrow(self) -> Any:
         """The table of `to_pandas`, as a pyarrow Table."""
-        return require("pyarrow", "Comparison.to_arrow").table(columns(self))
+        table = columns(self)
+        if len({isinstance(model, str) for model in self}) > 1:  # a column has one type
+            for field in ("model", "baseline"):
+                table[field] = [name if name is None else str(name) for name in table[field]]
+        return require("pyarrow", "Comparison.to_arrow").table(table)
 
     def plot(self) -> Any:
         """A matplotlib Figure of the intervals, and of the differences from the first model."""

@@ -10,7 +10,7 @@ FORMATS = ("table", "json", "csv")
 
 _EXAMPLES = """\
 examples:
-  fastmetrics score flights.csv --true arr_delay --pred dep_delay --by carrier --nan-policy omit
+  fastmetrics score sales.csv --true sold --pred forecast --by store --nan-policy omit
   fastmetrics score "runs/*.parquet" --true y --pred p --metrics rmse,pinball@0.9 --format json
   cat test.csv.gz | fastmetrics score - --true y --pred p --require "rmse<=12.5"
   fastmetrics score truth.npy pred.npy --plot errors.png
@@ -19,7 +19,7 @@ examples:
 exit status: 0 done, 1 a --require was not met, 2 bad input or usage"""
 
 _METRICS = """\
-metrics:
+metrics include:
   rmse  mse  mae  medae  max_error  quantile_ae@0.99  bias  mape  smape  wape  msle  rmsle
   r2  explained_variance  pearson  d2_absolute_error  pinball@0.9  d2_pinball@0.9
   poisson  gamma  tweedie@1.5  d2_tweedie@1.5"""

@@ -4,7 +4,6 @@ import contextlib
 import re
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +11,8 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics import _cuda
+from tests import manual
 from tests.cuda.test_scores import pair
-
-MANUAL = Path(__file__).parents[2] / "docs/gpu.md"
 
 
 @pytest.fixture
@@ -110,7 +108,7 @@ def test_cupy(cuda):
 
 
 def test_the_manuals_loop_in_two_processes(torch, tmp_path):
-    (script,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (script,) = manual.blocks("docs/gpu.md", "python")
     (tmp_path / "validate.py").write_text(script)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -120,6 +118,12 @@ def test_the_manuals_loop_in_two_processes(torch, tmp_path):
     assert done.returncode == 0, done.stderr
     assert re.search(r"^n +10,?001$", done.stdout, re.MULTILINE)
     assert re.search(r"^medae +0\.06", done.stdout, re.MULTILINE)
+
+
+def test_the_manuals_new_metric(to_gpu, huber):
+    y, p = pair(70)
+    got = fm.evaluate(to_gpu(y), to_gpu(p), "huber", sample_weight=to_gpu(y))["huber"]
+    assert got == pytest.approx(np.average(huber(y - p), weights=y), rel=1e-12)
 
 
 def test_the_benchmark_at_a_toy_size(torch, capsys):

@@ -1,0 +1,168 @@
+"""The manual is true: its commands run, its links lead somewhere, and one edit adds a metric."""
+
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+import fastmetrics as fm
+from fastmetrics._cli.main import main
+from fastmetrics._cli.options import parser
+from tests import manual
+
+EXAMPLES = [
+    *(line for page in manual.PAGES for b in manual.blocks(page, "sh") for line in b.splitlines()),
+    *parser().format_help().splitlines(),
+]
+COMMANDS = sorted({line.strip() for line in EXAMPLES if re.search(r"fastmetrics \w+ \S", line)})
+
+RANDOM = np.random.default_rng(0)
+Y, P, W = RANDOM.lognormal(size=(3, 200))
+FRAME = pd.DataFrame({"y": Y, "p": P, "w": W, "store": np.arange(200) % 10})
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(fm.__file__).parent.parent))
+
+
+def test_every_block_is_one_that_some_test_runs():
+    found = {
+        (page, language)
+        for page in manual.PAGES
+        for language in re.findall(r"^```(\w*)$", manual.text(page), re.MULTILINE)[::2]
+        if language not in ("pycon", "sh", "console")
+    }
+    scripts = {(f"docs/{page}.md", "python") for page in ("clusters", "contributing", "gpu")}
+    assert found == {*scripts, ("docs/command-line.md", "json")}
+    assert len(COMMANDS) > 5
+
+
+def shell(command):
+    """Run a line as it is typed, and give all that it prints."""
+    alias = f'fastmetrics() {{ "{sys.executable}" -m fastmetrics "$@"; }}\n'
+    done = subprocess.run(["sh", "-c", alias + command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the examples are for sh")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command(command):
+    FRAME.assign(sold=Y, forecast=P, old=P, new=W).to_csv("sales.csv")
+    Path("test.csv.gz").write_bytes(gzip.compress(FRAME.to_csv().encode()))
+    manual.write_scores(Path("runs"))
+    np.save("truth.npy", Y)
+    np.save("pred.npy", P)
+    printed = shell(command)
+    for option, name in re.findall(r"--(output|plot) (\S+)", command):
+        written = Path(name).read_bytes()
+        assert written.startswith(b"{" if option == "output" else b"\x89PNG")
+        printed += written.decode() if option == "output" else ""
+    assert "rmse" in printed
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the examples are for sh")
+def test_each_transcript():
+    transcripts = [block for page in manual.PAGES for block in manual.blocks(page, "console")]
+    assert transcripts
+    for transcript in transcripts:
+        lines = transcript.splitlines(keepends=True)
+        typed = "".join(line[2:] for line in lines if line.startswith("$ "))
+        assert shell(typed) == "".join(line for line in lines if not line.startswith("$ "))
+
+
+def test_the_readmes_test_command_is_the_one_in_ci():
+    (command,) = (line for line in EXAMPLES if "nox -s tests" in line)
+    assert command in manual.text(".ci/run")
+
+
+def test_the_json_example():
+    (example,) = manual.blocks("docs/command-line.md", "json")
+    report = fm.evaluate([1.5] * 5, [0] * 5, "rmse", by={"store": ["a"] * 5})
+    assert json.loads(example) == report.to_dict()
+
+
+def test_the_dask_example():
+    script, _ = manual.blocks("docs/clusters.md", "python")
+    Path("example.py").write_text(script)
+    manual.write_scores(Path("scores"))
+    printed = subprocess.check_output([sys.executable, "example.py"], text=True)
+    assert printed == f"{manual.scores_by_store()}\n"
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_links(page):
+    assert page == "README.md" or f"({page})" in manual.text("README.md")
+    for name, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", manual.text(page)):
+        target = manual.ROOT / Path(page).parent / name
+        assert target.is_file()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in manual.text(target).lower()
+
+
+def test_every_metric_has_its_formula():
+    names = re.findall(r"^\| (`.*?) \|", manual.text("docs/metrics.md"), re.MULTILINE)
+    assert set(fm.get_metric_names()) <= set(re.findall(r"`(\w+)", " ".join(names)))
+
+
+def command():
+    FRAME.to_csv("f.csv")
+    options = "--true y --pred p --weight w --metrics huber --output out.json"
+    assert main(["score", "f.csv", *options.split()]) == 0
+    return json.loads(Path("out.json").read_text())["metrics"]
+
+
+def merged_and_saved():
+    first = fm.Accumulator("huber").update(Y[:50], P[:50], sample_weight=W[:50])
+    rest = fm.Accumulator("huber").update(Y[50:], P[50:], sample_weight=W[50:])
+    return fm.Accumulator.from_bytes(first.to_bytes()).merge(rest).result()
+
+
+def outputs_with_gaps():
+    y, p = (np.column_stack([[*v, np.nan], [*v, np.nan]]) for v in (Y, P))
+    return fm.evaluate(y, p, "huber", sample_weight=[*W, 1], nan_policy="omit")
+
+
+def table(source):
+    return fm.evaluate_table(source, "y", "p", "huber", sample_weight="w")
+
+
+MODES = {
+    "arrays": lambda: fm.evaluate(Y, P, "huber", sample_weight=W),
+    "outputs with gaps": outputs_with_gaps,
+    "merged and saved": merged_and_saved,
+    "chunks": lambda: fm.evaluate_chunks([(Y[:9], P[:9], W[:9]), (Y[9:], P[9:], W[9:])], "huber"),
+    "frame": lambda: table(FRAME),
+    "command": command,
+    "dask": lambda: table(dd.from_pandas(FRAME, npartitions=3)),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_one_edit_adds_a_metric(mode, huber):
+    assert MODES[mode]()["huber"] == pytest.approx(np.average(huber(Y - P), weights=W), rel=1e-12)
+
+
+def test_the_new_metric_in_groups_comparisons_and_scorers(huber):
+    losses = huber(Y - P)
+    grouped = fm.evaluate(Y, P, "huber", by=FRAME["store"])["huber"]
+    assert grouped == pytest.approx(losses.reshape(-1, 10).mean(axis=0), rel=1e-12)
+
+    gap = fm.compare(Y, {"old": P, "new": Y}, "huber").difference("new", "old")["huber"]
+    assert gap.low < gap.value < gap.high < 0
+    assert gap.value == pytest.approx(-losses.mean(), rel=1e-12)
+
+    model = Ridge().fit(X := P[:, None], Y)
+    expected = -huber(Y - model.predict(X)).mean()
+    assert fm.get_scorer("neg_huber")(model, X, Y) == pytest.approx(expected, rel=1e-12)
