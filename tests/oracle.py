@@ -16,6 +16,7 @@ METRICS = [
     *["pinball@0.9", "d2_pinball@0.3", "quantile_ae@0.9", "bias", "wape", "smape", "pearson"],
     *["tweedie@-1", "tweedie@1.3", "tweedie@1.8", "tweedie@3"],
     *["d2_tweedie@-1", "d2_tweedie@0", "d2_tweedie@1", "d2_tweedie@1.5", "d2_tweedie@2"],
+    "d2_tweedie@1.3",
 ]
 ANY_SIGN = [m for m in METRICS if not any(s in m for s in ("msle", "poisson", "gamma", "tweedie"))]
 

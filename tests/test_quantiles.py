@@ -24,6 +24,9 @@ ERRORS = {
     "neighbours": lambda random: 1 + random.integers(0, 3, ROWS) * 2.0**-52,
     "all magnitudes": lambda random: 10 ** random.uniform(-320, 300, ROWS),
     "nested clusters": lambda random: 1 + 2.0 ** -random.uniform(0, 52, ROWS),
+    # Values lie unevenly within the window, so that interpolation guesses badly.
+    "gap in the middle": lambda random: random.random(ROWS) + 1e3 * (np.arange(ROWS) % 2),
+    "steps": lambda random: 2.0 ** (np.arange(ROWS) // 1700) * (1 + 1e-9 * random.random(ROWS)),
 }
 
 
