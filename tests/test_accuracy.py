@@ -148,6 +148,14 @@ def test_subnormal_predictions_have_the_right_logarithm():
     check(["poisson"], [3, 0], [1e-320, 5e-324])
 
 
+@pytest.mark.parametrize("power", [1.2, 1.5, 1.8])
+@pytest.mark.parametrize("tiny", [1e-310, 5e-324])
+def test_a_zero_may_be_predicted_as_a_subnormal(power, tiny):
+    """An exponential link gives such predictions."""
+    check([f"tweedie@{power}"], [0], [tiny])
+    check([f"tweedie@{power}", f"d2_tweedie@{power}"], [0, 1], [tiny, 2])
+
+
 @pytest.mark.parametrize("power", [1, 1.5, -1])
 def test_d2_tweedie_over_a_run_of_zeros(power):
     y, p, counts = np.array([0, 1e-9, 3e-9]), np.array([1e-10, 2e-9, 2e-9]), [140_000, 3, 70_000]

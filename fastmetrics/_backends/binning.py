@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows
+from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows, is_weighted
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.statistic import BLOCK_ROWS
@@ -53,7 +53,7 @@ def _bin(
     outside: Integers,
 ) -> None:
     fetch, first, end, last_value, last_residual = job
-    weighted = len(tables[2]) > 0
+    weighted = is_weighted(tables)
     for row in range(first, end, BLOCK_ROWS):
         size = min(BLOCK_ROWS, end - row)
         y, p, w = fetch_rows(fetch, tables, 0, row, size, scratch)

@@ -124,6 +124,12 @@ def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats)
 
 
 @jitable
+def is_weighted(tables: Tables) -> bool:
+    _, _, weight = tables
+    return len(weight) > 0
+
+
+@jitable
 def fetch_rows(
     fetch: int, tables: Tables, output: int, row: int, size: int, scratch: Floats
 ) -> tuple[Floats, Floats, Floats]:
@@ -131,7 +137,7 @@ def fetch_rows(
     truth, prediction, weight = tables
     (y,) = fetch_from(fetch, truth, output, row, scratch[0, :size])
     (p,) = fetch_from(fetch, prediction, output, row, scratch[1, :size])
-    (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if len(weight) else (y,)
+    (w,) = fetch_from(fetch, weight, 0, row, scratch[2, :size]) if is_weighted(tables) else (y,)
     return y, p, w
 
 

@@ -12,10 +12,11 @@ from fastmetrics._backends.blocks import TABLE, Table
 from fastmetrics._backends.thinning import bucket_bottom, bucket_of, precounted
 from fastmetrics._core.arithmetic import Floats, Integers, add_pair
 from fastmetrics._core.fingerprint import GOLDEN
-from fastmetrics._core.ranks import count, tie_width, weigh
+from fastmetrics._core.ranks import tie_width
 from fastmetrics._core.runs import Runs, from_pairs
-from fastmetrics._core.selection import as_it_is, extremes, select
-from fastmetrics._core.statistic import BLOCK, CELL, Term
+from fastmetrics._core.selection import extremes, select
+from fastmetrics._core.statistic import BLOCK, CELL, Term, as_it_is
+from fastmetrics._core.weighing import count, weigh
 from fastmetrics._jit.intrinsics import floats_at
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 

@@ -8,7 +8,7 @@ from numba import types
 
 from fastmetrics._backends import threads
 from fastmetrics._core.arithmetic import Floats, Integers, add_pair
-from fastmetrics._core.ranks import from_key, key_of
+from fastmetrics._core.keys import from_key, key_of
 from fastmetrics._core.runs import Runs, concatenate, from_pairs, without_empty
 from fastmetrics._core.statistic import BLOCK, CELL
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from fastmetrics._backends import blocks, threads
-from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
+from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows, is_weighted
 from fastmetrics._backends.hashing import hashed
 from fastmetrics._backends.program import (
     NonFiniteError,
@@ -68,7 +68,7 @@ def _reduce(
 ) -> bool:
     """`origin` is the row of the chunk at which the first tile would begin."""
     fetch, clean, origin, first_row, end_row = job
-    weighted = len(tables[2]) > 0
+    weighted = is_weighted(tables)
     a, b, c = scratch[0], scratch[1], scratch[2]
     for tile in range(len(turns)):
         start = origin + tile * _TILE_ROWS

@@ -13,7 +13,8 @@ import numpy as np
 from numba import types
 
 from fastmetrics._core.arithmetic import Floats, Integers, add
-from fastmetrics._core.ranks import Pair, from_keys, key_of, plus, reached, tie_width
+from fastmetrics._core.keys import from_keys, key_of
+from fastmetrics._core.ranks import Pair, plus, reached, tie_width
 from fastmetrics._core.statistic import (
     Statistic,
     Term,

@@ -11,7 +11,7 @@ from fastmetrics._jit.kernel import jitable
 _WORD = 64
 _BURST = 4  # where marks are sparse, few words hold more
 
-ROOM = BLOCK_ROWS + _WORD  # the length of both arrays below
+ROOM = BLOCK_ROWS + _WORD  # the length that `marks` and `rows` must have
 
 
 @jitable
@@ -19,7 +19,7 @@ def list_marked(marks: Any, size: int, rows: Any) -> int:
     """Put in `rows` the places of the first `size` bytes that are not 0, and count them.
 
     A burst is written whether or not there are so many: a branch for each mark would be
-    mispredicted, which costs more.
+    mispredicted, which costs more. Marks beyond `size` are overwritten.
     """
     for beyond in range(_WORD):
         marks[np.uint64(size + beyond)] = 0

@@ -2,7 +2,8 @@
 
 Each round weighs the values against a pivot and keeps one side. The pivot is a median
 of three, except after a round that kept most values: then it halves the range of the
-floats' bits, which can happen at most 64 times.
+floats' bits, which can happen at most 64 times. Where the bounds of the values are
+known, interpolation first discards most of them.
 """
 
 from collections.abc import Callable
@@ -10,27 +11,17 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.keys import from_key, key_of
 from fastmetrics._core.marks import ROOM, list_marked
-from fastmetrics._core.ranks import (
-    Pair,
-    Weights,
-    from_key,
-    key_of,
-    plus,
-    reached,
-)
-from fastmetrics._core.statistic import BLOCK_ROWS
+from fastmetrics._core.ranks import Pair, plus, reached
+from fastmetrics._core.statistic import BLOCK_ROWS, as_it_is
+from fastmetrics._core.weighing import Weights
 from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import jitable, subroutine
 
 _FEW = 1024
 _MARGIN = 1 / 32  # of the range, to either side of an interpolated guess
-
-
-@jitable
-def as_it_is(value: float, _: float, __: float) -> float:
-    """The term of values that are already terms."""
-    return value
+_WHOLE, _CEILING = 0, 1  # what `close_in` weighs first and next; last comes the floor
 
 
 @jitable
@@ -90,7 +81,7 @@ def keep_between(values: Floats, weights: Floats, low: float, high: float) -> in
 def close_in(
     values: Floats,
     weights: Floats,
-    weigh: Callable[..., Weights],
+    split_up: Callable[..., Weights],
     bounds: tuple[float, float],
     excess: Pair,
     tolerance: float,
@@ -102,30 +93,30 @@ def close_in(
     NaN, with no weight, is passed over.
     """
     low, high = bounds
-    first = last = np.nan
-    start = excess
+    floor = ceiling = np.nan
+    at_floor = excess
     if len(values) > _FEW and high - low < np.inf:
         bound = high
-        for step in range(3):  # a loop, so that `weigh` is compiled once
-            split = weigh(as_it_is, values, values, weights, bound, bound, None)
-            if step == 0:
+        for step in range(3):  # a loop, so that `split_up` is compiled once
+            split = split_up(as_it_is, values, values, weights, bound, bound, None)
+            if step == _WHOLE:  # with no weight the guess is inf or NaN, which keeps all
                 bound = low + (high - low) * (_MARGIN - excess[0] / split.below[0])
-            elif step == 1:
+            elif step == _CEILING:
                 if plus(excess, split.below)[0] > tolerance:
-                    last = bound
+                    ceiling = bound
                 bound -= (high - low) * (2 * _MARGIN)
             else:
                 passed = plus(plus(excess, split.below), split.at_low)
                 if passed[0] < -tolerance:
-                    first, start = bound, passed
-    return keep_between(values, weights, first, last), start
+                    floor, at_floor = bound, passed
+    return keep_between(values, weights, floor, ceiling), at_floor
 
 
 @jitable
 def select(
     values: Floats,
     weights: Floats,
-    weigh: Callable[..., Weights],
+    split_up: Callable[..., Weights],
     excess: Pair,
     tolerance: float,
     following: float,
@@ -135,13 +126,13 @@ def select(
     Gives that value, the one to average it with, and the excess there. `following` is
     the next value after all of these. If the quantile is not reached the values are
     NaN, and the excess counts all of the weights. Both arrays are overwritten;
-    `weights` is empty where `weigh` only counts.
+    `weights` is empty where `split_up` only counts.
     """
     stalled = False
     while len(values):
         size = len(values)
         pivot = _middle_of_range(values) if stalled else _median_of_three(values)
-        split = weigh(as_it_is, values, values, weights, pivot, pivot, None)
+        split = split_up(as_it_is, values, values, weights, pivot, pivot, None)
         below, at = split.below, split.at_low
 
         before = plus(excess, below)

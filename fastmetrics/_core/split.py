@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.ranks import count, weigh
 from fastmetrics._core.statistic import Statistic, Summary, Term, absorb_kernel, merge_kernel
+from fastmetrics._core.weighing import count, weigh
 from fastmetrics._jit.kernel import Kernel
 
 BOUND, BELOW, AT = range(3)

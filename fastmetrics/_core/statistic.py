@@ -42,6 +42,12 @@ merge_kernel = kernel(MERGE, internal=True)
 
 
 @jitable
+def as_it_is(value: float, _: float, __: float) -> float:
+    """The term of values that are already terms."""
+    return value
+
+
+@jitable
 def watch(alarm: float, y: float, p: float, w: float, weighted: bool) -> float:
     """Keep `alarm` at 0 while rows are finite; one instruction in most loops.
 

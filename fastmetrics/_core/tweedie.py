@@ -62,7 +62,7 @@ def general_deviance(y: float, p: float, power: float) -> float:
         g = _series(log, a)
     log_scale = log_ratio(p, 1.0)
     if y <= 0:
-        g = 1 / a - ratio * (1 / b)
+        g = 1 / a - (ratio if y < 0 else 0.0) * (1 / b)  # 1 / p may have overflowed
     elif a * log > _FAR:
         g, log_scale = 1 / (a * b), log_scale + log
 
@@ -74,8 +74,8 @@ def general_deviance(y: float, p: float, power: float) -> float:
 def compound_deviance(y: float, p: float, _: float) -> float:
     """Power 1.5: 4 (√y - √p)² / √p, with the difference of the roots taken from y - p."""
     root = math.sqrt(abs(p))
-    excess = (y - p) / (0.5 * (math.sqrt(abs(y)) + root) * root)
-    return (excess * root) * excess
+    gap = (y - p) / (math.sqrt(abs(y)) + root)
+    return 4 * (gap / root) * gap
 
 
 @jitable

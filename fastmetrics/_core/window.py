@@ -14,7 +14,7 @@ from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_sum
 from fastmetrics._core.marks import ROOM, list_marked
-from fastmetrics._core.ranks import Pair, Weights, count, midpoint, plus, reached, tie_width, weigh
+from fastmetrics._core.ranks import Pair, midpoint, plus, reached, tie_width
 from fastmetrics._core.selection import close_in, least_above, select
 from fastmetrics._core.statistic import (
     BLOCK,
@@ -26,6 +26,7 @@ from fastmetrics._core.statistic import (
     absorb_kernel,
     merge_kernel,
 )
+from fastmetrics._core.weighing import Weights, count, weigh
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
 

@@ -135,7 +135,7 @@ def sketch(term: Term, view: View, bits: int, pairs: Floats) -> Runs:
         if rows <= 2 * slots:
             runs = to_runs(keep(term, view))
             return runs._replace(values=rounded(runs.values, bits))
-        tables = np.tile(np.array([_FREE, 0]), (outputs, slots, 1))
+        tables = np.tile(np.array([_FREE, 0], dtype=np.int64), (outputs, slots, 1))
         with device.holding(view.arrays) as gpu:
             address, grid = gpu.workspace(tables.size), view.grid(4 * gpu.threads)
             gpu.upload(address, tables)

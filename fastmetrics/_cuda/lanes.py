@@ -18,7 +18,7 @@ from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, GpuArray
 from fastmetrics._cuda.toolchain import from_dtype, types
 
-BLOCK_ROWS = 16
+LANE_ROWS = 16  # in the block of one lane
 
 # In a kernel: a pointer to the first value, and the steps to the next row and the next output.
 Column: TypeAlias = tuple[Any, int, int]
@@ -45,7 +45,7 @@ def lane_of(thread: int, grid: Grid) -> tuple[int, int]:
 def block_size(first: int, grid: Grid) -> int:
     """The rows in a lane's block that begins at a row. Only its last may be short."""
     rows, lanes = grid[0], grid[1]
-    return BLOCK_ROWS if first + (BLOCK_ROWS - 1) * lanes < rows else -((first - rows) // lanes)
+    return LANE_ROWS if first + (LANE_ROWS - 1) * lanes < rows else -((first - rows) // lanes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,5 +99,5 @@ class View(NamedTuple):
     def grid(self, threads: int) -> Grid:
         """Share the rows among about so many threads, and give each at least a block."""
         (rows, outputs), strides = self.arrays[0].shape, self.arrays[0].strides
-        lanes = max(1, min(-(-rows // BLOCK_ROWS), threads // outputs))
+        lanes = max(1, min(-(-rows // LANE_ROWS), threads // outputs))
         return rows, lanes, outputs, int(abs(strides[1]) < abs(strides[0]))

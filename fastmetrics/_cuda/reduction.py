@@ -18,9 +18,9 @@ from fastmetrics._core.plan import Plan, State
 from fastmetrics._core.statistic import watch
 from fastmetrics._cuda import device
 from fastmetrics._cuda.lanes import (
-    BLOCK_ROWS,
     FLOATS,
     GRID,
+    LANE_ROWS,
     Column,
     Grid,
     Pointer,
@@ -110,14 +110,14 @@ def _absorb(steps: _Steps, readers: tuple[Reader, ...], weighted: bool, omit: bo
             return
         cells = cuda.local.array(width, np.float64)
         _load(cells, identity, output)
-        columns, first, step = (truth, guess, weight), lane, BLOCK_ROWS * lanes
+        columns, first, step = (truth, guess, weight), lane, LANE_ROWS * lanes
 
-        whole = cuda.local.array((3, BLOCK_ROWS), np.float64)
+        whole = cuda.local.array((3, LANE_ROWS), np.float64)
         y, p, w = whole[0], whole[1], whole[2]
-        while block_size(first, grid) == BLOCK_ROWS:
+        while block_size(first, grid) == LANE_ROWS:
             fill((y, p, w), columns, output, first, lanes)
             alarm = 0.0
-            for i in range(BLOCK_ROWS):
+            for i in range(LANE_ROWS):
                 alarm = watch(alarm, y[i], p[i], w[i], weighted)
             if alarm != 0:
                 break
@@ -125,7 +125,7 @@ def _absorb(steps: _Steps, readers: tuple[Reader, ...], weighted: bool, omit: bo
             first += step
 
         # From a block that is short or not finite, sizes vary: this array is not in registers.
-        spare = cuda.local.array((3, BLOCK_ROWS), np.float64)
+        spare = cuda.local.array((3, LANE_ROWS), np.float64)
         for row in range(first, rows, step):
             size = block_size(row, grid)
             some = spare[0, :size], spare[1, :size], spare[2, :size]

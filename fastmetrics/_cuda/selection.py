@@ -18,14 +18,15 @@ from fastmetrics._core import histogram
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import GpuArray
 from fastmetrics._core.histogram import BINS, Narrowed, bin_of, binning
-from fastmetrics._core.ranks import key_of, midpoints, negated, sampling_margin
+from fastmetrics._core.keys import key_of
+from fastmetrics._core.ranks import midpoints, negated, sampling_margin
 from fastmetrics._core.statistic import Term
 from fastmetrics._cuda import device
 from fastmetrics._cuda.lanes import (
-    BLOCK_ROWS,
     FLOATS,
     GRID,
     INTEGERS,
+    LANE_ROWS,
     Column,
     Grid,
     Pointer,
@@ -85,13 +86,13 @@ def _count(term: Term, readers: tuple[Reader, ...]) -> GpuKernel:
         lane, output = lane_of(cuda.grid(1), grid)
         bins = carray(table, (outputs, BINS, 3))[output]
         scale = binning(ranges[2 * output], ranges[2 * output + 1])
-        y, p = cuda.local.array(BLOCK_ROWS, np.float64), cuda.local.array(BLOCK_ROWS, np.float64)
+        y, p = cuda.local.array(LANE_ROWS, np.float64), cuda.local.array(LANE_ROWS, np.float64)
         tallies = _NO_ROWS, _NO_ROWS, _NO_ROWS, 0
-        for first in range(lane, rows, BLOCK_ROWS * lanes):
-            if block_size(first, grid) == BLOCK_ROWS:
+        for first in range(lane, rows, LANE_ROWS * lanes):
+            if block_size(first, grid) == LANE_ROWS:
                 fill_y(y, truth, output, first, lanes)
                 fill_p(p, guess, output, first, lanes)
-                for i in range(BLOCK_ROWS):
+                for i in range(LANE_ROWS):
                     tallies = take(tallies, y[i], p[i], scale, bins)
             else:
                 for row in range(first, rows, lanes):
@@ -110,7 +111,7 @@ def _histograms(term: Term, views: Sequence[View], low: Floats, high: Floats) ->
     ranges, stores = np.stack([low, high], axis=1), []
     for _, group in itertools.groupby(views, key=lambda view: view.arrays[0].gpu):
         own = list(group)
-        table = np.tile(np.array(_NO_ROWS), (len(ranges), BINS, 1))
+        table = np.tile(np.array(_NO_ROWS, dtype=np.int64), (len(ranges), BINS, 1))
         with device.holding(each for view in own for each in view.arrays) as gpu:
             at_table = gpu.workspace(table.size + ranges.size)
             at_ranges = at_table + table.nbytes

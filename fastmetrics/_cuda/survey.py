@@ -51,7 +51,7 @@ def _survey(rules: tuple[Rule, ...], if_scored: bool, readers: tuple[Reader, ...
 def survey(view: View, rules: tuple[Rule, ...], if_scored: bool) -> Survey:
     """There is a rule for each argument. With `if_scored` they bind only complete pairs."""
     rows, outputs = view.arrays[0].shape
-    found = np.array([rows, 0, 0])
+    found = np.array([rows, 0, 0], dtype=np.int64)
     with device.holding(view.arrays) as gpu:
         address, lanes = gpu.workspace(len(found)), min(rows, gpu.threads)
         gpu.upload(address, found)

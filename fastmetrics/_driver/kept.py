@@ -17,7 +17,7 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk, GpuArray, Operand, Piece
 from fastmetrics._core.ranks import midpoints
 from fastmetrics._core.runs import Runs, concatenate
-from fastmetrics._core.selection import as_it_is
+from fastmetrics._core.statistic import as_it_is
 from fastmetrics._driver.passes import measure
 from fastmetrics._driver.quantiles import Quantile
 from fastmetrics._sources.arrays import ArraySource

@@ -14,9 +14,9 @@ import numpy as np
 from fastmetrics._backends import ragged, thinning
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.fingerprint import DIGEST_MASK, fingerprint
-from fastmetrics._core.ranks import bucket_tops
+from fastmetrics._core.keys import bucket_tops
 from fastmetrics._core.runs import Runs, from_pairs
-from fastmetrics._core.selection import as_it_is
+from fastmetrics._core.statistic import as_it_is
 from fastmetrics._driver import gpu
 from fastmetrics._driver.forecast import Forecast
 from fastmetrics._driver.kept import Kept

@@ -24,6 +24,19 @@ def new_library(target: Any, function: Callable[..., Any]) -> Any:
     return library
 
 
+def _keep_apart(library: Any, function: Callable[..., Any]) -> None:
+    """Forbid inlining. Once the code is parsed, llvmlite 0.44 would mark the result instead."""
+    add = library.add_ir_module
+
+    def add_marked(module: Any) -> None:
+        for each in module.functions:
+            if function.__name__ in each.name and not each.is_declaration:
+                each.attributes.add("noinline")
+        add(module)
+
+    library.add_ir_module = add_marked
+
+
 def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
@@ -32,10 +45,9 @@ def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], inline: b
     library = new_library(target, function)
     library._optimize_final_module = lambda: None
     library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-    result = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
     if not inline:
-        library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
-    return result
+        _keep_apart(library, function)
+    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
 
 
 def register(function: Callable[..., Any], inline: bool = True) -> None:

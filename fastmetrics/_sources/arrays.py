@@ -95,7 +95,7 @@ class ArraySource:
             yield ArraySource(self.chunk._replace(outputs=band), whole=self, locate=self._locate)
 
     def sample(self, size: int) -> tuple["ArraySource", Floats]:
-        """So many rows, and the weight of each pair."""
+        """A scattered sample of so many rows, and the weight of each of its pairs."""
         values = blocks.read_chunk(self.chunk, _scattered(self.rows, size), 1)
         y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
         chunk = Chunk(

@@ -9,7 +9,7 @@ from fastmetrics._backends import blocks
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, GpuArray, Operand
 from fastmetrics._core.plan import Plan, State
-from fastmetrics._core.selection import as_it_is
+from fastmetrics._core.statistic import as_it_is
 from fastmetrics._core.sums import Rule, anything
 from fastmetrics._sources.arrays import ArraySource, Locate
 

@@ -7,6 +7,8 @@ from fastmetrics import _cuda
 
 HAS_PACKAGE = importlib.util.find_spec("numba_cuda") is not None
 
+collect_ignore = ["simulator.py"]  # the search for doctests would import it
+
 
 @pytest.fixture(autouse=True)
 def needs_the_package():

@@ -60,4 +60,4 @@ def test_the_main_loop_keeps_its_block_in_registers(simulated):
     fm.r2_score(y, y)
     (ptx,) = compiled(simulated)["absorb_lane"]
     straight_runs = re.split(r"bra|\.local", ptx)
-    assert max(run.count("ld.global.f32") for run in straight_runs) == 2 * _cuda.lanes.BLOCK_ROWS
+    assert max(run.count("ld.global.f32") for run in straight_runs) == 2 * _cuda.lanes.LANE_ROWS

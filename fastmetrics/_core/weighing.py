@@ -1,0 +1,76 @@
+"""The weight of a block's terms that lies below two bounds and at them."""
+
+from typing import Any, NamedTuple
+
+from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.ranks import Pair
+from fastmetrics._core.statistic import Term, watch
+from fastmetrics._jit.intrinsics import accumulate, accumulate_product
+from fastmetrics._jit.kernel import jitable
+
+
+@jitable
+def _tally(total: Pair, counts: bool, coarse: float, fine: float) -> Pair:
+    share = 1.0 if counts else 0.0  # a conditional addition would not vectorise
+    return accumulate_product(total[0], share, coarse), accumulate_product(total[1], share, fine)
+
+
+class Weights(NamedTuple):
+    """How the weight of some values falls about two bounds."""
+
+    total: Pair
+    below: Pair
+    at_low: Pair
+    at_high: Pair
+    alarm: float  # from `watch`
+
+
+@jitable
+def weigh(
+    term: Term, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
+) -> Weights:
+    """Weigh the terms, and in `marks`, unless it is None, flag those with weight between.
+
+    Plain sums would drift by more than a tie is wide. So each weight is split into a
+    coarse part, on a grid where sums are exact, and a remainder too small to drift.
+    """
+    grid = alarm = 0.0
+    for i in range(len(y)):
+        alarm = watch(alarm, y[i], p[i], w[i], True)
+        grid = accumulate(grid, 2 * w[i])
+    total = below = at_low = at_high = (0.0, 0.0)
+    for i in range(len(y)):
+        value = term(y[i], p[i], 0.0)
+        coarse = (w[i] + grid) - grid
+        fine = w[i] - coarse
+        total = _tally(total, True, coarse, fine)
+        below = _tally(below, value < low, coarse, fine)
+        at_low = _tally(at_low, value == low, coarse, fine)
+        at_high = _tally(at_high, value == high, coarse, fine)
+        if marks is not None:
+            marks[i] = (value > low) & (value < high) & (w[i] > 0)
+    return Weights(total, below, at_low, at_high, alarm)
+
+
+@jitable
+def count(
+    term: Term, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
+) -> Weights:
+    """`weigh`, where every weight is 1."""
+    below = at_low = at_high = 0
+    alarm = 0.0
+    for i in range(len(y)):
+        alarm = watch(alarm, y[i], p[i], 1.0, False)
+        value = term(y[i], p[i], 0.0)
+        below += value < low
+        at_low += value == low
+        at_high += value == high
+        if marks is not None:
+            marks[i] = (value > low) & (value < high)
+    return Weights(
+        (float(len(y)), 0.0),
+        (float(below), 0.0),
+        (float(at_low), 0.0),
+        (float(at_high), 0.0),
+        alarm,
+    )
