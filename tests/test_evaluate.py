@@ -48,7 +48,9 @@ def test_names_ignore_case_and_keep_their_spelling():
     [
         ("rsme", "Unknown metric 'rsme'. Did you mean 'rmse'"),
         ("mae@2", "takes no parameter"),
-        ("quantile_ae", "needs its level"),
+        ("quantile_ae", "needs its level.*for example 'quantile_ae@0.9'"),
+        ("pinball@0.9, mae", r"as a list: \['pinball@0.9', 'mae'\]"),
+        ("pinball@0,9", "needs its alpha"),
         *[(name, "a number from 0 to 1") for name in ("pinball@", "pinball@x", "quantile_ae@95")],
         *[(name, "needs its power") for name in ("tweedie@0.5", "d2_tweedie@inf")],
         *[(bad, "'metrics' parameter") for bad in ([], [fm.r2_score], 3)],
@@ -66,6 +68,19 @@ def test_bad_options():
         fm.evaluate(Y, P, ["r2", "mae"], multioutput="variance_weighted")
     with pytest.raises(ValueError, match="at least one non-zero"):
         fm.evaluate(Y, P, sample_weight=[0] * 4)
+
+
+def test_names_of_columns_point_to_evaluate_table():
+    with pytest.raises(TypeError, match="evaluate_table takes the names of columns"):
+        fm.evaluate({"y": Y, "p": P}, "y", "p")
+
+
+def test_a_group_is_not_a_key_of_the_report():
+    report = fm.evaluate(Y, P, "mae", by=list("aabb"))
+    with pytest.raises(KeyError, match=r"metrics, \['mae'\]; for groups, see"):
+        report["a"]
+    assert "a" not in report
+    assert report.get("a") is None
 
 
 def test_output_weights():

@@ -99,7 +99,8 @@ def test_every_label_missing(by):
         ("store", "'by' parameter"),
         ({}, "'by' parameter"),
         ({1: TEXT}, "'by' parameter"),
-        (TEXT[:4], "4 labels of 'group' for 5 rows"),
+        (TEXT[:4], r"4 labels of 'group' for 5 rows\.$"),
+        ([TEXT, TEXT], "2 labels of 'group' for 5 rows. Give several keys as a dict"),
         (np.ones((5, 2)), r"shape \(5, 2\)"),
         ({"shop": [1, "1", 1, 1, 1]}, "labels of 'shop' mix numbers and text"),
         ([[1]] * 5, "not a single value"),
@@ -268,3 +269,8 @@ def test_bins_periods_and_uuids_are_text():
 def test_large_labels_are_exported_exactly(labels):
     report = fm.evaluate([1, 2, 3], [0, 0, 0], "mae", by=labels)
     assert report.to_pandas()["group"].tolist() == report.to_arrow()["group"].to_pylist() == labels
+
+
+def test_the_warning_counts_groups_of_one_row():
+    with pytest.warns(UserWarning, match=r"two samples\. Groups with so few: 2 of 3\.$"):
+        fm.evaluate([1, 2, 3, 4], [1, 3, 3, 5], "r2", by=list("abbc"))

@@ -155,3 +155,14 @@ def test_the_compare_command(run):
         status, out, err = run(f"{line} {more}")
         assert (status, out) == (2, "")
         assert message in err
+
+
+def test_advice_names_the_option_of_plot_itself():
+    with pytest.raises(ValueError, match='out, use nan_policy="omit"'):
+        fm.plot([1, np.nan], [1, 2])
+
+
+def test_an_undefined_score_has_no_scale():
+    with pytest.warns(RuntimeWarning, match="msle is NaN.*To leave it out, name the metrics"):
+        figure = fm.compare(-abs(Y) - 2, {"only": P}).plot()
+    assert [a.get_title("left") for a in figure.axes if not len(a.get_xticks())] == ["msle"]

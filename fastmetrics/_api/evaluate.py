@@ -9,6 +9,7 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
 from fastmetrics._api.spread import spread
 from fastmetrics._api.stream import Stream
+from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._core.sums import row_count
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.scoring import score_source, warn
@@ -80,5 +81,8 @@ def evaluate(
     n           2
     n_omitted   1
     """
+    if isinstance(y_pred, str):
+        expected = "an array; evaluate_table takes the names of columns"
+        raise invalid_parameter("y_pred", "evaluate", expected, y_pred)
     request = Request("evaluate", metrics, multioutput, nan_policy)
     return score_arrays(request, y_true, y_pred, sample_weight, by)

@@ -68,6 +68,9 @@ class Report(Mapping[str, Any]):
         return Report, (self._scores, self._n, self._n_omitted, self._groups)
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self._scores:
+            hint = "; for groups, see .groups or .to_pandas()" if self._groups else ""
+            raise KeyError(f"{name!r} is not among the report's metrics, {list(self)}{hint}")
         return self._scores[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -11,7 +11,7 @@ from fastmetrics._core.errors import place
 from fastmetrics._driver.passes import Need, measure
 from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import Metric, itself
-from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.arrays import ArraySource, place_of
 from fastmetrics._sources.gpu_arrays import refuse_gpu
 from fastmetrics._sources.labels import Keys
 from fastmetrics._sources.pairing import on_shared_rows
@@ -60,7 +60,7 @@ def of_arrays(
     y_true, models, weight, cluster = computed(y_true, models, weight, cluster)
     sources = []
     for name, y_pred in models.items():
-        locate = None if name is None else partial(_place_in_model, name)
+        locate = place_of if name is None else partial(_place_in_model, name)
         try:
             source = request.source(y_true, y_pred, weight, locate=locate)
         except (ValueError, TypeError) as error:

@@ -81,7 +81,8 @@ def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> R
     if len(roles.y_true) != len(roles.y_pred):
         raise ValueError(
             f"There are {len(roles.y_true)} column(s) of true values and {len(roles.y_pred)} of "
-            "predictions. They are paired in order, so name as many of each."
+            "predictions. They are paired in order, so name as many of each. To score several "
+            "models against one truth, use compare."
         )
     return roles
 

@@ -8,21 +8,26 @@ from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
 
 FORMATS = ("table", "json", "csv")
 
-_EXAMPLES = """\
-examples:
+_SCORE_EXAMPLES = """\
   fastmetrics score sales.csv --true sold --pred forecast --by store --nan-policy omit
   fastmetrics score "runs/*.parquet" --true y --pred p --metrics rmse,pinball@0.9 --format json
   cat test.csv.gz | fastmetrics score - --true y --pred p --require "rmse<=12.5"
   fastmetrics score truth.npy pred.npy --plot errors.png
+"""
+_COMPARE_EXAMPLES = """\
   fastmetrics compare sales.csv --true sold --pred old --pred new --cluster store
-
-exit status: 0 done, 1 a --require was not met, 2 bad input or usage"""
+"""
 
 _METRICS = """\
 metrics include:
   rmse  mse  mae  medae  max_error  quantile_ae@0.99  bias  mape  smape  wape  msle  rmsle
   r2  explained_variance  pearson  d2_absolute_error  pinball@0.9  d2_pinball@0.9
   poisson  gamma  tweedie@1.5  d2_tweedie@1.5"""
+
+
+def _epilog(examples: str, may_require: bool = True) -> str:
+    unmet = "1 a --require was not met, " if may_require else ""
+    return f"examples:\n{examples}\nexit status: 0 done, {unmet}2 bad input or usage"
 
 
 def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
@@ -46,7 +51,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
             "--cluster",
             action="append",
             metavar="COL",
-            help="labels of rows that depend on each other",
+            help="labels of rows that depend on each other (repeatable)",
         )
     else:
         add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
@@ -96,7 +101,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="fastmetrics",
         description="Fast and exact regression metrics.",
-        epilog=_EXAMPLES,
+        epilog=_epilog(_SCORE_EXAMPLES + _COMPARE_EXAMPLES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -107,7 +112,6 @@ def parser() -> argparse.ArgumentParser:
     )
     scoring = partial(
         commands.add_parser,
-        epilog=f"{_METRICS}\n\n{_EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -117,12 +121,14 @@ def parser() -> argparse.ArgumentParser:
         usage="%(prog)s FILE... --true COL --pred COL [options]\n"
         "       %(prog)s truth.npy pred.npy [options]",
         description="Score the predictions in files, which may be larger than memory.",
+        epilog=f"{_METRICS}\n\n{_epilog(_SCORE_EXAMPLES)}",
     )
     compare = scoring(
         "compare",
         help="tell whether one model is really better than another",
         usage="%(prog)s FILE... --true COL --pred COL [--pred COL]... [options]",
         description="Score models, with 95% intervals for the scores and for their differences.",
+        epilog=f"{_METRICS}\n\n{_epilog(_COMPARE_EXAMPLES, may_require=False)}",
     )
     _add_options(score, comparing=False)
     _add_options(compare, comparing=True)

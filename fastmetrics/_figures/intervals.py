@@ -30,6 +30,8 @@ def _panel(axes: Any, marks: list[Mark], models: list[str]) -> None:
     axes.set_yticks(range(len(models)), models, fontsize=9.5, **LITERAL)
     axes.set_ylim(len(models) - 0.4, -0.6)
     axes.margins(x=0.08)
+    if not any(math.isfinite(mark.value) for mark in marks):
+        axes.set_xticks([])
     for row, mark in enumerate(marks, len(models) - len(marks)):
         colour = _COLOURS.get(mark.verdict or "", GREY if mark.is_difference else INK)
         axes.plot(

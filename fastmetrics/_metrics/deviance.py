@@ -30,6 +30,7 @@ POWER = Parameter(
     0.0,
     lambda power: math.isfinite(power) and not 0 < power < 1,
     "a finite number that is at most 0 or at least 1",
+    1.5,
 )
 
 

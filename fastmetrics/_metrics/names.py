@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ class Parameter(NamedTuple):
     default: float | None
     allows: Callable[[float], bool]
     expected: str
+    example: float
 
     def check(self, function: str, value: Any) -> float:
         if isinstance(value, numbers.Real) and self.allows(float(value)):
@@ -66,13 +68,16 @@ def lookup(spelling: str) -> Metric:
 
 def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
     """A metric's own name, and its parameter if it has one."""
+    if re.search(r",\s*[a-z]", spelling, re.IGNORECASE):
+        names = [each.strip() for each in spelling.split(",")]
+        raise ValueError(f"Unknown metric {spelling!r}. Give several as a list: {names}.")
     name, at, text = spelling.lower().partition("@")
     entry = _ENTRIES.get(name.strip())
     if entry is None:
         nearest = difflib.get_close_matches(name, _ENTRIES, n=1, cutoff=0.4)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        names = ", ".join(get_metric_names())
-        raise ValueError(f"Unknown metric {spelling!r}.{hint} The metrics are: {names}.")
+        known = ", ".join(get_metric_names())
+        raise ValueError(f"Unknown metric {spelling!r}.{hint} The metrics are: {known}.")
 
     parameter = entry.parameter
     if parameter is None:
@@ -86,6 +91,6 @@ def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
     if value is None or not parameter.allows(value):
         raise ValueError(
             f"The metric {spelling!r} needs its {parameter.name} after an '@', as "
-            f"{parameter.expected}: for example '{entry.name}@1'."
+            f"{parameter.expected}: for example '{entry.name}@{parameter.example}'."
         )
     return entry.name, (value,)

@@ -18,7 +18,7 @@ from fastmetrics._metrics.metric import (
 )
 from fastmetrics._metrics.names import Parameter, register, register_family
 
-ALPHA = Parameter("alpha", 0.5, lambda alpha: 0 <= alpha <= 1, "a number from 0 to 1")
+ALPHA = Parameter("alpha", 0.5, lambda alpha: 0 <= alpha <= 1, "a number from 0 to 1", 0.9)
 
 
 def _error_quantile(level: float) -> Metric:

@@ -104,6 +104,8 @@ def _finish(
     caveats = []
     if metric.title and (too_few := (found[row_count] < 2) & ~unscored).any():
         text = f"{metric.title} score is not well-defined with less than two samples."
+        if too_few.ndim > 1:
+            text += f" Groups with so few: {too_few.any(axis=1).sum():,} of {len(too_few):,}."
         caveats.append(Caveat(text, too_few_rows=True))
         unscored = unscored | too_few
 
@@ -111,7 +113,7 @@ def _finish(
     if not np.isfinite(sum(inputs, scores)).all():
         suspect = metric.domain is not EVERYWHERE and np.isnan(inputs[0]).any()
         if suspect and (complaint := outside_domain(name)):
-            caveats.append(Caveat(f"{name} is NaN. {complaint}"))
+            caveats.append(Caveat(f"{name} is NaN. {complaint} To leave it out, name the metrics."))
         elif (np.isinf(inputs) & ~unscored).any():
             advice = "Scale y_true, y_pred or the weights down."
             caveats.append(Caveat(f"{name} is unreliable: it overflowed float64. {advice}"))

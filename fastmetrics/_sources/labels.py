@@ -104,7 +104,9 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
                 "each row, or a dict of several such arrays."
             )
     if len(column) != rows:
-        raise ValueError(f"There are {len(column)} labels of {name!r} for {rows} rows.")
+        several = len(column) and is_array_like(column[0])
+        hint = " Give several keys as a dict of arrays." if several else ""
+        raise ValueError(f"There are {len(column)} labels of {name!r} for {rows} rows.{hint}")
     return column
 
 
