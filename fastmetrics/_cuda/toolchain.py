@@ -69,10 +69,9 @@ def _copy(function: Any, decorate: Decorator) -> Callable[..., Any]:
 
     code, scope = function.__code__, function.__globals__
     names = {name: translated(scope[name]) for name in code.co_names if name in scope}
+    names |= {"__name__": function.__module__, "__builtins__": function.__builtins__}
     cells = (python_types.CellType(translated(c.cell_contents)) for c in function.__closure__ or ())
-    return python_types.FunctionType(
-        code, {**names, "__name__": function.__module__}, closure=tuple(cells)
-    )
+    return python_types.FunctionType(code, names, closure=tuple(cells))
 
 
 @cache
