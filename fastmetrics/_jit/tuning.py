@@ -18,8 +18,9 @@ from numba.core import compiler
 
 from fastmetrics._jit.inlining import new_library
 
-# How far to prefetch: the best that was measured on an Ice Lake, and on a Zen 5.
-_AHEAD_BYTES, _ZEN_AHEAD_BYTES = 768, 4096
+# How far to prefetch: the best that was measured on an Ice Lake and a Zen 3, and on a Zen 5.
+_AHEAD_BYTES, _FAR_AHEAD_BYTES = 768, 4096
+_FAR_SIGHTED = ("znver4", "znver5")  # the Zens that have AVX-512
 _LINE_BYTES = 64
 _VECTOR_LOAD = re.compile(
     r"^  %(wide\.(?:load|vec)\d*) = load <(\d+) x (double|float|i64|i32)>, ptr (%[\w.]+),",
@@ -57,7 +58,7 @@ class Tuning(NamedTuple):
             optimise()
             plain = library._final_module
             _, cpu, _ = library.codegen.magic_tuple()
-            distance = _ZEN_AHEAD_BYTES if cpu.startswith("znver") else _AHEAD_BYTES
+            distance = _FAR_AHEAD_BYTES if cpu in _FAR_SIGHTED else _AHEAD_BYTES
             library._final_module = binding.parse_assembly(_with_prefetches(str(plain), distance))
             library._final_module.name = plain.name
 
