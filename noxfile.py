@@ -135,4 +135,4 @@ def picture(session: nox.Session) -> None:
 def timings(session: nox.Session) -> None:
     """Run the same cases under pytest-benchmark, which can save runs and compare them."""
     install(session, "test")
-    session.run("pytest", "-q", "benchmarks", *session.posargs)
+    session.run("pytest", "-q", "benchmarks/test_speed.py", *session.posargs)
