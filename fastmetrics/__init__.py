@@ -1,29 +1,32 @@
 """Fast and exact regression metrics, with scikit-learn's names."""
 
-import os.path as _path
-import sys as _sys
 import typing as _typing
+
+from fastmetrics._backends import threads as _threads  # it reads the environment, now
+from fastmetrics._jit.guard import module as _module
 
 __version__ = "0.1.0"
 
-
-def _runs_as_command() -> bool:
-    program = (_sys.argv or [""])[0]
-    if program == "-m":  # Python is still looking for the module that follows
-        return _sys.orig_argv[-len(_sys.argv)] == __name__
-    return _path.basename(program).removesuffix(".exe") == __name__
-
-
-# Numba takes half a second to import, which the command's help need not wait for. A program
-# gets it now: loading on first use would be unsafe under a fork or Ctrl-C.
-if _typing.TYPE_CHECKING or not _runs_as_command():
+if _typing.TYPE_CHECKING:
     from fastmetrics._public import *  # noqa: F403
     from fastmetrics._public import __all__ as __all__
 else:
+    get_num_threads, set_num_threads = _threads.get_num_threads, _threads.set_num_threads
 
     def __getattr__(name):
-        if name.startswith("_") and name != "__all__":
-            raise AttributeError(name)
-        import fastmetrics._public as public
+        """Load a name when it is first used. `evaluate` and the drop-ins need least."""
+        if name == "evaluate":
+            found = _module("_api.evaluate").evaluate
+        elif name == "__all__":
+            found = _module("_public").__all__
+        elif not name.startswith("_") and name in _module("_metrics.dropin").DROP_INS:
+            found = _module("_metrics.dropin").DROP_INS[name]
+        elif not name.startswith("_") and name in _module("_public").__all__:
+            found = getattr(_module("_public"), name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name)
+        globals()[name] = found
+        return found
 
-        return getattr(public, name)
+    def __dir__():
+        return list({*__getattr__("__all__"), *globals()})

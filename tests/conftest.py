@@ -1,5 +1,3 @@
-import zlib
-
 import pytest
 import scipy.special
 from hypothesis import HealthCheck, settings
@@ -57,6 +55,5 @@ def huber(monkeypatch):
     """Make the edit that docs/contributing.md shows, and give SciPy's form of that loss."""
     (edit,) = manual.blocks("docs/contributing.md", "python")
     monkeypatch.setattr(names, "_ENTRIES", dict(names._ENTRIES))
-    # The kernel cache knows only the package's source, so the name must tell edits apart.
-    exec(edit, vars(absolute) | {"__name__": f"edit{zlib.crc32(edit.encode())}"})
+    exec(edit, dict(vars(absolute)))
     return lambda errors: scipy.special.huber(1, errors)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from numba.core import config
 
 import fastmetrics as fm
 from fastmetrics._core.moments import Moments
+from fastmetrics._jit.kernel import CHECKS_BOUNDS
 
 
-@pytest.mark.skipif(not config.BOUNDSCHECK, reason="for `nox -s bounds`")
+@pytest.mark.skipif(not CHECKS_BOUNDS, reason="for `nox -s bounds`")
 def test_an_error_in_a_statistic_reaches_python(monkeypatch):
     monkeypatch.setattr(Moments, "width", Moments.width - 1)
     with pytest.raises(IndexError):

@@ -167,11 +167,9 @@ def test_the_jit_switched_off_for_the_users_own_code(run, tmp_path):
 
 # Prints whether anything had to be compiled.
 COMPILED = """
-from numba.core import event
-with event.install_recorder("numba:compile") as recorder:
-    for dtype in sys.argv[1:] or ["f4"]:
-        small(dtype)
-print(bool(recorder.buffer))
+for dtype in sys.argv[1:] or ["f4"]:
+    small(dtype)
+print("numba" in sys.modules)
 """
 
 

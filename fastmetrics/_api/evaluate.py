@@ -1,34 +1,38 @@
 """Many metrics from one read of the data."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.spread import spread
-from fastmetrics._api.stream import Stream
 from fastmetrics._core.errors import invalid_parameter
 from fastmetrics._core.sums import row_count
-from fastmetrics._metrics.dropin import MultiOutput
+from fastmetrics._jit import guard
+from fastmetrics._metrics.dropin import MultiOutput, spread
 from fastmetrics._metrics.scoring import score_source, warn
 from fastmetrics._sources.arrays import ArraySource
-from fastmetrics._sources.labels import Keys
+
+if TYPE_CHECKING:  # a call without groups does not wait for these to load
+    from fastmetrics._api.stream import Stream
+    from fastmetrics._sources.labels import Keys
 
 
 def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
     if elsewhere := spread(y_true, y_pred, weight, by):
-        return elsewhere.cluster(request.function).report(request)
+        report: Report = elsewhere.cluster(request.function).report(request)
+        return report
     source = request.source(y_true, y_pred, weight)
     return score_checked(request, source, request.keys(source, by))
 
 
 def score_checked(
-    request: Request, source: ArraySource, keys: Keys | None, table: bool = False
+    request: Request, source: ArraySource, keys: "Keys | None", table: bool = False
 ) -> Report:
     if keys:
-        return Stream(request, True, table).score(lambda _: [(source, keys)])
+        stream: Stream = guard.module("_api.stream").Stream(request, True, table)
+        return stream.score(lambda _: [(source, keys)])
     scores = score_source(request.metrics, source, request.averaging, request.lenient)
     warn(scores.caveats)
     return Report(scores.values, *source.count_rows(scores.found[row_count]))

@@ -4,11 +4,12 @@ import math
 import numbers
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
 from fastmetrics._core.errors import invalid_parameter, place_in_stream
 from fastmetrics._driver.quantiles import LossOfQuantile
+from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
@@ -16,7 +17,9 @@ from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.arrays import ArraySource, Locate, place_of
 from fastmetrics._sources.gpu import GpuSource, source_of
 from fastmetrics._sources.gpu_arrays import refused_on_gpu
-from fastmetrics._sources.labels import Keys
+
+if TYPE_CHECKING:
+    from fastmetrics._sources.labels import Keys
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
@@ -112,9 +115,10 @@ class Request:
             check_outputs(self.averaging, len(chunk.outputs))
         return source_of(chunk, first_row or 0, locate)
 
-    def keys(self, source: ArraySource, by: Any) -> Keys | None:
+    def keys(self, source: ArraySource, by: Any) -> "Keys | None":
         if by is None:
             return None
         if isinstance(source, GpuSource):
             raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
-        return Keys(self.function, by, source.rows)
+        keys: Keys = guard.module("_sources.labels").Keys(self.function, by, source.rows)
+        return keys

@@ -12,7 +12,6 @@ from fastmetrics._api.stream import Checked
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._driver.passes import Need
 from fastmetrics._engines import dask
-from fastmetrics._metrics import dropin
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.labels import Keys
 
@@ -61,6 +60,3 @@ def spread(y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Spread | No
         return None
     *values, by = dask.as_arrays(y_true, y_pred, weight, by)
     return Spread(values, by)
-
-
-dropin.ELSEWHERE.append(spread)

@@ -4,14 +4,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import blocks, threads
 from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows, is_weighted
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.statistic import BLOCK_ROWS
-from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import jitable, kernel
 
 MOST_EDGES = 255
 _SIDE = MOST_EDGES + 1
@@ -39,9 +39,9 @@ def _cell(edges: Floats, value: float) -> int:
     types.void(
         TABLES,
         types.UniTuple(types.int64, 5),
-        *[array(types.float64, 2)] * 2,
-        array(types.float64, 3),
-        array(types.int64),
+        *[types.Array(types.float64, 2)] * 2,
+        types.Array(types.float64, 3),
+        types.Array(types.int64),
     )
 )
 def _bin(

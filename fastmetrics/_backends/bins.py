@@ -4,11 +4,9 @@ A bin that fills is absorbed as any block is. The bins stay in cache, so the row
 once, where a sort writes and reads them again.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import blocks, threads
 from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
@@ -26,8 +24,9 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import BLOCK, BLOCK_ROWS, CELL
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, prefetch
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 
 _BIN_ROWS = 128
 _BIN_STRIDE = _BIN_ROWS + 4  # at a power of two, all bins would share a few cache sets
@@ -40,11 +39,11 @@ def suit(chunk: Chunk, groups: int) -> bool:
     return len(chunk.outputs) == 1 and groups <= _MOST_GROUPS and chunk.rows >= _TASK_ROWS
 
 
-_FILL = types.int64(BLOCK, BLOCK, BLOCK, array(types.uint32), array(types.int64), CELL)
+_FILL = types.int64(BLOCK, BLOCK, BLOCK, types.Array(types.uint32), types.Array(types.int64), CELL)
 _fill = caller(_FILL)
 
 
-@cache
+@variants(2, 3)
 def _filler(operands: int) -> Kernel:
     """A kernel of its own, so that this loop has the registers to itself."""
 
@@ -69,7 +68,7 @@ def _filler(operands: int) -> Kernel:
     return fill
 
 
-@cache
+@variants(2, 3)
 def _dealer(operands: int) -> Kernel:
     @jitable
     def empty(
@@ -87,10 +86,10 @@ def _dealer(operands: int) -> Kernel:
             TABLE,
             TABLES,
             types.UniTuple(types.int64, 4),
-            array(types.uint32),
-            array(types.int64),
+            types.Array(types.uint32),
+            types.Array(types.int64),
             CELL,
-            *[array(types.float64, 2)] * 3,
+            *[types.Array(types.float64, 2)] * 3,
         )
     )
     def deal(

@@ -8,17 +8,17 @@ it lies; the rest is widened into scratch, a block at a time.
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from fastmetrics._backends import loaders, threads
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk, Operand, Piece, Validity
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at, prefetch
-from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._jit.kernel import jitable, kernel
 
 Table: TypeAlias = NDArray[np.int64]
-TABLE = array(types.int64, 2, readonly=True)
+TABLE = types.Array(types.int64, 2, readonly=True)
 Tables: TypeAlias = tuple[Table, Table, Table]  # from `describe_chunk`
 TABLES = types.UniTuple(TABLE, 3)
 
@@ -94,7 +94,7 @@ def _address(piece: Table, part: int, output: int, row: int) -> int:
     return int(piece[part + ADDRESS] + across + down)
 
 
-_FETCH = types.int64(TABLE, types.int64, types.int64, array(types.float64))
+_FETCH = types.int64(TABLE, types.int64, types.int64, types.Array(types.float64))
 _fetch = caller(_FETCH)
 
 
@@ -146,9 +146,9 @@ def fetch_rows(
         types.int64,
         TABLE,
         types.int64,
-        array(types.int64, readonly=True),
+        types.Array(types.int64, readonly=True),
         types.int64,
-        array(types.float64, 3),
+        types.Array(types.float64, 3),
     )
 )
 def _read(

@@ -13,7 +13,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import blocks, loaders, threads
 from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows
@@ -33,8 +32,9 @@ from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan, State
 from fastmetrics._core.statistic import BLOCK, BLOCK_ROWS, CELL, SEGMENT_ROWS, Statistic
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import fetch_add
-from fastmetrics._jit.kernel import Kernel, array, kernel
+from fastmetrics._jit.kernel import Kernel, kernel
 
 _INTERLEAVED_OUTPUTS = 8  # in a tile of a C-ordered array, where they share cache lines
 _MOST_OUTPUTS = 256  # in a tile of very short columns
@@ -50,9 +50,9 @@ NEXT_TILE, INVALID = range(2)
         TABLE,
         TABLES,
         types.UniTuple(types.int64, 6),
-        array(types.float64, 3),
-        array(types.int64),
-        *[array(types.float64, 2)] * 2,
+        types.Array(types.float64, 3),
+        types.Array(types.int64),
+        *[types.Array(types.float64, 2)] * 2,
     )
 )
 def _reduce_tiles(

@@ -7,7 +7,6 @@ same order however the threads share it.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from fastmetrics._backends import blocks, threads
@@ -25,13 +24,14 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import BLOCK_ROWS, CELL
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import prefetch
-from fastmetrics._jit.kernel import array, kernel
+from fastmetrics._jit.kernel import kernel
 
 Codes = NDArray[np.uint32]
 _AHEAD = 32
-_CODES = array(types.uint32)
-_SCRATCH = array(types.float64, 2)
+_CODES = types.Array(types.uint32)
+_SCRATCH = types.Array(types.float64, 2)
 
 
 class Grouped(NamedTuple):
@@ -49,7 +49,9 @@ def shares(rows: int) -> list[slice]:
     return [slice(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
 
 
-@kernel(types.UniTuple(types.int64, 2)(array(types.int64, readonly=True), _CODES), prefetch=True)
+@kernel(
+    types.UniTuple(types.int64, 2)(types.Array(types.int64, readonly=True), _CODES), prefetch=True
+)
 def _narrow(labels: Integers, codes: Codes) -> tuple[int, int]:
     low = high = labels[0]
     for i in range(len(labels)):
@@ -135,9 +137,9 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
         TABLE,
         *[_SCRATCH] * 2,
         CELL,
-        array(types.int64),
+        types.Array(types.int64),
         _SCRATCH,
-        array(types.float64, 3),
+        types.Array(types.float64, 3),
         _SCRATCH,
         types.int64,
     )

@@ -1,13 +1,13 @@
 """Seeded hashes of whole numbers, as small codes."""
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import threads
 from fastmetrics._backends.groups import Codes, shares
 from fastmetrics._core.arithmetic import Integers
 from fastmetrics._core.fingerprint import GOLDEN
-from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import jitable, kernel
 
 # The multipliers of SplitMix64, which gives independent bits for consecutive numbers.
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -22,7 +22,10 @@ def _code(number: int, salt: np.uint64, shift: np.uint64) -> np.uint64:
 
 @kernel(
     types.void(
-        array(types.int64, readonly=True), types.int64, *[types.uint64] * 2, array(types.uint32)
+        types.Array(types.int64, readonly=True),
+        types.int64,
+        *[types.uint64] * 2,
+        types.Array(types.uint32),
     )
 )
 def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Codes) -> None:
@@ -41,7 +44,7 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
     def work(task: int) -> None:
         own = numbers[cuts[task]]
         given = (np.empty(0, np.int64), own.start) if isinstance(own, range) else (own, 0)
-        _hash.run(*given, salt, np.uint64(64 - bits), codes[cuts[task]])
+        _hash.run(*given, int(salt), 64 - bits, codes[cuts[task]])
 
     threads.each(work, len(cuts))
     return codes

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import blocks, threads
 from fastmetrics._backends.blocks import TABLES, Tables, fetch_rows
@@ -13,10 +12,11 @@ from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.runs import Runs, without_empty
 from fastmetrics._core.statistic import BLOCK, BLOCK_ROWS, CELL, Term
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
-_INDEX = array(types.int64)
-_MATRIX = array(types.float64, 2)
+_INDEX = types.Array(types.int64)
+_MATRIX = types.Array(types.float64, 2)
 _TASK_ROWS = 2**17
 
 
@@ -48,7 +48,7 @@ def _block_keeper(term: Term, weighted: bool) -> Callable[..., int]:
 
 
 @cache
-def _keep_groups(term: Term, weighted: bool) -> Kernel:
+def group_keeper(term: Term, weighted: bool) -> Kernel:
     keep_block = _block_keeper(term, weighted)
 
     @kernel(types.int64(BLOCK, BLOCK, BLOCK, _INDEX, _INDEX, CELL, CELL))
@@ -72,7 +72,7 @@ def _keep_groups(term: Term, weighted: bool) -> Kernel:
 
 
 @cache
-def _keep_rows(term: Term, weighted: bool) -> Kernel:
+def row_keeper(term: Term, weighted: bool) -> Kernel:
     keep_block = _block_keeper(term, weighted)
 
     @kernel(types.int64(TABLES, types.UniTuple(types.int64, 4), _MATRIX, CELL, CELL))
@@ -106,7 +106,7 @@ def keep_rows(term: Term, chunk: Chunk) -> Runs:
     weighted, outputs, rows = chunk.weight is not None, len(chunk.outputs), chunk.rows
     values, weights = np.empty(outputs * rows), np.empty(outputs * rows * weighted)
     run, fetch, tables = (
-        _keep_rows(term, weighted).run,
+        row_keeper(term, weighted).run,
         blocks.fetch.address,
         blocks.describe_chunk(chunk),
     )
@@ -132,7 +132,7 @@ def keep_groups(term: Term, grouped: Grouped) -> Runs:
     cells = np.add.outer(np.arange(outputs), outputs * np.arange(groups))
     lengths = np.empty_like(cells)
     values, weights = np.empty(y.size), np.empty(y.size * weighted)
-    run, spans = _keep_groups(term, weighted).run, []
+    run, spans = group_keeper(term, weighted).run, []
 
     def work(first: int, end: int) -> None:
         for k in range(outputs):

@@ -7,18 +7,18 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import BFLOAT16, Piece
 from fastmetrics._core.statistic import CELL, Read
-from fastmetrics._jit.intrinsics import from_bits, peek
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import from_bits, ldexp, peek
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
 LOAD = types.void(types.int64, types.int64, CELL)
 _load_kernel = kernel(LOAD, internal=True)
 
-_MOST_INTERLEAVED = 8
+MOST_INTERLEAVED = 8
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -82,8 +82,8 @@ def loader(piece: Piece) -> Kernel:
 
 def _known_stride(piece: Piece) -> int:
     """A stride worth compiling in, or 0. It gives vector loads, even of interleaved columns."""
-    stride = piece.values.strides[0]
-    return stride if 0 < stride <= _MOST_INTERLEAVED * piece.values.itemsize else 0
+    stride, size = piece.values.strides[0], piece.values.itemsize
+    return stride if stride in range(size, (MOST_INTERLEAVED + 1) * size, size) else 0
 
 
 def direct_reader(piece: Piece) -> Read | None:
@@ -128,7 +128,7 @@ def _load_extended(address: int, stride: int, block: Floats) -> None:
         if top & 0x7FFF == 0x7FFF and mantissa << np.uint64(1):
             block[i] = np.nan
         else:
-            value = np.ldexp(np.float64(mantissa), (top & 0x7FFF) - 16383 - 63)
+            value = ldexp(np.float64(mantissa), (top & 0x7FFF) - 16383 - 63)
             block[i] = -value if top & 0x8000 else value
 
 

@@ -1,24 +1,23 @@
 """A plan as a table of kernel addresses, and running it on blocks and on cells."""
 
 from collections.abc import Mapping
-from functools import cache
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends.blocks import TABLE, Table
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import ABSORB, BLOCK, BLOCK_ROWS, MERGE, Statistic
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 
 # A program has a line for each statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
 # clean(y, p, w, scratch) deals with a block that has raised an alarm. It packs the rows to
 # be scored into scratch and counts them, or gives -1.
-_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, array(types.float64, 2))
+_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, types.Array(types.float64, 2))
 GIVE_UP = 0  # in place of the address of such a kernel
 
 _clean = caller(_CLEAN)
@@ -72,7 +71,7 @@ def run_block(
     return True
 
 
-@cache
+@variants(False, True)
 def cleaner(omit_missing: bool) -> Kernel:
     @kernel(_CLEAN, internal=True)
     def clean(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
@@ -118,10 +117,10 @@ def copy_cells(source: Floats, target: Floats) -> None:
 @kernel(
     types.void(
         TABLE,
-        array(types.float64, 3),
-        array(types.int64, readonly=True),
-        array(types.float64, 3, readonly=True),
-        array(types.float64),
+        types.Array(types.float64, 3),
+        types.Array(types.int64, readonly=True),
+        types.Array(types.float64, 3, readonly=True),
+        types.Array(types.float64),
     )
 )
 def _merge_into(

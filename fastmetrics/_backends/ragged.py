@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from fastmetrics._backends import threads
@@ -17,13 +16,14 @@ from fastmetrics._core.runs import Runs, from_pairs
 from fastmetrics._core.selection import extremes, select
 from fastmetrics._core.statistic import BLOCK, CELL, Term, as_it_is
 from fastmetrics._core.weighing import count, weigh
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import floats_at
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 
 VALUES, WEIGHTS, LENGTH = range(3)  # a line of the table of runs
 
-_INDEX = array(types.int64)
-_MATRIX = array(types.float64, 2)
+_INDEX = types.Array(types.int64)
+_MATRIX = types.Array(types.float64, 2)
 
 
 class Index:
@@ -62,7 +62,7 @@ def _entry(run: Table, i: int) -> tuple[float, float]:
     return floats_at(run[VALUES], run[LENGTH])[i], weight
 
 
-@cache
+@variants(False, True)
 def _select(weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
 
@@ -110,7 +110,7 @@ def bounds(index: Index, level: float, cells: int) -> tuple[Floats, Floats]:
 
 
 @cache
-def _add_losses(loss: Term) -> Kernel:
+def loss_adder(loss: Term) -> Kernel:
     @kernel(types.void(TABLE, _INDEX, _INDEX, types.float64, BLOCK, _MATRIX))
     def add_each(
         table: Table,
@@ -134,7 +134,7 @@ def _add_losses(loss: Term) -> Kernel:
 
 def add_losses(index: Index, loss: Term, level: float, baselines: Floats, totals: Floats) -> None:
     """Add the loss of predicting each cell's baseline to its compensated total."""
-    run = _add_losses(loss).run
+    run = loss_adder(loss).run
 
     def work(first: int, end: int) -> None:
         own = index.lines[first : end + 1], index.cells[first:end]
@@ -143,7 +143,7 @@ def add_losses(index: Index, loss: Term, level: float, baselines: Floats, totals
     threads.each_run(work, index.edges)
 
 
-@kernel(types.int64(TABLE, _INDEX, types.int64, array(types.uint32), _MATRIX, _INDEX))
+@kernel(types.int64(TABLE, _INDEX, types.int64, types.Array(types.uint32), _MATRIX, _INDEX))
 def _combine(
     table: Table,
     lines: Integers,

@@ -1,21 +1,21 @@
 """Quick ways to make kept runs shorter, on all threads, without changing a quantile's bucket."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import threads
 from fastmetrics._core.arithmetic import Floats, Integers, add_pair
 from fastmetrics._core.keys import from_key, key_of
 from fastmetrics._core.runs import Runs, concatenate, from_pairs, without_empty
 from fastmetrics._core.statistic import BLOCK, CELL
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 
 LARGEST = float(np.finfo(np.float64).max)
 
-_INDEX = array(types.int64)
+_INDEX = types.Array(types.int64)
 _PART_VALUES = 2**18
 _COUNTERS = 2**15  # 32 octaves of a first read's buckets
 _LEAST_COUNTED_SHIFT = 42
@@ -32,11 +32,17 @@ def _parts(runs: Runs) -> Iterator[Runs]:
         yield Runs(runs.cells[own], lengths, runs.values[span], weights)
 
 
-@cache
+@variants(False, True)
 def _clamp(weighted: bool) -> Kernel:
     @kernel(
         types.int64(
-            BLOCK, BLOCK, _INDEX, array(types.float64, 2), CELL, CELL, array(types.float64, 3)
+            BLOCK,
+            BLOCK,
+            _INDEX,
+            types.Array(types.float64, 2),
+            CELL,
+            CELL,
+            types.Array(types.float64, 3),
         )
     )
     def clamp(
@@ -116,7 +122,7 @@ def bucket_bottom(bucket: int, shift: int) -> float:
     return from_key(max(bucket << shift, key_of(-np.inf)))
 
 
-@kernel(types.int64(BLOCK, types.int64, types.float64, array(types.int32), CELL, CELL))
+@kernel(types.int64(BLOCK, types.int64, types.float64, types.Array(types.int32), CELL, CELL))
 def _count(
     values: Floats, shift: int, middle: float, counters: Integers, out: Floats, counts: Floats
 ) -> int:

@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from fastmetrics._backends import blocks, threads
 from fastmetrics._backends.blocks import TABLE, TABLES, Table, Tables, fetch_rows, is_weighted
@@ -26,14 +25,15 @@ from fastmetrics._backends.program import (
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.chunk import Chunk
 from fastmetrics._core.plan import Plan
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import prefetch
-from fastmetrics._jit.kernel import array, kernel
+from fastmetrics._jit.kernel import kernel
 
 _TILE_ROWS = 2**15
 _TASK_TILES = 32  # each task has its own cells, which merge in order
 _TASKS_AT_ONCE = 256
 
-_MATRIX = array(types.float64, 2)
+_MATRIX = types.Array(types.float64, 2)
 
 
 @lru_cache(maxsize=4)
@@ -49,9 +49,9 @@ def _partition(salt: np.uint64, bits: int) -> tuple[Any, Integers]:
         TABLE,
         TABLES,
         types.UniTuple(types.int64, 5),
-        array(types.uint16),
-        array(types.int64),
-        array(types.uint32),
+        types.Array(types.uint16),
+        types.Array(types.int64),
+        types.Array(types.uint32),
         *[_MATRIX] * 3,
     )
 )

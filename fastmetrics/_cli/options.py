@@ -1,4 +1,4 @@
-"""The command's arguments and help. Nothing here loads Numba, so help comes at once."""
+"""The command's arguments and help. Nothing here loads NumPy, so help comes at once."""
 
 import argparse
 from functools import partial

@@ -10,7 +10,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats, Integers, add
 from fastmetrics._core.keys import from_keys, key_of
@@ -22,7 +21,8 @@ from fastmetrics._core.statistic import (
     merge_kernel,
     watch,
 )
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
 LOW, HIGH = range(2)  # a cell
 WEIGHT, _, ROWS, LEAST, GREATEST, _BIN_FIELDS = range(6)  # a bin, in the store
@@ -143,7 +143,7 @@ def _weight(bins: Floats, at: int) -> Pair:
     return bins[at + WEIGHT], bins[at + WEIGHT + 1]
 
 
-@kernel(types.void(array(types.float64, 3), types.float64, array(types.float64, 2)))
+@kernel(types.void(types.Array(types.float64, 3), types.float64, types.Array(types.float64, 2)))
 def _narrow(stores: Floats, level: float, found: Floats) -> None:
     for output in range(stores.shape[1]):
         bins = stores[0, output]

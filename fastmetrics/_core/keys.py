@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.statistic import BLOCK, CELL
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, from_bits
-from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._jit.kernel import jitable, kernel
 
 _MAGNITUDE = 2**63 - 1
 
@@ -31,7 +31,7 @@ def from_keys(keys: Integers) -> Floats:
     return values
 
 
-@kernel(types.void(array(types.int64, readonly=True), CELL))
+@kernel(types.void(types.Array(types.int64, readonly=True), CELL))
 def _from_keys(keys: Integers, values: Floats) -> None:
     for i in range(len(values)):
         values[i] = from_key(keys[i])

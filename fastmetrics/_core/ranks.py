@@ -14,10 +14,10 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_pair
 from fastmetrics._core.statistic import BLOCK, CELL, Term
+from fastmetrics._jit import types
 from fastmetrics._jit.kernel import jitable, kernel
 
 Pair: TypeAlias = tuple[float, float]  # a compensated sum

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.statistic import BLOCK, CELL
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, from_bits
 from fastmetrics._jit.kernel import jitable, kernel
 

@@ -9,11 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from numba import types
-
 from fastmetrics._core.arithmetic import Floats, Numbers
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
 # A row's contribution, from y_true, y_pred and the metric's parameter.
 Term: TypeAlias = Callable[[float, float, float], float]
@@ -26,8 +25,8 @@ Fields: TypeAlias = Any
 
 BLOCK_ROWS = 2048  # stays in cache, yet hides the 100 ns that each block costs
 SEGMENT_ROWS = 32 * BLOCK_ROWS  # the rows that one cell absorbs
-BLOCK = array(types.float64, readonly=True)
-CELL = array(types.float64)
+BLOCK = types.Array(types.float64, readonly=True)
+CELL = types.Array(types.float64)
 
 # absorb(y, p, w, cell, store, finite) takes 1 to BLOCK_ROWS rows. Unless it is told that
 # they are finite it must `watch` them, and on an alarm give False and count none.

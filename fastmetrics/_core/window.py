@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import types
 
 from fastmetrics._core.arithmetic import Floats, add_sum
 from fastmetrics._core.marks import ROOM, list_marked
@@ -27,8 +26,9 @@ from fastmetrics._core.statistic import (
     merge_kernel,
 )
 from fastmetrics._core.weighing import Weights, count, weigh
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
-from fastmetrics._jit.kernel import Kernel, array, jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
 
@@ -182,10 +182,10 @@ def _quantile(
     return midpoint(lower, upper)
 
 
-@cache
+@variants(False, True)
 def _resolve(weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
-    table = array(types.float64, 2)
+    table = types.Array(types.float64, 2)
 
     @kernel(types.void(table, table, BLOCK, CELL))
     def resolve(cells: Floats, stores: Floats, levels: Floats, found: Floats) -> None:

@@ -61,8 +61,8 @@ def on_device(function: Callable[..., Any]) -> Any:
 def _copy(function: Any, decorate: Decorator) -> Callable[..., Any]:
     def translated(value: Any) -> Any:
         if isinstance(value, Kernel):
-            value = value.function
-        elif type(value) is type(intrinsics.accumulate):
+            value = value.recipe.function
+        elif isinstance(value, intrinsics.Intrinsic):
             value = _PORTABLE[value]
         is_ours = isinstance(value, python_types.FunctionType) and value is not carray
         return _device_function(value, decorate) if is_ours else value

@@ -12,14 +12,14 @@ from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from fastmetrics._backends.program import merge_into
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.plan import Plan
+from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
-from fastmetrics._jit.kernel import array, kernel
+from fastmetrics._jit.kernel import kernel
 
 _RESAMPLES = 2000  # are drawn at a time
 _IN_EACH_TAIL = 40
@@ -97,7 +97,11 @@ def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
 
 
-@kernel(types.void(array(types.float64, 2), array(types.int8, 2), array(types.float64, 2)))
+@kernel(
+    types.void(
+        types.Array(types.float64, 2), types.Array(types.int8, 2), types.Array(types.float64, 2)
+    )
+)
 def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
     """Not `@`: the bits of a BLAS product depend on its number of threads."""
     for resample in range(len(draws)):

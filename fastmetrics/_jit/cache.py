@@ -1,47 +1,30 @@
-"""Compiled kernels on disk. The cache may cost time, never correctness.
+"""Compiled kernels on disk: those built with the package, and those compiled since.
 
-Numba's own cache shares an index between signatures, trusts what it reads, misses
-changes to inlined functions and raises where it cannot write. Here each kernel has
-one file. Its name is a digest of all that shaped the code, it is written atomically,
-and it begins with a checksum. Whatever goes wrong, the kernel is compiled afresh.
+Each has one file for each level of CPU, named by its key. A file is written atomically and begins
+with a checksum, so whatever goes wrong costs time and never correctness. Numba's own cache shares
+an index between signatures, trusts what it reads, misses changes to inlined functions and raises
+where it cannot write.
 """
 
 import contextlib
 import hashlib
 import os
-import pickle
-import sys
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import llvmlite
-import numba
-from numba.core import caching, compiler, config, serialize
+
+from fastmetrics._jit.content import COMPILER
 
 _PACKAGE = Path(__file__).parent.parent
+PREBUILT = _PACKAGE / "_jit" / "prebuilt"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def _source_digest() -> str | None:
-    """Digest the package's source, or give None where it ships without any."""
-    try:
-        sources = [path.read_bytes() for path in sorted(_PACKAGE.glob("_*/*.py"))]
-    except OSError:
-        return None
-    return hashlib.sha256(b"\0".join(sources)).hexdigest() if sources else None
-
-
-# Taken at import: after an upgrade under a running process, the files on disk no
-# longer describe the code that it compiles.
-_SOURCE = _source_digest()
-
-
-def _folders() -> Iterator[Path]:
+def _caches() -> Iterator[Path]:
     """Where kernels may be kept, the best place first."""
-    if config.CACHE_DIR:
-        yield Path(config.CACHE_DIR, "fastmetrics")
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen, "fastmetrics")
         return
     yield _PACKAGE / "__pycache__" / "kernels"
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -49,48 +32,34 @@ def _folders() -> Iterator[Path]:
         yield Path(user_cache, "fastmetrics")
 
 
-def _checksum(key: str, payload: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + payload).digest()
+def _cached(name: str) -> list[Path]:
+    """Each release of Numba has an llvmlite of its own, so an upgrade compiles afresh."""
+    return [folder / f"{name}.{llvmlite.__version__}" for folder in _caches() if COMPILER]
 
 
-class KernelCache(caching.NullCache):  # type: ignore[misc]
-    """The cache of one kernel, in the form that a Numba dispatcher expects."""
+def sealed(name: str, code: bytes) -> bytes:
+    """The contents of a kernel's file."""
+    return hashlib.sha256(name.encode() + code).digest() + code
 
-    def __init__(self, name: str) -> None:
-        self._name = name
 
-    def _key(self, codegen: Any) -> str:
-        toolchain = (sys.version, numba.__version__, llvmlite.__version__)
-        settings = (config.BOUNDSCHECK, int(config.OPT), config.LOOP_VECTORIZE)
-        recipe = (self._name, _SOURCE, toolchain, settings, codegen.magic_tuple())
-        return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+def find(name: str) -> bytes | None:
+    for path in (PREBUILT / name, *_cached(name)):
+        with contextlib.suppress(OSError):
+            stored = path.read_bytes()
+            if stored == sealed(name, code := stored[_CHECKSUM_BYTES:]):
+                return code
+    return None
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if _SOURCE is None:
-            return None
-        key = self._key(target_context.codegen())
-        for folder in _folders():
-            with contextlib.suppress(Exception):
-                stored = (folder / key).read_bytes()
-                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-                if checksum == _checksum(key, payload):
-                    parts = pickle.loads(payload)
-                    return compiler.CompileResult._rebuild(target_context, *parts)
-        return None
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if _SOURCE is None or cres.library.has_dynamic_globals:
+def save(name: str, code: bytes) -> None:
+    for path in _cached(name):
+        draft = path.with_name(f"{path.name}.{os.urandom(16).hex()}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(sealed(name, code))
+            draft.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        else:
             return
-        key = self._key(cres.codegen)
-        payload = serialize.dumps(cres._reduce())
-        for folder in _folders():
-            draft = folder / f"{key}.{uuid.uuid4().hex}"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(_checksum(key, payload) + payload)
-                draft.replace(folder / key)
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
-            else:
-                return

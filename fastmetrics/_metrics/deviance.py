@@ -31,6 +31,7 @@ POWER = Parameter(
     lambda power: math.isfinite(power) and not 0 < power < 1,
     "a finite number that is at most 0 or at least 1",
     1.5,
+    cases=(-1, 0, 1, 1.25, 2, 2.5, 3),
 )
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -13,6 +14,7 @@ from fastmetrics._core.plan import Plan
 from fastmetrics._core.statistic import Summary
 from fastmetrics._core.sums import total_weight
 from fastmetrics._driver.shortcut import absorb_short
+from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.scoring import Found, score_source, warn
@@ -61,8 +63,10 @@ class Elsewhere(Protocol):
     def measure(self, function: str, spelling: str) -> Found: ...
 
 
-# Each is given y_true, y_pred and the weight, and says whether they are of its kind.
-ELSEWHERE: list[Callable[[Any, Any, Any], Elsewhere | None]] = []
+def spread(*arguments: Any) -> Any:
+    """The arguments as an `Elsewhere`, if any is Dask's. Only Dask's users load that code."""
+    return guard.module("_api.spread").spread(*arguments) if "dask" in sys.modules else None
+
 
 DROP_INS: dict[str, Callable[..., Any]] = {}
 
@@ -129,7 +133,7 @@ def score(
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
     arguments = [y_true, y_pred, sample_weight]
-    elsewhere = next(filter(None, (kind(*arguments) for kind in ELSEWHERE)), None)
+    elsewhere: Elsewhere | None = spread(*arguments)
     source = source_of(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))
     if one_output and source.outputs > 1:
         raise ValueError(

@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from fastmetrics._core.errors import invalid_parameter
@@ -17,6 +17,8 @@ class Parameter(NamedTuple):
     allows: Callable[[float], bool]
     expected: str
     example: float
+    # With the example, a value for each set of kernels that the parameter can choose.
+    cases: tuple[float, ...] = ()
 
     def check(self, function: str, value: Any) -> float:
         if isinstance(value, numbers.Real) and self.allows(float(value)):
@@ -59,6 +61,12 @@ def get_metric_names() -> list[str]:
     ['bias', 'd2_absolute_error', 'd2_pinball']
     """
     return sorted({entry.name for entry in _ENTRIES.values()})
+
+
+def examples() -> Iterator[Metric]:
+    """Metrics that between them need every kernel that any metric does."""
+    for _, build, parameter in _ENTRIES.values():
+        yield from map(build, (parameter.example, *parameter.cases)) if parameter else [build()]
 
 
 def lookup(spelling: str) -> Metric:

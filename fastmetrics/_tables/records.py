@@ -10,18 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import types
-from numpy.typing import NDArray
 
-from fastmetrics._jit.kernel import array, jitable, kernel
+from fastmetrics._tables import scanning
 from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.header import MOST_LINE_BYTES, too_long
-
-Bytes = NDArray[np.uint8]
-Lines = NDArray[np.int32]
-
-_TAB, _LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
-_TALLY = 128
+from fastmetrics._tables.scanning import Bytes, Lines
 
 
 class Block(NamedTuple):
@@ -35,96 +28,13 @@ class Block(NamedTuple):
         return np.frombuffer(self.buffer, np.uint8)
 
 
-@jitable
-def _is_space(byte: int, delimiter: int) -> bool:
-    return (byte != delimiter) & ((byte == _SPACE) | (byte == _TAB) | (byte == _END_OF_FILE))
-
-
-@kernel(
-    types.UniTuple(types.int64, 5)(
-        array(types.uint8, readonly=True), types.uint8, array(types.uint8), array(types.int32)
-    )
-)
-def _tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, int, int, int, int]:
-    """Copy whole records, less blank ones and the spaces before an opening quote.
-
-    `text` ends with a line break. Returns the bytes read, bytes written, records and lines of
-    those records, and the line of a quote that closes in mid-cell on a later line, or -1.
-    """
-    one, size = np.uint64(1), np.uint64(len(text))
-    i = o = cell = read = written = np.uint64(0)
-    line = first = records = 0
-    blank = fresh = True  # whether the record, and the cell, has held only spaces so far
-    while i < size:
-        byte = text[i]
-        out[o] = byte
-        i += one
-        o += one
-        if byte == delimiter:
-            cell, fresh = o, True
-        elif byte > _QUOTE:
-            blank = fresh = False
-        elif (byte == _LF) | (byte == _CR):
-            if byte == _CR and i < size and text[i] == _LF:
-                i += one
-            if not blank:
-                out[o - one], lines[records], written = _LF, first, o
-                records += 1
-            line += 1
-            first, read, o, cell, blank, fresh = line, i, written, written, True, True
-        elif (byte == _QUOTE) & fresh:
-            out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
-            while i + one < size:
-                byte, after = text[i], text[i + one]
-                out[o] = byte
-                i += one
-                o += one
-                if byte == _QUOTE:
-                    if after != _QUOTE:
-                        break
-                    out[o] = after
-                    i += one
-                    o += one
-                line += (byte == _LF) | ((byte == _CR) & (after != _LF))
-                blank &= byte == _SPACE
-            else:
-                break
-            ahead = i
-            while _is_space(text[ahead], delimiter):
-                ahead += one
-            after = text[ahead]
-            if (line > opened) & (after != delimiter) & (after != _LF) & (after != _CR):
-                return 0, 0, 0, 0, opened
-        elif not _is_space(byte, delimiter):
-            blank = fresh = False
-    return int(np.int64(read)), int(np.int64(written)), records, first, -1
-
-
-@kernel(types.UniTuple(types.int64, 3)(array(types.uint8, readonly=True)))
-def _survey(text: Bytes) -> tuple[int, int, int]:
-    """The length of the whole lines, their number, and how many quotes they hold."""
-    end = len(text)
-    if end and text[end - 1] == _CR:  # it may be the first half of a line break
-        end -= 1
-    while end and text[end - 1] != _LF and text[end - 1] != _CR:
-        end -= 1
-    breaks, quotes = int(end > 0), 0
-    for start in range(0, end - 1, _TALLY):
-        here, after = text[start : min(start + _TALLY, end - 1)], text[start + 1 :]
-        own_breaks = own_quotes = np.uint8(0)  # as narrow as the text, so the loop is wide
-        for i in range(len(here)):
-            ends = (here[i] == _LF) | ((here[i] == _CR) & (after[i] != _LF))
-            own_breaks = np.uint8(own_breaks + np.uint8(ends))
-            own_quotes = np.uint8(own_quotes + np.uint8(here[i] == _QUOTE))
-        breaks, quotes = breaks + int(own_breaks), quotes + int(own_quotes)
-    return end, breaks, quotes
-
-
 def _take_tidy(block: Block, delimiter: str, name: str) -> tuple[Block, int, int]:
     """A block's whole records, tidied; and the bytes and lines that they took up."""
     out = Block(pa.allocate_buffer(block.buffer.size), block.line)
-    lines = np.empty(_survey.run(block.text)[1] + 1, np.int32)
-    read, written, records, passed, stray = _tidy.run(block.text, ord(delimiter), out.text, lines)
+    lines = np.empty(scanning.survey.run(block.text)[1] + 1, np.int32)
+    read, written, records, passed, stray = scanning.tidy.run(
+        block.text, ord(delimiter), out.text, lines
+    )
     if stray >= 0:
         raise ValueError(
             f"{name}, line {block.line + stray}: a quote opens a cell and is not closed at the "
@@ -152,8 +62,8 @@ def blocks(
         text[: len(left)] = left
         filled = len(left) + stream.readinto(text[len(left) :])
         if ended := filled < len(text):
-            text[filled], filled = _LF, filled + 1
-        end, passed, quotes = _survey.run(text[:filled])
+            text[filled], filled = scanning.LF, filled + 1
+        end, passed, quotes = scanning.survey.run(text[:filled])
         block = Block(buffer[:end], line)
         if quotes:
             block, end, passed = _take_tidy(block, delimiter, name)

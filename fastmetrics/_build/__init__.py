@@ -1,0 +1,1 @@
+"""Building the package: compiling the common kernels, so that a first call need not."""

@@ -1,0 +1,67 @@
+"""The common kernels: those of every metric in every mode on the CPU, for the usual dtypes.
+
+A kernel at the top of a module is defined by importing it, as are `variants`. This asks for the
+rest, which are made for a metric's term or for a layout.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+import fastmetrics
+from fastmetrics._backends import keeping, loaders, ragged
+from fastmetrics._core.chunk import Piece
+from fastmetrics._core.fingerprint import Fingerprint
+from fastmetrics._core.histogram import Histogram
+from fastmetrics._core.ranks import negated
+from fastmetrics._core.split import Split
+from fastmetrics._core.statistic import Statistic, Summary
+from fastmetrics._core.window import Window
+from fastmetrics._driver.passes import COUNTS, Need
+from fastmetrics._driver.quantiles import LossOfQuantile
+from fastmetrics._jit.kernel import DEFINED, Kernel
+from fastmetrics._metrics.names import examples
+from fastmetrics._tables import scanning  # noqa: F401
+
+DTYPES = ("float64", "float32", "int64", "int32")
+
+
+def _layouts() -> Iterator[Piece]:
+    """Rows of each width that has kernels of its own, and of one that stands for all the wider."""
+    for dtype, outputs in itertools.product(DTYPES, range(1, loaders.MOST_INTERLEAVED + 2)):
+        yield Piece(np.empty((2, outputs), dtype))
+
+
+def _statistics(need: Need) -> Iterator[Statistic]:
+    if isinstance(need, Summary):
+        yield need.statistic
+        return
+    for term in (need.term, negated(need.term)):
+        yield Window(term, 0, 0, capacity=0, rows=0, weighted=False)
+        yield Histogram(term, 0, 0)
+    yield need.about(np.zeros(1)) if isinstance(need, LossOfQuantile) else Split(need.term, 0)
+
+
+def common_kernels() -> list[Kernel]:
+    """All that this process has defined, so call it in a new one."""
+    for name in fastmetrics.__all__:
+        getattr(fastmetrics, name)
+    for piece in _layouts():
+        loaders.loader(piece)
+    readers = list(filter(None, map(loaders.direct_reader, _layouts())))
+
+    needs = [*COUNTS, *(need for metric in examples() for need in metric.needs)]
+    statistics = [Fingerprint(), *(each for need in needs for each in _statistics(need))]
+    for statistic, weighted in itertools.product(statistics, (False, True)):
+        statistic.merge()
+        statistic.absorb(weighted)
+        for read in readers:
+            statistic.absorb_directly(weighted, read)
+    for need, weighted in itertools.product(needs, (False, True)):
+        if not isinstance(need, Summary):
+            keeping.row_keeper(need.term, weighted)
+            keeping.group_keeper(need.term, weighted)
+        if isinstance(need, LossOfQuantile):
+            ragged.loss_adder(need.loss)
+    return list({kernel.symbol: kernel for kernel in DEFINED}.values())

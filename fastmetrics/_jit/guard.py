@@ -1,0 +1,85 @@
+"""Loading modules and machine code on first use, safely.
+
+An import that Ctrl-C cuts short leaves modules half made, and one that a fork cuts short leaves the
+child a lock that nobody will free. So both wait.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import logging  # noqa: F401 - Numba logs, so a fork must wait for it before taking logging's lock
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+LOCK = threading.RLock()  # a fork waits for it
+
+# The user's own Numba code may hold these. They have no public names; the order is Numba's.
+_THEIR_LOCKS = {
+    "numba.core.compiler_lock": attrgetter("global_compiler_lock._lock"),
+    "llvmlite.binding.ffi": attrgetter("lib._lock._lock"),
+}
+_held = threading.local()
+
+
+def _before_fork() -> None:
+    _held.locks = contextlib.ExitStack()
+    _held.locks.enter_context(LOCK)
+    for module, lock_in in _THEIR_LOCKS.items():
+        with contextlib.suppress(AttributeError):  # the module is not loaded
+            _held.locks.enter_context(lock_in(sys.modules.get(module)))
+
+
+def _after_fork() -> None:
+    _held.locks.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
+
+
+@contextlib.contextmanager
+def _native_handler_kept() -> Iterator[None]:
+    """`signal.signal` displaces a handler that was set from C, as Polars' is."""
+    if os.name != "posix":
+        yield
+        return
+    sigaction, action = ctypes.pythonapi["sigaction"], ctypes.create_string_buffer(1024)
+    sigaction(signal.SIGINT, None, action)
+    try:
+        yield
+    finally:
+        sigaction(signal.SIGINT, action, None)
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Put off forks and Ctrl-C until the block ends."""
+    with LOCK:
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            yield
+            return
+        presses: list[Any] = []
+        with _native_handler_kept():
+            signal.signal(signal.SIGINT, lambda *press: presses.append(press))
+            try:
+                yield
+            finally:
+                signal.signal(signal.SIGINT, handler)
+                if presses:
+                    handler(*presses[0])
+
+
+@cache
+def module(name: str) -> Any:
+    """Import a module of the package, undisturbed."""
+    with undisturbed():
+        return importlib.import_module(f"fastmetrics.{name}")

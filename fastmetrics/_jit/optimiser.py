@@ -1,0 +1,83 @@
+"""From LLVM IR to an object file for one level of CPU, with two things that LLVM leaves undone.
+
+Neither changes what a loop means, so if a later LLVM escapes them only time is lost.
+
+Prefetching. A loop with much arithmetic keeps too few loads in flight to draw on all of
+memory's speed. A prefetch in the source would stop it from vectorising, so one is put
+before each vector load afterwards. The best distance varies within a level, so it is a symbol
+that `machine` fills in.
+
+Interleaving. A logarithm is one long chain of dependent steps. The CPU overlaps two such
+chains only if their instructions alternate, and LLVM does not do that for large loops.
+"""
+
+import re
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+from fastmetrics._jit import machine
+
+_LINE_BYTES = 64
+_VECTOR_LOAD = re.compile(
+    r"^  %(wide\.(?:load|vec)\d*) = load <(\d+) x (double|float|i64|i32)>, ptr (%[\w.]+),",
+    re.MULTILINE,
+)
+_PREFETCH = "void @llvm.prefetch.p0"
+
+_target = cache(machine.target)
+
+
+def _passes(level: str, speed: int) -> Any:
+    options = llvm.create_pipeline_tuning_options(speed_level=speed)
+    options.loop_vectorization, options.slp_vectorization = speed > 0, False
+    return llvm.create_pass_builder(_target(level), options)
+
+
+def simplify(module: Any) -> None:
+    """Do once what all levels need: inline, and put loops in the form that vectorises."""
+    builder = _passes(next(iter(machine.LEVELS)), 0)
+    passes = builder.getModulePassManager()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_jump_threading_pass()
+    passes.run(module, builder)
+
+
+def emit(module: Any, level: str, prefetch: bool) -> bytes:
+    module, builder = module.clone(), _passes(level, 3)
+    builder.getModulePassManager().run(module, builder)
+    if prefetch:
+        module = llvm.parse_assembly(_with_prefetches(str(module)))
+    return bytes(_target(level).emit_object(module))
+
+
+def interleave_loops(function: Any, count: int) -> None:
+    module = function.module
+    hint = module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(count)])
+    for number, block in enumerate(function.blocks):
+        if any(target in function.blocks[: number + 1] for target in block.terminator.operands):
+            loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+            loop.operands = (loop, hint)  # a loop's metadata begins with itself
+            block.terminator.set_metadata("llvm.loop", loop)
+
+
+def _with_prefetches(text: str) -> str:
+    def prefetched(load: re.Match[str]) -> str:
+        name, lanes, element, pointer = load.groups()
+        size = int(lanes) * (4 if element in ("float", "i32") else 8)
+        distance = f"i64 ptrtoint (ptr @{machine.PREFETCH_BYTES} to i64)"
+        lines = (
+            f"  %{name}.{line} = getelementptr i8, ptr %{name}.ahead, i64 {line}\n"
+            f"  call {_PREFETCH}(ptr %{name}.{line}, i32 0, i32 3, i32 1)\n"
+            for line in range(0, size, _LINE_BYTES)
+        )
+        ahead = f"  %{name}.ahead = getelementptr i8, ptr {pointer}, {distance}\n"
+        return ahead + "".join(lines) + load[0]
+
+    text, count = _VECTOR_LOAD.subn(prefetched, text)
+    if count and f"declare {_PREFETCH}" not in text:
+        text += f"\ndeclare {_PREFETCH}(ptr, i32, i32, i32)\n"
+    return f"{text}\n@{machine.PREFETCH_BYTES} = external global i8\n"

@@ -1,0 +1,39 @@
+"""The types of a kernel's arguments and result, spelt as Numba's are but without loading it."""
+
+from typing import NamedTuple, TypeAlias
+
+
+class Scalar(NamedTuple):
+    name: str  # as in `numba.types`
+
+    def __call__(self, *arguments: "Type") -> "Signature":
+        return Signature(self, arguments)
+
+
+class UniTuple(NamedTuple):
+    item: "Type"
+    size: int
+
+    def __call__(self, *arguments: "Type") -> "Signature":
+        return Signature(self, arguments)
+
+
+class Array(NamedTuple):
+    """A C-contiguous array. A read-only one accepts writable arrays too."""
+
+    dtype: Scalar
+    ndim: int = 1
+    readonly: bool = False
+
+
+Type: TypeAlias = Scalar | UniTuple | Array
+
+
+class Signature(NamedTuple):
+    result: Scalar | UniTuple
+    arguments: tuple[Type, ...]
+
+
+void, boolean, float64 = map(Scalar, ("void", "boolean", "float64"))
+int8, int32, int64 = map(Scalar, ("int8", "int32", "int64"))
+uint8, uint16, uint32, uint64 = map(Scalar, ("uint8", "uint16", "uint32", "uint64"))

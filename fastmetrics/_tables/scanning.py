@@ -1,0 +1,101 @@
+"""The kernels that scan text for its records. They load, and are prebuilt, without pyarrow."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import jitable, kernel
+
+Bytes = NDArray[np.uint8]
+Lines = NDArray[np.int32]
+
+_TAB, LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
+_TALLY = 128
+
+
+@jitable
+def _is_space(byte: int, delimiter: int) -> bool:
+    return (byte != delimiter) & ((byte == _SPACE) | (byte == _TAB) | (byte == _END_OF_FILE))
+
+
+@kernel(
+    types.UniTuple(types.int64, 5)(
+        types.Array(types.uint8, readonly=True),
+        types.uint8,
+        types.Array(types.uint8),
+        types.Array(types.int32),
+    )
+)
+def tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, int, int, int, int]:
+    """Copy whole records, less blank ones and the spaces before an opening quote.
+
+    `text` ends with a line break. Returns the bytes read, bytes written, records and lines of
+    those records, and the line of a quote that closes in mid-cell on a later line, or -1.
+    """
+    one, size = np.uint64(1), np.uint64(len(text))
+    i = o = cell = read = written = np.uint64(0)
+    line = first = records = 0
+    blank = fresh = True  # whether the record, and the cell, has held only spaces so far
+    while i < size:
+        byte = text[i]
+        out[o] = byte
+        i += one
+        o += one
+        if byte == delimiter:
+            cell, fresh = o, True
+        elif byte > _QUOTE:
+            blank = fresh = False
+        elif (byte == LF) | (byte == _CR):
+            if byte == _CR and i < size and text[i] == LF:
+                i += one
+            if not blank:
+                out[o - one], lines[records], written = LF, first, o
+                records += 1
+            line += 1
+            first, read, o, cell, blank, fresh = line, i, written, written, True, True
+        elif (byte == _QUOTE) & fresh:
+            out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
+            while i + one < size:
+                byte, after = text[i], text[i + one]
+                out[o] = byte
+                i += one
+                o += one
+                if byte == _QUOTE:
+                    if after != _QUOTE:
+                        break
+                    out[o] = after
+                    i += one
+                    o += one
+                line += (byte == LF) | ((byte == _CR) & (after != LF))
+                blank &= byte == _SPACE
+            else:
+                break
+            ahead = i
+            while _is_space(text[ahead], delimiter):
+                ahead += one
+            after = text[ahead]
+            if (line > opened) & (after != delimiter) & (after != LF) & (after != _CR):
+                return 0, 0, 0, 0, opened
+        elif not _is_space(byte, delimiter):
+            blank = fresh = False
+    return int(np.int64(read)), int(np.int64(written)), records, first, -1
+
+
+@kernel(types.UniTuple(types.int64, 3)(types.Array(types.uint8, readonly=True)))
+def survey(text: Bytes) -> tuple[int, int, int]:
+    """The length of the whole lines, their number, and how many quotes they hold."""
+    end = len(text)
+    if end and text[end - 1] == _CR:  # it may be the first half of a line break
+        end -= 1
+    while end and text[end - 1] != LF and text[end - 1] != _CR:
+        end -= 1
+    breaks, quotes = int(end > 0), 0
+    for start in range(0, end - 1, _TALLY):
+        here, after = text[start : min(start + _TALLY, end - 1)], text[start + 1 :]
+        own_breaks = own_quotes = np.uint8(0)  # as narrow as the text, so the loop is wide
+        for i in range(len(here)):
+            ends = (here[i] == LF) | ((here[i] == _CR) & (after[i] != LF))
+            own_breaks = np.uint8(own_breaks + np.uint8(ends))
+            own_quotes = np.uint8(own_quotes + np.uint8(here[i] == _QUOTE))
+        breaks, quotes = breaks + int(own_breaks), quotes + int(own_quotes)
+    return end, breaks, quotes
