@@ -44,7 +44,7 @@ def test_affinity_and_container_quota(tmp_path, monkeypatch, files, cpus):
     for name, text in {**files, "proc/self/cgroup": "0::/jobs/mine"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert threads._usable_cpus(tmp_path) == cpus
+    assert threads.usable_cpus(tmp_path) == cpus
 
 
 @pytest.mark.parametrize(("bad", "error"), [(0, ValueError), (1.5, TypeError), (True, TypeError)])

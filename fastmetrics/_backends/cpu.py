@@ -116,10 +116,10 @@ def _direct_kernels(plan: Plan, chunk: Chunk) -> list[Kernel] | None:
     pieces = (*chunk.truth.pieces, *chunk.prediction.pieces)
     if chunk.rows * len(chunk.outputs) < _DIRECT_VALUES or len(pieces) > 2:
         return None
-    read, other = map(loaders.direct_reader, pieces)
-    if read is None or read is not other or blocks.is_plain(pieces[0]):
+    layout, other = map(loaders.direct_layout, pieces)
+    if layout is None or layout != other or blocks.is_plain(pieces[0]):
         return None
-    kernels = [s.absorb_directly(chunk.weight is not None, read) for s in plan.fields]
+    kernels = [s.absorb_directly(chunk.weight is not None, layout) for s in plan.fields]
     return None if None in kernels else cast(list[Kernel], kernels)
 
 

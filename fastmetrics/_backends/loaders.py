@@ -3,6 +3,7 @@
 A missing value becomes NaN. Each kernel is `load(address, stride, block)`.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.chunk import BFLOAT16, Piece
-from fastmetrics._core.statistic import CELL, Read
+from fastmetrics._core.statistic import CELL, Layout
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import from_bits, ldexp, peek
+from fastmetrics._jit.intrinsics import from_bits, late_constant, ldexp, peek
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
 LOAD = types.void(types.int64, types.int64, CELL)
@@ -86,19 +87,19 @@ def _known_stride(piece: Piece) -> int:
     return stride if stride in range(size, (MOST_INTERLEAVED + 1) * size, size) else 0
 
 
-def direct_reader(piece: Piece) -> Read | None:
+def direct_layout(piece: Piece) -> Layout | None:
     """How a statistic's own loop can read a piece, for the layouts that repay compiling it."""
     dtype, stride = piece.values.dtype, _known_stride(piece)
     if piece.missing is None and stride and dtype in (np.float32, np.float64):
-        return _reader(np.float32 if dtype.itemsize == 4 else np.float64, stride)
+        return Layout(_reader(np.float32 if dtype.itemsize == 4 else np.float64), stride)
     return None
 
 
 @cache
-def _reader(word: type, stride: int) -> Read:
+def _reader(word: type) -> Callable[[Floats, int], float]:
     @jitable
     def read(block: Floats, row: int) -> float:
-        return _number(peek(np.int64(block.ctypes.data), row * stride, word, False))
+        return _number(peek(np.int64(block.ctypes.data), row * late_constant(), word, False))
 
     return read
 
@@ -111,12 +112,11 @@ def can_load(dtype: np.dtype[Any]) -> bool:
 
 @cache
 def _loader(word: type, decode: Any, swapped: bool, known_stride: int) -> Kernel:
-    @_load_kernel
     def load(address: int, stride: int, block: Floats) -> None:
         for i in range(len(block)):
-            block[i] = decode(peek(address, i * (known_stride or stride), word, swapped))
+            block[i] = decode(peek(address, i * (late_constant() or stride), word, swapped))
 
-    return load
+    return _load_kernel(load, constant=known_stride)
 
 
 @_load_kernel

@@ -61,14 +61,14 @@ def _container_quota(root: Path) -> float:
     return quota
 
 
-def _usable_cpus(root: Path = Path("/")) -> int:
+def usable_cpus(root: Path = Path("/")) -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
     return math.ceil(min(cpus, _container_quota(root)))
 
 
 # Read once, at import: other libraries set these variables for their own children.
-_threads = _requested_threads() or _usable_cpus()
+_threads = _requested_threads() or usable_cpus()
 _alone = ContextVar("alone", default=False)
 
 

@@ -6,6 +6,7 @@ rest, which are made for a metric's term or for a layout.
 
 import itertools
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from fastmetrics._tables import scanning  # noqa: F401
 DTYPES = ("float64", "float32", "int64", "int32")
 
 
-def _layouts() -> Iterator[Piece]:
+def _pieces() -> Iterator[Piece]:
     """Rows of each width that has kernels of its own, and of one that stands for all the wider."""
     for dtype, outputs in itertools.product(DTYPES, range(1, loaders.MOST_INTERLEAVED + 2)):
         yield Piece(np.empty((2, outputs), dtype))
@@ -43,25 +44,26 @@ def _statistics(need: Need) -> Iterator[Statistic]:
     yield need.about(np.zeros(1)) if isinstance(need, LossOfQuantile) else Split(need.term, 0)
 
 
-def common_kernels() -> list[Kernel]:
-    """All that this process has defined, so call it in a new one."""
+@cache
+def common_kernels() -> dict[str, Kernel]:
+    """By symbol. They are all that this process has defined, so call it in a new one."""
     for name in fastmetrics.__all__:
         getattr(fastmetrics, name)
-    for piece in _layouts():
+    for piece in _pieces():
         loaders.loader(piece)
-    readers = list(filter(None, map(loaders.direct_reader, _layouts())))
+    layouts = list(filter(None, map(loaders.direct_layout, _pieces())))
 
     needs = [*COUNTS, *(need for metric in examples() for need in metric.needs)]
     statistics = [Fingerprint(), *(each for need in needs for each in _statistics(need))]
     for statistic, weighted in itertools.product(statistics, (False, True)):
         statistic.merge()
         statistic.absorb(weighted)
-        for read in readers:
-            statistic.absorb_directly(weighted, read)
+        for layout in layouts:
+            statistic.absorb_directly(weighted, layout)
     for need, weighted in itertools.product(needs, (False, True)):
         if not isinstance(need, Summary):
             keeping.row_keeper(need.term, weighted)
             keeping.group_keeper(need.term, weighted)
         if isinstance(need, LossOfQuantile):
             ragged.loss_adder(need.loss)
-    return list({kernel.symbol: kernel for kernel in DEFINED}.values())
+    return {kernel.symbol: kernel for kernel in DEFINED}

@@ -25,7 +25,7 @@ from fastmetrics._core.statistic import (
 )
 from fastmetrics._core.tweedie import unit_deviance
 from fastmetrics._jit.intrinsics import accumulate, bits_of, from_bits
-from fastmetrics._jit.kernel import Kernel, jitable
+from fastmetrics._jit.kernel import Kernel, jitable, subroutine
 
 POWER, CENTRE, WEIGHT, _, OFFSET, _, DEVIANCE, _, ABOUT_MEAN = range(9)
 
@@ -60,6 +60,12 @@ def _deviance(term: Term, y: float, centre: float, power: float) -> float:
     return term(0.0, y, power) / (1 - power) if y > 0 and power < 0 else 0.0
 
 
+@subroutine
+def _one_deviance(term: Term, y: float, centre: float, power: float) -> float:
+    """`_deviance` outside a loop, where five copies of it would only slow compiling."""
+    return _deviance(term, y, centre, power)
+
+
 @jitable
 def _usable(mean: float, largest: float, power: float) -> float:
     """A centre inside the domain. Negative targets or weights can put the mean outside."""
@@ -75,8 +81,8 @@ def _gain(
     """How much a part's deviance grows when it moves from its centre to a target."""
     if centre == target or (weight == 0 and offset == 0):
         return 0.0
-    there = _deviance(term, centre, target, power)
-    back = _deviance(term, target, centre, power)
+    there = _one_deviance(term, centre, target, power)
+    back = _one_deviance(term, target, centre, power)
     return weight * there + offset * ((there + back) / (centre - target))
 
 
@@ -108,7 +114,7 @@ def _pool(
     elif abs(gap) < 1e-6 * target:
         surplus = (gap / target) ** 2 * target ** (2 - power)
     elif mean > 0:
-        surplus = _deviance(term, mean, target, power)
+        surplus = _one_deviance(term, mean, target, power)
     elif power < 0:  # as in scikit-learn, whose formula is real for whole powers
         surplus = 2 * mean ** (2 - power) / ((1 - power) * (2 - power))
     else:

@@ -18,7 +18,7 @@ from functools import cache
 from fastmetrics._core.arithmetic import Floats, Numbers, add, add_sum
 from fastmetrics._core.statistic import (
     Fields,
-    Read,
+    Layout,
     Statistic,
     Summary,
     Term,
@@ -50,10 +50,10 @@ class Moments(Statistic):
     width = _END
 
     def absorb(self, weighted: bool) -> Kernel:
-        return self.absorb_directly(weighted, _index)
+        return self.absorb_directly(weighted, Layout(_index, 0))
 
-    def absorb_directly(self, weighted: bool, read: Read) -> Kernel:
-        return _absorb(self.u, self.v, weighted, read)
+    def absorb_directly(self, weighted: bool, layout: Layout) -> Kernel:
+        return _absorb(self.u, self.v, weighted, layout)
 
     def merge(self) -> Kernel:
         return _merge
@@ -120,8 +120,9 @@ def _drifted(cell: Floats, variable: int, weight: float, total: float, squares: 
 
 
 @cache
-def _absorb(term_u: Term, term_v: Term, weighted: bool, read: Read) -> Kernel:
-    @absorb_kernel
+def _absorb(term_u: Term, term_v: Term, weighted: bool, layout: Layout) -> Kernel:
+    read = layout.read
+
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         started = cell[STARTED] != 0
         if not started:
@@ -165,7 +166,7 @@ def _absorb(term_u: Term, term_v: Term, weighted: bool, read: Read) -> Kernel:
                 add(cell, _SUMS[k], sums[k])
         return True
 
-    return absorb
+    return absorb_kernel(absorb, constant=layout.stride)
 
 
 @jitable

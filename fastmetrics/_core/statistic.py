@@ -17,9 +17,6 @@ from fastmetrics._jit.kernel import Kernel, jitable, kernel
 # A row's contribution, from y_true, y_pred and the metric's parameter.
 Term: TypeAlias = Callable[[float, float, float], float]
 
-# Gives a row of a block as float64. See `Statistic.absorb_directly`.
-Read: TypeAlias = Callable[[Floats, int], float]
-
 # A cell's fields, by index. Each is `Numbers`.
 Fields: TypeAlias = Any
 
@@ -53,6 +50,13 @@ def watch(alarm: float, y: float, p: float, w: float, weighted: bool) -> float:
     A difference that overflows raises a false alarm, which the back end clears.
     """
     return float(accumulate_product(alarm, (y - p) * w if weighted else y - p, 0.0))
+
+
+class Layout(NamedTuple):
+    """How a block is stored. See `Statistic.absorb_directly`."""
+
+    read: Callable[[Floats, int], float]  # gives a row as float64
+    stride: int  # which `read` takes from `late_constant`
 
 
 class Reading(NamedTuple):
@@ -91,8 +95,8 @@ class Statistic(ABC):
     def absorb(self, weighted: bool) -> Kernel:
         """The kernel that adds a block of rows to a cell."""
 
-    def absorb_directly(self, weighted: bool, read: Read) -> Kernel | None:
-        """`absorb` for blocks of y and p that stay as stored, and that only `read` may index.
+    def absorb_directly(self, weighted: bool, layout: Layout) -> Kernel | None:
+        """`absorb` for blocks of y and p that stay as stored, which only the layout may read.
 
         It is worth having for a loop so light that copying the block would cost as much.
         """

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmetrics._core.arithmetic import Floats, add, add_sum
 from fastmetrics._core.statistic import (
-    Read,
+    Layout,
     Statistic,
     Summary,
     Term,
@@ -45,7 +45,7 @@ class Count(Statistic):
     def absorb(self, weighted: bool) -> Kernel:
         return _absorb_count(weighted)
 
-    def absorb_directly(self, weighted: bool, read: Read) -> Kernel:
+    def absorb_directly(self, weighted: bool, layout: Layout) -> Kernel:
         return self.absorb(weighted)
 
     def merge(self) -> Kernel:

@@ -8,8 +8,10 @@ where it cannot write.
 
 import contextlib
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import llvmlite
@@ -32,34 +34,47 @@ def _caches() -> Iterator[Path]:
         yield Path(user_cache, "fastmetrics")
 
 
-def _cached(name: str) -> list[Path]:
+def _cached() -> list[Path]:
     """Each release of Numba has an llvmlite of its own, so an upgrade compiles afresh."""
-    return [folder / f"{name}.{llvmlite.__version__}" for folder in _caches() if COMPILER]
+    return [folder / f"llvmlite-{llvmlite.__version__}" for folder in _caches() if COMPILER]
 
 
-def sealed(name: str, code: bytes) -> bytes:
-    """The contents of a kernel's file."""
+def name(symbol: str, level: str) -> str:
+    return f"{symbol}.{level}"
+
+
+def _sealed(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest() + code
 
 
 def find(name: str) -> bytes | None:
-    for path in (PREBUILT / name, *_cached(name)):
+    for folder in (PREBUILT, *_cached()):
         with contextlib.suppress(OSError):
-            stored = path.read_bytes()
-            if stored == sealed(name, code := stored[_CHECKSUM_BYTES:]):
+            stored = (folder / name).read_bytes()
+            if stored == _sealed(name, code := stored[_CHECKSUM_BYTES:]):
                 return code
     return None
 
 
+def write(folder: Path, name: str, code: bytes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{name}.{os.urandom(16).hex()}"
+    try:
+        draft.write_bytes(_sealed(name, code))
+        draft.replace(folder / name)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def save(name: str, code: bytes) -> None:
-    for path in _cached(name):
-        draft = path.with_name(f"{path.name}.{os.urandom(16).hex()}")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(sealed(name, code))
-            draft.replace(path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
-        else:
-            return
+    for folder in _cached():
+        with contextlib.suppress(OSError):
+            return write(folder, name, code)
+
+
+@cache
+def report_failed_build() -> None:
+    """Say once why a common kernel may be missing: pip hides what a build prints."""
+    with contextlib.suppress(OSError):
+        message = (PREBUILT / "failure.txt").read_text(encoding="utf-8")
+        logging.getLogger("fastmetrics").warning(message)

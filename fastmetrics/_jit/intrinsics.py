@@ -18,6 +18,7 @@ INT64 = ir.IntType(64)
 _DOUBLE = ir.DoubleType()
 _ANY_ORDER = ("reassoc", "nsz")
 _FMA = "llvm.fmuladd.f64"
+LATE_CONSTANT = "late_constant"
 
 # What kernels may call and Numba has yet to be told of, each with whether to inline it.
 CALLEES: list[tuple[Callable[..., Any], bool]] = []
@@ -100,6 +101,12 @@ def ldexp(types: Any, value: Any, exponent: Any) -> Any:
         types.float64(types.float64, types.int32),
         lambda builder, *arguments: call(builder, "ldexp", _DOUBLE, *arguments),
     )
+
+
+@Intrinsic
+def late_constant(types: Any) -> Any:
+    """The `constant` of the kernel's recipe. Kernels that differ only in it share Numba's work."""
+    return _operation(types.int64(), lambda builder: call(builder, LATE_CONSTANT, INT64))
 
 
 @Intrinsic

@@ -27,7 +27,7 @@ def jitable(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """`jitable` for a long loop with several callers, which is then optimised only once."""
+    """`jitable` for long code with several callers, which is then optimised only once."""
     CALLEES.append((function, False))
     return function
 
@@ -40,6 +40,7 @@ class Recipe(NamedTuple):
     internal: bool = False  # called only by other kernels
     prefetch: bool = False
     interleave: int = 0  # vectors at a time, in the kernel's own loops; 0 leaves it to LLVM
+    constant: int = 0  # what `intrinsics.late_constant` gives
     checks_bounds: bool = CHECKS_BOUNDS
 
 
@@ -69,31 +70,28 @@ class Kernel:
         return f"k{content.key(self.recipe, machine.FAMILY)}"
 
     def compile(self, levels: Iterable[str]) -> dict[str, bytes]:
-        """An object file for each level of CPU, by the name of its file."""
+        """An object file for each level of CPU."""
         symbol, recipe = self.symbol, self.recipe
         with guard.LOCK:
             module = guard.module("_jit.lowering").lower(recipe, symbol)
             emit = guard.module("_jit.optimiser").emit
-            return {_name(symbol, level): emit(module, level, recipe.prefetch) for level in levels}
+            return {level: emit(module, level, recipe.prefetch) for level in levels}
 
     def _load(self) -> int:
         symbol, level = self.symbol, machine.level()
-        name = _name(symbol, level)
+        name = cache.name(symbol, level)
         code = cache.find(name)
         if code is None:
-            code = self.compile([level])[name]
+            cache.report_failed_build()
+            code = self.compile([level])[level]
             cache.save(name, code)
         with guard.undisturbed():
             return machine.load(code, symbol)
 
 
-def _name(symbol: str, level: str) -> str:
-    return f"{symbol}.{level}"
-
-
-def kernel(signature: Signature, **options: Any) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(signature: Signature, **options: Any) -> Callable[..., Kernel]:
     """Make the decorated function a `Kernel`. The options are those of `Recipe`."""
-    return lambda function: Kernel(Recipe(function, signature, **options))
+    return lambda function, **more: Kernel(Recipe(function, signature, **options, **more))
 
 
 def variants(*common: Any) -> Callable[[Callable[[Any], Kernel]], Callable[[Any], Kernel]]:

@@ -20,9 +20,12 @@ from numba.core import cgutils, codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from fastmetrics._jit import entry, optimiser
-from fastmetrics._jit.intrinsics import CALLEES, Intrinsic, numba_signature
+from fastmetrics._jit import content, entry, optimiser
+from fastmetrics._jit.intrinsics import CALLEES, LATE_CONSTANT, Intrinsic, numba_signature
 from fastmetrics._jit.kernel import Recipe
+
+_EXPORTED = "kernel"
+_latest: dict[str, Any] = {}  # the last module made, without its constant
 
 # Numba loads most of itself here, where it is undisturbed.
 with global_compiler_lock:
@@ -125,6 +128,19 @@ def _our_settings(checks_bounds: bool) -> Iterator[None]:
 
 def lower(recipe: Recipe, symbol: str) -> Any:
     """A module that holds all of a kernel's code, and exports only `symbol`."""
+    if (key := content.key(recipe._replace(constant=0))) not in _latest:
+        _latest.clear()
+        _latest[key] = _whole_module(recipe)
+    module = _latest[key].clone()
+    constant = f"define i64 @{LATE_CONSTANT}() alwaysinline {{ ret i64 {recipe.constant} }}"
+    module.link_in(llvm.parse_assembly(constant))
+    module.get_function(LATE_CONSTANT).linkage = "internal"
+    module.get_function(_EXPORTED).name = symbol
+    _check_self_contained(module, recipe.function)
+    return module
+
+
+def _whole_module(recipe: Recipe) -> Any:
     with _our_settings(recipe.checks_bounds):
         while CALLEES:
             _register(*CALLEES[0])
@@ -142,11 +158,10 @@ def lower(recipe: Recipe, symbol: str) -> Any:
 
     for value in (*module.functions, *module.global_variables):
         if value.name == exported.name:
-            value.name = symbol
+            value.name = _EXPORTED
         elif not value.is_declaration:
             value.linkage = "internal"
     optimiser.simplify(module)
-    _check_self_contained(module, recipe.function)
     return module
 
 

@@ -24,6 +24,7 @@ from fastmetrics._tables.decoding import decode, narrowed
 from fastmetrics._tables.dialect import Dialect
 from fastmetrics._tables.header import Header, read_header
 from fastmetrics._tables.records import Block
+from fastmetrics._tables.scanning import Lines
 
 # No size depends on the number of threads, so neither does a result.
 PIECE_BYTES = 2**21
@@ -96,7 +97,7 @@ class _Reader:
         if last:
             self._warn_of_total(last)
 
-    def _tidy(self, block: Block) -> tuple[Block, records.Lines]:
+    def _tidy(self, block: Block) -> tuple[Block, Lines]:
         return records.tidy(block, self._header.delimiter, self._name)
 
     def _where(self, block: Block, row: int) -> str:
