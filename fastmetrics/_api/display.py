@@ -1,6 +1,5 @@
 """Tables for people: aligned text and HTML. Labels stay text in both."""
 
-import html
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -51,6 +50,8 @@ class Table(NamedTuple):
         )
 
     def as_html(self) -> str:
+        import html  # a first call does not need its table of entities
+
         lines = []
         for row in self.rows:
             cells = [html.escape(printable(cell)) for cell in row]

@@ -4,20 +4,9 @@ import numpy as np
 
 from fastmetrics._backends import threads
 from fastmetrics._backends.groups import Codes, shares
-from fastmetrics._core.arithmetic import Integers
-from fastmetrics._core.fingerprint import GOLDEN
+from fastmetrics._core.arithmetic import Integers, random_bits
 from fastmetrics._jit import types
-from fastmetrics._jit.kernel import jitable, kernel
-
-# The multipliers of SplitMix64, which gives independent bits for consecutive numbers.
-_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-
-
-@jitable
-def _code(number: int, salt: np.uint64, shift: np.uint64) -> np.uint64:
-    state = np.uint64(number) * GOLDEN + salt
-    state = (state ^ (state >> np.uint64(30))) * _FIRST
-    return ((state ^ (state >> np.uint64(27))) * _SECOND) >> shift
+from fastmetrics._jit.kernel import kernel
 
 
 @kernel(
@@ -31,10 +20,10 @@ def _code(number: int, salt: np.uint64, shift: np.uint64) -> np.uint64:
 def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Codes) -> None:
     if len(numbers):
         for i in range(len(codes)):
-            codes[i] = _code(numbers[i], salt, shift)
+            codes[i] = random_bits(numbers[i], salt, shift)
     else:
         for i in range(len(codes)):
-            codes[i] = _code(first + i, salt, shift)
+            codes[i] = random_bits(first + i, salt, shift)
 
 
 def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from fastmetrics._backends import threads
 from fastmetrics._backends.blocks import TABLE, Table
 from fastmetrics._backends.thinning import bucket_bottom, bucket_of, precounted
-from fastmetrics._core.arithmetic import Floats, Integers, add_pair
-from fastmetrics._core.fingerprint import GOLDEN
+from fastmetrics._core.arithmetic import GOLDEN, Floats, Integers, add_pair
 from fastmetrics._core.ranks import tie_width
 from fastmetrics._core.runs import Runs, from_pairs
 from fastmetrics._core.selection import extremes, select

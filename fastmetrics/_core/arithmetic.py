@@ -15,6 +15,9 @@ Integers: TypeAlias = NDArray[np.int64]
 # Formulas serve both by using operators, `where` and `sqrt`.
 Numbers: TypeAlias = Any
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
+_FIRST_MIX, _SECOND_MIX = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
 
 def where(condition: Any, if_true: Numbers, otherwise: Numbers) -> Numbers:
     if type(condition) is bool:
@@ -52,3 +55,11 @@ def add_sum(cell: Floats, other: Floats, field: int) -> None:
     """Add one cell's compensated sum to another's."""
     cell[field + 1] += other[field + 1]
     add(cell, field, other[field])
+
+
+@jitable
+def random_bits(number: Any, salt: np.uint64, shift: np.uint64) -> Any:
+    """64 - `shift` bits of SplitMix64, which are independent for consecutive numbers."""
+    state = np.uint64(number) * GOLDEN + salt
+    state = (state ^ (state >> np.uint64(30))) * _FIRST_MIX
+    return ((state ^ (state >> np.uint64(27))) * _SECOND_MIX) >> shift

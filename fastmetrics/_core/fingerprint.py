@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.arithmetic import GOLDEN, Floats
 from fastmetrics._core.statistic import Statistic, Summary, absorb_kernel, merge_kernel
 from fastmetrics._jit.intrinsics import bits_of
 from fastmetrics._jit.kernel import Kernel, jitable
@@ -15,7 +15,6 @@ DIGEST = 0
 
 # Hashes are summed modulo 2**52, which a float64 field holds exactly.
 DIGEST_MASK = 2**52 - 1
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.arithmetic import GOLDEN, Floats
 from fastmetrics._core.chunk import GpuArray
-from fastmetrics._core.fingerprint import GOLDEN, stir
+from fastmetrics._core.fingerprint import stir
 from fastmetrics._core.runs import Runs, round_to, rounded, without_empty
 from fastmetrics._core.statistic import Term
 from fastmetrics._cuda import device

@@ -6,6 +6,7 @@ child a lock that nobody will free. So both wait.
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import logging  # noqa: F401 - Numba logs, so a fork must wait for it before taking logging's lock
 import os
@@ -78,8 +79,20 @@ def undisturbed() -> Iterator[None]:
                     handler(*presses[0])
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Collecting would be a tenth of the time to import or compile. Hold `LOCK` meanwhile."""
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 @cache
 def module(name: str) -> Any:
     """Import a module of the package, undisturbed."""
-    with undisturbed():
+    with undisturbed(), collector_paused():
         return importlib.import_module(f"fastmetrics.{name}")

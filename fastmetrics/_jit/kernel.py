@@ -72,7 +72,7 @@ class Kernel:
     def compile(self, levels: Iterable[str]) -> dict[str, bytes]:
         """An object file for each level of CPU."""
         symbol, recipe = self.symbol, self.recipe
-        with guard.LOCK:
+        with guard.LOCK, guard.collector_paused():
             module = guard.module("_jit.lowering").lower(recipe, symbol)
             emit = guard.module("_jit.optimiser").emit
             return {level: emit(module, level, recipe.prefetch) for level in levels}

@@ -7,7 +7,6 @@ bounds the version of Numba.
 """
 
 import contextlib
-import gc
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -115,15 +114,12 @@ def _our_settings(checks_bounds: bool) -> Iterator[None]:
     """Numba's settings, but for those that would break a kernel or belie its key."""
     with global_compiler_lock:  # so no other code is compiled meanwhile
         config.reload_config()
-        theirs, collecting = (config.DISABLE_JIT, config.BOUNDSCHECK), gc.isenabled()
+        theirs = config.DISABLE_JIT, config.BOUNDSCHECK
         try:
             config.DISABLE_JIT, config.BOUNDSCHECK = False, checks_bounds
-            gc.disable()  # a tenth of the time to compile
             yield
         finally:
             config.DISABLE_JIT, config.BOUNDSCHECK = theirs
-            if collecting:
-                gc.enable()
 
 
 def lower(recipe: Recipe, symbol: str) -> Any:

@@ -1,6 +1,5 @@
 """Looking up a metric by name: ``name`` or ``name@parameter``, in any letter case."""
 
-import difflib
 import math
 import numbers
 import re
@@ -82,6 +81,8 @@ def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
     name, at, text = spelling.lower().partition("@")
     entry = _ENTRIES.get(name.strip())
     if entry is None:
+        import difflib
+
         nearest = difflib.get_close_matches(name, _ENTRIES, n=1, cutoff=0.4)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         known = ", ".join(get_metric_names())

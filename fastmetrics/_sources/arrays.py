@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmetrics._backends import blocks, cpu
 from fastmetrics._backends.program import NonFiniteError
-from fastmetrics._core.arithmetic import Floats, Integers
+from fastmetrics._core.arithmetic import GOLDEN, Floats, Integers, random_bits
 from fastmetrics._core.chunk import Chunk, Operand, Piece
 from fastmetrics._core.errors import place
 from fastmetrics._core.plan import Plan, State
@@ -176,7 +176,9 @@ class ArraySource:
 @lru_cache(maxsize=1)
 def _scattered(rows: int, size: int) -> Integers:
     """A row from each of `size` equal stretches, at random so that no period can match."""
-    places = (np.arange(size) + np.random.default_rng(0).random(size)) * (rows / size)
+    stretches = np.arange(size)
+    draws = random_bits(stretches, GOLDEN, np.uint64(32))  # `np.random` takes 14 ms to load
+    places: Floats = (stretches + draws / 2**32) * (rows / size)
     return np.minimum(places.astype(np.int64), rows - 1)
 
 
