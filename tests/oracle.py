@@ -2,12 +2,13 @@
 
 import math
 import sys
-from fractions import Fraction
 
-import mpmath
+import gmpy2
+import numpy as np
+from gmpy2 import log, log1p, mpfr, mpq
 
-mp = mpmath.MPContext()
-mp.dps = 150
+# GMP's fractions and MPFR's reals, since Python's own would be most of the tests' time.
+DIGITS_150 = {"precision": 500, "trap_invalid": True, "trap_divzero": True}
 
 # One spelling of each kernel and each branch of it.
 METRICS = [
@@ -21,13 +22,7 @@ METRICS = [
 ANY_SIGN = [m for m in METRICS if not any(s in m for s in ("msle", "poisson", "gamma", "tweedie"))]
 
 
-def real(value):
-    return mp.mpf(value.numerator) / value.denominator if type(value) is Fraction else value
-
-
 def mean(values, w):
-    if type(values[0]) is not Fraction:
-        w = [real(weight) for weight in w]
     return sum(value * weight for value, weight in zip(values, w, strict=True)) / sum(w)
 
 
@@ -44,7 +39,7 @@ def quantile(values, w, level):
     order, total, passed = sorted(weights), sum(w), 0
     if level in (0, 1):
         return order[-int(level)]
-    target, tie = Fraction(level * float(total)), 4 * Fraction(2) ** -52 * total
+    target, tie = mpq(level * float(total)), 4 * mpq(2) ** -52 * total
     for value, following in zip(order, [*order[1:], order[-1]], strict=True):
         passed += weights[value]
         if passed >= target - tie:
@@ -54,18 +49,18 @@ def quantile(values, w, level):
 
 def deviance(y, p, power):
     if y == p:
-        return mp.zero
-    y, p, power = real(y), real(p), mp.mpf(power)
+        return mpfr(0)
+    y, p, power = mpfr(y), mpfr(p), mpfr(power)
     if power == 1:
-        return 2 * ((y * mp.log(y / p) if y else 0) - y + p)
+        return 2 * ((y * log(y / p) if y else 0) - y + p)
     if power == 2:
-        return 2 * (mp.log(p / y) + y / p - 1)
+        return 2 * (log(p / y) + y / p - 1)
     a, b = 2 - power, 1 - power
     return 2 * ((y**a / (a * b) if y > 0 else 0) - y * p**b / b + p**a / a)
 
 
 def pinball(errors, w, alpha):
-    return mean([e * (Fraction(alpha) if e >= 0 else Fraction(alpha) - 1) for e in errors], w)
+    return mean([e * (mpq(alpha) if e >= 0 else mpq(alpha) - 1) for e in errors], w)
 
 
 def explained(loss, baseline):
@@ -74,13 +69,18 @@ def explained(loss, baseline):
 
 def exact(metric, y_true, y_pred, weights=None):
     """A metric of one output. The inputs and their difference are as rounded to float64."""
+    with gmpy2.context(**DIGITS_150):
+        return float(definition(metric, y_true, y_pred, weights))
+
+
+def definition(metric, y_true, y_pred, weights):
     name, _, text = metric.partition("@")
     parameter = float(text) if text else {"poisson": 1, "gamma": 2}.get(name, 0.5)
-    y = [Fraction(float(value)) for value in y_true]
-    p = [Fraction(float(value)) for value in y_pred]
-    w = [Fraction(1)] * len(y) if weights is None else [Fraction(v) for v in weights]
+    y = [mpq(float(value)) for value in y_true]
+    p = [mpq(float(value)) for value in y_pred]
+    w = [mpq(1)] * len(y) if weights is None else [mpq(v) for v in np.asarray(weights).tolist()]
     pairs = list(zip(y, p, strict=True))
-    e = [Fraction(float(a - b)) for a, b in pairs]
+    e = [mpq(float(a - b)) for a, b in pairs]
     size = [abs(value) for value in e]
 
     match name:
@@ -89,7 +89,7 @@ def exact(metric, y_true, y_pred, weights=None):
         case "mse":
             value = mean([v * v for v in e], w)
         case "msle":
-            value = mean([(mp.log1p(real(a)) - mp.log1p(real(b))) ** 2 for a, b in pairs], w)
+            value = mean([(log1p(mpfr(a)) - log1p(mpfr(b))) ** 2 for a, b in pairs], w)
         case "rmse" | "rmsle":
             value = math.sqrt(exact(name[1:], y_true, y_pred, weights))
         case "medae" | "quantile_ae":
@@ -97,10 +97,10 @@ def exact(metric, y_true, y_pred, weights=None):
         case "max_error":
             value = max(v for v, weight in zip(size, w, strict=True) if weight)
         case "mape":
-            floor = Fraction(sys.float_info.epsilon)
-            value = mean([real(abs(a - b) / max(abs(a), floor)) for a, b in pairs], w)
+            floor = mpq(sys.float_info.epsilon)
+            value = mean([mpfr(abs(a - b) / max(abs(a), floor)) for a, b in pairs], w)
         case "smape":
-            value = mean([real(2 * abs(a - b) / (abs(a) + abs(b) or 1)) for a, b in pairs], w)
+            value = mean([mpfr(2 * abs(a - b) / (abs(a) + abs(b) or 1)) for a, b in pairs], w)
         case "wape":
             scale = mean([abs(v) for v in y], w)
             value = mean(size, w) / scale if scale else math.nan
@@ -111,8 +111,8 @@ def exact(metric, y_true, y_pred, weights=None):
         case "explained_variance":
             value = explained(covariance(e, e, w), covariance(y, y, w))
         case "pearson":
-            scale = mp.sqrt(real(covariance(y, y, w) * covariance(p, p, w)))
-            value = real(covariance(y, p, w)) / scale if scale else math.nan
+            scale = gmpy2.sqrt(mpfr(covariance(y, y, w) * covariance(p, p, w)))
+            value = mpfr(covariance(y, p, w)) / scale if scale else math.nan
         case "pinball":
             value = pinball(e, w, parameter)
         case "d2_pinball" | "d2_absolute_error":
@@ -127,7 +127,7 @@ def exact(metric, y_true, y_pred, weights=None):
             centre = mean(y, w)
             baseline = mean([deviance(v, centre, parameter) for v in y], w) if centre else 0
             value = explained(mean([deviance(a, b, parameter) for a, b in pairs], w), baseline)
-    return float(real(value))
+    return value
 
 
 def assert_exact(metric, got, y_true, y_pred, weights=None):
