@@ -7,6 +7,7 @@ from fastmetrics._backends import cpu
 from fastmetrics._driver import kept, rereading
 from fastmetrics._metrics import absolute, names
 from tests import manual
+from tests.programs import install, run, start  # noqa: F401 - fixtures
 
 # The first example of a test may compile kernels.
 settings.register_profile(

@@ -60,7 +60,7 @@ def _call_with_format(builder: Any, name: str, returns: Any, fixed: Any, rest: A
 
 def _raise_unless(builder: Any, condition: Any, error: type, message: str) -> None:
     with builder.if_then(builder.not_(condition), likely=False):
-        kind = builder.load(_symbol(builder, f"PyExc_{error.__name__}", _POINTER))
+        kind = _symbol(builder, machine.CLASSES[error], _BYTE)
         call(builder, "PyErr_SetString", ir.VoidType(), kind, _text(builder, message))
         builder.ret(_POINTER(None))
 
@@ -116,7 +116,7 @@ def from_python(context: Any, kernel: Any, signature: Any) -> Any:
     slots, targets = [], []
     for kind in _leaves(signature.args):
         if isinstance(kind, types.Array):
-            targets.append(_symbol(builder, machine.NDARRAY, _BYTE))
+            targets.append(_symbol(builder, machine.CLASSES[np.ndarray], _BYTE))
             slots.append(builder.alloca(_ARRAY.as_pointer()))
         else:
             slots.append(builder.alloca(context.get_value_type(kind)))

@@ -24,8 +24,12 @@ _X86_LEVELS = {
 }
 LEVELS = _X86_LEVELS if FAMILY == "x86_64" else {"generic": ""}
 
-# What kernels take from the process that loads them, as the addresses of symbols.
-NDARRAY, PREFETCH_BYTES = "fastmetrics_ndarray", "fastmetrics_prefetch_bytes"
+# What kernels take from the process that loads them, as the addresses of symbols. Python's own
+# names for exceptions will not do: Numba gives them another meaning when it loads.
+CLASSES: dict[type, str] = {
+    kind: f"fastmetrics_{kind.__name__}" for kind in (np.ndarray, TypeError, IndexError)
+}
+PREFETCH_BYTES = "fastmetrics_prefetch_bytes"
 
 # How far to prefetch: the best that was measured on an Ice Lake and a Zen 3, and on a Zen 5.
 _AHEAD_BYTES, _FAR_AHEAD_BYTES = 768, 4096
@@ -62,7 +66,8 @@ def target(level: str) -> Any:
 def _engine() -> Any:
     far = llvm.get_host_cpu_name() in _FAR_SIGHTED
     llvm.add_symbol(PREFETCH_BYTES, _FAR_AHEAD_BYTES if far else _AHEAD_BYTES)
-    llvm.add_symbol(NDARRAY, id(np.ndarray))
+    for kind, symbol in CLASSES.items():
+        llvm.add_symbol(symbol, id(kind))
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target(level()))
 
 

@@ -1,0 +1,137 @@
+"""A kernel's key, the checks on its way in, and the tuning of its loops."""
+
+import math
+
+import numpy as np
+import pytest
+
+from fastmetrics._core.statistic import BLOCK, CELL
+from fastmetrics._jit import guard, machine, types
+from fastmetrics._jit.intrinsics import accumulate
+from fastmetrics._jit.kernel import jitable, kernel
+
+SOURCE = """
+SCALE, TABLE = 2.0, np.arange(3.0)
+
+def innermost(x):
+    return math.sqrt(x) * SCALE
+
+def inlined(x, shift=1):
+    return innermost(x) + TABLE[shift]
+
+def unrelated(x):
+    return x + 5
+
+def make(captured):
+    def scored(x):
+        def nested(v):
+            return v - 7
+        return inlined(nested(x)) * captured + 0.0
+    return scored
+
+made = kernel(types.float64(types.float64), prefetch=False)(make(3))
+"""
+
+
+def symbol_of(source):
+    scope = {"np": np, "math": math, "kernel": kernel, "types": types}
+    exec(source, scope)
+    return scope["made"].symbol
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("def inlined", "\n\n# A comment.\ndef inlined"),
+        ("    return math", '    """A docstring."""\n    return math'),
+        ("x + 5", "x + 6"),
+        ("scored", "renamed"),
+    ],
+)
+def test_edits_that_keep_the_key(old, new):
+    assert old in SOURCE
+    assert symbol_of(SOURCE.replace(old, new)) == symbol_of(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("* captured", "/ captured"),
+        ("+ 0.0", "+ -0.0"),
+        ("v - 7", "v - 8"),
+        ("math.sqrt", "math.exp"),
+        ("= 2.0", "= 2"),
+        ("arange(3.0)", "ones(3)"),
+        ("shift=1", "shift=2"),
+        ("make(3)", "make(4)"),
+        ("(types.float64)", "(types.int64)"),
+        ("prefetch=False", "prefetch=True"),
+    ],
+)
+def test_edits_that_change_the_key(old, new):
+    assert symbol_of(SOURCE.replace(old, new)) != symbol_of(SOURCE)
+
+
+def test_a_value_that_the_key_cannot_follow_is_refused():
+    with pytest.raises(TypeError, match="would go unnoticed"):
+        symbol_of(SOURCE.replace("np.arange(3.0)", "[0, 1, 2]"))
+
+
+@kernel(types.float64(BLOCK, CELL, types.int64))
+def copy_one(source, target, at):
+    target[at] = source[at]
+    return target[at]
+
+
+def test_a_call_from_python():
+    target = np.zeros(3)
+    assert copy_one.run(np.broadcast_to(np.arange(3.0), 3), target, np.int64(2)) == 2
+    assert target.tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        np.zeros(3, np.float32),
+        np.zeros(3, np.int64),
+        np.zeros(3, np.dtype(float).newbyteorder()),
+        np.zeros((3, 1)),
+        np.zeros(6)[::2],
+        np.broadcast_to(np.zeros(3), 3),
+        [0.0, 0.0, 0.0],
+    ],
+)
+def test_an_array_of_the_wrong_kind_never_reaches_a_kernel(target):
+    with pytest.raises(TypeError):
+        copy_one.run(np.ones(3), target, 0)
+    assert not np.any(target)
+
+
+def test_a_kernel_that_would_need_numba_to_run_is_refused():
+    needy = kernel(types.float64(types.float64))(lambda x: math.gamma(x))
+    with pytest.raises(TypeError, match="which only Numba provides"):
+        needy.run(1.0)
+
+
+@jitable
+def square(x):
+    return x * x
+
+
+def sum_of_squares(values):
+    total = 0.0
+    for i in range(len(values)):
+        total = accumulate(total, square(values[i]))
+    return total
+
+
+@pytest.mark.parametrize("level", machine.LEVELS)
+def test_loops_are_vectorised_prefetched_and_interleaved(monkeypatch, level):
+    optimiser, texts = guard.module("_jit.optimiser"), []
+    add = optimiser._with_prefetches
+    monkeypatch.setattr(optimiser, "_with_prefetches", lambda t: texts.append(add(t)) or texts[-1])
+    options = {"internal": True, "prefetch": True, "checks_bounds": False}
+    for count in (1, 2):
+        kernel(types.float64(BLOCK), interleave=count, **options)(sum_of_squares).compile([level])
+    single, double = (text.count("call void @llvm.prefetch") for text in texts)
+    assert 0 < single < double
