@@ -1,6 +1,7 @@
 """The project's checks. Plain `nox` runs those that need only this Python."""
 
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -9,10 +10,10 @@ from pathlib import Path
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv|venv"
 nox.options.sessions = ["tests", "lint", "types", "layers"]
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).resolve().parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 
 
@@ -20,32 +21,47 @@ def install(session: nox.Session, *groups: str, also: tuple[str, ...] = ()) -> N
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups), *also)
 
 
+def pytest(session: nox.Session, *arguments: str, **env: str) -> None:
+    """Run on all cores. Installs are editable, so sessions share the checkout's kernel cache."""
+    cores = ("--numprocesses=logical", "--maxprocesses=16", "--dist=worksteal")
+    # Tests start many processes, which would each compile all their imports, and spin in BLAS.
+    env |= {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
+    session.run("pytest", "-q", *cores, *arguments, *session.posargs, env=env)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, and the examples in the docs."""
     install(session, "test")
-    session.run("pytest", "-q", *session.posargs)
+    pytest(session)
+
+
+@nox.session(reuse_venv=True)
+def quick(session: nox.Session) -> None:
+    """Run the tests but for the slow ones, and stop at the first failure."""
+    install(session, "test")
+    pytest(session, "-m", "not slow", "--exitfirst", "--failed-first")
 
 
 @nox.session
 def bounds(session: nox.Session) -> None:
     """Run the tests with bounds checking in every kernel, and with torch."""
     install(session, "test", "torch")
-    session.run("pytest", "-q", *session.posargs, env={"NUMBA_BOUNDSCHECK": "1"})
+    pytest(session, NUMBA_BOUNDSCHECK="1")
 
 
 @nox.session
 def spark(session: nox.Session) -> None:
     """Run the tests on a local Spark, which needs Java 17."""
     install(session, "test", "spark")
-    session.run("pytest", "-q", "tests/test_spark.py", *session.posargs)
+    pytest(session, "tests/test_spark.py", "--numprocesses=0")  # Spark uses the cores
 
 
 @nox.session(python=["3.11", "3.13"])
 def cuda(session: nox.Session) -> None:
     """Run the CUDA kernels in Numba's simulator, and on any GPU, and compile them to PTX."""
     install(session, "test", "cuda", *["torch"] * (session.python == "3.11"))
-    session.run("pytest", "-q", "tests/cuda", *session.posargs)
+    pytest(session, "tests/cuda")
 
 
 @nox.session(python="3.13")
@@ -60,8 +76,8 @@ def oldest(session: nox.Session) -> None:
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
     least = (*project["dependencies"], *extras["files"], *extras["plot"], *extras["dask"])
-    install(session, "test", also=tuple(each.replace(">=", "==") + ".*" for each in least))
-    session.run("pytest", "-q", *session.posargs, env={"NUMBA_CPU_NAME": "generic"})
+    install(session, "test", also=tuple(re.sub(r">=([\d.]+)", r"==\1.*", each) for each in least))
+    pytest(session, NUMBA_CPU_NAME="generic")
 
 
 @nox.session
@@ -86,16 +102,17 @@ def layers(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
-@nox.session
+@nox.session(venv_backend="venv")
 @nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
 def package(session: nox.Session, source: str) -> None:
-    """Install with no extras, and run both commands outside the checkout."""
+    """Install with no extras and run the commands outside the checkout, then every common job."""
     with tempfile.TemporaryDirectory() as folder:
+        session.env["NUMBA_CACHE_DIR"] = folder  # so that only prebuilt kernels are found
         if source == "wheel":
             session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
             session.install(str(*Path(folder).glob("*.whl")))
         else:
-            session.install(f"git+{ROOT.resolve().as_uri()}")
+            session.install(f"git+{ROOT.as_uri()}")
         with session.chdir(folder):
             session.run("fastmetrics", "demo")
             session.run(
@@ -106,6 +123,11 @@ def package(session: nox.Session, source: str) -> None:
                 silent=True,
                 stderr=subprocess.DEVNULL,
             )
+            if Path(folder, "fastmetrics").exists():
+                session.error("a command had to compile a kernel")
+            if source == "wheel":
+                session.install("--no-compile", "dask[array]", "matplotlib", "pyarrow")
+                session.run("python", ROOT / "tests/common_jobs.py")
     if json.loads(printed)["metrics"]["rmse"] != 5:
         session.error(f"wrong scores: {printed}")
 

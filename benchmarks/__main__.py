@@ -8,9 +8,29 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastmetrics as fm
-from benchmarks import arrays, chart, clusters, files, intervals, processes, scaling, streams
+from benchmarks import (
+    arrays,
+    chart,
+    clusters,
+    files,
+    intervals,
+    processes,
+    scaling,
+    start_up,
+    streams,
+)
 
-PARTS = ("arrays", "scaling", "streams", "files", "intervals", "processes", "dask", "spark")
+PARTS = (
+    "arrays",
+    "scaling",
+    "streams",
+    "files",
+    "intervals",
+    "start",
+    "processes",
+    "dask",
+    "spark",
+)
 
 
 def machine() -> str:
@@ -46,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         files.report(*effort)
     if "intervals" in options.only:
         intervals.report(*effort, options.trials)
+    if "start" in options.only:
+        start_up.report(options.rounds)
     if "processes" in options.only:
         processes.report(*effort)
     if "dask" in options.only:

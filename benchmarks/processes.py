@@ -1,14 +1,9 @@
-"""Start-up as whole processes, Ctrl-C, and scoring inside a grid search."""
+"""Ctrl-C, and scoring inside a grid search."""
 
 import _thread
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import GridSearchCV
 
 import fastmetrics as fm
-from benchmarks.timing import at_least, at_most, best_times, heading, milliseconds, row
+from benchmarks.timing import at_least, at_most, heading, milliseconds, row
 from fastmetrics._cli.demo import generate
 
 _MOST_WAIT = 60
@@ -28,44 +23,6 @@ _SCORERS = [
     "r2",
     "explained_variance",
 ]
-
-
-def _call(module: str, function: str, cache: str) -> None:
-    """A new process imports a function and scores a million rows."""
-    code = f"import numpy; from {module} import {function} as f; y = numpy.arange(1e6); f(y, y + 1)"
-    subprocess.run(
-        [sys.executable, "-c", code], env={**os.environ, "NUMBA_CACHE_DIR": cache}, check=True
-    )
-
-
-def _cold(function: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        _call("fastmetrics", function, cache)
-        return time.perf_counter() - start
-
-
-def _start_up(rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        runs = {
-            name: partial(_call, name, "r2_score", cache)
-            for name in ("fastmetrics", "sklearn.metrics")
-        }
-        ours, theirs = best_times(runs, runs, rounds, 0).values()
-    row(
-        "import and `r2_score`, cached",
-        milliseconds(ours),
-        milliseconds(theirs),
-        at_most(ours / theirs, 1, "x the time"),
-    )
-    for function, target in (("r2_score", 4), ("median_absolute_error", 4), ("evaluate", 10)):
-        seconds = min(_cold(function) for _ in range(rounds))
-        row(
-            f"import and `{function}`, empty cache",
-            milliseconds(seconds),
-            "",
-            at_most(seconds, target, " s"),
-        )
 
 
 def _interrupt(rows: int) -> None:
@@ -125,7 +82,6 @@ def _grid_search(rows: int, rounds: int) -> None:
 
 def report(rows: int, rounds: int, turn: float) -> None:
     heading("Processes and scikit-learn", "work (ms)", "fastmetrics", "scikit-learn", "measured")
-    _start_up(rounds)
     _interrupt(rows)
     for size in (200, max(rows // 1000, 300), max(rows // 20, 400)):
         _grid_search(size, rounds)

@@ -8,7 +8,8 @@ from benchmarks.timing import at_least, at_most
 def test_the_tables_and_the_chart(tmp_path, capsys):
     chart = tmp_path / "speed.svg"
     effort = ["--rows", "4000", "--rounds", "1", "--turn", "0", "--trials", "2"]
-    main([*effort, "--chart", str(chart), "--only", *(part for part in PARTS if part != "spark")])
+    parts = set(PARTS) - {"spark", "start"}  # which need Java, and the network
+    main([*effort, "--chart", str(chart), "--only", *parts])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
     assert tables.count("\n## ") == 9

@@ -51,10 +51,7 @@ def _best_of_three(
 
 
 def demo() -> None:
-    print(
-        f"Scoring {ROWS:,} generated rows. The first run also compiles the kernels.",
-        file=sys.stderr,
-    )
+    print(f"Scoring {ROWS:,} generated rows.", file=sys.stderr)
     data = generate(ROWS)
     ours, our_time = _best_of_three(evaluate, *data)
     theirs, their_time = _best_of_three(six_in_numpy, *data)

@@ -1,0 +1,96 @@
+"""Every common job, none of which may load Numba. `nox -s package` runs this on the wheel."""
+
+import contextlib
+import itertools
+import pickle
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+import fastmetrics as fm
+from fastmetrics._cli.main import main
+
+PARAMETERS = {
+    "pinball": [0.9],
+    "d2_pinball": [0.3, 0.9],
+    "quantile_ae": [0, 0.9, 1],
+    "tweedie": [-1, 0, 1, 1.3, 1.5, 1.8, 2, 3],
+    "d2_tweedie": [-1, 0, 1, 1.3, 1.5, 1.8, 2, 3],
+}
+METRICS = [
+    *(name for name in fm.get_metric_names() if name not in PARAMETERS),
+    *(f"{name}@{value}" for name, values in PARAMETERS.items() for value in values),
+]
+SKETCHED = [name for name in METRICS if not name.startswith(("d2_pinball", "d2_absolute"))]
+
+
+def arrays(y, p, w):
+    for metric in METRICS:  # alone, a light one reads the rows as they are stored
+        fm.evaluate(y, p, metric, sample_weight=w)
+    for outputs, order in itertools.product([2, 3, 4, 5, 6, 7, 8, 12, 840], "CF"):
+        wide = [np.asarray(v.reshape(-1, outputs), order=order) for v in (y, p)]
+        for metrics in (METRICS, "r2", "mae"):
+            fm.evaluate(*wide, metrics, sample_weight=w if w is None else w[::outputs])
+    fm.evaluate(y[::-1], np.broadcast_to(p[0], len(p)), METRICS, sample_weight=w)
+
+
+def missing(y, p, w):
+    gaps = np.arange(len(y)) % 7 == 0
+    for holed in (np.where(gaps, np.nan, y), np.ma.array(y, mask=gaps), pa.array(y, mask=gaps)):
+        fm.evaluate(holed, p, METRICS, sample_weight=w, nan_policy="omit")
+
+
+def groups(y, p, w):
+    rows = np.arange(len(y))
+    for by in (rows % 5, rows // 40, rows % (len(y) // 4) * 10**9, (rows % 3).astype(str)):
+        fm.evaluate(y, p, METRICS, sample_weight=w, by=by)
+
+
+def streams(y, p, w):
+    for (metrics, rtol), by in itertools.product([(METRICS, 0), (SKETCHED, 0.01)], [None, y // 20]):
+        part = fm.Accumulator(metrics, quantile_rtol=rtol).update(y, p, sample_weight=w, by=by)
+        pickle.loads(pickle.dumps(part)).merge(part).result()
+    fm.evaluate_chunks(lambda: [(y, p, w)] * 2, METRICS)
+    fm.evaluate(da.from_array(y, len(y) // 3), p, METRICS, sample_weight=w)
+
+
+def tables(y, p, w):
+    table = pa.table({"y": y, "p": p, "w": p if w is None else w, "shop": y.astype(int) % 3})
+    weight = None if w is None else "w"
+    pyarrow.csv.write_csv(table, "rows.csv")
+    pyarrow.parquet.write_table(table, "rows.parquet")
+    for source, by in itertools.product([table, "rows.csv", "rows.parquet"], [None, "shop"]):
+        fm.evaluate_table(source, "y", "p", METRICS, sample_weight=weight, by=by)
+    fm.compare_table("rows.parquet", "y", ["p", "w"], sample_weight=weight)
+
+
+def comparisons_and_pictures(y, p, w):
+    for cluster in (None, np.arange(len(y)) % 50):
+        fm.compare(y, {"old": p, "new": p + 1}, METRICS, sample_weight=w, cluster=cluster)
+    fm.plot(y, p, sample_weight=w)
+
+
+def run_all():
+    jobs = (arrays, missing, groups, streams, tables, comparisons_and_pictures)
+    sizes = [(8400, dtype) for dtype in ("f8", "f4", "i8", "i4")] + [(420_000, "f8")]
+    for (rows, dtype), weighted, job in itertools.product(sizes, [False, True], jobs):
+        y, p, w = (1 + 99 * np.random.default_rng(0).random((3, rows))).astype(dtype)
+        job(y, p, w if weighted else None)
+        assert "numba" not in sys.modules, (job.__name__, rows, dtype, weighted)
+    assert main(["score", "rows.csv", "--true", "y", "--pred", "p", "--plot", "rows.png"]) == 0
+    assert "numba" not in sys.modules
+
+
+if __name__ == "__main__":
+    assert Path(fm.__file__).is_relative_to(sys.prefix), f"{fm.__file__} is not an installed copy"
+    warnings.simplefilter("error")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        run_all()
+    print("No common job loaded Numba.")
