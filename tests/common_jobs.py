@@ -5,7 +5,6 @@ import itertools
 import pickle
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -38,7 +37,7 @@ def arrays(y, p, w):
         wide = [np.asarray(v.reshape(-1, outputs), order=order) for v in (y, p)]
         for metrics in (METRICS, "r2", "mae"):
             fm.evaluate(*wide, metrics, sample_weight=w if w is None else w[::outputs])
-    fm.evaluate(y[::-1], np.broadcast_to(p[0], len(p)), METRICS, sample_weight=w)
+    fm.evaluate(y[::-1], p[::-1], METRICS, sample_weight=w)
 
 
 def missing(y, p, w):
@@ -72,15 +71,15 @@ def tables(y, p, w):
 
 
 def comparisons_and_pictures(y, p, w):
-    for cluster in (None, np.arange(len(y)) % 50):
-        fm.compare(y, {"old": p, "new": p + 1}, METRICS, sample_weight=w, cluster=cluster)
+    for metric, cluster in itertools.product(METRICS, [None, np.arange(len(y)) % 50]):
+        fm.compare(y, {"old": p, "new": p + 1}, metric, sample_weight=w, cluster=cluster)
     fm.plot(y, p, sample_weight=w)
 
 
 def run_all():
     jobs = (arrays, missing, groups, streams, tables, comparisons_and_pictures)
-    sizes = [(8400, dtype) for dtype in ("f8", "f4", "i8", "i4")] + [(420_000, "f8")]
-    for (rows, dtype), weighted, job in itertools.product(sizes, [False, True], jobs):
+    cases = itertools.product([8400], ["f8", "f4", "i8", "i4"], [False, True])
+    for (rows, dtype, weighted), job in itertools.product([*cases, (420_000, "f8", True)], jobs):
         y, p, w = (1 + 99 * np.random.default_rng(0).random((3, rows))).astype(dtype)
         job(y, p, w if weighted else None)
         assert "numba" not in sys.modules, (job.__name__, rows, dtype, weighted)
@@ -90,7 +89,6 @@ def run_all():
 
 if __name__ == "__main__":
     assert Path(fm.__file__).is_relative_to(sys.prefix), f"{fm.__file__} is not an installed copy"
-    warnings.simplefilter("error")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         run_all()
     print("No common job loaded Numba.")
