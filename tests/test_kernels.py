@@ -129,7 +129,12 @@ def sum_of_squares(values):
 def test_loops_are_vectorised_prefetched_and_interleaved(monkeypatch, level):
     optimiser, texts = guard.module("_jit.optimiser"), []
     add = optimiser._with_prefetches
-    monkeypatch.setattr(optimiser, "_with_prefetches", lambda t: texts.append(add(t)) or texts[-1])
+
+    def spy(*arguments):
+        texts.append(add(*arguments))
+        return texts[-1]
+
+    monkeypatch.setattr(optimiser, "_with_prefetches", spy)
     options = {"internal": True, "prefetch": True, "checks_bounds": False}
     for count in (1, 2):
         kernel(types.float64(BLOCK), interleave=count, **options)(sum_of_squares).compile([level])

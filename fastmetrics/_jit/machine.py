@@ -32,8 +32,9 @@ CLASSES: dict[type, str] = {
 PREFETCH_BYTES = "fastmetrics_prefetch_bytes"
 
 # How far to prefetch: the best that was measured on an Ice Lake and a Zen 3, and on a Zen 5.
-_AHEAD_BYTES, _FAR_AHEAD_BYTES = 768, 4096
+AHEAD_BYTES, _FAR_AHEAD_BYTES = 768, 4096
 _FAR_SIGHTED = ("znver4", "znver5")  # the Zens that have AVX-512
+AVX_512 = "x86-64-v4"
 
 _METH_VARARGS = 1
 
@@ -55,7 +56,7 @@ def target(level: str) -> Any:
     """LLVM's model of a level, making code that may be loaded at any address."""
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
         cpu=level,
-        features="-prefer-256-bit" if level == "x86-64-v4" else "",
+        features="-prefer-256-bit" if level == AVX_512 else "",
         opt=3,
         reloc={"x86_64": "static", "powerpc64le": "pic"}.get(FAMILY, "default"),
         jit=True,
@@ -65,7 +66,7 @@ def target(level: str) -> Any:
 @cache
 def _engine() -> Any:
     far = llvm.get_host_cpu_name() in _FAR_SIGHTED
-    llvm.add_symbol(PREFETCH_BYTES, _FAR_AHEAD_BYTES if far else _AHEAD_BYTES)
+    llvm.add_symbol(PREFETCH_BYTES, _FAR_AHEAD_BYTES if far else AHEAD_BYTES)
     for kind, symbol in CLASSES.items():
         llvm.add_symbol(symbol, id(kind))
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target(level()))

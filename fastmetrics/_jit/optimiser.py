@@ -4,8 +4,8 @@ Neither changes what a loop means, so if a later LLVM escapes them only time is 
 
 Prefetching. A loop with much arithmetic keeps too few loads in flight to draw on all of
 memory's speed. A prefetch in the source would stop it from vectorising, so one is put
-before each vector load afterwards. The best distance varies within a level, so it is a symbol
-that `machine` fills in.
+before each vector load afterwards. Among CPUs with AVX-512 the best distance varies, so there it
+is a symbol that `machine` fills in. Elsewhere it is a constant, which saves an addition.
 
 Interleaving. A logarithm is one long chain of dependent steps. The CPU overlaps two such
 chains only if their instructions alternate, and LLVM does not do that for large loops.
@@ -53,7 +53,7 @@ def emit(module: Any, level: str, prefetch: bool) -> bytes:
     module, builder = module.clone(), _passes(level, 3)
     builder.getModulePassManager().run(module, builder)
     if prefetch:
-        module = llvm.parse_assembly(_with_prefetches(str(module)))
+        module = llvm.parse_assembly(_with_prefetches(str(module), level))
     return bytes(_target(level).emit_object(module))
 
 
@@ -67,17 +67,19 @@ def interleave_loops(function: Any, count: int) -> None:
             block.terminator.set_metadata("llvm.loop", loop)
 
 
-def _with_prefetches(text: str) -> str:
+def _with_prefetches(text: str, level: str) -> str:
+    symbol = f"ptrtoint (ptr @{machine.PREFETCH_BYTES} to i64)"
+    distance = symbol if level == machine.AVX_512 else machine.AHEAD_BYTES
+
     def prefetched(load: re.Match[str]) -> str:
         name, lanes, element, pointer = load.groups()
         size = int(lanes) * (4 if element in ("float", "i32") else 8)
-        distance = f"i64 ptrtoint (ptr @{machine.PREFETCH_BYTES} to i64)"
         lines = (
             f"  %{name}.{line} = getelementptr i8, ptr %{name}.ahead, i64 {line}\n"
             f"  call {_PREFETCH}(ptr %{name}.{line}, i32 0, i32 3, i32 1)\n"
             for line in range(0, size, _LINE_BYTES)
         )
-        ahead = f"  %{name}.ahead = getelementptr i8, ptr {pointer}, {distance}\n"
+        ahead = f"  %{name}.ahead = getelementptr i8, ptr {pointer}, i64 {distance}\n"
         return ahead + "".join(lines) + load[0]
 
     text, count = _VECTOR_LOAD.subn(prefetched, text)
