@@ -1,14 +1,16 @@
 """A kernel's key, the checks on its way in, and the tuning of its loops."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
-from fastmetrics._core.statistic import BLOCK, CELL
+from fastmetrics._core import window
+from fastmetrics._core.statistic import BLOCK, CELL, as_it_is
 from fastmetrics._jit import guard, machine, types
 from fastmetrics._jit.intrinsics import accumulate
-from fastmetrics._jit.kernel import jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
 
 SOURCE = """
 SCALE, TABLE = 2.0, np.arange(3.0)
@@ -125,8 +127,9 @@ def sum_of_squares(values):
     return total
 
 
-@pytest.mark.parametrize("level", machine.LEVELS)
-def test_loops_are_vectorised_prefetched_and_interleaved(monkeypatch, level):
+@pytest.fixture
+def texts(monkeypatch):
+    """The optimised IR of each prefetching kernel that is compiled."""
     optimiser, texts = guard.module("_jit.optimiser"), []
     add = optimiser._with_prefetches
 
@@ -135,8 +138,20 @@ def test_loops_are_vectorised_prefetched_and_interleaved(monkeypatch, level):
         return texts[-1]
 
     monkeypatch.setattr(optimiser, "_with_prefetches", spy)
+    return texts
+
+
+@pytest.mark.parametrize("level", machine.LEVELS)
+def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
     options = {"internal": True, "prefetch": True, "checks_bounds": False}
     for count in (1, 2):
         kernel(types.float64(BLOCK), interleave=count, **options)(sum_of_squares).compile([level])
     single, double = (text.count("call void @llvm.prefetch") for text in texts)
     assert 0 < single < double
+
+
+def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
+    recipe = window._absorb(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
+    Kernel(recipe).compile([machine.level()])
+    positive = re.findall(r"(%[\w.]+) = icmp sgt i64 %[\w.]+, 0", texts[0])
+    assert not set(positive) & set(re.findall(r"= [sz]ext i1 (%[\w.]+)", texts[0]))

@@ -37,14 +37,15 @@ def _passes(level: str, speed: int) -> Any:
 
 
 def simplify(module: Any) -> None:
-    """Do once what all levels need: inline, and put loops in the form that vectorises."""
+    """Do once what all levels need: inline, and make plain loops of Numba's ranges.
+
+    A range tests twice whether it has ended. Unless those tests are joined first, other passes
+    turn one into arithmetic, which then slows every step and can stop a loop from vectorising.
+    """
     builder = _passes(next(iter(machine.LEVELS)), 0)
     passes = builder.getModulePassManager()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_jump_threading_pass()
     passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
+    passes.add_jump_threading_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, builder)
 
