@@ -34,7 +34,7 @@ def _script(python: str, code: str) -> float:
 def _race(python: str, ours: str, theirs: str, rounds: int) -> list[float]:
     runs = {code: partial(_script, python, code) for code in (ours, theirs)}
     np.testing.assert_allclose(runs[ours](), runs[theirs](), rtol=1e-12)
-    return list(best_times(runs, runs, rounds, 0).values())
+    return list(best_times(runs, runs, 3 * rounds, 0).values())
 
 
 def report(rounds: int) -> None:
@@ -48,7 +48,7 @@ def report(rounds: int) -> None:
         seconds = time.perf_counter() - start
         row("`pip install .`", milliseconds(seconds), "", at_most(seconds, 90, " s"))
 
-        ours, theirs = _race(python, _SIX, _NUMPY, 3 * rounds)
+        ours, theirs = _race(python, _SIX, _NUMPY, rounds)
         judged = at_most(ours / theirs, 2, "x the time")
         row(
             "a script of the six",

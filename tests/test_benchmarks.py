@@ -1,10 +1,13 @@
 """The benchmarks run, at a toy size, and every peer gives our answer."""
 
+import pytest
+
 from benchmarks.__main__ import PARTS, main
 from benchmarks.cases import CASES
 from benchmarks.timing import at_least, at_most
 
 
+@pytest.mark.slow
 def test_the_tables_and_the_chart(tmp_path, capsys):
     chart = tmp_path / "speed.svg"
     effort = ["--rows", "4000", "--rounds", "1", "--turn", "0", "--trials", "2"]

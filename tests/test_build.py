@@ -11,6 +11,8 @@ import pytest
 from fastmetrics._jit import machine
 from tests.manual import ROOT
 
+pytestmark = pytest.mark.slow
+
 ONE_KERNEL = """
 from fastmetrics._backends.loaders import apply_mask
 

@@ -49,6 +49,7 @@ def test_one_read_while_the_errors_fit_and_then_two(monkeypatch):
         assert loader.reads == reads
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_stream():
     errors = np.random.default_rng(2).lognormal(size=1_000_001)
     chunks = [(errors, np.zeros_like(errors))] * 45

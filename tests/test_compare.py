@@ -35,6 +35,7 @@ def verdicts(comparison):
 
 
 @pytest.mark.parametrize("weight", [None, W], ids=["plain", "weighted"])
+@pytest.mark.slow
 def test_every_metric_against_a_plain_bootstrap(weight):
     def scores(rows):
         own = None if weight is None else weight[rows]
@@ -57,6 +58,7 @@ def test_every_metric_against_a_plain_bootstrap(weight):
 
 
 @pytest.mark.parametrize("scenario", intervals.SCENARIOS)
+@pytest.mark.slow
 def test_coverage(scenario):
     """In 150 trials a share of 95% has a standard error of 1.8%."""
     shares = intervals.coverage(intervals.SCENARIOS[scenario], 150, 2_000_000)
@@ -239,6 +241,7 @@ TABLE = TABLE.set_column(2, "new", pa.array(MODELS["new"], mask=np.arange(ROWS) 
 @pytest.mark.usefixtures("tiny_budget")
 @pytest.mark.parametrize("held", [0, 2**20])
 @pytest.mark.parametrize("cluster", [None, "shop"])
+@pytest.mark.slow
 def test_tables_and_files_give_what_arrays_give(cluster, held, tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "HELD_BYTES", held)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 1500)
@@ -263,6 +266,7 @@ def test_tables_and_files_give_what_arrays_give(cluster, held, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("outlier", [100, 1000])
+@pytest.mark.slow
 def test_one_outlying_row_decides_nothing(outlier):
     y = np.r_[outlier, NOISE[0, 1:]]
     p = y + NOISE[1]

@@ -22,6 +22,8 @@ from fastmetrics._engines import dask as engine
 from tests.test_sklearn_parity import NAMES as FUNCTIONS
 from tests.test_tables import METRICS, assert_same
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.default_rng(0)
 ROWS = 60_000
 Y, P = RANDOM.lognormal(size=(2, ROWS, 2))

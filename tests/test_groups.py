@@ -195,6 +195,7 @@ def test_errors_name_the_row_as_given():
 
 
 @pytest.mark.parametrize("chunks", [1, 40])
+@pytest.mark.slow
 def test_a_million_groups(chunks):
     random = np.random.default_rng(1)
     errors, order = random.random((1_000_000, 3)), random.permutation(3_000_000)

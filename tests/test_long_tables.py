@@ -29,6 +29,7 @@ ERRORS = {
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", ERRORS)
+@pytest.mark.slow
 def test_one_read_unless_the_errors_drift(kind, weighted, tmp_path, monkeypatch):
     monkeypatch.setattr(rereading, "BUDGET_BYTES", 2**22)
     monkeypatch.setattr(rereading, "FORECAST_BYTES", 2**23)

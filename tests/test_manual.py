@@ -58,6 +58,7 @@ def shell(command):
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for sh")
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_each_command(command):
     FRAME.assign(sold=Y, forecast=P, old=P, new=W).to_csv("sales.csv")
     Path("test.csv.gz").write_bytes(gzip.compress(FRAME.to_csv().encode()))
@@ -93,6 +94,7 @@ def test_the_json_example():
     assert json.loads(example) == report.to_dict()
 
 
+@pytest.mark.slow
 def test_the_dask_example():
     script, _ = manual.blocks("docs/clusters.md", "python")
     Path("example.py").write_text(script)
@@ -150,10 +152,12 @@ MODES = {
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_one_edit_adds_a_metric(mode, huber):
     assert MODES[mode]()["huber"] == pytest.approx(np.average(huber(Y - P), weights=W), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_the_new_metric_in_groups_comparisons_and_scorers(huber):
     losses = huber(Y - P)
     grouped = fm.evaluate(Y, P, "huber", by=FRAME["store"])["huber"]

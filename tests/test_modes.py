@@ -90,6 +90,7 @@ def example(weighted, grouped, rows=90):
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("mode", [*MODES, "read again"])
+@pytest.mark.slow
 def test_every_metric_in_every_mode(mode, weighted, grouped, request):
     data = example(weighted, grouped, 600 if mode == "read again" else 90)
     chunks, reads = cut(data, [0, 1, 2, 2, 30, 31, 70]), []

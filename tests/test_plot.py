@@ -85,12 +85,14 @@ def test_rounded_values_lie_between_edges():
         ([np.nan, 1], [1, np.nan]),
     ],
 )
+@pytest.mark.slow
 def test_awkward_data_is_drawn(y, p):
     figure = fm.plot(y, p, nan_policy="omit")
     figure.savefig(io.BytesIO(), format="png", dpi=40)
     assert max(outside(figure)) <= len(y) // 100
 
 
+@pytest.mark.slow
 def test_it_is_an_ordinary_figure_and_changes_no_settings():
     settings = matplotlib.rcParams.copy()
     for figure in (fm.plot(Y, P, sample_weight=Y), fm.compare(Y, {"$\\bad{$": P, "b": Y}).plot()):
@@ -129,6 +131,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["f.csv", "-"])
+@pytest.mark.slow
 def test_score_draws_a_file_that_is_not_held(run, source, monkeypatch):
     monkeypatch.setattr(reader, "HELD_BYTES", 0)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("f.csv").read_bytes())))
@@ -139,6 +142,7 @@ def test_score_draws_a_file_that_is_not_held(run, source, monkeypatch):
     assert picture.count("1 row outside the axes") == 3
 
 
+@pytest.mark.slow
 def test_the_compare_command(run):
     line = "compare f.csv --true q --pred p --pred y --cluster k --metrics medae,bias"
     expected = fm.compare_table("f.csv", "q", ["p", "y"], ["medae", "bias"], cluster="k")

@@ -10,7 +10,7 @@ import pytest
 import fastmetrics as fm
 from tests.programs import PACKAGE, finish, linux_only
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.slow]
 
 
 def test_import_is_light():

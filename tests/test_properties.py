@@ -69,6 +69,7 @@ def test_outputs_are_scored_apart(table):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", [(1_500_001,), (300_000, 11), (50, 30_000)])
+@pytest.mark.slow
 def test_the_same_bits_at_any_thread_count(set_threads, shape, weighted):
     random = np.random.default_rng(0)
     y, p = random.lognormal(size=(2, *shape))

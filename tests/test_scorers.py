@@ -84,6 +84,7 @@ def test_the_names_are_those_of_scikit_learn():
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.slow
 def test_cross_validation_of_a_pipeline(n_jobs):
     model = make_pipeline(StandardScaler(), GammaRegressor())
     theirs = cross_validate(model, X, Y, scoring=NAMES, cv=3)
