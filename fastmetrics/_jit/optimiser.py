@@ -44,6 +44,14 @@ def simplify(module: Any) -> None:
     """
     builder = _passes(next(iter(machine.LEVELS)), 0)
     passes = builder.getModulePassManager()
+    if not hasattr(passes, "add_sroa_pass"):  # llvmlite 0.44 has these only in its older manager
+        passes.run(module, builder)
+        passes = llvm.create_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_jump_threading_pass()
+        passes.add_global_dce_pass()
+        passes.run(module)
+        return
     passes.add_sroa_pass()
     passes.add_jump_threading_pass()
     passes.add_global_dead_code_eliminate_pass()
