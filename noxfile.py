@@ -126,7 +126,7 @@ def package(session: nox.Session, source: str) -> None:
             if Path(folder, "fastmetrics").exists():
                 session.error("a command had to compile a kernel")
             if source == "wheel":
-                session.install("--no-compile", "dask[array]", "matplotlib", "pyarrow")
+                session.install("--no-compile", "dask[array]", "matplotlib", "pandas", "pyarrow")
                 session.run("python", ROOT / "tests/common_jobs.py")
     if json.loads(printed)["metrics"]["rmse"] != 5:
         session.error(f"wrong scores: {printed}")

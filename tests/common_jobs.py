@@ -5,10 +5,12 @@ import itertools
 import pickle
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -37,6 +39,8 @@ def arrays(y, p, w):
         wide = [np.asarray(v.reshape(-1, outputs), order=order) for v in (y, p)]
         for metrics in (METRICS, "r2", "mae"):
             fm.evaluate(*wide, metrics, sample_weight=w if w is None else w[::outputs])
+    with warnings.catch_warnings(action="ignore"):  # of the order of the index
+        fm.r2_score(pd.Series(y), pd.Series(p).sort_values())
     fm.evaluate(y[::-1], p[::-1], METRICS, sample_weight=w)
 
 

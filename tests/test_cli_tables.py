@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -237,3 +238,32 @@ def test_redirections_lose_nothing(rest, status):
     assert subprocess.run(f"{line} {rest}", shell=True, capture_output=True).returncode == status
     assert Path("f.csv").read_text() == TEXT
     assert Path("log").read_text().startswith("earlier\n")
+
+
+def test_html_by_the_extension(run):
+    write_labels(["<b>é", *range(100)])
+    options = ["--by", "=k", "--metrics", "mae"]
+    for name in ("r.html", "r.HTM"):
+        assert run(*options, "--output", name) == (0, "", "")
+        page = Path(name).read_text(encoding="utf-8")
+        assert page.startswith('<!DOCTYPE html>\n<meta charset="utf-8">')
+        assert (page.count("<tr>"), "<th>&lt;b&gt;é</th>" in page) == (103, True)
+    run(*options, "--output", "r.html", "--format", "json")
+    assert json.loads(Path("r.html").read_text())["n"] == 101
+    assert main(["compare", "f.csv", *COLUMNS, "--metrics", "mae", "--output", "c.html"]) == 0
+    assert "<th>mae</th>" in Path("c.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", [2, 7, 5002])
+def test_a_line_past_the_limit_is_refused_in_little_memory(line, run):
+    Path("f.csv").write_text("y,p\n" + "1,2\n" * (line - 2) + "," * 80_000_000)
+    tracemalloc.start()
+    try:
+        status, _, err = run()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert status == 2
+    assert f"line {line}: the row is longer than the limit of 16 MiB" in err
+    assert peak < 160 * 2**20

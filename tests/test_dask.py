@@ -239,3 +239,28 @@ def test_series_of_a_joined_frame_stay_paired():
         assert fm.mean_absolute_error(y, p) == 0
         assert fm.Accumulator("mae").update(y, p).result()["mae"] == 0
         assert fm.compare(y, {"m": p}, "mae")["m"]["mae"].value == 0
+
+
+@pytest.mark.parametrize(("widths", "files"), [((4, 2), 6), ((2, 9), 5)])
+def test_series_of_two_datasets(widths, files, tmp_path):
+    """Dask joins the files of each by how few of its columns are read."""
+    columns = []
+    for number, (values, width) in enumerate(zip((Y, P), widths, strict=True)):
+        frame = pd.DataFrame({f"c{k}": values[:600, 0] + k for k in range(width)})
+        dd.from_pandas(frame, files).to_parquet(tmp_path / str(number), write_index=False)
+        columns.append(dd.read_parquet(tmp_path / str(number))["c0"])
+    expected = fm.evaluate(Y[:600, 0], P[:600, 0], ["mae", "medae"])
+    assert_same(fm.evaluate(*columns, ["mae", "medae"]), expected)
+
+
+def test_ordered_categories_and_durations(tmp_path):
+    order = ["low", "mid", "high"]
+    frame = FRAME[["y", "w"]].assign(
+        size=pd.qcut(FRAME["y"], 3, order), lead=pd.to_timedelta(np.arange(ROWS) % 2, "h")
+    )
+    dd.from_pandas(frame, 3).to_parquet(tmp_path)
+    spread, keys = dd.read_parquet(tmp_path), ["size", "lead"]
+    expected = [(size, pd.Timedelta(hours=hours)) for size in order for hours in (0, 1)]
+    assert fm.evaluate_table(spread, "y", "w", "medae", by=keys).groups == expected
+    by = {key: spread[key] for key in keys}
+    assert fm.evaluate(spread["y"], spread["w"], "medae", by=by).groups == expected

@@ -257,3 +257,118 @@ def test_the_same_bits_at_any_thread_count(set_threads, monkeypatch):
         reports.append(score(text, None))
     assert reports[0] == reports[1] == reports[2]
     assert dict(reports[0]) == pytest.approx(dict(fm.evaluate(*values.T)), rel=1e-12)
+
+
+def groups_of(*files):
+    names = []
+    for number, labels in enumerate(files):
+        names.append(f"{number}.csv")
+        rows = "".join(f"{label};1;{2 + number}\n" for label in labels)
+        Path(names[-1]).write_text(f"k;y;p\n{rows}", encoding="utf-8")
+    report = fm.evaluate_table(names, "y", "p", ["mae", "medae"], by="k")
+    return dict(zip(report.groups, report["medae"].tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("7", "7.0"), ("-12", "-12,00"), ("0.0", "0.000000"), ("Caf\u00e9", "Cafe\u0301")],
+)
+def test_two_spellings_of_a_label_are_one_group(one, other):
+    assert groups_of([one], [other]) == groups_of([other], [one]) == {one: 1.5}
+    assert groups_of([other]) == {other: 1}
+    caption = fm.compare_table(["0.csv", "1.csv"], "y", "p", "mae", cluster="k").plot()
+    assert caption.get_supxlabel().endswith("2 rows in 1 cluster")
+    assert len(fm.evaluate([1, 2], [0, 0], "mae", by=[one, other]).groups) == 2
+
+
+def test_labels_that_only_look_alike_stay_apart():
+    labels = ["007", "007.0", "7", "7.000", "70", "1.1", "1.10"]
+    assert set(groups_of(labels)) == set(labels)
+
+
+def test_two_spellings_when_files_are_read_again(tiny_budget):
+    y, k = np.random.default_rng(0).random(600), np.arange(600) % 3
+    spelt = [f"{label}{'.0' * (row % 2)}" for row, label in enumerate(k)]
+    text = "k,j,y,p\n" + "".join(f"{label},a,{v},0\n" for label, v in zip(spelt, y, strict=True))
+    report = score(text, "medae", by=["k", "j"])
+    assert report.groups == [(label, "a") for label in "012"]
+    assert report["medae"].tolist() == [np.median(y[k == label]) for label in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [
+        (r'"12\" pan"', '12" pan'),
+        (r'"pan, 12\""', 'pan, 12"'),
+        (r'"\"a\",\"b\""', '"a","b"'),
+        (r'"a\", b"', 'a", b'),
+        (r'"C:\\ \"x\""', r'C:\ "x"'),
+        (r'"C:\"', "C:\\"),
+        (r'"\\host"', r"\\host"),
+        ('"a\\"",\nb"', 'a\\",\nb'),
+    ],
+)
+@pytest.mark.parametrize("copies", [1, 2, 3])
+def test_backslashes_escape_only_where_the_file_is_otherwise_malformed(cell, label, copies):
+    report = score("k,y,p\n" + f"{cell},4,5\n" * copies + "z,1,3\n", "mae", by="k")
+    assert (report.groups, report.n.tolist()) == ([label, "z"], [copies, 1])
+
+
+def test_an_escaped_quote_in_the_header():
+    Path("f.csv").write_text('"size, 12\\"",y,p\na,4,5\n')
+    assert fm.evaluate_table("f.csv", "y", "p", "mae", by='size, 12"').groups == ["a"]
+
+
+def test_backslashes_that_are_read_both_ways_are_pointed_out():
+    with pytest.warns(UserWarning, match="as one at 1.csv, line 3.*as two at 0.csv, line 2"):
+        groups_of([r'"a\\;b"'], [r'"\"x"', r'"a\\;b"'])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(st.lists(st.text('a,"\\\n', min_size=1, max_size=6), min_size=1), st.booleans())
+def test_any_labels_in_either_way_of_quoting(labels, escapes):
+    labels = ['"x', *labels]
+    cells = (
+        each.replace("\\", "\\\\").replace('"', '\\"') if escapes else each.replace('"', '""')
+        for each in labels
+    )
+    report = score("k,y,p\n" + "".join(f'"{cell}",1,2\n' for cell in cells), "mae", by="k")
+    assert set(report.groups) == {label.strip() or None for label in labels}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"y"\t"p"\n"1"\t10\t11\n"2"\t20\t23\n"3"\t30\t28\n',
+        '"k","y","p"\n"Mazda, RX4","a",10,11\n"Fiat","b",20,23\n',
+        '"y";"p";"note"\n"1";10;11;\n"2";20;23;"x"\n',
+        "y\tp\n1\t10\t11\n2\t20\t23\n",
+        "y\tp\nBRCA1\t10\t11\nTP53\t20\t23\n",
+        "k\ty\tp\n1\ta\t10\t11\n2\tb\t20\t23\n",
+    ],
+)
+def test_rows_that_begin_with_a_name_as_r_writes_them(text):
+    assert score(text, "mae")["mae"] == 2
+    with pytest.raises(ValueError, match=r"has 1 cell, and the first row has \d, with its name"):
+        score(text + "9\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y,p\n1,5,2\n2,5,3\n",
+        "k,y,p\nSmith, J,1,2\nJones, K,3,4\n",
+        '"y","p"\n"1","2","3"\n"4","5","6"\n',
+        "id\ty\tp\n1\t10\t11\t0\n2\t20\t23\t1\n",
+        "y\tp\n10\t11\t0\n20\t23\t1\n",
+    ],
+)
+def test_a_cell_too_many_that_may_not_be_a_name(text):
+    with pytest.raises(ValueError, match=r"line 2 has \d cells, and the header has"):
+        score(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("key", ["shop", "\u0433\u043e\u0434", "\u4e00"])
+def test_wide_text_with_no_mark_may_begin_with_any_letter(encoding, key):
+    assert score(CLEAN.replace("shop", key).encode(encoding), by=key).groups == EXPECTED.groups

@@ -10,6 +10,7 @@ from importlib import metadata
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import UndefinedMetricWarning
 
 import fastmetrics as fm
@@ -214,3 +215,39 @@ def test_a_missing_package_is_named(raw, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match="to_arrow needs pyarrow"):
         raw.to_arrow()
+
+
+@pytest.mark.parametrize("name", ["coverage", "accuracy", "f1"])
+def test_no_far_fetched_suggestion(name):
+    with pytest.raises(ValueError, match=f"Unknown metric '{name}'. The metrics are: bias"):
+        fm.evaluate([1], [1], name)
+
+
+def test_one_row_explains_no_variance_but_in_scikit_learns_functions():
+    with pytest.warns(UserWarning, match="Explained variance .* so few: 1 of 2"):
+        report = fm.evaluate([1, 3, 50], [1, 4, 0], "explained_variance", by=[*"aab"])
+    np.testing.assert_equal(report["explained_variance"], [0.75, np.nan])
+    with pytest.warns(UserWarning, match="two samples"):
+        scores = fm.Accumulator("explained_variance").update([50], [0]).result()
+    assert np.isnan(scores["explained_variance"])
+    assert fm.explained_variance_score([50], [0]) == 1
+    model = DummyRegressor().fit([[0]], [0])
+    assert fm.get_scorer("explained_variance")(model, [[0]], [50]) == 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "multioutput", "second", "expected"),
+    [
+        ("mae", [1, 0], np.nan, 2),
+        ("medae", [2, 0], np.nan, 2),
+        ("r2", [1, 0], 5, -4),
+        ("r2", "variance_weighted", np.nan, -4),
+    ],
+)
+def test_an_empty_output_of_no_weight_does_not_count(metric, multioutput, second, expected):
+    y, p = [[1, np.nan], [3, second]], [[2, 0], [6, 0]]
+    for by in (None, [0, 0]):
+        report = fm.evaluate(y, p, metric, multioutput=multioutput, nan_policy="omit", by=by)
+        assert report[metric] == expected
+    with pytest.warns(Warning, match="no rows|two samples"):
+        assert np.isnan(fm.evaluate(y, p, metric, multioutput=[1, 1], nan_policy="omit")[metric])

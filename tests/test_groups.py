@@ -37,7 +37,7 @@ LABELS = {
     ),
     "polars text": (pl.Series(TEXT), TEXT),
     "polars categorical": (pl.Series(TEXT, dtype=pl.Categorical), TEXT),
-    "polars enum": (pl.Series(TEXT, dtype=pl.Enum(["z", "b", "a"])), TEXT),
+    "polars enum": (pl.Series(TEXT, dtype=pl.Enum(["z", "a", "b"])), TEXT),
     "polars integers": (pl.Series(NUMBERS), NUMBERS),
     "polars floats": (pl.Series([7, -3, np.nan, 7, None], dtype=pl.Float64), NUMBERS),
     "polars dates": (pl.Series(DAYS), DAYS),

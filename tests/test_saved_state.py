@@ -4,12 +4,14 @@
 """
 
 import datetime
+import decimal
 import json
 import struct
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,6 +56,14 @@ KINDS = {
     "grouped": ({}, {"y_true": Y, "y_pred": P, "by": ROW % 3 - 1}),
     "every-key": ({"metrics": ["mae", "medae"], "quantile_rtol": 0.1}, {**VECTORS, "by": KEYS}),
 }
+LATER_KEYS = {
+    "order": pd.Categorical([["low", "high"][i % 2] for i in ROW], ["low", "high"], ordered=True),
+    "decimal": [[decimal.Decimal("0.10"), 2, 0.3][i % 3] for i in ROW],
+    "duration": ROW % 2 * np.timedelta64(-90, "m"),
+    "zone": pd.date_range("2026-03-01", periods=60, tz="Europe/Berlin")[ROW % 2 * 59],
+}
+KINDS["later-keys"] = ({"metrics": ["mae", "medae"]}, {**VECTORS, "by": LATER_KEYS})
+SINCE = {"later-keys": 2}  # the first format that could hold it
 
 
 def build(kind):
@@ -70,8 +80,10 @@ def assert_same(got, expected):
             np.testing.assert_allclose(own[name], other[name], rtol=1e-9)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("version", range(1, codec.VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(each, kind) for kind in KINDS for each in range(SINCE.get(kind, 1), codec.VERSION + 1)],
+)
 def test_every_format_opens_and_carries_on(version, kind):
     opened = fm.Accumulator.from_bytes((STATES / f"{version}/{kind}.bin").read_bytes())
     rows, fresh = KINDS[kind][1] or VECTORS, build(kind)
@@ -139,6 +151,10 @@ FALSE_HEADERS = [
     ("default", ("options", "metrics"), ["mae"]),
     ("grouped", ("totals", "keys", 0, "labels"), [1, 1, 2]),
     ("grouped", ("totals", "keys", 0, "labels"), [1, "a", 2]),
+    ("later-keys", ("totals", "keys", 0, "orders"), [["low", 1]]),
+    ("later-keys", ("totals", "keys", 1, "labels", 0), "NaN"),
+    ("later-keys", ("totals", "keys", 2, "labels", 0), 10**30),
+    ("later-keys", ("totals", "keys", 3, "zones"), [1]),
 ]
 
 

@@ -115,3 +115,22 @@ def test_the_benchmark_runs(spark, capsys):
     """It comes last, since it stops the session."""
     clusters.report_spark(4000, patience=300)
     assert "x as fast (at least 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("zone", "hours"), [("GMT+08:00", 8), ("UTC-3", -3)])
+def test_a_zone_that_is_an_offset(spark, zone, hours):
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        frame = spark.sql("SELECT 1 y, 3 p, timestamp_seconds(0) t, INTERVAL 6 HOURS lead")
+        ((time, lead),) = fm.evaluate_table(frame, "y", "p", "mae", by=["t", "lead"]).groups
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", before)
+    assert (time.timestamp(), time.utcoffset() / lead) == (0, hours / 6)
+
+
+def test_the_text_that_spark_writes(spark, tmp_path):
+    labels = ['12" pan', 'pan, 12"', '"a","b"', 'C:\\ "x"', "C:\\dir, x", "C:\\dir", "x,\\"]
+    frame = spark.createDataFrame(pa.table({"k": labels, "y": [1] * 7, "p": [2] * 7}))
+    frame.coalesce(1).write.csv(str(tmp_path / "out"), header=True)
+    assert fm.evaluate_table(tmp_path / "out", "y", "p", "mae", by="k").groups == sorted(labels)

@@ -319,3 +319,63 @@ def test_polars_types_that_arrow_finds_hard():
         pl.LazyFrame(frame.to_dict() | {"*": pl.Series([0, 0], dtype=pl.Int128)}),
     ):
         assert fm.evaluate_table(source, "y", "*", "mae")["mae"] == 2.5
+
+
+@pytest.mark.parametrize(
+    ("sign", "name"),
+    [
+        ("metadata/v2.metadata.json", "Iceberg"),
+        ("metadata/00001-5c1a.gz.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+def test_a_table_that_keeps_superseded_files(sign, name):
+    for path in (Path("lake/t", each) for each in (sign, "data/old.csv", "data/new.csv")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("y,p\n1,2\n")
+    for folder in ("lake/t", "lake"):
+        with pytest.raises(ValueError, match=f"lake.t is an? {name} table.*the live rows"):
+            fm.evaluate_table(folder, "y", "p")
+    with pytest.warns(UserWarning, match=f"{name} table"):
+        fm.evaluate_table("lake/t/data", "y", "p", "mae")
+    assert fm.evaluate_table("lake/t/data/new.csv", "y", "p", "mae").n == 1
+
+
+@pytest.mark.parametrize("rows", [1, 2**16])
+def test_a_stream_that_writes_each_batch_over_the_last(rows):
+    def stream():
+        values, letter = np.zeros(rows), bytearray(1)
+        text = pa.StringArray.from_buffers(1, *map(pa.py_buffer, (np.int32([0, 1]), letter)))
+        shop = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), text)
+        batch = pa.record_batch({"y": values, "p": np.zeros(rows), "shop": shop})
+
+        def batches():
+            for values[:], letter[0] in zip((1, 2, 9), b"abc", strict=True):
+                yield batch
+
+        return pa.RecordBatchReader.from_batches(batch.schema, batches())
+
+    assert fm.evaluate_table(stream(), "y", "p", ["mae", "medae"]) == {"mae": 4, "medae": 2}
+    report = fm.evaluate_table(stream(), "y", "p", "mae", by="shop")
+    assert (report.groups, report["mae"].tolist()) == ([*"abc"], [1, 2, 9])
+    assert fm.compare_table(stream(), "y", "p", "mae")["p"]["mae"].value == 4
+
+
+@pytest.mark.parametrize("form", ["ipc", "parquet"])
+def test_a_column_that_pyarrow_cannot_read_is_not_called_damage(form):
+    frame = pl.DataFrame({"y": [1], "p": [3], "id": pl.Series([1], dtype=pl.Int128)})
+    getattr(frame, f"write_{form}")("f")
+    with pytest.raises(ValueError, match=r"f holds what pyarrow cannot read.*64 bits.*Polars scan"):
+        fm.evaluate_table("f", "y", "p", "mae")
+    assert fm.evaluate_table(getattr(pl, f"scan_{form}")("f"), "y", "p", "mae")["mae"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("pred", "Prediction"), ("actaul", "actual"), ("price", None), ("z", None)]
+)
+def test_only_a_near_name_is_suggested(name, meant):
+    with pytest.raises(ValueError, match="Its columns are: 'actual'") as error:
+        fm.evaluate_table(
+            pa.table({"actual": [1], "Prediction": [1], "prior": [1]}), "actual", name
+        )
+    assert (f"mean {meant!r}?" in str(error.value)) if meant else "mean" not in str(error.value)

@@ -49,6 +49,7 @@ class Estimates(NamedTuple):
     tail: float  # the share of draws beyond each bound
     n: int
     n_omitted: int
+    clusters: int  # 0 without them; any number over `MOST_COUNTED` says only that
     caveats: list[Caveat]
 
 
@@ -177,24 +178,26 @@ class _Model:
         }
 
 
-def _fill(rows: Rows, models: list[_Model], seed: int) -> tuple[int, bool]:
-    """Read once, into every model's buckets. Gives the rows, and whether they have clusters."""
-    plans, seen, clustered = [model.plan for model in models], 0, False
+def _fill(rows: Rows, models: list[_Model], seed: int) -> tuple[int, int]:
+    """Read once, into every model's buckets. Gives the rows, and the clusters that were counted."""
+    plans, seen = [model.plan for model in models], 0
+    hashes: set[int] = set()
     for sources, clusters in rows.read():
-        for number, slab, places, cells in buckets.reduce(plans, sources, clusters, seen, seed):
+        slabs = buckets.reduce(plans, sources, clusters, seen, seed, hashes)
+        for number, slab, places, cells in slabs:
             models[number].stream.check_domains(slab, cells)
             merge_into(plans[number], models[number].cells, places, cells)
-        seen, clustered = seen + sources[0].rows, clusters is not None
-    return seen, clustered
+        seen += sources[0].rows
+    return seen, len(hashes)
 
 
 def estimate(rows: Rows, count: int, confidence: float, seed: int) -> Estimates:
     models = [_Model(rows, number) for number in range(count)]
-    seen, clustered = _fill(rows, models, seed)
-    units = "clusters" if clustered else "rows"
+    seen, clusters = _fill(rows, models, seed)
+    units = "clusters" if clusters else "rows"
     with np.errstate(all="ignore"):
         for model in models:
-            model.settle(seen, clustered)
+            model.settle(seen, bool(clusters))
         values, caveats = zip(*(model.values() for model in models), strict=True)
         worth = models[0].worth
         tail = resampling.tail_share(confidence, worth) if worth >= FEWEST_UNITS else 0.0
@@ -206,4 +209,6 @@ def estimate(rows: Rows, count: int, confidence: float, seed: int) -> Estimates:
                 note = f"too few {units}: it takes about {FEWEST_UNITS} of like weight"
             by_model = [{k: Estimate(v, note=note) for k, v in own.items()} for own in values]
     n = models[0].scored
-    return Estimates(by_model, tail, n, seen - n, [each for own in caveats for each in own])
+    return Estimates(
+        by_model, tail, n, seen - n, clusters, [each for own in caveats for each in own]
+    )

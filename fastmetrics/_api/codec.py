@@ -4,7 +4,6 @@ Every released version of it must open for good. A change to what is written, th
 of a statistic's fields included, needs a new version and a migration here.
 """
 
-import datetime
 import json
 import math
 import struct
@@ -20,24 +19,14 @@ from fastmetrics._core.runs import Runs
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Totals
 from fastmetrics._metrics.outputs import check_outputs
-from fastmetrics._sources.labels import AWARE, DATE, NAIVE, NUMBER, TEXT, Label, kind_of
+from fastmetrics._sources.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
 
 MAGIC = b"\x89fastmet"
-VERSION = 1
+VERSION = 2  # which only adds to 1
 
 _PREFIX = struct.Struct("<8sIQ")  # the magic, the version, the length of the header
 _CHECKSUM = struct.Struct("<I")
 _FLOAT, _INTEGER = np.dtype("<f8"), np.dtype("<i8")
-
-_KIND_CODES = {
-    NUMBER: "number",
-    TEXT: "text",
-    DATE: "date",
-    NAIVE: "naive",
-    AWARE: "aware",
-    None: None,
-}
-_KINDS = {code: kind for kind, code in _KIND_CODES.items()}
 
 
 def encode(stream: Stream, progress: Progress) -> bytes:
@@ -45,11 +34,8 @@ def encode(stream: Stream, progress: Progress) -> bytes:
     arrays: list[NDArray[Any]] = []
     if progress.parts:
         totals = stream.merged(progress)
-        columns = [totals.labels] if len(totals.keys) == 1 else zip(*totals.labels, strict=True)
-        keys = [
-            {"name": name, "kind": _KIND_CODES[kind], "labels": labels}
-            for name, kind, labels in zip(totals.keys, totals.kinds, columns, strict=True)
-        ]
+        columns = by_key(totals.labels, len(totals.keys))
+        keys = list(map(_saved_key, totals.keys, totals.types, columns))
         arrays += [totals.cells, totals.rows]
         sizes = []
         for term in stream.tally.terms:
@@ -63,13 +49,22 @@ def encode(stream: Stream, progress: Progress) -> bytes:
         if totals.unit:
             header["totals"]["unit"] = totals.unit
 
-    text = json.dumps(header, default=lambda time: time.isoformat(), separators=(",", ":")).encode()
+    text = json.dumps(header, separators=(",", ":")).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
     parts += [np.ascontiguousarray(a, a.dtype.newbyteorder("<")).data for a in arrays]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
     return b"".join([*parts, _CHECKSUM.pack(checksum)])
+
+
+def _saved_key(name: str, own: LabelType, labels: list[Label]) -> dict[str, Any]:
+    key = {"name": name, "kind": own.kind, "labels": own.each("saved", labels)}
+    more = {
+        "orders": [own.each("saved", o) for o in sorted(own.orders)],
+        "zones": sorted(own.zones),
+    }
+    return key | {field: value for field, value in more.items() if value}
 
 
 def decode(data: bytes | bytearray | memoryview) -> tuple[Stream, Progress]:
@@ -137,28 +132,35 @@ def _totals(
 
     names = tuple(key["name"] for key in keys)
     _require(all(type(name) is str for name in names) and len({*names}) == len(names), "a key")
-    kinds = tuple(_KINDS[key["kind"]] for key in keys)
-    columns = [_labels(kind, key["labels"]) for kind, key in zip(kinds, keys, strict=True)]
-    labels = columns[0] if len(keys) == 1 else list(zip(*columns, strict=True)) if keys else [()]
+    opened = [_key(**key) for key in keys]
+    types = tuple(own for own, _ in opened)
+    labels = by_group([column for _, column in opened]) if keys else [()]
     _require(len(labels) == len(set(labels)) == groups, "the number of labels")
 
     values = {}
     for term, sizes in zip(stream.tally.terms, kept, strict=True):
         own = Kept().plus([_runs(reader, groups * outputs, *size) for size in sizes])
         values[term] = own._replace(settled=own.entries)
-    return Totals(names, kinds, labels, cells, rows, values, unit)
+    return Totals(names, types, labels, cells, rows, values, unit)
 
 
-def _labels(kind: str | None, stored: Any) -> list[Label]:
-    _require(type(stored) is list, "a list of labels")
-    labels = stored
-    if kind in (DATE, NAIVE, AWARE):
-        parse = (datetime.date if kind == DATE else datetime.datetime).fromisoformat
-        labels = [None if text is None else parse(text) for text in stored]
-    _require({kind_of(label) for label in labels} <= {kind, None}, "the kind of a label")
-    if kind == NUMBER:
-        _require(all(n is None or abs(n) < math.inf for n in labels), "a label")
-    return list(labels)
+def _key(
+    name: str, kind: Any, labels: Any, orders: Any = (), zones: Any = ()
+) -> tuple[LabelType, list[Label]]:
+    _require(kind is None or kind in KINDS, "the kind of a key")
+    _require(all(type(zone) is str for zone in zones), "a zone")
+    own = LabelType(kind)
+
+    def opened(saved: Any) -> list[Label]:
+        _require(type(saved) is list, "a list of labels")
+        listed = own.each("opened", saved)
+        plain, found = made_plain(name, listed)
+        _require(plain == listed and own.joined(found) == own, "the kind of a label")
+        return listed
+
+    orders = frozenset(tuple(opened(order)) for order in orders)
+    _require(all(order and None not in order for order in orders), "an order")
+    return LabelType(kind, orders, frozenset(zones)), opened(labels)
 
 
 def _runs(reader: _Reader, cell_count: int, runs: int, entries: int, weighted: bool) -> Runs:

@@ -10,6 +10,7 @@ from typing import Any
 from fastmetrics._api.bootstrap import Estimate, Estimates
 from fastmetrics._api.display import Table, number, printable
 from fastmetrics._api.report import strict
+from fastmetrics._backends.hashing import MOST_COUNTED
 from fastmetrics._core.errors import require
 from fastmetrics._driver.resampling import bounds
 from fastmetrics._metrics.metric import Better
@@ -42,6 +43,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         self._estimates = dict(zip(models, estimates.by_model, strict=True))
         self._tail, self._confidence = estimates.tail, confidence
         self._n, self._n_omitted = estimates.n, estimates.n_omitted
+        self._clusters = estimates.clusters
 
     def _model(self, name: Any) -> dict[str, Estimate]:
         if name not in self._estimates:
@@ -147,7 +149,9 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
             )
             for model, baseline, metric, value, low, high, verdict, note in self._rows()
         ]
-        return draw(marks, f"{self._level()} intervals from {self.n:,} rows")
+        count = f"over {MOST_COUNTED:,}" if self._clusters > MOST_COUNTED else f"{self._clusters:,}"
+        within = f" in {count} cluster{'s' * (self._clusters != 1)}" if self._clusters else ""
+        return draw(marks, f"{self._level()} intervals from {self.n:,} rows{within}")
 
     def _level(self) -> str:
         return f"{100 * self._confidence:.10g}%"

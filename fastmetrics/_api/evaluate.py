@@ -12,14 +12,16 @@ from fastmetrics._core.sums import row_count
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput, spread
 from fastmetrics._metrics.scoring import score_source, warn
+from fastmetrics._sources.alignment import aligned
 from fastmetrics._sources.arrays import ArraySource
 
 if TYPE_CHECKING:  # a call without groups does not wait for these to load
     from fastmetrics._api.stream import Stream
-    from fastmetrics._sources.labels import Keys
+    from fastmetrics._sources.factors import Keys
 
 
 def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
+    (y_pred,) = aligned(y_true, {"y_pred": y_pred}, weight, request.multioutput, by=by)
     if elsewhere := spread(y_true, y_pred, weight, by):
         report: Report = elsewhere.cluster(request.function).report(request)
         return report
@@ -62,8 +64,8 @@ def evaluate(
     sample_weight : array-like of shape (n_samples,), optional
         A weight for each row.
     by : array-like of shape (n_samples,) or dict of them, optional
-        Labels: numbers, text, categoricals, dates or times. Each group is scored, and
-        ``overall`` holds the scores of all rows. A missing label is the group None.
+        Labels: numbers, text, categoricals, dates, times or durations. Each group is scored,
+        and ``overall`` holds the scores of all rows. A missing label is the group None.
     multioutput : str or array-like of shape (n_outputs,), default "uniform_average"
         How to combine the scores of the outputs: their mean, ``"raw_values"`` for an
         array of them, or their mean under given weights. ``"variance_weighted"`` is for

@@ -1,9 +1,8 @@
 """The result of `evaluate`."""
 
-import datetime
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,25 +10,28 @@ from fastmetrics._api.display import Table, ends, number
 from fastmetrics._core.arithmetic import Floats, Integers
 from fastmetrics._core.errors import require
 
+if TYPE_CHECKING:  # a call without groups does not wait for this to load
+    from fastmetrics._sources.labels import LabelType
+
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
 
 
 class Groups(NamedTuple):
     keys: tuple[str, ...]
+    types: tuple["LabelType", ...]
     labels: list[Any]  # sorted; tuples where there are several keys
     overall: "Report"
 
-    def label_tuples(self) -> list[tuple[Any, ...]]:
-        return self.labels if len(self.keys) > 1 else [(label,) for label in self.labels]
+    def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
+        for place, (key, own) in enumerate(zip(self.keys, self.types, strict=True)):
+            yield key, own, [each[place] for each in self.labels] if self.keys[1:] else self.labels
 
 
 def strict(value: Any) -> Any:
-    """A score, a list of them or a label, as strict JSON has it."""
+    """A value or a list of them, as strict JSON has it."""
     if isinstance(value, list):
         return [strict(each) for each in value]
-    if isinstance(value, datetime.date):
-        return value.isoformat()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -114,26 +116,27 @@ class Report(Mapping[str, Any]):
         if not self._groups:
             return {"n": self.n, "n_omitted": self.n_omitted, "metrics": scores}
         counts = zip(self.n.tolist(), self.n_omitted.tolist(), strict=True)
+        keys = (own.each("as_json", labels) for _, own, labels in self._groups.by_key())
         groups = [
             {
-                "key": dict(zip(self._groups.keys, map(strict, label), strict=True)),
+                "key": dict(zip(self._groups.keys, label, strict=True)),
                 "n": n,
                 "n_omitted": n_omitted,
                 "metrics": dict(zip(scores, values, strict=True)),
             }
             for label, (n, n_omitted), *values in zip(
-                self._groups.label_tuples(), counts, *scores.values(), strict=True
+                zip(*keys, strict=True), counts, *scores.values(), strict=True
             )
         ]
         return {**self.overall.to_dict(), "groups": groups}
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each group, and for each output of raw values."""
-        return require("pandas", "Report.to_pandas").DataFrame(_with_exact_keys(self))
+        return require("pandas", "Report.to_pandas").DataFrame(_columns(self, _typed))
 
     def to_arrow(self) -> Any:
         """The table of `to_pandas`, as a pyarrow Table."""
-        return require("pyarrow", "Report.to_arrow").table(_with_exact_keys(self))
+        return require("pyarrow", "Report.to_arrow").table(_columns(self, _typed))
 
     def __repr__(self) -> str:
         return display(self).as_text()
@@ -147,7 +150,7 @@ def _numbers(report: Report) -> dict[str, Any]:
     groups, first = np.size(report.n), next(iter(report.values()))
     outputs = np.size(first) // groups
     table = (
-        {"output": np.tile(np.arange(outputs), groups)}
+        {"output": np.tile(np.arange(outputs, dtype=np.int64), groups)}
         if np.ndim(first) > np.ndim(report.n)
         else {}
     )
@@ -156,7 +159,15 @@ def _numbers(report: Report) -> dict[str, Any]:
 
 
 def columns(report: Report) -> dict[str, Any]:
-    """A report as the columns of a table, with no pooled row."""
+    """A report as the columns of a table, with no pooled row, and with labels as in JSON."""
+    return _columns(report, lambda own, labels: own.each("as_json", labels))
+
+
+def _typed(own: "LabelType", labels: list[Any]) -> Any:
+    return own.rules.as_column(labels, own.zones)
+
+
+def _columns(report: Report, convert: Callable[["LabelType", list[Any]], Any]) -> dict[str, Any]:
     table, groups = _numbers(report), report._groups
     if not groups:
         return table
@@ -165,22 +176,10 @@ def columns(report: Report) -> dict[str, Any]:
             f"The key {clashes[0]!r} is also a column of the report: give it another name."
         )
     repeats = range(len(table["n"]) // len(groups.labels))
-    labels = zip(*groups.label_tuples(), strict=True)
-    keys = ([label for label in column for _ in repeats] for column in labels)
-    return dict(zip(groups.keys, keys, strict=True)) | table
-
-
-def _with_exact_keys(report: Report) -> dict[str, Any]:
-    """Left to themselves, pandas rounds large integers beside a None, and Arrow refuses some."""
-    table = columns(report)
-    for key in report._groups.keys if report._groups else ():
-        whole = [label for label in table[key] if type(label) is int]
-        if whole and len(whole) + table[key].count(None) == len(table[key]):
-            if None in table[key]:
-                table[key] = np.array(table[key], dtype=object)
-            elif min(whole) >= 0 and 2**63 <= max(whole) < 2**64:
-                table[key] = np.array(whole, dtype=np.uint64)
-    return table
+    return {
+        key: convert(own, [label for label in labels for _ in repeats])
+        for key, own, labels in groups.by_key()
+    } | table
 
 
 def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
@@ -193,9 +192,12 @@ def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
     keys, pooled = len(groups.keys), _numbers(groups.overall)
     rows = [[*groups.keys, *table]]
     for i in ends(len(table["n"]), most_rows):
-        label = ("...",) * keys if i is None else groups.labels[i // len(pooled["n"])]
-        parts = label if isinstance(label, tuple) else (label,)
-        rows.append([*map(str, parts), *(_cell(column, i) for column in table.values())])
+        parts = ["..."] * keys
+        if i is not None:
+            label = groups.labels[i // len(pooled["n"])]
+            pairs = zip(groups.types, label if keys > 1 else [label], strict=True)
+            parts = ["None" if part is None else own.rules.as_text(part) for own, part in pairs]
+        rows.append([*parts, *(_cell(column, i) for column in table.values())])
     for i in ends(len(pooled["n"]), _MOST_OUTPUTS_SHOWN):
         rows.append(["(overall)", *[""] * (keys - 1), *(_cell(c, i) for c in pooled.values())])
     return Table(rows, keys)

@@ -19,7 +19,7 @@ from fastmetrics._sources.gpu import GpuSource, source_of
 from fastmetrics._sources.gpu_arrays import refused_on_gpu
 
 if TYPE_CHECKING:
-    from fastmetrics._sources.labels import Keys
+    from fastmetrics._sources.factors import Keys
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
@@ -54,6 +54,7 @@ class Request:
         self.nan_policy = nan_policy
         check_kind(function, multioutput, all(m.variance for m in self.metrics.values()))
         self.averaging = to_averaging(function, multioutput)
+        self.multioutput = multioutput  # as given, with any labels of its own
 
         rtol = quantile_rtol
         if not (isinstance(rtol, numbers.Real) and (rtol == 0 or 1e-4 <= float(rtol) <= 0.5)):
@@ -115,10 +116,12 @@ class Request:
             check_outputs(self.averaging, len(chunk.outputs))
         return source_of(chunk, first_row or 0, locate)
 
-    def keys(self, source: ArraySource, by: Any) -> "Keys | None":
+    def keys(self, source: ArraySource, by: Any, declared: Any = None) -> "Keys | None":
         if by is None:
             return None
         if isinstance(source, GpuSource):
             raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
-        keys: Keys = guard.module("_sources.labels").Keys(self.function, by, source.rows)
+        keys: Keys = guard.module("_sources.factors").Keys(
+            self.function, by, source.rows, "by", declared
+        )
         return keys

@@ -11,9 +11,10 @@ from fastmetrics._core.errors import place
 from fastmetrics._driver.passes import Need, measure
 from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import Metric, itself
+from fastmetrics._sources.alignment import aligned
 from fastmetrics._sources.arrays import ArraySource, place_of
+from fastmetrics._sources.factors import Keys
 from fastmetrics._sources.gpu_arrays import refuse_gpu
-from fastmetrics._sources.labels import Keys
 from fastmetrics._sources.pairing import on_shared_rows
 from fastmetrics._tables.reader import TableReader
 
@@ -58,8 +59,9 @@ def of_arrays(
 ) -> Rows:
     """A model named None goes unnamed in messages."""
     y_true, models, weight, cluster = computed(y_true, models, weight, cluster)
+    named = {"y_pred" if name is None else f"the model {name!r}": p for name, p in models.items()}
     sources = []
-    for name, y_pred in models.items():
+    for name, y_pred in zip(models, aligned(y_true, named, weight, cluster=cluster), strict=True):
         locate = place_of if name is None else partial(_place_in_model, name)
         try:
             source = request.source(y_true, y_pred, weight, locate=locate)

@@ -116,7 +116,10 @@ class _Scoring:
     def __init__(self, names: list[str], lenient: bool) -> None:
         self.names, self._lenient = names, lenient
         self._metrics = {scoring: _metric_name(scoring) for scoring in names}
-        self._request = Request("a scorer", self._metrics.values())
+        request = Request("a scorer", self._metrics.values())
+        self._request = request.with_metrics(
+            {name: metric.in_sklearn or metric for name, metric in request.metrics.items()}
+        )
         if lenient:
             self._request.lenient = set(self._request.metrics)
 

@@ -22,10 +22,13 @@ from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
 from fastmetrics._engines.dask import computed
 from fastmetrics._metrics.metric import EVERYWHERE
 from fastmetrics._metrics.scoring import check_domain, finish, needs_of, warn
+from fastmetrics._sources.alignment import aligned, check_order, column_labels
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.factors import Keys
 from fastmetrics._sources.gpu import GpuSource
 from fastmetrics._sources.gpu_arrays import refused_on_gpu
-from fastmetrics._sources.labels import Keys, sorted_order
+from fastmetrics._sources.label_order import sorted_order
+from fastmetrics._sources.labels import other_spellings
 
 
 class Progress(NamedTuple):
@@ -56,6 +59,7 @@ class Stream:
         self._budget = budget or Budget.of_memory()
         self.request = request
         self._table = table
+        self._columns: tuple[str, Any] | None = None  # the labels of the last chunk's
         self._forecasts: dict[Search, Forecast] = {}
         needs = needs_of(request.metrics)
         searching = not all(isinstance(need, Summary) for need in needs)
@@ -71,7 +75,13 @@ class Stream:
         self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
     ) -> Checked:
         y_true, y_pred, sample_weight, by = computed(y_true, y_pred, sample_weight, by)
+        (y_pred,) = aligned(
+            y_true, {"y_pred": y_pred}, sample_weight, self.request.multioutput, by=by
+        )
         source = self.request.source(y_true, y_pred, sample_weight, first_row)
+        if source.outputs > 1:
+            earlier, self._columns = self._columns if first_row else None, column_labels(y_true)
+            check_order({"The last chunk": earlier, f"that at row {first_row}": self._columns})
         return source, self.request.keys(source, by)
 
     def reduce(self, source: ArraySource, keys: Keys | None) -> Iterator[Totals]:
@@ -162,8 +172,15 @@ class Stream:
         kept = dict.fromkeys(self.tally.terms, Kept())
         return Totals((), (), [()], cells[None], np.zeros((1, 3), dtype=np.int64), kept)
 
+    def _in_one_spelling(self, totals: Totals, again: Again | None) -> tuple[Totals, Again | None]:
+        if not (spellings := other_spellings(totals.labels, totals.types)):
+            return totals, again
+        totals = self.tally.relabelled(totals, [spellings.get(k, k) for k in totals.labels])
+        return totals, again and (lambda question: again(question._replace(spellings=spellings)))
+
     def report(self, progress: Progress, again: Again | None = None) -> Report:
-        metrics, totals = self.request.metrics, self.merged(progress)
+        metrics = self.request.metrics
+        totals, again = self._in_one_spelling(self.merged(progress), again)
         pooled = self.tally.pool(totals)
         *by_group, overall = rereading.answer(
             self.tally, [totals, pooled] if totals.keys else [pooled], again, self._forecasts
@@ -176,13 +193,13 @@ class Stream:
         if by_group:
             scores = finish(metrics, by_group[0], self.request.averaging, self.request.excuse)
             caveats += scores.caveats
-            order = sorted_order(totals.labels, len(totals.keys), self._table)
+            order = sorted_order(totals.labels, totals.types, self._table)
             labels = [totals.labels[group] for group in order.tolist()]
             report = Report(
                 {name: np.take(values, order, axis=0) for name, values in scores.values.items()},
                 totals.rows[order, SCORED],
                 totals.rows[order, DROPPED],
-                Groups(totals.keys, labels, report),
+                Groups(totals.keys, totals.types, labels, report),
             )
         warn(caveats)
         return report

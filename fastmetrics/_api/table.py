@@ -1,5 +1,6 @@
 """Scoring the columns of a table or of files."""
 
+import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -10,12 +11,13 @@ from fastmetrics._api.evaluate import score_checked
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
 from fastmetrics._api.stream import Checked, Stream
-from fastmetrics._core.errors import invalid_parameter, require
+from fastmetrics._core.errors import invalid_parameter, require, warn_caller
 from fastmetrics._engines import dask, spark
 from fastmetrics._metrics.dropin import MultiOutput
+from fastmetrics._sources.alignment import check_order, row_labels
 from fastmetrics._sources.containers import side_by_side
-from fastmetrics._sources.labels import Keys
-from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, locate
+from fastmetrics._sources.labels import WRITTEN
+from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, check_pairs, locate
 from fastmetrics._tables.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
 from fastmetrics._tables.sources import UNNAMED, of_pandas
@@ -32,7 +34,8 @@ class Roles(NamedTuple):
     by: tuple[Name, ...]
 
     def wanted(self) -> Wanted:
-        return Wanted(tuple(dict.fromkeys(sum(self[:3], ()))), self.by)
+        pairs = zip(itertools.cycle(self.y_true), self.y_pred)  # several models share one truth
+        return Wanted(tuple(dict.fromkeys(sum(self[:3], ()))), self.by, tuple(pairs))
 
     def check(self, request: Request, batch: Batch) -> Checked:
         def operand(argument: str) -> Any:
@@ -46,7 +49,8 @@ class Roles(NamedTuple):
         y_true, y_pred, weight = map(operand, self._fields[:3])
         source = request.source(y_true, y_pred, weight, locate=place)
         labels = {str(name): batch.labels[name] for name in self.by}
-        return source, Keys(request.function, labels, batch.rows) if labels else None
+        declared = dict.fromkeys(map(str, batch.written), WRITTEN)
+        return source, request.keys(source, labels or None, declared)
 
 
 def column_names(
@@ -114,21 +118,24 @@ def _read_arrow(
         yield roles.check(request, batch)
 
 
-def _cluster(source: Any, roles: Roles, progress: bool) -> Cluster | None:
-    if not (dask.is_frame(source) or spark.is_frame(source)):
-        return None
+def _score_partitions(request: Request, source: Any, roles: Roles, progress: bool) -> Report:
     names = list(source.columns)
     index = source.index.name if dask.is_frame(source) else None
     found = locate(roles.wanted().names, names, UNNAMED, [index] if index else [])
     chosen = sorted(set(found.values()))
     if dask.is_frame(source):
-        engine = dask.of_frame(source, [names[i] for i in chosen])
-        return Cluster(engine, partial(_read_pandas, roles), True, progress)
-    require("pyarrow", "Scoring a Spark DataFrame")
-    positions = {name: chosen.index(i) for name, i in found.items()}
-    return Cluster(
-        spark.of_frame(source, chosen), partial(_read_arrow, roles, positions), True, progress
-    )
+        engine, read = (
+            dask.of_frame(source, [names[i] for i in chosen]),
+            partial(_read_pandas, roles),
+        )
+    else:
+        require("pyarrow", "Scoring a Spark DataFrame")
+        positions = {name: chosen.index(i) for name, i in found.items()}
+        engine, read = spark.of_frame(source, chosen), partial(_read_arrow, roles, positions)
+    report = Cluster(engine, read, True, progress).report(request)
+    if warning := check_pairs(roles.wanted(), found):
+        warn_caller(warning)
+    return report
 
 
 def evaluate_table(
@@ -188,8 +195,9 @@ def evaluate_table(
     """
     request = Request("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
     roles = to_roles(request.function, y_true, y_pred, sample_weight, by)
+    check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})
     dialect = to_dialect(request.function, delimiter, decimal, encoding)
-    if cluster := _cluster(source, roles, progress):
-        return cluster.report(request)
+    if dask.is_frame(source) or spark.is_frame(source):
+        return _score_partitions(request, source, roles, progress)
     with TableReader(request.function, source, roles.wanted(), dialect, progress, False) as reader:
         return score_table(request, reader, roles)

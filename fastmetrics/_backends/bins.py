@@ -152,6 +152,6 @@ def reduce(plan: Plan, chunk: Chunk, codes: Codes, groups: int) -> tuple[Floats,
             raise NonFiniteError
 
     threads.each(work, tasks)
-    places = np.tile(np.arange(groups), tasks - 1)
+    places = np.tile(np.arange(groups, dtype=np.int64), tasks - 1)
     merge_into(plan, cells[0], places, cells[1:].reshape(-1, 1, plan.width))
     return cells[0], seen[:, :groups].sum(axis=0)

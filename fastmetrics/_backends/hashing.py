@@ -1,4 +1,6 @@
-"""Seeded hashes of whole numbers, as small codes."""
+"""Seeded hashes of whole numbers, as small codes; and a count of the distinct ones."""
+
+from typing import Any
 
 import numpy as np
 
@@ -7,6 +9,9 @@ from fastmetrics._backends.groups import Codes, shares
 from fastmetrics._core.arithmetic import Integers, random_bits
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
+
+MOST_COUNTED = 10_000
+_SLOT_BITS = 16  # so that few of so many share a slot
 
 
 @kernel(
@@ -36,4 +41,47 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
         _hash.run(*given, int(salt), 64 - bits, codes[cuts[task]])
 
     threads.each(work, len(cuts))
+    return codes
+
+
+@kernel(
+    types.int64(
+        types.Array(types.int64, readonly=True),
+        *[types.uint64] * 2,
+        types.Array(types.uint32),
+        types.Array(types.uint64),
+    )
+)
+def _hash_and_note(
+    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any
+) -> int:
+    """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
+    one, distinct = np.uint64(1), 0
+    for i in range(len(codes)):
+        whole = random_bits(numbers[i], salt, np.uint64(0)) | one  # an empty slot holds 0
+        codes[i], slot = whole >> shift, whole >> np.uint64(64 - _SLOT_BITS)
+        while slots[slot] != whole:
+            if slots[slot]:
+                slot += one
+            else:
+                slots[slot], distinct = whole, distinct + 1
+                if distinct > MOST_COUNTED:
+                    return i
+    return len(codes)
+
+
+def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Codes:
+    """`hashed`, which also adds each number's hash to `seen` until it has over `MOST_COUNTED`."""
+    if len(seen) > MOST_COUNTED:
+        return hashed(numbers, salt, bits)
+    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+    slots = np.zeros((len(cuts), 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
+
+    def work(task: int) -> None:
+        own, into = numbers[cuts[task]], codes[cuts[task]]
+        done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task])
+        _hash.run(own[done:], 0, int(salt), 64 - bits, into[done:])
+
+    threads.each(work, len(cuts))
+    seen.update(slots[slots != 0].tolist())
     return codes

@@ -120,16 +120,20 @@ def keep_rows(term: Term, chunk: Chunk) -> Runs:
         spans[task] = at, run(tables, job, np.empty((3, BLOCK_ROWS)), values[at:], weights[at:])
 
     threads.each(work, len(spans), threads.worth(len(values)))
-    lengths = np.array(spans)[:, 1].reshape(outputs, -1).sum(axis=1)
+    lengths = np.array(spans, np.int64)[:, 1].reshape(outputs, -1).sum(axis=1)
     own_weights = _closed_up(weights, spans) if weighted else None
-    return without_empty(np.arange(outputs), lengths, _closed_up(values, spans), own_weights)
+    return without_empty(
+        np.arange(outputs, dtype=np.int64), lengths, _closed_up(values, spans), own_weights
+    )
 
 
 def keep_groups(term: Term, grouped: Grouped) -> Runs:
     """A run for each output and group."""
     y, p, w, edges = grouped
     outputs, groups, weighted = len(y), len(edges) - 1, w is not None
-    cells = np.add.outer(np.arange(outputs), outputs * np.arange(groups))
+    cells = np.add.outer(
+        np.arange(outputs, dtype=np.int64), outputs * np.arange(groups, dtype=np.int64)
+    )
     lengths = np.empty_like(cells)
     values, weights = np.empty(y.size), np.empty(y.size * weighted)
     run, spans = group_keeper(term, weighted).run, []

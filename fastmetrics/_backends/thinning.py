@@ -94,7 +94,9 @@ def _clamp_part(runs: Runs, limits: Floats) -> list[Runs]:
         without_empty(
             runs.cells, lengths, inside[:kept], inside_weights[:kept] if weighted else None
         ),
-        *from_pairs(runs.cells, np.full(len(own), 4), ends.ravel(), *tails.reshape(-1, 2).T),
+        *from_pairs(
+            runs.cells, np.full(len(own), 4, np.int64), ends.ravel(), *tails.reshape(-1, 2).T
+        ),
     ]
 
 
@@ -148,7 +150,7 @@ def _count_run(cell: Integers, values: Floats, shift: int) -> Runs:
     out, counts = np.empty((2, len(values)))
     middle = np.abs(values[:: len(values) // 64 + 1]).max() / 2**10
     size = _count.run(values, shift, middle, np.zeros(_COUNTERS, np.int32), out, counts)
-    return Runs(cell, np.array([size]), out[:size].copy(), counts[:size].copy())
+    return Runs(cell, np.array([size], np.int64), out[:size].copy(), counts[:size].copy())
 
 
 def precounted(batches: Sequence[Runs], shift: int) -> list[Runs]:

@@ -125,5 +125,5 @@ def reduce(plan: Plan, chunk: Chunk, first_row: int, salt: np.uint64, bits: int)
     total = identity.copy()[:, None]
     for at in range(0, len(tasks), _TASKS_AT_ONCE):
         for cells in threads.in_order(tasks[at : at + _TASKS_AT_ONCE]):
-            merge_into(plan, total, np.arange(len(total)), cells)
+            merge_into(plan, total, np.arange(len(total), dtype=np.int64), cells)
     return total

@@ -11,7 +11,7 @@ from fastmetrics._api import comparison
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.display import printable
 from fastmetrics._api.report import Report, columns, display, strict
-from fastmetrics._sources.labels import NUMERAL
+from fastmetrics._sources.label_order import NUMERAL
 
 
 def _inert(label: str) -> str:
@@ -35,6 +35,13 @@ def render(result: Report | Comparison, form: str, on_terminal: bool) -> str:
         return (
             display(result, sys.maxsize).as_text() if isinstance(result, Report) else repr(result)
         )
+    if form == "html":
+        body = (
+            display(result, sys.maxsize).as_html()
+            if isinstance(result, Report)
+            else result._repr_html_()
+        )
+        return f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>fastmetrics</title>\n{body}'
     table = columns(result) if isinstance(result, Report) else comparison.columns(result)
     values = (each if isinstance(each, list) else each.tolist() for each in table.values())
     return "\n".join(_csv_line(row, on_terminal) for row in (table, *zip(*values, strict=True)))

@@ -6,7 +6,7 @@ from functools import partial
 from fastmetrics import __version__
 from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
 
-FORMATS = ("table", "json", "csv")
+FORMATS = ("table", "json", "csv", "html")
 
 _SCORE_EXAMPLES = """\
   fastmetrics score sales.csv --true sold --pred forecast --by store --nan-policy omit

@@ -59,6 +59,7 @@ def with_flags() -> Iterator[None]:
 
 def deliver(options: argparse.Namespace, result: Report | Comparison, figure: Any) -> None:
     implied = _extension(options.output)
+    implied = "html" if implied == "htm" else implied
     form = options.format or (implied if implied in FORMATS else "table")
     printing = output.is_standard_output(options.output)
     text = render(result, form, on_terminal=printing and sys.stdout.isatty())

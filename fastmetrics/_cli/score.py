@@ -1,6 +1,7 @@
 """``fastmetrics score``."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -15,6 +16,7 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
 from fastmetrics._api.table import score_table, to_roles
 from fastmetrics._cli import requirements, results
+from fastmetrics._core.errors import warn_caller
 from fastmetrics._tables import paths
 from fastmetrics._tables.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
@@ -43,6 +45,8 @@ def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, A
     y_true, y_pred = map(_map_npy, options.files)
     try:
         report = score_arrays(request, y_true, y_pred, None)
+        if os.path.samefile(*options.files):
+            warn_caller("Every error is 0: the truth and the prediction are the same file.")
         return report, plot(y_true, y_pred, nan_policy=request.nan_policy) if options.plot else None
     except (ValueError, TypeError) as error:
         files = zip(("y_true", "y_pred"), options.files, strict=True)

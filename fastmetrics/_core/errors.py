@@ -1,7 +1,10 @@
-"""Exceptions that callers catch by their built-in base classes."""
+"""Warnings, and exceptions that callers catch by their built-in base classes."""
 
 import importlib
 import reprlib
+import sys
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -36,6 +39,24 @@ def place_in_stream(error: Exception, first_row: int) -> None:
         error.args = bad_item(Exception, what, first_row + row, output, why).args
     else:
         error.args = (f"{error} This chunk begins at row {first_row} of the stream.",)
+
+
+def suggestion(unknown: str, known: Iterable[str]) -> str:
+    """A sentence that offers the name of which it may be a slip or a short form, if any."""
+    import difflib
+
+    names, typed = {name.casefold(): name for name in known}, unknown.casefold().strip()
+    near = difflib.get_close_matches(typed, names, n=1, cutoff=0.7)
+    near += [name for name in names if len(typed) > 2 and name.startswith(typed)]
+    return f" Did you mean {names[near[0]]!r}?" if near else ""
+
+
+def warn_caller(text: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastmetrics."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, category, stacklevel=level)
 
 
 def require(package: str, purpose: str) -> Any:

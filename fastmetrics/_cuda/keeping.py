@@ -72,7 +72,12 @@ def to_runs(kept: GpuArray) -> Runs:
     """Copy kept values to the host, as a run for each output."""
     values = to_host(kept).T
     scored = ~np.isnan(values)
-    return without_empty(np.arange(len(values)), scored.sum(axis=1), values[scored], None)
+    return without_empty(
+        np.arange(len(values), dtype=np.int64),
+        scored.sum(axis=1, dtype=np.int64),
+        values[scored],
+        None,
+    )
 
 
 def compacted(kept: Sequence[GpuArray]) -> tuple[GpuArray, ...]:
@@ -150,4 +155,6 @@ def sketch(term: Term, view: View, bits: int, pairs: Floats) -> Runs:
     values, counts = tables[cells, places, 0].view(np.float64), tables[cells, places, 1]
     order = np.lexsort([values, cells])  # a value's slot depends on which thread came first
     lengths = np.bincount(cells, minlength=outputs)
-    return without_empty(np.arange(outputs), lengths, values[order], counts[order].astype(float))
+    return without_empty(
+        np.arange(outputs, dtype=np.int64), lengths, values[order], counts[order].astype(float)
+    )

@@ -62,6 +62,7 @@ class Question(NamedTuple):
     keys: tuple[str, ...]
     labels: list[Label]
     outputs: int
+    spellings: dict[Label, Label] | None = None  # other labels that rows have for those groups
 
 
 class Reply(NamedTuple):
@@ -120,7 +121,9 @@ def _losses(search: LossOfQuantile, values: Kept, quantiles: Floats) -> list[Run
     """Each cell's loss, as the weight of one value, so that it merges as weights do."""
     cells, losses = len(quantiles), np.zeros((len(quantiles), 2))
     ragged.add_losses(ragged.Index(values.batches), search.loss, search.level, quantiles, losses)
-    return from_pairs(np.arange(cells), np.ones(cells, np.int64), np.zeros(cells), *losses.T)
+    return from_pairs(
+        np.arange(cells, dtype=np.int64), np.ones(cells, np.int64), np.zeros(cells), *losses.T
+    )
 
 
 def _search(search: Search, whole: Kept, cells: int, forecast: Forecast | None) -> _Reads:
@@ -217,12 +220,13 @@ def reply(tally: Tally, question: Question, parts: Iterable[Totals], budget: Bud
     """Read some rows again."""
     own, outputs = _nothing(question), question.outputs
     place = {label: number for number, label in enumerate(question.labels)}
+    place |= {other: place[label] for other, label in (question.spellings or {}).items()}
     for part in parts:
         places = np.array([place.get(label, -1) for label in part.labels], dtype=np.int64)
         if (part.keys, part.outputs) != (question.keys, outputs) or places.min() < 0:
             raise _changed()
-        own.digests[places] += tally.read(fingerprint, part.cells).astype(np.int64)
-        own.rows[places] += part.rows[:, SEEN]
+        np.add.at(own.digests, places, tally.read(fingerprint, part.cells).astype(np.int64))
+        np.add.at(own.rows, places, part.rows[:, SEEN])
         for (pooled, number), ask in question.asks.items():
             search = tally.searches[number]
             values = regrouped(part.kept[search.term], 0 * places if pooled else places, outputs)

@@ -28,7 +28,7 @@ MOST_RESAMPLES = 200_000
 
 def _merged(plan: Plan, first: Floats, second: Floats) -> Floats:
     total = np.array(first, order="C")
-    merge_into(plan, total, np.arange(len(total)), np.ascontiguousarray(second))
+    merge_into(plan, total, np.arange(len(total), dtype=np.int64), np.ascontiguousarray(second))
     return total
 
 
@@ -38,7 +38,7 @@ def in_pairs(plan: Plan, cells: Floats) -> Floats:
 
 def all_but_one(plan: Plan, cells: Floats) -> Floats:
     """For each of a power of two of cells, all the others merged."""
-    siblings: Floats = cells[np.arange(len(cells)) ^ 1]
+    siblings: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
     if len(cells) == 2:
         return siblings
     others = all_but_one(plan, in_pairs(plan, cells))
@@ -85,7 +85,7 @@ def merged_resamples(plan: Plan, cells: Floats, seed: int, resamples: int) -> Fl
     totals = np.tile(plan.identity(1), (resamples, 1, 1))
     for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
         for picks in _picks(seed, batch, len(cells)).T:
-            merge_into(plan, own, np.arange(_RESAMPLES), cells[picks])
+            merge_into(plan, own, np.arange(_RESAMPLES, dtype=np.int64), cells[picks])
     return totals
 
 
@@ -93,7 +93,7 @@ def merged_resamples(plan: Plan, cells: Floats, seed: int, resamples: int) -> Fl
 def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
     """How much more often than once each resample draws each bucket."""
     picks = _picks(seed, batch, buckets)
-    picks += buckets * np.arange(_RESAMPLES)[:, None]
+    picks += buckets * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
 
 

@@ -23,8 +23,9 @@ from fastmetrics._driver import gpu
 from fastmetrics._driver.kept import Kept
 from fastmetrics._driver.passes import COUNTS, Need, refuse_negative_weights
 from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources.factors import Factors, Keys
 from fastmetrics._sources.gpu import GpuSource
-from fastmetrics._sources.labels import Factors, Keys, Label
+from fastmetrics._sources.labels import Label, LabelType
 
 # Rows that must be sorted or kept are taken a slab at a time, to bound the copy. With many
 # groups a slab grows, so that each group's run repays its cell.
@@ -39,7 +40,7 @@ class Totals(NamedTuple):
     """Ungrouped rows are one group, with no keys."""
 
     keys: tuple[str, ...]
-    kinds: tuple[str | None, ...]  # of each key's labels
+    types: tuple[LabelType, ...]  # of each key's labels
     labels: list[Label]  # in order of first appearance
     cells: Floats  # (groups, outputs, fields)
     rows: Integers  # (groups, 3)
@@ -55,10 +56,10 @@ def _grouping(keys: tuple[str, ...]) -> str:
     return f"grouped by {', '.join(map(repr, keys))}" if keys else "not grouped"
 
 
-def shared_kinds(parts: Sequence[Totals]) -> tuple[str | None, ...]:
-    """The kinds of labels once merged. Raises ValueError if the last part does not fit."""
+def shared_types(parts: Sequence[Totals]) -> tuple[LabelType, ...]:
+    """The types of labels once merged. Raises ValueError if the last part does not fit."""
     *earlier, last = parts
-    kinds = last.kinds
+    types = list(last.types)
     for part in earlier:
         if part.outputs != last.outputs:
             raise ValueError(
@@ -74,11 +75,14 @@ def shared_kinds(parts: Sequence[Totals]) -> tuple[str | None, ...]:
                 f"The earlier rows are {_grouping(part.keys)}, "
                 f"and these are {_grouping(last.keys)}."
             )
-        for key, old, new in zip(part.keys, part.kinds, last.kinds, strict=True):
-            if old and new and old != new:
-                raise ValueError(f"The earlier labels of {key!r} are {old}, and these are {new}.")
-        kinds = tuple(old or new for old, new in zip(part.kinds, kinds, strict=True))
-    return kinds
+        for number, (key, old, new) in enumerate(zip(part.keys, part.types, types, strict=True)):
+            if not (joined := old.joined(new)):
+                raise ValueError(
+                    f"The earlier labels of {key!r} are {old.rules.plural}, "
+                    f"and these are {new.rules.plural}."
+                )
+            types[number] = joined
+    return tuple(types)
 
 
 def regrouped(kept: Kept, places: Integers, outputs: int) -> Kept:
@@ -113,7 +117,7 @@ class Tally:
         least = max(_SLAB_VALUES // source.outputs, 1) if copies else source.rows
         start, seen = 0, 0
         if keys and source.rows > 2 * least:
-            seen = keys.factorise(source.chunk.span[:least])[0].distinct()
+            seen = int(keys.factorise(source.chunk.span[:least])[0].occurring().sum())
         while start < source.rows:
             slab = source.slab(
                 start, start + max(least, min(_ROWS_PER_GROUP * seen, _MOST_SLAB_ROWS))
@@ -124,24 +128,26 @@ class Tally:
 
     def _reduce_slab(self, slab: ArraySource, keys: Keys | None) -> Totals:
         names: tuple[str, ...]
-        kinds: tuple[str | None, ...]
+        types: tuple[LabelType, ...]
         if keys is None:
-            names, kinds, labels = (), (), [()]
+            names, types, labels = (), (), [()]
             cells = slab.reduce(self.plan).cells[None]
             grouped = None
-            rows = np.array([[*slab.count_rows(self.read(row_count, cells)[0]), slab.rows]])
+            rows = np.array(
+                [[*slab.count_rows(self.read(row_count, cells)[0]), slab.rows]], np.int64
+            )
         else:
-            factors, kinds = keys.factorise(slab.chunk.span)
+            factors, types = keys.factorise(slab.chunk.span)
             with slab.naming_bad_values():
                 present, cells, rows, grouped = self._reduce_groups(slab.chunk, factors)
             names, labels = keys.names, factors.labels(present)
 
         kept = {term: self._keep(term, slab, grouped, cells) for term in self.terms}
-        totals = Totals(names, kinds, labels, cells, rows, kept, slab.chunk.unit)
+        totals = Totals(names, types, labels, cells, rows, kept, slab.chunk.unit)
         # Labels that differed may have become one, as NaN and None do.
         may_repeat = keys and any(key.dtype == object for key in factors.keys)
         if may_repeat and len(set(labels)) < len(labels):
-            return self.merge([self.nothing(totals), totals])
+            return self.relabelled(totals, labels)
         return totals
 
     def _keep(
@@ -174,9 +180,11 @@ class Tally:
             seen = np.diff(grouped.edges)
         return present, cells, _count_rows(seen, self.read(row_count, cells), grouped), grouped
 
-    def nothing(self, like: Totals) -> Totals:
+    def relabelled(self, totals: Totals, labels: list[Label]) -> Totals:
+        """Give the groups other labels, and merge those that then have the same."""
         empty = dict.fromkeys(self.terms, Kept())
-        return like._replace(labels=[], cells=like.cells[:0], rows=like.rows[:0], kept=empty)
+        none = totals._replace(labels=[], cells=totals.cells[:0], rows=totals.rows[:0], kept=empty)
+        return self.merge([none, totals._replace(labels=labels)])
 
     def merge(self, parts: Sequence[Totals]) -> Totals:
         """Merge in order. Each label of the first part keeps its place."""
@@ -196,14 +204,14 @@ class Tally:
                 np.add.at(rows[:, column], own, part.rows[:, column])
             for term, values in part.kept.items():
                 kept[term] = kept[term].joined(regrouped(values, own, first.outputs))
-        return Totals(first.keys, shared_kinds(parts), labels, cells, rows, kept, first.unit)
+        return Totals(first.keys, shared_types(parts), labels, cells, rows, kept, first.unit)
 
     def add(self, parts: tuple[Totals, ...], new: Totals) -> tuple[Totals, ...]:
         """Add to a state that is held as parts, in time that follows the size of `new`.
 
         A part waits to be merged until those before it are not much larger.
         """
-        shared_kinds((*parts, new))
+        shared_types((*parts, new))
         while parts and len(parts[-1].labels) <= 2 * len(new.labels) + 2048:
             parts, new = parts[:-1], self.merge((parts[-1], new))
         if self.bits:
@@ -223,7 +231,7 @@ class Tally:
 def _union(first: list[Label], others: list[list[Label]]) -> tuple[list[Label], list[Integers]]:
     """All labels, those of `first` first; and the place of each label of the others."""
     if all(labels == first for labels in others):
-        return first, [np.arange(len(first))] * len(others)
+        return first, [np.arange(len(first), dtype=np.int64)] * len(others)
     union = list(dict.fromkeys(itertools.chain(first, *others)))
     place = dict(zip(union, range(len(union)), strict=True)).__getitem__
     return union, [np.fromiter(map(place, labels), np.int64, len(labels)) for labels in others]

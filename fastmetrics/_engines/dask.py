@@ -2,12 +2,12 @@
 
 import itertools
 import math
+import operator
 import sys
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,38 +79,62 @@ def computed(*arguments: Any) -> Sequence[Any]:
     return _jointly(sys.modules["dask"].compute, arguments) if "dask" in sys.modules else arguments
 
 
-def as_arrays(*arguments: Any) -> list[Any]:
-    """The arguments, with collections as arrays of known shape, which may take a pass."""
-    return _jointly(_sized, arguments)
+class Labelling(NamedTuple):
+    """What a frame or a Series had that its array has not."""
+
+    orders: set[tuple[Any, ...]]  # the categories of its partitions, if they are ordered
+    checksums: tuple[int, int] | None  # of the index: in any order, and in its own
 
 
-def _sized(*collections: Any) -> list[Any]:
-    arrays = list(collections)
-    alike: dict[int, list[int]] = {}  # frames that may share their rows
-    for number, each in enumerate(collections):
-        if not is_instance(each, "dask.array", "Array"):
-            alike.setdefault(each.npartitions, []).append(number)
-        elif math.isnan(each.size):
-            arrays[number] = each.copy().compute_chunk_sizes()
-    for numbers in alike.values():
-        for number, array in zip(numbers, _from_frames([arrays[n] for n in numbers]), strict=True):
-            arrays[number] = array
-    return arrays
+def as_arrays(*arguments: Any) -> tuple[list[Any], dict[str, Labelling]]:
+    """The arguments, with collections as arrays of known shape, which may take a pass.
+
+    Those that were frames also have their labelling, under the array's name.
+    """
+    labellings: dict[str, Labelling] = {}
+
+    def sized(*collections: Any) -> list[Any]:
+        arrays, frames = list(collections), {}
+        for number, each in enumerate(collections):
+            if not is_instance(each, "dask.array", "Array"):
+                frames[number] = each
+            elif math.isnan(each.size):
+                arrays[number] = each.copy().compute_chunk_sizes()
+        for alike, joint in _side_by_side(frames, [each.npartitions for each in frames.values()]):
+            found = _from_frames(list(alike.values()), joint, alone=len(alike) == len(frames))
+            for number, (array, labelling) in zip(alike, found, strict=True):
+                arrays[number], labellings[array.name] = array, labelling
+        return arrays
+
+    return _jointly(sized, arguments), labellings
 
 
-def _from_frames(frames: list[Any]) -> list[Any]:
-    """Arrays that come from one expression, which Dask then optimises as a whole."""
+def _side_by_side(
+    frames: dict[int, Any], counts: list[int]
+) -> Iterator[tuple[dict[int, Any], Any]]:
+    """Sets of frames that may share their rows, each with one expression for all its partitions.
+
+    Dask optimises that as a whole. In doing so it joins the small files of each dataset by a
+    factor of the dataset's own, so frames that began with equally many partitions may have to part.
+    """
+    for count in dict.fromkeys(counts):
+        alike = {
+            k: frame for (k, frame), n in zip(frames.items(), counts, strict=True) if n == count
+        }
+        options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
+        joint = sys.modules["dask.dataframe"].map_partitions(
+            lambda *parts: list(parts), *alike.values(), **options
+        )
+        final = [each.npartitions for each in joint.optimize(fuse=False).expr.dependencies()]
+        yield from _side_by_side(alike, final) if len(set(final)) > 1 else [(alike, joint)]
+
+
+def _from_frames(frames: list[Any], joint: Any, alone: bool) -> list[tuple[Any, Labelling]]:
+    """If the frames are `alone` in the call, partitions with one index need no checksums."""
     import dask.array as da
-    import dask.dataframe as dd
     from dask.highlevelgraph import HighLevelGraph
 
-    def together(*parts: Any) -> Any:
-        # As objects, times keep their zone and nullable integers their digits.
-        plain = [p.ndim > 1 or type(p.dtype).__module__.startswith("numpy") for p in parts]
-        return [p.to_numpy(None if own else object) for p, own in zip(parts, plain, strict=True)]
-
-    options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
-    parts = dd.map_partitions(together, *frames, **options).to_delayed()
+    parts, name = joint.to_delayed(), f"columns-{uuid.uuid4().hex}"
 
     def array(name: str, block: Callable[..., Any], chunks: tuple[Any, ...]) -> Any:
         rest = [0] * (len(chunks) - 1)
@@ -118,19 +142,37 @@ def _from_frames(frames: list[Any]) -> list[Any]:
         graph = HighLevelGraph.from_collections(name, layer, dependencies=parts[:1])
         return da.Array(graph, name, chunks, dtype=object)
 
-    def lengths(blocks: list[Any]) -> Any:
-        return np.array([list(map(len, blocks))])
+    def survey(blocks: list[Any]) -> Any:
+        import pandas
 
-    name = f"columns-{uuid.uuid4().hex}"
-    counts = array(name, lengths, ((1,) * len(parts), (len(frames),))).compute(optimize_graph=False)
-    return [
-        array(
-            f"{name}-{k}",
-            itemgetter(k),
-            (tuple(counts[:, k].tolist()), *[(n,) for n in f.shape[1:]]),
+        first, *others = indexes = [getattr(block, "index", block) for block in blocks]
+        agree = alone and all(map(first.equals, others))
+        facts = np.empty((1, len(blocks)), object)
+        for k, (block, index) in enumerate(zip(blocks, indexes, strict=True)):
+            ordered = block.ndim == 1 and getattr(block.dtype, "ordered", False)
+            hashes = pandas.util.hash_pandas_object(index[: 0 if agree else None]).to_numpy()
+            sums = int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
+            facts[0, k] = len(block), tuple(block.dtype.categories) if ordered else (), *sums
+        return facts
+
+    def values(k: int, blocks: list[Any]) -> Any:
+        # As objects, times keep their zone and nullable integers their digits.
+        plain = blocks[k].ndim > 1 or type(blocks[k].dtype).__module__.startswith("numpy")
+        return blocks[k].to_numpy(None if plain else object)
+
+    facts = array(name, survey, ((1,) * len(parts), (len(frames),))).compute(optimize_graph=False)
+    found = []
+    for k, frame in enumerate(frames):
+        lengths, orders, sums, moments = zip(*facts[:, k], strict=True)
+        starts = itertools.accumulate(lengths, initial=0)
+        in_order = sum(moments) + sum(map(operator.mul, starts, sums))
+        is_index = is_instance(frame, "dask.dataframe", "Index")
+        index = None if is_index else (sum(sums) % 2**64, in_order % 2**64)
+        chunks = (lengths, *[(n,) for n in frame.shape[1:]])
+        found.append(
+            (array(f"{name}-{k}", partial(values, k), chunks), Labelling({*orders} - {()}, index))
         )
-        for k, f in enumerate(frames)
-    ]
+    return found
 
 
 def of_arrays(arrays: list[Any]) -> Engine:

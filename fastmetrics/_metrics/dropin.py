@@ -18,6 +18,7 @@ from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.scoring import Found, score_source, warn
+from fastmetrics._sources.alignment import aligned
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._sources.gpu import source_of
 
@@ -132,6 +133,7 @@ def score(
             return value
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
+    (y_pred,) = aligned(y_true, {"y_pred": y_pred}, sample_weight, multioutput)
     arguments = [y_true, y_pred, sample_weight]
     elsewhere: Elsewhere | None = spread(*arguments)
     source = source_of(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))

@@ -35,15 +35,12 @@ R2 = register(
         variance=truth_spread,
     ),
 )
-EXPLAINED_VARIANCE = register(
+# scikit-learn gives a single row the perfect score, which would top any table of groups.
+EXPLAINED_VARIANCE = replace(R2, needs=(error_spread, truth_spread), title=None)
+register(
     "explained_variance",
     "explained_variance_score",
-    Metric(
-        (error_spread, truth_spread),
-        explained_or_limit,
-        better=Better.HIGHER,
-        variance=truth_spread,
-    ),
+    replace(EXPLAINED_VARIANCE, title="Explained variance", in_sklearn=EXPLAINED_VARIANCE),
 )
 
 _UNFORCED = {

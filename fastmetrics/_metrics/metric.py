@@ -40,6 +40,8 @@ class Metric:
     better: Better = Better.LOWER
     # Where two rows are needed: what the warning calls the score.
     title: str | None = None
+    # Where scikit-learn's function and scorer differ: the metric as they have it.
+    in_sklearn: "Metric | None" = None
     # Where "variance_weighted" is allowed: the need that weighs the outputs.
     variance: Summary | None = None
     # What else can make the score NaN or infinite.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._core.errors import invalid_parameter, suggestion
 from fastmetrics._metrics.metric import Metric
 
 
@@ -81,11 +81,7 @@ def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
     name, at, text = spelling.lower().partition("@")
     entry = _ENTRIES.get(name.strip())
     if entry is None:
-        import difflib
-
-        nearest = difflib.get_close_matches(name, _ENTRIES, n=1, cutoff=0.4)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        known = ", ".join(get_metric_names())
+        hint, known = suggestion(name, _ENTRIES), ", ".join(get_metric_names())
         raise ValueError(f"Unknown metric {spelling!r}.{hint} The metrics are: {known}.")
 
     parameter = entry.parameter

@@ -59,17 +59,24 @@ def check_outputs(averaging: Averaging, outputs: int) -> None:
         )
 
 
-def average(scores: Floats, averaging: Averaging, variances: Floats | None) -> float | Floats:
+def output_weights(averaging: Averaging, variances: Floats | None, empty: Any) -> Floats | None:
+    """The weights of the outputs in their average; None if they are equal."""
+    if not isinstance(averaging, str):
+        return averaging
+    if averaging != BY_VARIANCE or variances is None:
+        return None
+    variances = np.where(empty, 0.0, variances)
+    return np.where(variances.any(axis=-1, keepdims=True), variances, 1.0)
+
+
+def average(scores: Floats, averaging: Averaging, weights: Floats | None) -> float | Floats:
     """Combine the last axis. What is left is a float, or has one score for each group."""
     if isinstance(averaging, str) and averaging == RAW:
         return scores
     if scores.shape[-1] == 1:
         mean = scores[..., 0]
-    elif not isinstance(averaging, str):
-        mean = _weighted_mean(scores, averaging)
-    elif averaging == BY_VARIANCE and variances is not None:
-        varies = variances.any(axis=-1, keepdims=True)
-        mean = _weighted_mean(scores, np.where(varies, variances, 1.0))
+    elif weights is not None:
+        mean = _weighted_mean(scores, weights)
     else:
         mean = scores.mean(axis=-1)
     return mean if mean.ndim else float(mean)

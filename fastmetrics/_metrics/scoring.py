@@ -1,17 +1,16 @@
 """From what was measured to scores, with the reason for each score that is not a number."""
 
-import sys
-import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastmetrics._core.arithmetic import Floats
+from fastmetrics._core.errors import warn_caller
 from fastmetrics._core.sums import negative_weights, row_count, total_weight
 from fastmetrics._driver.passes import Need, measure
 from fastmetrics._metrics.metric import EVERYWHERE, Metric
-from fastmetrics._metrics.outputs import Averaging, average
+from fastmetrics._metrics.outputs import Averaging, average, output_weights
 from fastmetrics._sources.arrays import ArraySource
 
 # For each need, an array of (outputs,) or (groups, outputs).
@@ -76,19 +75,21 @@ def finish(
     outside_domain: Callable[[str], str | None],
 ) -> Scores:
     """Finish each metric. `outside_domain` says how one with a NaN sum left its domain."""
-    caveats = []
+    values, caveats, any_empty = {}, [], False
     weightless = found[total_weight] == 0
-    if weightless.any():
-        link = ":" if weightless.all() else " where there are"
-        caveats.append(Caveat(f"Scores are NaN{link} no rows or no weight to score."))
-
-    values = {}
+    some_weightless = weightless.any()
     with np.errstate(all="ignore"):
         for name, metric in metrics.items():
-            scores, reasons = _finish(name, metric, found, weightless, outside_domain)
-            caveats += reasons
             variances = found[metric.variance] if metric.variance else None
-            values[name] = average(scores, averaging, variances)
+            weights = output_weights(averaging, variances, weightless)
+            counts = True if weights is None else weights != 0
+            scores, reasons = _finish(name, metric, found, weightless, counts, outside_domain)
+            caveats += reasons
+            any_empty |= bool(some_weightless and (weightless & counts).any())
+            values[name] = average(scores, averaging, weights)
+    if any_empty:
+        link = ":" if weightless.all() else " where there are"
+        caveats.insert(0, Caveat(f"Scores are NaN{link} no rows or no weight to score."))
     return Scores(values, found, caveats)
 
 
@@ -97,17 +98,20 @@ def _finish(
     metric: Metric,
     found: Found,
     unscored: np.ndarray,
+    counts: Any,
     outside_domain: Callable[[str], str | None],
 ) -> tuple[Floats, list[Caveat]]:
+    """An output with too few rows is NaN, unless it `counts` for nothing in the average."""
     inputs = [found[need] for need in metric.needs]
     scores = np.array(metric.finish(*inputs), dtype=np.float64)
     caveats = []
     if metric.title and (too_few := (found[row_count] < 2) & ~unscored).any():
-        text = f"{metric.title} score is not well-defined with less than two samples."
-        if too_few.ndim > 1:
-            text += f" Groups with so few: {too_few.any(axis=1).sum():,} of {len(too_few):,}."
-        caveats.append(Caveat(text, too_few_rows=True))
         unscored = unscored | too_few
+        if (too_few := too_few & counts).any():
+            text = f"{metric.title} score is not well-defined with less than two samples."
+            if too_few.ndim > 1:
+                text += f" Groups with so few: {too_few.any(axis=1).sum():,} of {len(too_few):,}."
+            caveats.append(Caveat(text, too_few_rows=True))
 
     inputs.append(found[total_weight])
     if not np.isfinite(sum(inputs, scores)).all():
@@ -120,6 +124,8 @@ def _finish(
         elif (~np.isfinite(scores) & ~unscored).any():
             caveats.append(Caveat(f"{name} is not finite: {metric.undefined}."))
     scores[unscored] = np.nan
+    if counts is not True:
+        scores[unscored & ~counts] = 0
     return scores, caveats
 
 
@@ -135,8 +141,4 @@ def warn(caveats: list[Caveat]) -> None:
             category = UserWarning
         else:
             category = UndefinedMetricWarning
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastmetrics."):
-        frame, level = frame.f_back, level + 1
-    text = " ".join(dict.fromkeys(caveat.text for caveat in caveats))
-    warnings.warn(text, category, stacklevel=level)
+    warn_caller(" ".join(dict.fromkeys(caveat.text for caveat in caveats)), category)

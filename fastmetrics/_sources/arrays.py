@@ -176,7 +176,7 @@ class ArraySource:
 @lru_cache(maxsize=1)
 def _scattered(rows: int, size: int) -> Integers:
     """A row from each of `size` equal stretches, at random so that no period can match."""
-    stretches = np.arange(size)
+    stretches = np.arange(size, dtype=np.int64)
     draws = random_bits(stretches, GOLDEN, np.uint64(32))  # `np.random` takes 14 ms to load
     places: Floats = (stretches + draws / 2**32) * (rows / size)
     return np.minimum(places.astype(np.int64), rows - 1)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._core.chunk import BFLOAT16, Operand, Piece, Validity
-from fastmetrics._sources import gpu_arrays
+from fastmetrics._sources import arrow_columns, gpu_arrays
 from fastmetrics._sources.coercion import array_piece
 from fastmetrics._sources.recognition import is_instance, is_on_gpu
 
@@ -127,7 +127,7 @@ def _arrow(name: str, column: Any) -> Iterable[Piece]:
 
 
 def _arrow_chunk(name: str, chunk: Any, row: int) -> Piece:
-    kinds = sys.modules["pyarrow"].types
+    kinds, chunk = sys.modules["pyarrow"].types, arrow_columns.without_runs(chunk)
     if kinds.is_dictionary(chunk.type):
         chunk = chunk.dictionary_decode()
     if kinds.is_decimal(chunk.type):  # by way of text, since the direct cast can be an ulp off

@@ -1,269 +1,361 @@
-"""The ``by`` argument: labels of any kind, turned into small integers and plain values."""
+"""What a label is. Each `Kind` says how its labels are made plain, told apart, shown and saved.
 
+A plain label is None, for a missing one, or a value of Python's own that hashes, sorts and pickles.
+Those of one key are of one kind. So a new kind of label is one more subclass here.
+"""
+
+import contextlib
 import datetime
-import decimal
+import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import unicodedata
+import zoneinfo
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastmetrics._backends import groups
-from fastmetrics._backends.groups import Codes
-from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._sources.gpu_arrays import refused_on_gpu
-from fastmetrics._sources.recognition import is_array_like, is_instance, is_on_gpu
+from fastmetrics._sources.recognition import is_instance
 
-# None or a plain value; with several keys, a tuple of them.
+# With several keys, a group's label is a tuple of them.
 Label = Any
 
-# The kinds of label. Those of one key must be of one kind, so that they can be sorted.
-NUMBER, TEXT, DATE, NAIVE, AWARE = "numbers", "text", "dates", "times", "times with a zone"
-
-NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
-_BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
+_MICROSECOND = datetime.timedelta(microseconds=1)
+# Three zeros may be a thousand, and leading zeros belong to a code.
+_WHOLE_NUMERAL = re.compile(r"(-?[1-9]\d*|0)[.,](?:00?|0{4,})", re.ASCII)
 
 
-class Factors(NamedTuple):
-    """Each row's code, and what each code stands for. Not every code need occur."""
+class Kind:
+    name: ClassVar[str]  # in saved states
+    plural: ClassVar[str]  # in messages
+    # Another kind, with which it may mix. The mixture has labels of two spellings: see `meaning`.
+    widens: ClassVar[str | None] = None
 
-    codes: Codes
-    keys: list[NDArray[Any]]  # for each key, its label for each code
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls()
+
+    def plain(self, value: Any) -> Label:
+        """The label for a user's value; None if that is not of this kind."""
+
+    def meaning(self, label: Label) -> Label:
+        """What labels share if they are one, though unequal."""
+        return label
+
+    def hashable(self, label: Label) -> Any:
+        """A value with the same `repr` for labels that are one."""
+        return self.meaning(label)
+
+    def as_text(self, label: Label) -> str:
+        return str(label)
+
+    def as_json(self, label: Label) -> Any:
+        """For JSON and CSV."""
+        return label
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """What pandas and Arrow make one typed column of, with no loss. Some may be None."""
+        return labels
+
+    def saved(self, label: Label) -> Any:
+        return self.as_json(label)
+
+    def opened(self, saved: Any) -> Label:
+        return saved
+
+
+KINDS: dict[str, Kind] = {}
+
+
+class _Number(Kind):
+    name, plural = "number", "numbers"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, float | np.floating):
+            return float(value) + 0.0 if math.isfinite(value) else None
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+            return int(value)
+        whole = isinstance(value, Decimal) and value.is_finite() and value == int(value)
+        return int(value) if whole else None
+
+    def hashable(self, label: Label) -> Any:
+        return int(label) if label == int(label) else label
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """Unaided, pandas rounds large integers beside a None, and Arrow refuses some."""
+        if set(map(type, labels)) - {int, type(None)}:
+            return labels
+        if None in labels:
+            return np.array(labels, dtype=object)
+        beyond_int64 = min(labels) >= 0 and 2**63 <= max(labels) < 2**64
+        return np.array(labels, dtype=np.uint64) if beyond_int64 else labels
+
+
+class _Decimal(Kind):
+    name, plural, widens = "decimal", "numbers", "number"
+
+    def plain(self, value: Any) -> Label:
+        fraction = isinstance(value, Decimal) and value.is_finite() and value != int(value)
+        return value if fraction else None
+
+    def meaning(self, label: Label) -> Label:
+        return Decimal(repr(label) if type(label) is float else label)
+
+    def hashable(self, label: Label) -> Any:
+        if type(label) is Decimal and self.meaning(float(label)) != label:
+            return label.as_integer_ratio()
+        return int(label) if label == int(label) else float(label)
+
+    def as_json(self, label: Label) -> Any:
+        if type(label) is not Decimal:
+            return label
+        return float(label) if self.meaning(float(label)) == label else str(label)
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        return [None if label is None else self.meaning(label) for label in labels]
+
+    def saved(self, label: Label) -> Any:
+        return str(label) if type(label) is Decimal else label
+
+    def opened(self, saved: Any) -> Label:
+        return Decimal(saved) if type(saved) is str else saved
+
+
+class _Text(Kind):
+    name, plural = "text", "text"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, str):
+            return str.__str__(value)
+        if is_instance(value, "uuid", "UUID") or is_instance(value, "pandas", "Interval", "Period"):
+            return str(value)
+        return None
+
+
+class _Written(Kind):
+    """From a text file or a folder's name, where each program has its own way to write a value."""
+
+    name, plural, widens = "written", "text", "text"
+
+    def meaning(self, label: Label) -> Label:
+        if not label.isascii():
+            return unicodedata.normalize("NFC", label)
+        whole = label.endswith("0") and _WHOLE_NUMERAL.fullmatch(label)
+        return whole[1] if whole else label
+
+
+def _from_numpy(value: Any, unit: str, wanted: type) -> Label:
+    """A NumPy time as Python's, if that loses nothing."""
+    with contextlib.suppress(OverflowError):
+        converted = value.astype(f"{value.dtype.char}8[{unit}]")
+        if converted.astype(value.dtype) == value and type(converted.item()) is wanted:
+            return converted.item()
+    return None
+
+
+def _unit(value: Any) -> str:
+    return np.datetime_data(value.dtype)[0]
+
+
+def _python_time(value: Any) -> datetime.datetime | None:
+    if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):
+        return datetime.datetime.combine(value.date(), value.timetz())
+    return None
+
+
+class _Date(Kind):
+    name, plural = "date", "dates"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.datetime64):
+            return _from_numpy(value, "D", datetime.date) if _unit(value) in "YMWD" else None
+        is_date = isinstance(value, datetime.date) and not isinstance(value, datetime.datetime)
+        return value if is_date else None
+
+    def as_json(self, label: Label) -> Any:
+        return label.isoformat()
+
+    def opened(self, saved: Any) -> Label:
+        return datetime.date.fromisoformat(saved)
+
+
+class _Naive(_Date):
+    name, plural = "naive", "times"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.datetime64):
+            return None if _unit(value) in "YMWD" else _from_numpy(value, "us", datetime.datetime)
+        time = _python_time(value)
+        return time if time and value.utcoffset() is None else None
+
+    def opened(self, saved: Any) -> Label:
+        return datetime.datetime.fromisoformat(saved)
+
+
+class _Aware(_Naive):
+    name, plural = "aware", "times with a zone"
+
+    def plain(self, value: Any) -> Label:
+        """With a fixed offset: in its zone, an hour that the clocks repeat equals its double."""
+        if (time := _python_time(value)) and (offset := value.utcoffset()) is not None:
+            return time.replace(tzinfo=datetime.timezone(offset))
+        return None
+
+    def hashable(self, label: Label) -> Any:
+        return label - datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """A column has one zone: that which the times came in, or their one offset, or UTC."""
+        zone, *others = {label.tzinfo for label in labels if label}
+        zone = datetime.UTC if others else zone
+        if len(zones) == 1:
+            with contextlib.suppress(ValueError, zoneinfo.ZoneInfoNotFoundError):
+                zone = zoneinfo.ZoneInfo(*zones)
+        return [label and label.astimezone(zone) for label in labels]
+
+
+class _Duration(Kind):
+    name, plural = "duration", "durations"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.timedelta64) and _unit(value) not in ("Y", "M", "generic"):
+            return _from_numpy(value, "us", datetime.timedelta)
+        if isinstance(value, datetime.timedelta) and not getattr(value, "nanoseconds", 0):
+            return datetime.timedelta(value.days, value.seconds, value.microseconds)
+        return None
+
+    def as_text(self, label: Label) -> str:
+        return f"-{-label}" if label.days < 0 else str(label)
+
+    def as_json(self, label: Label) -> Any:
+        """ISO 8601, with a sign before a negative one."""
+        size = abs(label)
+        minutes, seconds = divmod(size.seconds, 60)
+        exact = f"{seconds}.{size.microseconds:06}".rstrip("0").rstrip(".")
+        parts = zip((*map(str, divmod(minutes, 60)), exact), "HMS", strict=True)
+        time = "".join(count + unit for count, unit in parts if count != "0")
+        days = f"{size.days}D" if size.days else ""
+        return f"{'-' * (label.days < 0)}P{days}{time and f'T{time}'}" if size else "PT0S"
+
+    def saved(self, label: Label) -> Any:
+        return label // _MICROSECOND
+
+    def opened(self, saved: Any) -> Label:
+        return saved * _MICROSECOND
+
+
+class LabelType(NamedTuple):
+    """What is known of one key's labels, beyond the labels themselves."""
+
+    kind: str | None = None  # None while all are missing
+    orders: frozenset[tuple[Label, ...]] = frozenset()  # of the ordered categories that held them
+    zones: frozenset[str] = frozenset()  # the names of those that times came in
 
     @property
-    def size(self) -> int:
-        return len(self.keys[0])
+    def rules(self) -> Kind:
+        return KINDS[self.kind or _Text.name]
 
-    def distinct(self) -> int:
-        occurs = np.zeros(self.size, dtype=bool)
-        occurs[self.codes] = True
-        return int(np.count_nonzero(occurs))
+    def joined(self, other: "LabelType") -> "LabelType | None":
+        """The type of both sets of labels together; None if they cannot mix."""
+        if self == other or not other.kind:
+            return self
+        if not self.kind:
+            return other
+        if self.kind != other.kind and self.rules.widens != other.kind:
+            return other.joined(self) if other.rules.widens == self.kind else None
+        return LabelType(self.kind, self.orders | other.orders, self.zones | other.zones)
 
-    def labels(self, codes: NDArray[np.int64]) -> list[Label]:
-        columns = [key[codes].tolist() for key in self.keys]
-        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-
-
-class Keys:
-    """The columns of labels that come with one chunk."""
-
-    def __init__(self, function: str, by: Any, rows: int, parameter: str = "by") -> None:
-        alone = "group" if parameter == "by" else parameter
-        columns = dict(by) if isinstance(by, Mapping) else {alone: by}
-        if not columns or not all(
-            isinstance(name, str) and is_array_like(column) for name, column in columns.items()
-        ):
-            expected = "an array of labels, or a dict of them with text keys"
-            raise invalid_parameter(parameter, function, expected, by)
-        self.names = tuple(map(str, columns))
-        self._columns = [_sliceable(*item, rows) for item in columns.items()]
-
-    def whole_numbers(self, span: range) -> NDArray[np.int64] | None:
-        """Some rows' labels, if they are one plain array of integers."""
-        column, *others = self._columns
-        if others or type(column) is not np.ndarray or column.dtype.kind not in "iu":
-            return None
-        return np.require(column[span.start : span.stop], np.int64, ["C", "A"])
-
-    def factorise(self, span: range) -> tuple[Factors, tuple[str | None, ...]]:
-        """The factors of some rows, and each key's kind: None if all its labels are missing."""
-        kinds, combined = [], None
-        for name, column in zip(self.names, self._columns, strict=True):
-            codes, labels = _factorise(name, column[span.start : span.stop])
-            labels, kind = _plain(name, labels)
-            kinds.append(kind)
-            if combined is None:
-                combined = Factors(codes, [labels])
-                continue
-            codes, pairs = _integers(combined.codes.astype(np.int64) * len(labels) + codes)
-            earlier, own = np.divmod(pairs, len(labels))
-            combined = Factors(codes, [*(key[earlier] for key in combined.keys), labels[own]])
-        assert combined is not None
-        return combined, tuple(kinds)
+    def each(self, method: str, labels: Iterable[Label]) -> list[Any]:
+        """Apply a method of the kind to all labels but the missing ones."""
+        apply = getattr(self.rules, method)
+        return [None if label is None else apply(label) for label in labels]
 
 
-def _sliceable(name: str, column: Any, rows: int) -> Any:
-    if is_on_gpu(column):
-        raise refused_on_gpu("Groups are", f"Copy the labels of {name!r} to the CPU")
-    if is_instance(column, "pandas", "Series", "Index"):
-        column = column.array
-    elif is_instance(column, "torch", "Tensor"):
-        column = column.detach().numpy()
-    elif isinstance(column, list | tuple | range):
-        column = np.fromiter(column, dtype=object, count=len(column))
-    if is_instance(column, "pandas.arrays", "NumpyExtensionArray") or not (
-        is_instance(column, "pandas.api.extensions", "ExtensionArray")
-        or is_instance(column, "polars", "Series")
-        or is_instance(column, "pyarrow", "Array", "ChunkedArray")
-    ):
-        column = np.asanyarray(column)
-        if column.ndim != 1:
-            raise ValueError(
-                f"The labels of {name!r} have shape {column.shape}: give one label for "
-                "each row, or a dict of several such arrays."
-            )
-    if len(column) != rows:
-        several = len(column) and is_array_like(column[0])
-        hint = " Give several keys as a dict of arrays." if several else ""
-        raise ValueError(f"There are {len(column)} labels of {name!r} for {rows} rows.{hint}")
-    return column
+NUMBERS, WRITTEN = LabelType(_Number.name), LabelType(_Written.name)
+_PLAIN_ALREADY = {str: LabelType(_Text.name), int: NUMBERS}
 
 
-def _factorise(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
-    if isinstance(column, np.ma.MaskedArray):
-        codes, labels = _factorise(name, column.data)
-        return _with_missing(np.where(column.mask, -1, codes.astype(np.int64)), labels)
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind in "iu":
-            return _integers(column)
-        if column.dtype.kind in "bfmM":
-            return _by_sorting(column)
-        return _objects(name, column.tolist())
-    if is_instance(column, "polars", "Series"):
-        if not column.null_count() and column.dtype.is_integer():
-            return _integers(column.to_numpy())
-        distinct = column.drop_nulls().unique()
-        if (
-            getattr(column.dtype, "time_unit", None) == "ns"
-            and (distinct.to_physical() % 1000 != 0).any()
-        ):
-            return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
-        codes = column.to_physical().replace_strict(
-            distinct.to_physical(), np.arange(len(distinct)), default=-1
-        )
-        return _with_missing(codes.to_numpy(), distinct.to_list())
-    if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
-        if hasattr(column.type, "storage_type") or column.type.num_fields:  # Arrow cannot encode it
-            from_pandas = getattr(column.type, "extension_name", "").startswith("pandas.")
-            return _objects(
-                name, column.to_pandas().tolist() if from_pandas else column.to_pylist()
-            )
-        whole = column.combine_chunks() if hasattr(column, "chunks") else column
-        encoded = whole.dictionary_encode()
-        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-        return _with_missing(codes, encoded.dictionary.to_pylist())
-    codes, distinct = column.factorize()
-    return _with_missing(codes, distinct.tolist())
-
-
-def _with_missing(codes: NDArray[Any], labels: Any) -> tuple[Codes, NDArray[Any]]:
-    """Give the code -1 a label of its own."""
-    return (codes + 1).astype(np.uint32), _object_array([None, *labels])
-
-
-def _object_array(items: Sequence[Any]) -> NDArray[Any]:
-    return np.fromiter(items, dtype=object, count=len(items))
-
-
-def _by_sorting(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
-    labels, codes = np.unique(column, return_inverse=True)
-    return codes.astype(np.uint32), labels
-
-
-def _integers(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
-    codes, low, high = groups.narrow(column)
-    if high - low > max(2 * len(column), 4096):
-        return _by_sorting(column)
-    if low:
-        codes -= np.uint32(low % 2**32)  # the range fits, so wrapping does no harm
-    wide = np.uint64 if column.dtype.kind == "u" else np.int64
-    return codes, np.arange(high - low + 1, dtype=wide) + wide(low)
-
-
-def _objects(name: str, items: list[Any]) -> tuple[Codes, NDArray[Any]]:
-    try:
-        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
-    except TypeError as error:
-        raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
-    if any(getattr(label, "tzinfo", None) for label in places):
-        # In its own zone, an hour that the clocks repeat equals its double.
-        items = [_plain_label(name, label) for label in items]
-        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
-    codes = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))
-    return codes, _object_array(list(places))
-
-
-def _plain(name: str, labels: NDArray[Any]) -> tuple[NDArray[Any], str | None]:
-    """Labels whose `tolist` gives plain values, and their one kind."""
-    if labels.dtype.kind in "iub":
-        return labels, NUMBER
-    plain = [_plain_label(name, label) for label in labels]
-    kinds = {kind_of(label) for label in plain} - {None}
-    if len(kinds) > 1:
-        raise ValueError(f"The labels of {name!r} mix {' and '.join(sorted(map(str, kinds)))}.")
-    return _object_array(plain), next(iter(kinds), None)
-
-
-def _plain_label(name: str, label: Any) -> Label:
-    if type(label) in (str, int):
-        return label
-    if label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label:
-        return None
-    if isinstance(label, np.datetime64):
-        whole_days = np.datetime_data(label.dtype)[0] in "YMWD"
-        value = label.astype("M8[D]" if whole_days else "M8[us]")
-        if value == label and isinstance(value.item(), datetime.date):
-            return value.item()
-    elif isinstance(label, datetime.datetime):
-        if not getattr(label, "nanosecond", 0):
-            value = datetime.datetime.combine(label.date(), label.timetz())
-            # A fixed offset is all that a saved state keeps, and always compares by instant.
-            offset = label.utcoffset()
-            return value if offset is None else value.replace(tzinfo=datetime.timezone(offset))
-    elif isinstance(label, np.timedelta64):
-        pass
-    elif isinstance(label, bool | np.bool_):
-        return bool(label)
-    elif isinstance(label, int | np.integer):
-        return int(label)
-    elif isinstance(label, float | np.floating) and np.isfinite(label):
-        return float(label) + 0.0
-    elif isinstance(label, str):
-        return str.__str__(label)
-    elif isinstance(label, datetime.date):
-        return label
-    elif is_instance(label, "uuid", "UUID") or is_instance(label, "pandas", "Interval", "Period"):
-        return str(label)
-    elif isinstance(label, decimal.Decimal) and label.is_finite() and label == int(label):
-        return int(label)
-    raise ValueError(
-        f"{label!r} cannot be a label of {name!r}. Labels are finite numbers, text, dates, "
-        "or times in whole microseconds: convert others to text."
+def not_a_label(key: str, what: str) -> ValueError:
+    return ValueError(
+        f"{what} cannot be a label of {key!r}. Labels are finite numbers, text, dates, or times "
+        "and durations in whole microseconds: convert others to text."
     )
 
 
-def kind_of(label: Label) -> str | None:
-    if isinstance(label, datetime.datetime):
-        return AWARE if label.tzinfo else NAIVE
-    if isinstance(label, datetime.date):
-        return DATE
-    return None if label is None else TEXT if isinstance(label, str) else NUMBER
+def together(key: str, types: Iterable[LabelType]) -> LabelType:
+    whole = LabelType()
+    for each in types:
+        if not (joined := whole.joined(each)):
+            plurals = sorted((whole.rules.plural, each.rules.plural))
+            raise ValueError(f"The labels of {key!r} mix {' and '.join(plurals)}.")
+        whole = joined
+    return whole
 
 
-def _in_order(labels: Sequence[Label], numerals: bool) -> Sequence[Label]:
-    """One key's labels, each after its value if all are bins, or numbers written as text."""
-    for pattern in (_BIN, NUMERAL)[: 1 + numerals]:
-        if all(each is None or (type(each) is str and pattern.fullmatch(each)) for each in labels):
-            numbers = (
-                each and (each[1:].split(", ")[0] if pattern is _BIN else each) for each in labels
-            )
-            return [
-                each and (decimal.Decimal(number.replace(",", ".")), each)
-                for number, each in zip(numbers, labels, strict=True)
-            ]
-    return labels
+def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelType]:
+    """A label for each of a user's values, and their type. Unequal values may become equal."""
+    classes = set(map(type, values)) - {type(None)}
+    if len(classes) == 1 and (known := _PLAIN_ALREADY.get(classes.pop())):
+        return values, known
+    labels, kinds, zones = [], list(KINDS.values()), set()
+    found: dict[str, None] = {}
+    for value in values:
+        label = None
+        if not (
+            value is None or is_instance(value, "pandas.api.typing", "NAType") or value != value
+        ):
+            for kind in kinds:
+                if (label := kind.plain(value)) is not None:
+                    break
+            else:
+                raise not_a_label(key, repr(value))
+            if kind.name not in found:
+                found[kind.name], kinds = None, [kind, *kinds]  # the next is likely the same
+            if zone := getattr(value, "tzinfo", None):  # zoneinfo's or pytz's
+                zones.add(getattr(zone, "key", None) or getattr(zone, "zone", None) or "")
+        labels.append(label)
+    return labels, together(key, map(LabelType, found))._replace(zones=frozenset(zones - {""}))
 
 
-def sorted_order(labels: list[Label], keys: int, numerals: bool = False) -> NDArray[np.int64]:
-    """The order that sorts labels, with missing ones last."""
-    if keys > 1:
-        columns = (_in_order(column, numerals) for column in zip(*labels, strict=True))
-        comparable: Sequence[Label] = [
-            tuple((part is None, part) for part in label) for label in zip(*columns, strict=True)
-        ]
-    else:
-        comparable = _in_order(labels, numerals)
-        if None in labels:
-            comparable = [(label is None, label) for label in comparable]
-    return np.array(sorted(range(len(labels)), key=comparable.__getitem__), dtype=np.int64)
+def in_order_of(key: str, categories: Sequence[Any]) -> LabelType:
+    """What ordered categories declare. Nothing, if one that may never occur is no label."""
+    try:
+        labels, own = made_plain(key, categories)
+    except ValueError:
+        return LabelType()
+    order = tuple(label for label in dict.fromkeys(labels) if label is not None)
+    return own._replace(orders=frozenset([order] if order else []))
+
+
+def by_key(labels: list[Label], keys: int) -> list[list[Label]]:
+    """The labels of groups, as a column for each key."""
+    return [labels] if keys == 1 else [list(column) for column in zip(*labels, strict=True)]
+
+
+def by_group(columns: list[list[Label]]) -> list[Label]:
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def other_spellings(labels: list[Label], types: Sequence[LabelType]) -> dict[Label, Label]:
+    """The groups whose label is another way to write one that occurs, each with its proper label.
+
+    That is the meaning itself if it occurs, and otherwise the shortest spelling.
+    """
+    if not any(own.rules.widens for own in types):
+        return {}
+    columns, changed = by_key(labels, len(types)), False
+    for number, own in enumerate(types):
+        distinct = set(columns[number]) - {None} if own.rules.widens else set()
+        meaning, proper = own.rules.meaning, {}
+        chosen: dict[Label, Label] = {}
+        odd = (label for label in distinct if meaning(label) != label)
+        for label in sorted(odd, key=lambda label: (len(str(label)), label)):
+            meant = meaning(label)
+            if (best := meant if meant in distinct else chosen.setdefault(meant, label)) != label:
+                proper[label] = best
+        if proper:
+            columns[number], changed = [proper.get(each, each) for each in columns[number]], True
+    pairs = zip(labels, by_group(columns), strict=True) if changed else ()
+    return {old: new for old, new in pairs if old != new}

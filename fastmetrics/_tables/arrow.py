@@ -7,10 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from fastmetrics._backends import threads
+from fastmetrics._sources.arrow_columns import copied, with_pandas_type, without_runs
 from fastmetrics._tables import cells
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
 
 _BUFFER_BYTES = 2**16
+_WORTH_SCORING_ALONE = 2**16  # rows
 
 
 def plain_type(column: Any) -> Any:
@@ -26,13 +28,18 @@ def _batch_rows(columns: int) -> int:
 
 
 def _typed(
-    tables: Iterable[dict[Name, Any]], name: str | None, wanted: Wanted, mark: str | None
+    tables: Iterable[dict[Name, Any]],
+    positions: dict[Name, int],
+    name: str | None,
+    wanted: Wanted,
+    mark: str | None,
 ) -> Iterator[Batch]:
     """Batches of tables whose columns have the caller's names."""
     numerals, first = cells.Numerals(mark), 0
     for table in tables:
         where = partial(_row, name, first)
-        numbers, labels = ({k: table[k] for k in names if k in table} for names in wanted)
+        table = {each: without_runs(column) for each, column in table.items()}
+        numbers, labels = ({k: table[k] for k in names if k in table} for names in wanted.roles)
         texts = {}
         for each, column in numbers.items():
             kind = plain_type(column)
@@ -45,7 +52,7 @@ def _typed(
             if is_text(kind := plain_type(column)) and "binary" in str(kind):
                 labels[each] = cells.as_labels(column, where)
         rows = len(next(iter(table.values())))
-        yield Batch(numbers | numerals.read(texts, where), labels, rows, where)
+        yield Batch(numbers | numerals.read(texts, where), labels, positions, rows, where)
         first += rows
     numerals.finish()
 
@@ -60,13 +67,21 @@ def _row(name: str | None, first: int, row: int) -> str:
     return f"{name}, row {first + row}" if name else f"row {first + row}"
 
 
-def _regrouped(batches: Iterable[Any], positions: dict[Name, int]) -> Iterator[dict[Name, Any]]:
-    """Some columns of record batches, in tables of an even size."""
+def _regrouped(
+    batches: Iterable[Any], positions: dict[Name, int], lent: Callable[[Any], bool] | None = None
+) -> Iterator[dict[Name, Any]]:
+    """Some columns of record batches, in tables of an even size.
+
+    A batch that is only `lent` is given out before the next is asked for.
+    """
     size, rows = _batch_rows(len(positions)), 0
     waiting: list[dict[Name, Any]] = []
 
     def table() -> dict[Name, Any]:
-        return {each: pa.chunked_array([part[each] for part in waiting]) for each in positions}
+        return {
+            each: with_pandas_type(batch.field(i), pa.chunked_array([p[each] for p in waiting]))
+            for each, i in positions.items()
+        }
 
     for batch in batches:
         for start in range(0, batch.num_rows, size):
@@ -74,7 +89,8 @@ def _regrouped(batches: Iterable[Any], positions: dict[Name, int]) -> Iterator[d
                 {each: batch.column(i).slice(start, size) for each, i in positions.items()}
             )
             rows += min(size, batch.num_rows - start)
-            if rows >= size or len(waiting) >= 1024:
+            due = lent and lent(batch) and start + size >= batch.num_rows
+            if due or rows >= size or len(waiting) >= 1024:
                 yield table()
                 waiting, rows = [], 0
     if waiting:
@@ -88,7 +104,29 @@ def read_batches(
     mark: str | None,
     name: str | None = None,
 ) -> Iterator[Batch]:
-    return _typed(_regrouped(batches, positions), name, wanted, mark)
+    return _typed(_regrouped(batches, positions), positions, name, wanted, mark)
+
+
+def read_stream(
+    reader: Any, positions: dict[Name, int], wanted: Wanted, mark: str | None, hold: bool
+) -> Iterator[Batch]:
+    """A producer may write each batch over the last, so what must wait or be held is copied."""
+    fields, places = _selected(positions)
+
+    def lent(batch: Any) -> bool:
+        # Labels cost something for each batch, so they are worth gathering.
+        return not (hold or wanted.labels) and batch.num_rows >= _WORTH_SCORING_ALONE
+
+    chosen = (batch.select(fields) for batch in reader)
+    safe = (own for b in chosen for own in ([b] if lent(b) else copied(b).to_batches()))
+    return _typed(_regrouped(safe, places, lent), places, None, wanted, mark)
+
+
+def _selected(positions: dict[Name, int]) -> tuple[list[int], dict[Name, int]]:
+    """The fields to read, and each name's position among them."""
+    fields = sorted(set(positions.values()))
+    places = {field: place for place, field in enumerate(fields)}
+    return fields, {each: places[field] for each, field in positions.items()}
 
 
 def read_ipc(
@@ -104,8 +142,7 @@ def read_ipc(
     positions = locate(wanted.names, reader.schema.names, name, elsewhere)
     batches = reader
     if has_footer:
-        fields = sorted(set(positions.values()))
-        positions = {each: fields.index(i) for each, i in positions.items()}
+        fields, positions = _selected(positions)
         reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
         batches = map(reader.get_batch, range(reader.num_record_batches))
 
@@ -114,7 +151,7 @@ def read_ipc(
             column.validate(full=True)  # nothing else stops a damaged offset from being followed
         return table
 
-    return _typed(map(checked, _regrouped(batches, positions)), name, wanted, mark)
+    return _typed(map(checked, _regrouped(batches, positions)), positions, name, wanted, mark)
 
 
 def read_parquet(
@@ -130,20 +167,24 @@ def read_parquet(
         page_checksum_verification=True,
     )
     whole = open_()
-    metadata, names = whole.metadata, whole.schema_arrow.names
-    columns = {k: names[i] for k, i in locate(wanted.names, names, name, elsewhere).items()}
+    metadata, schema = whole.metadata, whole.schema_arrow
+    positions = locate(wanted.names, schema.names, name, elsewhere)
+    columns = {each: schema.field(i).name for each, i in positions.items()}
     fields = list(dict.fromkeys(columns.values()))
     # Text labels are read as they are stored: as codes.
     coded = [
         field
         for each, field in columns.items()
-        if each not in wanted.numbers and is_text(whole.schema_arrow.field(field).type)
+        if each not in wanted.numbers and is_text(schema.field(field).type)
     ]
     open_ = partial(open_, metadata=metadata, read_dictionary=coded)
     size = _batch_rows(len(fields))
 
     def column(field: str, groups: list[int]) -> Any:
         return open_().read_row_groups(groups, [field], use_threads=False)[field]
+
+    def named(table: dict[str, Any]) -> dict[Name, Any]:
+        return {k: with_pandas_type(schema.field(f), table[f]) for k, f in columns.items()}
 
     def tables() -> Iterator[dict[str, Any]]:
         for run in _runs(
@@ -160,8 +201,7 @@ def read_parquet(
             yield {field: cells.joined([next(parts) for _ in shares]) for field in fields}
 
     done = 0
-    named = ({each: table[field] for each, field in columns.items()} for table in tables())
-    for batch in _typed(named, name, wanted, mark):
+    for batch in _typed(map(named, tables()), positions, name, wanted, mark):
         done += batch.rows
         yield batch._replace(done=done / max(metadata.num_rows, 1))
     if done != metadata.num_rows:

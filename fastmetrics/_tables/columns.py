@@ -1,9 +1,10 @@
 """The columns that a caller names, and a batch of their rows."""
 
-import difflib
 import reprlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
+
+from fastmetrics._core.errors import suggestion
 
 Name = str | int
 
@@ -16,6 +17,11 @@ class Wanted(NamedTuple):
 
     numbers: tuple[Name, ...]
     labels: tuple[Name, ...]
+    pairs: tuple[tuple[Name, Name], ...] = ()  # of a truth and its prediction
+
+    @property
+    def roles(self) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
+        return self.numbers, self.labels
 
     @property
     def names(self) -> list[Name]:
@@ -25,9 +31,11 @@ class Wanted(NamedTuple):
 class Batch(NamedTuple):
     numbers: dict[Name, Any]
     labels: dict[Name, Any]
+    positions: dict[Name, int]  # equal for two names of one column
     rows: int
     where: Callable[[int], str]  # a row's place in its source, for messages
     done: float | None = None  # the share of the source that has been read, if known
+    written: Collection[Name] = ()  # the labels that come from a text file or a folder's name
 
 
 def cell_place(where: str, name: Name) -> str:
@@ -62,9 +70,25 @@ def locate(
     return positions
 
 
+def check_pairs(wanted: Wanted, positions: dict[Name, int], files: int = 1) -> str | None:
+    """The warning to go with the scores, if a column is scored against itself.
+
+    With several files it is refused: the caller surely takes one to hold the predictions.
+    """
+    for truth, prediction in wanted.pairs:
+        if truth in positions and positions[truth] == positions.get(prediction):
+            fault = f"the truth and the prediction are the same column, {truth!r}"
+            if files > 1:
+                raise ValueError(
+                    f"The {files} files are stacked into one table, and {fault}. To score one "
+                    "file against another, join them first, with a name for each column."
+                )
+            return f"Every error is 0: {fault}."
+    return None
+
+
 def unknown_column(name: Name, available: Sequence[Any], source: str) -> str:
-    nearest = difflib.get_close_matches(str(name), [str(each)[:200] for each in available], n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = suggestion(str(name), [str(each)[:200] for each in available])
     listed = ", ".join(map(quoted, available[:_MOST_LISTED]))
     if len(available) > _MOST_LISTED:
         listed += f" and {len(available) - _MOST_LISTED:,} more"

@@ -6,27 +6,20 @@ failing that as Windows-1252. So a stray byte in one cell cannot garble its neig
 """
 
 import codecs
+import json
+import statistics
 from collections.abc import Iterator
 
 from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import setting
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # which begins as UTF-16's does
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
 
 def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = (start[first::2].count(0) for first in (0, 1))
-    if max(even, odd) > len(start) / 4 and min(even, odd) <= max(even, odd) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"  # mostly ASCII, without a mark
-    return None
+    """Python judges by one character. So without a byte order mark, each has a vote."""
+    votes = [json.detect_encoding(start[at : at + 4]) for at in range(0, len(start) + 1, 2)]
+    if votes[0] in ("utf-16", "utf-32"):
+        return votes[0]
+    return most if (most := statistics.mode(votes)).startswith("utf-16-") else None
 
 
 def wrong_encoding(where: str, tried: str) -> ValueError:

@@ -7,16 +7,16 @@ that comes before the decimal mark is known, is parsed to text and read by `Nume
 import bisect
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from fastmetrics._backends import threads
+from fastmetrics._core.errors import warn_caller
 from fastmetrics._tables import cells, records
 from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Wanted, quoted
@@ -42,42 +42,54 @@ _TOTAL = re.compile(
 )
 
 
+class Earlier(NamedTuple):
+    """What the earlier files of a set have shown of how they are written."""
+
+    numerals: list[cells.Numerals]
+    backslashes: dict[bool, str]
+
+
 def read_delimited(
     stream: ByteStream,
     name: str,
     wanted: Wanted,
     dialect: Dialect,
     elsewhere: Collection[str],
-    others: list[cells.Numerals],
+    earlier: Earlier,
 ) -> Iterator[Batch]:
     stream = narrowed(stream, dialect.encoding, name)
     header = read_header(stream, name, wanted, dialect.delimiter, elsewhere)
-    numerals = cells.Numerals(dialect.decimal, header.delimiter, others)
-    return _Reader(stream, name, wanted, header, numerals).batches()
+    numerals = cells.Numerals(dialect.decimal, header.delimiter, earlier.numerals)
+    quoting = records.Quoting(name, header.delimiter, earlier.backslashes)
+    return _Reader(stream, quoting, wanted, header, numerals).batches()
 
 
 class _Reader:
     def __init__(
         self,
         stream: ByteStream,
-        name: str,
+        quoting: records.Quoting,
         wanted: Wanted,
         header: Header,
         numerals: cells.Numerals,
     ) -> None:
-        self._name, self._header = name, header
+        self._name, self._header = quoting.name, header
         sizes = itertools.chain(
             [min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES)
         )
-        self._blocks = records.blocks(stream, sizes, header.lines + 1, header.delimiter, name)
+        self._blocks = records.blocks(stream, sizes, header.lines + 1, quoting)
         self._numerals = numerals
         # pyarrow knows the columns by their positions, since names may repeat.
-        self._columns = [str(i) for i in range(header.width + header.spare)]
+        self._columns = [str(i) for i in range(header.width + header.spare + header.row_names)]
         self._numbers, self._labels = (
-            {each: str(header.positions[each]) for each in names if each in header.positions}
-            for names in wanted
+            {
+                each: str(header.positions[each] + header.row_names)
+                for each in names
+                if each in header.positions
+            }
+            for names in wanted.roles
         )
-        self._spare = self._columns[header.width :]
+        self._spare = self._columns[-1:] if header.spare else []
         self._may_miss = False  # looking for missing values costs a twentieth of the time
 
     def batches(self) -> Iterator[Batch]:
@@ -98,7 +110,7 @@ class _Reader:
             self._warn_of_total(last)
 
     def _tidy(self, block: Block) -> tuple[Block, Lines]:
-        return records.tidy(block, self._header.delimiter, self._name)
+        return records.tidy(block, self._header.delimiter)
 
     def _where(self, block: Block, row: int) -> str:
         return f"{self._name}, line {block.line + int(self._tidy(block)[1][row])}"
@@ -154,7 +166,10 @@ class _Reader:
     def _ragged(self, where: str, got: int) -> ValueError:
         width, delimiter = self._header.width, self._header.delimiter
         expected = f"the header has {width}"
-        if self._spare and got == width:
+        if self._header.row_names:
+            width += 1
+            expected = f"the first row has {width}, with its name"
+        elif self._spare and got == width:
             expected = f"the first row has {width + 1}"
         advice = "Is the file cut off, or is this line a note?"
         if got > width:
@@ -181,8 +196,10 @@ class _Reader:
         return Batch(
             {each: cells.joined([part[each] for part in parts]) for each in self._numbers},
             {each: labels(column) for each, column in self._labels.items()},
+            self._header.positions,
             starts[-1],
             where,
+            written=self._labels.keys(),
         )
 
     def _read_numbers(self, table: Any, where: Callable[[int], str]) -> dict[Any, Any]:
@@ -194,12 +211,10 @@ class _Reader:
         block, lines = self._tidy(block)
         above, _, last = block.text[:-1].tobytes().rpartition(b"\n")
         if (found := _TOTAL.search(last + b",")) and found[1] not in above:
-            warnings.warn(
+            warn_caller(
                 f"{self._where(block, len(lines) - 1)}: the last row is labelled "
                 f"{quoted(decode(found[1], 'replace'))}, and is scored as data. If it sums the "
-                "others up, remove it.",
-                UserWarning,
-                stacklevel=2,
+                "others up, remove it."
             )
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fastmetrics._tables import arrow, cells, paths
 from fastmetrics._tables.bytestream import ByteStream
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
-from fastmetrics._tables.delimited import read_delimited
+from fastmetrics._tables.delimited import Earlier, read_delimited
 from fastmetrics._tables.dialect import Dialect
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
@@ -29,11 +29,11 @@ def read_files(files: list[str], wanted: Wanted, dialect: Dialect) -> Iterator[B
     sizes = [os.path.getsize(file) for file in files] if can_reread(files) else None
     total, before = sum(sizes or ()), 0
     first_seen: dict[tuple[str, Name], tuple[str, str]] = {}
-    numerals: list[cells.Numerals] = []
+    earlier = Earlier([], {})
     for number, file in enumerate(files):
         name = paths.display(file)
         constants = {} if file == paths.STANDARD_INPUT else paths.partitions(file)
-        for batch in _read_file(file, name, wanted, dialect, constants, numerals):
+        for batch in _read_file(file, name, wanted, dialect, constants, earlier):
             batch = _with_constants(batch, name, wanted, constants)
             _check_alike(batch, name, first_seen)
             done = (before + sizes[number] * (batch.done or 0)) / total if sizes and total else None
@@ -47,7 +47,7 @@ def _read_file(
     wanted: Wanted,
     dialect: Dialect,
     constants: dict[str, str | None],
-    numerals: list[cells.Numerals],
+    earlier: Earlier,
 ) -> Iterator[Batch]:
     with contextlib.ExitStack() as stack:
         piped = file == paths.STANDARD_INPUT
@@ -81,13 +81,18 @@ def _read_file(
             elif start.startswith(_PARQUET) or paths.suffix(file) in paths.PARQUET_SUFFIXES:
                 batches = arrow.read_parquet(seekable(), *options)
             else:
-                batches = read_delimited(stream, name, wanted, dialect, constants, numerals)
+                batches = read_delimited(stream, name, wanted, dialect, constants, earlier)
             for batch in batches:
                 yield batch._replace(done=batch.done or position() / size) if size else batch
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             reason = " ".join(str(error).split())
+            if isinstance(error, pa.ArrowNotImplementedError):
+                raise ValueError(
+                    f"{name} holds what pyarrow cannot read, in some column: {reason}. Save it "
+                    "without that column or with another type, or pass a Polars scan of it."
+                ) from None
             raise ValueError(f"{name} is cut off, damaged or of another format: {reason}") from None
 
 
@@ -97,14 +102,17 @@ def _with_constants(
     """Add the columns that only the file's folders hold."""
     numbers, labels, values = dict(batch.numbers), dict(batch.labels), list(constants.values())
     absent = [each for each in wanted.names if each not in numbers and each not in labels]
-    for each, position in locate(absent, list(constants), name).items():
+    folders = locate(absent, list(constants), name)
+    for each, position in folders.items():
         text = pa.array([values[position]], pa.string())
         if each in wanted.labels:
             labels[each] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), text)
         if each in wanted.numbers:
             (number,) = cells.Numerals(".").read({each: text}, lambda _: name).values()
             numbers[each] = pa.repeat(number[0], batch.rows)
-    return batch._replace(numbers=numbers, labels=labels)
+    positions = batch.positions | {each: -1 - position for each, position in folders.items()}
+    written = {*batch.written, *folders}
+    return batch._replace(numbers=numbers, labels=labels, positions=positions, written=written)
 
 
 def _family(column: Any) -> str | None:

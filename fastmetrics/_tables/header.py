@@ -6,8 +6,9 @@ it need no guessing, and neither does the delimiter.
 
 import collections
 import csv
+import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from fastmetrics._tables.bytestream import ByteStream
@@ -32,6 +33,7 @@ class Header(NamedTuple):
     positions: dict[Name, int]
     lines: int  # those up to its end
     spare: bool  # whether rows end with a delimiter that the header lacks
+    row_names: bool  # whether they begin with a cell that it lacks, as R writes them
 
 
 class _Record(NamedTuple):
@@ -70,17 +72,55 @@ def read_header(
         raise _not_found(found, needed, name, elsewhere, head)
     positions = locate(wanted.names, found.cells, name, elsewhere)
     width = len(found.cells)
-    below = (_record(lines, line, found.delimiter) for line in range(found.end, len(lines)))
-    first = next((row.cells for row in below if any(row.cells)), [])
-    spare = len(first) == width + 1 and not first[-1]
+    rows = list(itertools.islice(_rows_below(found, lines, name), _SAMPLE_LINES))
+    numbers = [positions[each] for each in wanted.numbers if each in positions]
+    longer = bool(rows) and len(rows[0].cells) == width + 1
+    row_names = longer and _have_names(rows, lines, numbers)
+    spare = longer and not row_names and not rows[0].cells[-1]
     stream.unread(head[sum(map(len, raw[: found.end])) :])
-    return Header(found.delimiter, width, positions, found.end, spare)
+    return Header(found.delimiter, width, positions, found.end, spare, row_names)
+
+
+def _rows_below(header: _Record, lines: list[str], name: str) -> Iterator[_Record]:
+    line = header.end
+    while line < len(lines):
+        if len(lines[line]) > MOST_LINE_BYTES:
+            raise too_long(name, line + 1)
+        if lines[line].count(header.delimiter) > MOST_COLUMNS:  # not worth a list of its cells
+            return
+        row = _record(lines, line, header.delimiter)
+        line = row.end
+        if any(row.cells):
+            yield row
+
+
+def _have_names(rows: list[_Record], lines: list[str], numbers: list[int]) -> bool:
+    """Whether the first rows, which have a cell too many, show that it is their first.
+
+    It might also be their last, or come of a comma in a label or a number.
+    """
+    alike = [row.cells for row in rows if len(row.cells) == len(rows[0].cells)]
+    names = [cells[0] for cells in alike]
+    if len(set(names)) < len(names) or not any(cells[-1] for cells in alike):
+        return False
+    first, delimiter = lines[rows[0].line].rstrip(), rows[0].delimiter
+    if first.startswith('"'):  # R quotes names and text, but no number
+        cells = next(csv.reader([re.sub(r'"[^"]*"', "t", first)], delimiter=delimiter))
+        return len(cells) == len(alike[0]) and "t" not in (
+            cells[place + 1][:1] for place in numbers
+        )
+    counts = len(names) > 1 and names == [str(number + 1) for number in range(len(names))]
+    return delimiter not in ", " and any(
+        (counts and not place) or not any(map(_NUMBER.fullmatch, (c[place] for c in alike)))
+        for place in numbers
+    )
 
 
 def _head(stream: ByteStream) -> bytes:
     """Enough to hold whatever may be above the header, the header, and the first rows."""
     head = b""
-    while len(head) <= 2 * MOST_LINE_BYTES and (more := stream.read(max(len(head), 2**16))):
+    most = 2 * MOST_LINE_BYTES + _MOST_BYTES_ABOVE
+    while more := stream.read(min(max(len(head), 2**16), most - len(head))):
         head += more
         if head.count(b"\n") > _MOST_LINES_ABOVE + _SAMPLE_LINES:
             break
@@ -89,8 +129,24 @@ def _head(stream: ByteStream) -> bytes:
     return head
 
 
+def _escapes_quotes(text: str, delimiter: str) -> bool:
+    """Whether a line is well formed only if a backslash escapes a quote; see `records`."""
+    if '\\"' not in text or delimiter == "\\":
+        return False
+
+    def fits(within: str) -> bool:
+        mark = re.escape(delimiter)
+        cell = f'(?>"(?:{within})*+"|[^"{mark}]*+)'
+        return bool(re.fullmatch(f"{cell}(?:{mark}{cell})*+", text.rstrip("\r\n")))
+
+    return not fits('[^"]|""') and fits(r'[^"\\]|\\.')
+
+
 def _record(lines: list[str], line: int, delimiter: str) -> _Record:
-    reader = csv.reader(lines[line:], delimiter=delimiter, skipinitialspace=delimiter != " ")
+    escape = "\\" if _escapes_quotes(lines[line], delimiter) else None
+    reader = csv.reader(
+        lines[line:], delimiter=delimiter, escapechar=escape, skipinitialspace=delimiter != " "
+    )
     try:
         cells = [cell.strip() for cell in next(reader)]
     except csv.Error:  # a cell too long to be a name

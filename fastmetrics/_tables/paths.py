@@ -5,10 +5,11 @@ import errno
 import fnmatch
 import glob
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
+
+from fastmetrics._core.errors import warn_caller
 
 STANDARD_INPUT = "-"
 
@@ -16,7 +17,12 @@ PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 IPC_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 _TABLE_SUFFIXES = {*PARQUET_SUFFIXES, *IPC_SUFFIXES, ".csv", ".tsv", ".gz", ".zst"}
 
-_DELTA_LOG = "_delta_log"
+# Formats whose folders keep files that are no longer part of the table, and what shows each.
+_VERSIONED = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/[v0-9]*.metadata.json*",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -37,22 +43,21 @@ def expand(given: Sequence[str]) -> list[str]:
         files = [f for f in files if not (_aside(f) and os.path.getsize(f) == 0)] or files
         real = collections.Counter(os.path.realpath(f) for own in found.values() for f in own)
         if twice := [file for file, count in real.items() if count > 1]:
-            _warn(f"{twice[0]} is in the set twice, and so is scored twice.")
+            warn_caller(f"{twice[0]} is in the set twice, and so is scored twice.")
         for folder in sorted({folder for file in real for folder in Path(file).parents}):
-            if os.path.isdir(folder / _DELTA_LOG):
-                _warn(_delta_table(str(folder)))
+            if fault := _versioned_table(str(folder)):
+                warn_caller(fault)
     return files
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=2)
-
-
-def _delta_table(folder: str) -> str:
-    return (
-        f"{folder} is a Delta table, whose files also hold deleted rows. Open it with a "
-        "reader of that format, and pass the result."
-    )
+def _versioned_table(folder: str) -> str | None:
+    for name, sign in _VERSIONED.items():
+        if any(glob.iglob(sign, root_dir=folder)):
+            return (
+                f"{folder} is {name} table, whose files also hold deleted rows. Open it with a "
+                "reader of that format, and pass the live rows as a frame or an Arrow table."
+            )
+    return None
 
 
 def _files_of(path: str) -> list[str]:
@@ -97,7 +102,7 @@ def _within(path: str) -> list[str]:
     if tables and len(tables) < len(files):
         others = [file for file in files if suffix(file) not in _TABLE_SUFFIXES]
         more = f" and {len(others) - 1} more" if others[1:] else ""
-        _warn(f"Not read, for want of a table's extension: {others[0]}{more}.")
+        warn_caller(f"Not read, for want of a table's extension: {others[0]}{more}.")
     return tables or files
 
 
@@ -105,9 +110,9 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in seen:
         return
     seen.add(real)
+    if fault := _versioned_table(folder):
+        raise ValueError(fault)
     names = sorted(os.listdir(folder))
-    if _DELTA_LOG in names:
-        raise ValueError(_delta_table(folder))
     for path in (os.path.join(folder, name) for name in names if not _aside(name)):
         yield from _walk(path, seen) if os.path.isdir(path) else [path]
 

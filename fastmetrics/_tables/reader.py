@@ -7,7 +7,8 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from fastmetrics._tables.columns import Batch, Wanted
+from fastmetrics._core.errors import warn_caller
+from fastmetrics._tables.columns import Batch, Wanted, check_pairs
 from fastmetrics._tables.dialect import Dialect
 from fastmetrics._tables.sources import UNNAMED, Batches, open_source
 
@@ -43,7 +44,7 @@ class TableReader(contextlib.ExitStack):
         hold: bool,
     ) -> None:
         super().__init__()
-        table = open_source(function, source, wanted, dialect)
+        table = open_source(function, source, wanted, dialect, hold)
         self.in_memory = isinstance(table, Batch)
         if isinstance(table, Batch):
             if dialect.decimal == ",":
@@ -51,7 +52,7 @@ class TableReader(contextlib.ExitStack):
             whole = [table] if table.rows else []
             table = Batches(UNNAMED, lambda: whole, rereadable=True)
         self.rereadable = table.rereadable or hold
-        self._source, self._progress = table, progress
+        self._source, self._wanted, self._progress = table, wanted, progress
         self._hold = hold and not self.in_memory
         self._held: list[Batch] | None = None
         self._reads = self._rows = 0
@@ -67,8 +68,9 @@ class TableReader(contextlib.ExitStack):
             batches = self.enter_context(contextlib.closing(_with_bar(batches, self._reads)))
 
         held: list[Batch] = []
-        rows = size = 0
+        rows, size, warning = 0, 0, None
         for batch in batches:
+            warning = warning or check_pairs(self._wanted, batch.positions, self._source.files)
             if self._hold:
                 # Its own `where` would keep all the text that it was parsed from.
                 held.append(batch._replace(where=partial(self._where, len(held), rows)))
@@ -84,6 +86,8 @@ class TableReader(contextlib.ExitStack):
                 f"{self._source.name} changed while it was being scored: it had {self._rows:,} "
                 f"rows, and then {rows:,}."
             )
+        if warning and not self._rows:
+            warn_caller(warning)
         self._rows, self._held = rows, held or None
 
     def _where(self, batch: int, first_row: int, row: int) -> str:

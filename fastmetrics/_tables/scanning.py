@@ -1,5 +1,7 @@
 """The kernels that scan text for its records. They load, and are prebuilt, without pyarrow."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,8 +11,21 @@ from fastmetrics._jit.kernel import jitable, kernel
 Bytes = NDArray[np.uint8]
 Lines = NDArray[np.int32]
 
-_TAB, LF, _CR, _END_OF_FILE, _SPACE, _QUOTE = b'\t\n\r\x1a "'
+_TAB, LF, _CR, _END_OF_FILE, _SPACE, _QUOTE, _BACKSLASH = b'\t\n\r\x1a "\\'
 _TALLY = 128
+
+
+class Scan(NamedTuple):
+    """What `tidy` gives. A line is counted from 0, and is -1 for none."""
+
+    read: int  # the bytes of the whole records
+    written: int
+    records: int
+    lines: int
+    stray: int  # the line of a quote that closes in mid-cell on a later line
+    doubled: int  # the first line with two backslashes in quotes
+    misquoted: int  # the quotes out of place: all with `escapes`, and else those after a `\\"`
+    hanging: int  # whether the unfinished record has a `\\"`
 
 
 @jitable
@@ -19,22 +34,24 @@ def _is_space(byte: int, delimiter: int) -> bool:
 
 
 @kernel(
-    types.UniTuple(types.int64, 5)(
+    types.UniTuple(types.int64, len(Scan._fields))(
         types.Array(types.uint8, readonly=True),
+        types.uint8,
         types.uint8,
         types.Array(types.uint8),
         types.Array(types.int32),
     )
 )
-def tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, int, int, int, int]:
+def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) -> tuple[int, ...]:
     """Copy whole records, less blank ones and the spaces before an opening quote.
 
-    `text` ends with a line break. Returns the bytes read, bytes written, records and lines of
-    those records, and the line of a quote that closes in mid-cell on a later line, or -1.
+    `text` ends with a line break. With `escapes`, a backslash in quotes stands before a quote or
+    another backslash, and the copy has them as RFC 4180 does.
     """
     one, size = np.uint64(1), np.uint64(len(text))
     i = o = cell = read = written = np.uint64(0)
-    line = first = records = 0
+    line = first = records = misquoted = 0
+    doubled, suspect = -1, escapes != 0
     blank = fresh = True  # whether the record, and the cell, has held only spaces so far
     while i < size:
         byte = text[i]
@@ -53,6 +70,7 @@ def tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, in
                 records += 1
             line += 1
             first, read, o, cell, blank, fresh = line, i, written, written, True, True
+            suspect = escapes != 0
         elif (byte == _QUOTE) & fresh:
             out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
             while i + one < size:
@@ -66,6 +84,14 @@ def tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, in
                     out[o] = after
                     i += one
                     o += one
+                elif byte == _BACKSLASH:
+                    suspect |= after == _QUOTE
+                    doubled = first if (after == _BACKSLASH) & (doubled < 0) else doubled
+                    if escapes and after == _QUOTE:
+                        out[o - one] = out[o] = _QUOTE
+                        o += one
+                    if escapes and (after == _QUOTE) | (after == _BACKSLASH):
+                        i += one
                 line += (byte == LF) | ((byte == _CR) & (after != LF))
                 blank &= byte == _SPACE
             else:
@@ -74,11 +100,16 @@ def tidy(text: Bytes, delimiter: int, out: Bytes, lines: Lines) -> tuple[int, in
             while _is_space(text[ahead], delimiter):
                 ahead += one
             after = text[ahead]
-            if (line > opened) & (after != delimiter) & (after != LF) & (after != _CR):
-                return 0, 0, 0, 0, opened
+            if (after != delimiter) & (after != LF) & (after != _CR):
+                misquoted += suspect
+                if line > opened:
+                    return 0, 0, 0, 0, opened, -1, misquoted, 0
         elif not _is_space(byte, delimiter):
             blank = fresh = False
-    return int(np.int64(read)), int(np.int64(written)), records, first, -1
+            misquoted += suspect & (byte == _QUOTE)
+    sizes = int(np.int64(read)), int(np.int64(written))
+    doubled = doubled if doubled < first else -1
+    return sizes[0], sizes[1], records, first, -1, doubled, misquoted, int(suspect)
 
 
 @kernel(types.UniTuple(types.int64, 3)(types.Array(types.uint8, readonly=True)))

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from fastmetrics._core.errors import invalid_parameter, place, require
+from fastmetrics._sources.arrow_columns import with_pandas_type
 from fastmetrics._sources.recognition import is_instance
 from fastmetrics._tables import paths
-from fastmetrics._tables.columns import Batch, Name, Wanted, locate
+from fastmetrics._tables.columns import Batch, Wanted, locate
 from fastmetrics._tables.dialect import Dialect
 
 UNNAMED = "The table"  # what messages call a source that has no path
@@ -18,20 +20,23 @@ class Batches(NamedTuple):
     name: str  # for messages
     read: Callable[[], Iterable[Batch]]
     rereadable: bool
+    files: int = 1
 
 
-def open_source(function: str, source: Any, wanted: Wanted, dialect: Dialect) -> Batch | Batches:
+def open_source(
+    function: str, source: Any, wanted: Wanted, dialect: Dialect, hold: bool
+) -> Batch | Batches:
     """A table in memory is one batch, which shares its columns."""
     if is_instance(source, "pandas", "DataFrame"):
         return of_pandas(source, wanted)
     if is_instance(source, "polars", "DataFrame"):
         return _in_memory(source.columns, source.to_series, len(source), wanted)
     if is_instance(source, "pyarrow", "Table", "RecordBatch"):
-        return _in_memory(source.schema.names, source.column, len(source), wanted)
+        return _of_arrow(source, wanted)
     if is_instance(source, "polars", "LazyFrame"):
         return _lazy(source, wanted, dialect)
     if hasattr(source, "__arrow_c_stream__"):
-        return _stream(source, wanted, dialect)
+        return _stream(source, wanted, dialect, hold)
 
     given = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(given, list | tuple | Iterator):  # `Path.glob` gives an iterator
@@ -55,10 +60,17 @@ def of_pandas(source: Any, wanted: Wanted) -> Batch:
     return _in_memory([*source.columns, *levels], column, len(source), wanted)
 
 
+def _of_arrow(table: Any, wanted: Wanted) -> Batch:
+    def column(i: int) -> Any:
+        return with_pandas_type(table.field(i), table.column(i))
+
+    return _in_memory(table.schema.names, column, len(table), wanted)
+
+
 def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
     positions = locate(wanted.names, names, UNNAMED)
-    numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted)
-    return Batch(numbers, labels, rows, lambda row: place(row, None))
+    numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted.roles)
+    return Batch(numbers, labels, positions, rows, lambda row: place(row, None))
 
 
 def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
@@ -68,13 +80,16 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     schema, polars = frame.collect_schema(), sys.modules["polars"]
     found = locate(wanted.names, schema.names(), UNNAMED)
 
-    def column(name: Name) -> Any:
-        own = polars.nth(found[name])
-        too_wide = str(schema.dtypes()[found[name]]).endswith("Int128")  # for Arrow
-        return own.cast(str if name in wanted.labels else float) if too_wide else own
+    labels, types = {found[name] for name in wanted.labels}, schema.dtypes()
 
-    positions = {name: number for number, name in enumerate(found)}
-    query = frame.select(column(name).alias(str(number)) for name, number in positions.items())
+    def column(position: int) -> Any:
+        own = polars.nth(position)
+        too_wide = str(types[position]).endswith("Int128")  # for Arrow
+        return own.cast(str if position in labels else float) if too_wide else own
+
+    places = {position: place for place, position in enumerate(dict.fromkeys(found.values()))}
+    positions = {name: places[position] for name, position in found.items()}
+    query = frame.select(column(position).alias(str(place)) for position, place in places.items())
 
     def read() -> Iterator[Batch]:
         frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
@@ -84,13 +99,14 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     return Batches(UNNAMED, read, rereadable=True)
 
 
-def _stream(source: Any, wanted: Wanted, dialect: Dialect) -> Batches:
+def _stream(source: Any, wanted: Wanted, dialect: Dialect, hold: bool) -> Batches:
     pyarrow = require("pyarrow", "Reading an Arrow stream")
-    from fastmetrics._tables.arrow import read_batches
+    from fastmetrics._tables.arrow import read_stream
 
     reader = pyarrow.RecordBatchReader.from_stream(source)
     positions = locate(wanted.names, reader.schema.names, UNNAMED)
-    return Batches(UNNAMED, lambda: read_batches(reader, positions, wanted, dialect.decimal), False)
+    read = partial(read_stream, reader, positions, wanted, dialect.decimal, hold)
+    return Batches(UNNAMED, read, rereadable=False)
 
 
 def _files(given: list[str], wanted: Wanted, dialect: Dialect) -> Batches:
@@ -99,4 +115,4 @@ def _files(given: list[str], wanted: Wanted, dialect: Dialect) -> Batches:
     from fastmetrics._tables.files import can_reread, read_files
 
     name = paths.display(files[0]) if len(files) == 1 else f"The set of {len(files)} files"
-    return Batches(name, lambda: read_files(files, wanted, dialect), can_reread(files))
+    return Batches(name, lambda: read_files(files, wanted, dialect), can_reread(files), len(files))
