@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import pickle
 import re
@@ -15,7 +16,8 @@ from pyarrow import csv
 import fastmetrics as fm
 from fastmetrics._backends import binning
 from fastmetrics._cli.main import main
-from fastmetrics._figures.scales import axis_for
+from fastmetrics._figures.scales import axes_for, axis_for
+from fastmetrics._sources import buckets
 from fastmetrics._sources.arguments import to_chunk
 from fastmetrics._tables import delimited, reader
 
@@ -33,10 +35,12 @@ def test_binning_agrees_with_numpy(monkeypatch):
     monkeypatch.setattr(binning, "_TASK_ROWS", 200)
     y, w = np.where(Y > 70, np.nan, Y.round()), RANDOM.integers(3, size=5000)
     values, residuals = np.arange(30.0, 66), np.linspace(-1, 2, binning.MOST_EDGES)
-    grids = binning.bin_rows(to_chunk("plot", y, P, w, omit_missing=True), values, residuals)
+    grids = binning.bin_rows(
+        to_chunk("plot", y, P, w, omit_missing=True), [values, values[2:], residuals]
+    )
     y, p, w = (each[(Y <= 70) & (w > 0)] for each in (y, P, w))
     for grid, up, edges, rows in zip(
-        grids.weights, (y, y - p), (values, residuals), grids.outside, strict=False
+        grids.weights, (y, y - p), (values[2:], residuals), grids.outside, strict=False
     ):
         bins = [np.r_[-np.inf, each, np.inf] for each in (values, edges)]
         expected = np.histogram2d(p, up, bins, weights=w)[0]
@@ -65,7 +69,8 @@ def test_skew_gets_a_curved_axis(values, kind):
 
 
 def test_rounded_values_lie_between_edges():
-    assert set(axis_for([Y.round(), P.round()], 100).edges % 1) == {0.5}
+    for axis in axes_for(Y.round(), P.round(), 100):
+        assert set(axis.edges % 1) == {0.5}
 
 
 @pytest.mark.filterwarnings("ignore:.*(well-defined|no rows|overflowed|not finite)")
@@ -170,3 +175,65 @@ def test_an_undefined_score_has_no_scale():
     with pytest.warns(RuntimeWarning, match="msle is NaN.*To leave it out, name the metrics"):
         figure = fm.compare(-abs(Y) - 2, {"only": P}).plot()
     assert [a.get_title("left") for a in figure.axes if not len(a.get_xticks())] == ["msle"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rounded", [False, True])
+def test_whole_numbers_make_no_stripes(rounded):
+    random = np.random.default_rng(1)
+    p = random.lognormal(1, 1.5, 100_000)
+    figure = fm.plot(
+        random.poisson(p * random.lognormal(0, 0.4, len(p))), p.round() if rounded else p
+    )
+    assert figure.axes[0].get_yscale() == "asinh"
+    for axes in figure.axes[:2]:
+        empty = axes.collections[0].get_array().mask
+        column = np.flatnonzero(~empty[:, empty.shape[1] // 8])
+        assert (np.diff(column)[1:-3] == 1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("y", "p"),
+    [
+        (1e-4 + Y / 1e9, 1e-4 + P / 1e9),
+        (1234567 + Y / 1e3, 1234567 + P / 1e3),
+        (np.sinh(Y / 4 - 12), 0 * P),
+    ],
+)
+def test_no_tick_or_legend_covers_anything(y, p):
+    picture = fm.plot(y, p)
+    for figure in (picture, fm.compare(y, {"a": p, "b": p + (y - p) / 1e4}, ["r2", "mae"]).plot()):
+        figure.draw_without_rendering()
+        for axis in (each for axes in figure.axes for each in (axes.xaxis, axes.yaxis)):
+            low, high = sorted(axis.get_view_interval())
+            shown = [t for t in axis.get_major_ticks() if low <= t.get_loc() <= high]
+            labels = [tick.label1 for tick in shown if tick.label1.get_visible()]
+            boxes = [label.get_window_extent() for label in labels]
+            assert not any(first.overlaps(second) for first, second in itertools.pairwise(boxes))
+            assert len({label.get_text() for label in labels}) == len(labels)
+    spread = picture.axes[1]
+    assert len(spread.get_xticks()) > 1
+    if legend := spread.get_legend():
+        assert not legend.get_window_extent().overlaps(spread.get_window_extent())
+
+
+def test_few_rows_are_points_with_areas_by_weight():
+    fit, spread, _ = fm.plot(Y[:92], P[:92]).axes
+    assert sorted(fit.collections[0].get_offsets().tolist()) == sorted(np.c_[P, Y][:92].tolist())
+    assert len(spread.collections[0].get_offsets()) == 92
+    points = fm.plot([1, 2, 2, 5], [1, 3, 3, 4], sample_weight=[1, 1, 2, 0]).axes[0].collections[0]
+    assert (points.get_sizes() / points.get_sizes()[0]).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "told"), [(40, "40"), (10_000, "10,000"), (10_001, "over 10,000")]
+)
+@pytest.mark.parametrize(
+    "spell", [lambda k: k * 10**12, lambda k: k.astype(str)], ids=["ints", "text"]
+)
+def test_a_comparison_says_how_many_clusters_it_had(clusters, told, spell, monkeypatch):
+    monkeypatch.setattr(buckets, "_SLAB_ROWS", 12_000)
+    y = np.resize(Y, 30_000)
+    result = fm.compare(y, {"m": y + 1}, "mae", cluster=spell(np.arange(len(y)) % clusters))
+    assert result.plot().get_supxlabel() == f"95% intervals from 30,000 rows in {told} clusters"

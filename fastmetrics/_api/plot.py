@@ -14,11 +14,12 @@ from fastmetrics._api.stream import Checked, Stream
 from fastmetrics._backends import binning, blocks
 from fastmetrics._core.arithmetic import Floats
 from fastmetrics._core.errors import require
-from fastmetrics._figures.scales import axis_for
+from fastmetrics._figures.scales import axes_for
 from fastmetrics._sources.arrays import ArraySource
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "medae": "MedAE", "bias": "bias", "r2": "R\u00b2"}
 _SAMPLE_ROWS = 2**16
+_MOST_POINTS = 500
 
 
 def plot_request(function: str, nan_policy: str) -> Request:
@@ -27,29 +28,33 @@ def plot_request(function: str, nan_policy: str) -> Request:
 
 
 class _Sample:
-    """Rows drawn evenly from a stream of any length. They choose the axes, and nothing else."""
+    """Rows drawn evenly from a stream of any length. They choose the axes, and if few are all."""
 
     def __init__(self) -> None:
-        self._random, self._share, self._parts = np.random.default_rng(0), 1.0, [np.empty((0, 2))]
+        self._random, self._share, self._parts = np.random.default_rng(0), 1.0, [np.empty((0, 3))]
 
     def take(self, source: ArraySource) -> None:
         while self._share * source.rows + sum(map(len, self._parts)) > 2 * _SAMPLE_ROWS:
             self._share /= 2
-            self._parts = [self.pairs()[::2]]
+            self._parts = [self.rows()[::2]]
         count = self._random.binomial(source.rows, self._share)
         places = (
-            np.arange(count)
+            np.arange(count, dtype=np.int64)
             if self._share == 1
             else np.sort(self._random.integers(source.rows, size=count))
         )
         if count:
             y, p, *w = blocks.read_chunk(source.chunk, places.astype(np.int64), 1)
-            pairs = np.hstack([y, p])
-            self._parts.append(
-                pairs[np.isfinite(pairs).all(axis=1) & (w[0][:, 0] > 0 if w else True)]
-            )
+            rows = np.hstack([y, p, w[0] if w else np.ones_like(y)])
+            self._parts.append(rows[np.isfinite(rows).all(axis=1) & (rows[:, 2] > 0)])
 
-    def pairs(self) -> Floats:
+    @property
+    def points(self) -> Floats | None:
+        rows = self.rows()
+        return rows if self._share == 1 and 0 < len(rows) <= _MOST_POINTS else None
+
+    def rows(self) -> Floats:
+        """Of truth, prediction and weight."""
         return np.concatenate(self._parts)
 
 
@@ -79,17 +84,17 @@ def plot_rows(data: rows.Rows, names: tuple[str, str]) -> Any:
     else:
         report = Stream(data.request, rereadable=True, table=True).score(read)
 
-    y, p = sample.pairs().T
-    bins = int(np.clip(2 * report.n ** (1 / 3), 40, 160))
-    with np.errstate(over="ignore"):
-        values, residuals = axis_for([y, p], bins), axis_for([y - p], bins, including=0)
+    y, p, _ = sample.rows().T
+    bins = int(np.clip(2 * report.n ** (1 / 3), np.clip(2 * report.n**0.5, 10, 40), 160))
+    with np.errstate(over="ignore", invalid="ignore"):
+        scales = axes_for(y, p, bins)
     weighted, grids = False, None
     for source, _ in read(2):
-        own = binning.bin_rows(source.chunk, values.edges, residuals.edges)
+        own = binning.bin_rows(source.chunk, [axis.edges for axis in scales])
         weighted, grids = source.weighted, binning.added(grids, own) if grids else own
     assert grids is not None
     unit = "weight" if weighted else "rows"
-    return draw(grids, values, residuals, names, report.n, _headline(report), unit)
+    return draw(grids, sample.points, scales, names, report.n, _headline(report), unit)
 
 
 def plot(
@@ -102,8 +107,9 @@ def plot(
     """Draw the errors of every row, for one output. It needs matplotlib.
 
     The panels are the density of actual against predicted values, the density of residuals
-    against predictions, and the distribution of residuals. Each says how many rows lie
-    outside its axes. The arguments are as in `evaluate`; weights must not be negative.
+    against predictions, and the distribution of residuals. Up to 500 rows are drawn as points.
+    Each panel says how many rows lie outside its axes. The arguments are as in `evaluate`;
+    weights must not be negative.
 
     Returns
     -------

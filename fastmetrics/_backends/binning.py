@@ -38,7 +38,7 @@ def _cell(edges: Floats, value: float) -> int:
 @kernel(
     types.void(
         TABLES,
-        types.UniTuple(types.int64, 5),
+        types.UniTuple(types.int64, 6),
         *[types.Array(types.float64, 2)] * 2,
         types.Array(types.float64, 3),
         types.Array(types.int64),
@@ -46,13 +46,13 @@ def _cell(edges: Floats, value: float) -> int:
 )
 def _bin(
     tables: Tables,
-    job: tuple[int, int, int, int, int],
+    job: tuple[int, int, int, int, int, int],
     edges: Floats,
     scratch: Floats,
     weights: Floats,
     outside: Integers,
 ) -> None:
-    fetch, first, end, last_value, last_residual = job
+    fetch, first, end, last_prediction, last_truth, last_residual = job
     weighted = is_weighted(tables)
     for row in range(first, end, BLOCK_ROWS):
         size = min(BLOCK_ROWS, end - row)
@@ -60,26 +60,27 @@ def _bin(
         for i in range(size):
             residual, share = y[i] - p[i], w[i] if weighted else 1.0
             if residual == residual and share > 0:
-                across, up = _cell(edges[0], p[i]), _cell(edges[0], y[i])
-                off = _cell(edges[1], residual)
+                across, up = _cell(edges[0], p[i]), _cell(edges[1], y[i])
+                off = _cell(edges[2], residual)
                 weights[0, across, up] += share
                 weights[1, across, off] += share
-                wide = (across == 0) | (across == last_value)
+                wide = (across == 0) | (across == last_prediction)
                 far = (off == 0) | (off == last_residual)
-                outside[0] += wide | (up == 0) | (up == last_value)
+                outside[0] += wide | (up == 0) | (up == last_truth)
                 outside[1] += wide | far
                 outside[2] += far
 
 
-def bin_rows(chunk: Chunk, values: Floats, residuals: Floats) -> Grids:
-    """Weigh the complete rows of one output between the edges of values and of residuals."""
-    edges = np.full((2, MOST_EDGES), np.nan)
-    edges[0, : len(values)], edges[1, : len(residuals)] = values, residuals
+def bin_rows(chunk: Chunk, sides: list[Floats]) -> Grids:
+    """Weigh the complete rows of one output between edges of predictions, truth and residuals."""
+    edges = np.full((3, MOST_EDGES), np.nan)
+    for padded, own in zip(edges, sides, strict=True):
+        padded[: len(own)] = own
     tables, run, fetch = blocks.describe_chunk(chunk), _bin.run, blocks.fetch.address
 
     def task(span: range) -> Grids:
         own = Grids(np.zeros((2, _SIDE, _SIDE)), np.zeros(3, dtype=np.int64))
-        job = fetch, span.start, span.stop, len(values), len(residuals)
+        job = fetch, span.start, span.stop, *map(len, sides)
         run(tables, job, edges, np.empty((3, BLOCK_ROWS)), *own)
         return own
 

@@ -8,6 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 INK, GREY, BLUE, ORANGE = "#222222", "#777777", "#0b6fb8", "#d9480f"
+TICK_POINTS = 8.5
 
 PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "eps", "tif", "tiff", "webp")
 
@@ -31,4 +32,4 @@ def rendered(figure: Any, form: str) -> bytes:
 def tidy(axes: Any) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
-    axes.tick_params(which="both", color=GREY, labelsize=8.5)
+    axes.tick_params(which="both", color=GREY, labelsize=TICK_POINTS)

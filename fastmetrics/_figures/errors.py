@@ -1,54 +1,21 @@
 """Three views of one model's errors."""
 
-import math
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.ticker import (
-    FixedLocator,
-    FuncFormatter,
-    MaxNLocator,
-    NullLocator,
-)
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from fastmetrics._backends.binning import Grids
 from fastmetrics._core.arithmetic import Floats
+from fastmetrics._figures import ticks
 from fastmetrics._figures.canvas import BLUE, GREY, INK, LITERAL, ORANGE, new_figure, tidy
-from fastmetrics._figures.scales import Axis
+from fastmetrics._figures.scales import Axes, Axis
 
 _SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.22, 1, 256)))
 _SCALE_NAMES = {"linear": "", "log": " (log scale)", "asinh": " (asinh scale)"}
 _ROWS_IN_A_BAND = 200
-
-
-def _tick_label(value: float, _: Any = None) -> str:
-    size = abs(value)
-    suffix, unit = next(
-        ((s, u) for s, u in (("B", 1e9), ("M", 1e6), ("k", 1e3)) if size >= u), ("", 1)
-    )
-    text = f"{value / unit:g}{suffix}" if size < 1e12 else f"{value:g}"
-    return text.replace("-", "\u2212")
-
-
-def _curved_ticks(axis: Axis) -> list[float]:
-    """Round numbers, the rounder first, as many as have room."""
-    low, high = axis.edges[[0, -1]]
-    top = math.floor(math.log10(max(-low, high)))
-    least = low if axis.scale.kind == "log" else axis.scale.width
-    powers = range(math.floor(math.log10(least)), top + 1)
-    stride = 1 + len(powers) * (1 + (low < 0)) // 9
-    room = np.ptp(axis.scale.forward(axis.edges)) / 13
-    ticks: list[float] = []
-    for digits in ((1,), (1, 3), (1, 2, 5))[: 3 if stride == 1 else 1]:
-        sizes = [digit * 10.0**power for power in powers[::-stride] for digit in digits]
-        signed = [each for each in (0, *sizes, *(-size for size in sizes)) if low <= each <= high]
-        more = sorted(each for each in signed if not each or abs(each) >= 0.7 * least)
-        if ticks and (np.diff(axis.scale.forward(np.array(more))) < room).any():
-            break
-        ticks = more
-    return ticks
 
 
 def _set_axis(axes: Any, side: str, axis: Axis, label: str) -> None:
@@ -57,16 +24,9 @@ def _set_axis(axes: Any, side: str, axis: Axis, label: str) -> None:
     getattr(axes, f"set_{side}scale")(kind, **options)
     getattr(axes, f"set_{side}lim")(*axis.edges[[0, -1]])
     own.set_label_text(label + _SCALE_NAMES[kind], fontsize=9.5, **LITERAL)
-    own.set_major_locator(
-        MaxNLocator(6, steps=[1, 2, 5, 10])
-        if kind == "linear"
-        else FixedLocator(_curved_ticks(axis))
-    )
+    own.set_major_locator(ticks.straight(6) if kind == "linear" else ticks.curved(axis))
     own.set_minor_locator(NullLocator())
-    own.set_major_formatter(FuncFormatter(_tick_label))
-    if kind == "linear" and np.ptp(axis.edges) < 1e-3 * np.abs(axis.edges).max():
-        own.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))  # their labels are long
-        own.set_major_formatter("{x:.15g}")
+    own.set_major_formatter(FuncFormatter(ticks.short_label))
 
 
 def _panel(axes: Any, title: str, outside: int) -> None:
@@ -103,47 +63,63 @@ def _bands(axes: Any, weights: Floats, across: Axis, up: Axis, rows: int) -> Non
         axes.plot(x, back(low), x, back(high), color=ORANGE, linewidth=0.8)[0].set_label(
             "10% and 90%"
         )
-        axes.legend(fontsize=8, loc="lower left", frameon=False, handlelength=1.4)
+        under = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": 2}
+        axes.legend(fontsize=8, frameon=False, handlelength=1.4, **under)
+
+
+def _densities(panels: tuple[Any, Any], grids: Grids, scales: Axes, unit: str) -> None:
+    across, ups = scales.predicted, (scales.actual, scales.residual)
+    densities = [_density(grid, across, up) for grid, up in zip(grids.weights, ups, strict=True)]
+    shown = np.concatenate([each.compressed() for each in densities])
+    peak = shown.max() if len(shown) else 1
+    norm = LogNorm(np.clip(shown.min(initial=peak) / peak, 1e-8, 0.1), 1)
+    for axes, density, up in zip(panels, densities, ups, strict=True):
+        mesh = axes.pcolormesh(
+            across.edges, up.edges, density / peak, norm=norm, cmap=_SHADES, rasterized=True
+        )
+    bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
+    bar.set_label(f"density of {unit}, relative to its peak", fontsize=8.5)
+    bar.ax.tick_params(labelsize=8, color=GREY)
+    bar.ax.minorticks_off()
+    bar.outline.set_visible(False)
+
+
+def _points(panels: tuple[Any, Any], rows: Floats) -> None:
+    """A point's area follows the weight of the rows that lie there."""
+    pairs, places = np.unique(rows[:, :2], axis=0, return_inverse=True)
+    weights = np.bincount(places.ravel(), rows[:, 2] / rows[:, 2].max())
+    areas = np.maximum(weights * min(16 / np.median(weights), 250 / weights.max()), 1.5)
+    y, p = pairs.T
+    for axes, up in zip(panels, (y, y - p), strict=True):
+        axes.scatter(p, up, areas, color=BLUE, alpha=0.65, linewidths=0)
 
 
 def draw(
     grids: Grids,
-    values: Axis,
-    residuals: Axis,
+    points: Floats | None,
+    scales: Axes,
     names: tuple[str, str],
     rows: int,
     scores: str,
     unit: str,
 ) -> Any:
-    figure = new_figure(13, 4.5)
+    """`points` are all the rows, as truth, prediction and weight, if they are few."""
+    figure = new_figure(13, 4.7)
     fit, spread, shape = figure.subplots(1, 3, gridspec_kw={"wspace": 0.06})
-    actual, predicted = names
+    (actual, predicted), residuals = names, scales.residual
     residual = f"{actual} \u2212 {predicted}"
     guide = {"color": INK, "linewidth": 0.8, "linestyle": (0, (4, 3))}
 
-    densities = [
-        _density(grid, values, up)
-        for grid, up in zip(grids.weights, (values, residuals), strict=True)
-    ]
-    shown = np.concatenate([each.compressed() for each in densities])
-    peak = shown.max() if len(shown) else 1
-    norm = LogNorm(np.clip(shown.min(initial=peak) / peak, 1e-8, 0.1), 1)
-    for axes, density, up, label in zip(
-        (fit, spread), densities, (values, residuals), (actual, residual), strict=True
-    ):
-        mesh = axes.pcolormesh(
-            values.edges, up.edges, density / peak, norm=norm, cmap=_SHADES, rasterized=True
-        )
-        _set_axis(axes, "x", values, predicted)
+    if points is None:
+        _densities((fit, spread), grids, scales, unit)
+    else:
+        _points((fit, spread), points)
+    for axes, up, label in ((fit, scales.actual, actual), (spread, residuals, residual)):
+        _set_axis(axes, "x", scales.predicted, predicted)
         _set_axis(axes, "y", up, label)
-    fit.plot(values.edges, values.edges, **guide)
+    fit.plot(scales.predicted.edges, scales.predicted.edges, **guide)
     spread.axhline(0, **guide)
-    _bands(spread, grids.weights[1], values, residuals, rows)
-    bar = figure.colorbar(mesh, cax=spread.inset_axes((1.03, 0, 0.035, 1)))
-    bar.set_label(f"density of {unit}, relative to its peak", fontsize=8.5)
-    bar.ax.tick_params(labelsize=8, color=GREY)
-    bar.ax.minorticks_off()
-    bar.outline.set_visible(False)
+    _bands(spread, grids.weights[1], scales.predicted, residuals, rows)
 
     total, widths = grids.weights[1].sum(), residuals.widths
     shares = 100 * grids.weights[1].sum(axis=0)[1 : len(residuals.edges)] / (total or 1)

@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from matplotlib.ticker import MaxNLocator
-
+from fastmetrics._figures import ticks
 from fastmetrics._figures.canvas import BLUE, GREY, INK, LITERAL, ORANGE, new_figure, tidy
 
 _COLOURS = {"better": BLUE, "worse": ORANGE}
@@ -25,7 +24,7 @@ def _panel(axes: Any, marks: list[Mark], models: list[str]) -> None:
     tidy(axes)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(ticks.straight(5))
     axes.ticklabel_format(axis="x", useOffset=False)
     axes.set_yticks(range(len(models)), models, fontsize=9.5, **LITERAL)
     axes.set_ylim(len(models) - 0.4, -0.6)

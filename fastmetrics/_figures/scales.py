@@ -7,6 +7,7 @@ import numpy as np
 from fastmetrics._core.arithmetic import Floats
 
 _MOST_LEFT_OUT = 0.005  # by a linear axis, before a curved one is tried
+_FEWEST_BINS = 15
 
 
 class Scale(NamedTuple):
@@ -33,6 +34,12 @@ class Axis(NamedTuple):
         """Of the bins as they are drawn, as shares of the axis."""
         widths = np.diff(self.scale.forward(self.edges))
         return np.asarray(widths / widths.sum())
+
+
+class Axes(NamedTuple):
+    predicted: Axis
+    actual: Axis
+    residual: Axis
 
 
 def _inliers(values: Floats, scale: Scale, reach: float = 1.0) -> Floats:
@@ -63,7 +70,7 @@ def _step_of(values: Floats) -> float:
     """The spacing of values that were rounded, such as whole minutes; otherwise 0."""
     for step in (1000, 100, 10, 5, 1, 0.5, 0.1, 0.01):
         steps = values / step
-        if np.abs(steps).max() < 1e9 and np.abs(steps - np.rint(steps)).max() < 1e-4:
+        if len(steps) and np.abs(steps).max() < 1e9 and np.abs(steps - np.rint(steps)).max() < 1e-4:
             return step if np.ptp(steps) >= 0.5 else 0
     return 0
 
@@ -81,11 +88,26 @@ def axis_for(columns: list[Floats], bins: int, including: float | None = None) -
         places = np.append(places, scale.forward(np.array([including])))
     low, high = places.min(), places.max()
     margin = max(0.03 * (high - low), 1e-12 * abs(high)) if high > low else abs(high) / 10 or 1
-    edges = scale.back(np.linspace(low - margin, high + margin, bins + 1))
-    # Edges between the possible values, or else bins that hold more of them would make stripes.
-    if len(columns[0]) and (step := min(map(_step_of, columns))):
-        edges[[0, -1]] += (-step / 2, step / 2) if scale.kind != "log" else (0, step / 2)
-        edges = np.unique(np.floor(edges / step) + 0.5) * step
-        if edges[0] > scale.back(np.array([low]))[0]:
-            edges[0] = scale.back(np.array([low - margin]))[0]
-    return Axis(scale, edges)
+    return Axis(scale, scale.back(np.linspace(low - margin, high + margin, bins + 1)))
+
+
+def _fitted(axis: Axis, step: float) -> Axis:
+    """With edges between the possible values, or else bins that hold more would make stripes."""
+    if not step:
+        return axis
+    edges = axis.edges.copy()
+    edges[[0, -1]] += (-step / 2, step / 2) if axis.scale.kind != "log" else (0, step / 2)
+    edges = np.unique(np.floor(edges / step) + 0.5) * step
+    edges[0] = min(edges[0], axis.edges[0])
+    return axis._replace(edges=edges)
+
+
+def axes_for(y: Floats, p: Floats, bins: int) -> Axes:
+    """The truth and the predictions share a scale, but only one of them may have been rounded."""
+    values, residuals = axis_for([y, p], bins), axis_for([y - p], bins, including=0)
+    steps = _step_of(p), _step_of(y)
+    # For any one prediction, the residuals are as far apart as the true values.
+    coarse = _fitted(residuals, steps[1])
+    fine = _fitted(residuals, _step_of(y - p))
+    residuals = coarse if _FEWEST_BINS < len(coarse.edges) < len(fine.edges) else fine
+    return Axes(_fitted(values, steps[0]), _fitted(values, steps[1]), residuals)
