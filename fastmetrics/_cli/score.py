@@ -25,6 +25,10 @@ _COMMAND = "fastmetrics score"
 _FOR_TABLES = ("true", "pred", "weight", "by", "delimiter", "decimal", "encoding")
 
 
+def _are_npy(files: list[str]) -> bool:
+    return any(paths.suffix(file) == ".npy" for file in files)
+
+
 def _map_npy(path: str) -> Any:
     """Map a file into memory. This refuses object arrays, so nothing is unpickled."""
     try:
@@ -45,8 +49,6 @@ def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, A
     y_true, y_pred = map(_map_npy, options.files)
     try:
         report = score_arrays(request, y_true, y_pred, None)
-        if os.path.samefile(*options.files):
-            warn_caller("Every error is 0: the truth and the prediction are the same file.")
         return report, plot(y_true, y_pred, nan_policy=request.nan_policy) if options.plot else None
     except (ValueError, TypeError) as error:
         files = zip(("y_true", "y_pred"), options.files, strict=True)
@@ -56,7 +58,7 @@ def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, A
 
 def _score_files(request: Request, options: argparse.Namespace) -> tuple[Report, Any]:
     """The report, and the figure if one is wanted."""
-    if any(paths.suffix(file) == ".npy" for file in options.files):
+    if _are_npy(options.files):
         return _score_npy(request, options)
     if not (options.true and options.pred):
         raise ValueError("Name the columns with --true and --pred, or give two .npy files.")
@@ -89,4 +91,6 @@ def score(options: argparse.Namespace) -> list[str]:
     with results.with_flags():
         report, figure = _score_files(request, options)
     results.deliver(options, report, figure)
+    if _are_npy(options.files) and os.path.samefile(*options.files):
+        warn_caller("Every error is 0: the truth and the prediction are the same file.")
     return [failure for test in tests if (failure := test.failure(report))]
