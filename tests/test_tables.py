@@ -341,7 +341,7 @@ def test_a_table_that_keeps_superseded_files(sign, name):
     assert fm.evaluate_table("lake/t/data/new.csv", "y", "p", "mae").n == 1
 
 
-@pytest.mark.parametrize("rows", [1, 2**16])
+@pytest.mark.parametrize("rows", [1, 2**18])
 def test_a_stream_that_writes_each_batch_over_the_last(rows):
     def stream():
         values, letter = np.zeros(rows), bytearray(1)

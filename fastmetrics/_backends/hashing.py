@@ -8,10 +8,12 @@ from fastmetrics._backends import threads
 from fastmetrics._backends.groups import Codes, shares
 from fastmetrics._core.arithmetic import Integers, random_bits
 from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import kernel
 
 MOST_COUNTED = 10_000
 _SLOT_BITS = 16  # so that few of so many share a slot
+_RECENT = 4096
 
 
 @kernel(
@@ -50,23 +52,33 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
         *[types.uint64] * 2,
         types.Array(types.uint32),
         types.Array(types.uint64),
-    )
+    ),
+    prefetch=True,
 )
 def _hash_and_note(
     numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any
 ) -> int:
     """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
     one, distinct = np.uint64(1), 0
-    for i in range(len(codes)):
-        whole = random_bits(numbers[i], salt, np.uint64(0)) | one  # an empty slot holds 0
-        codes[i], slot = whole >> shift, whole >> np.uint64(64 - _SLOT_BITS)
-        while slots[slot] != whole:
-            if slots[slot]:
+    recent = stack_array(_RECENT, np.int64)  # by their low bits, which spares most rows the set
+    for place in range(_RECENT):
+        recent[place] = ~place
+    for start in range(0, len(codes), _RECENT):
+        block, into = numbers[start : start + _RECENT], codes[start : start + _RECENT]
+        for i in range(len(block)):
+            into[i] = random_bits(block[i], salt, shift)
+        for i in range(len(block)):
+            if recent[block[i] & (_RECENT - 1)] == block[i]:
+                continue
+            recent[block[i] & (_RECENT - 1)] = block[i]
+            whole = random_bits(block[i], salt, np.uint64(0)) | one  # an empty slot holds 0
+            slot = whole >> np.uint64(64 - _SLOT_BITS)
+            while slots[slot] and slots[slot] != whole:
                 slot += one
-            else:
-                slots[slot], distinct = whole, distinct + 1
-                if distinct > MOST_COUNTED:
-                    return i
+            distinct += not slots[slot]
+            slots[slot] = whole
+            if distinct > MOST_COUNTED:
+                return start
     return len(codes)
 
 

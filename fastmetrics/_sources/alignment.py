@@ -5,19 +5,29 @@ same labels in another order are almost surely a slip, and get a warning. Other 
 series is often scored against a shifted copy of itself.
 """
 
+import sys
+from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from fastmetrics._backends import threads
 from fastmetrics._core.arithmetic import GOLDEN, Integers, random_bits
 from fastmetrics._core.errors import warn_caller
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
-from fastmetrics._sources.recognition import is_instance
 
-_BLOCK_ROWS = 2**17
-_UNLABELLED = (np.ndarray, list, tuple, str, type(None))
+_BLOCK_ROWS = 2**18
+_FEW = 1000
+_LABELLED = {
+    "pandas": ("Series", "DataFrame"),
+    "xarray": ("DataArray",),
+    "polars": ("DataFrame",),
+    "pyarrow": ("Table", "RecordBatch"),
+    "dask.dataframe": ("DataFrame",),
+}
 
 
 @kernel(types.int64(types.Array(types.int64, readonly=True)), prefetch=True)
@@ -34,8 +44,17 @@ def _checksum(numbers: Any) -> int:
     return total
 
 
+@lru_cache(maxsize=64)
+def _library(kind: type) -> str | None:
+    """Which library's labelled container a class is, if any's. Asking each time would be felt."""
+    for library, names in _LABELLED.items():
+        if any(issubclass(kind, getattr(sys.modules.get(library), name, ())) for name in names):
+            return library
+    return None
+
+
 def _is_xarray(data: Any) -> bool:
-    return is_instance(data, "xarray", "DataArray")
+    return _library(data.__class__) == "xarray"
 
 
 def _coordinate(data: Any, axis: int) -> tuple[str, Any] | None:
@@ -45,25 +64,28 @@ def _coordinate(data: Any, axis: int) -> tuple[str, Any] | None:
 
 
 def row_labels(data: Any) -> tuple[str, Any] | None:
-    if is_instance(data, "pandas", "Series", "DataFrame"):
-        return "index", data.index
-    return _coordinate(data, 0) if _is_xarray(data) else None
+    """What to call them, and an Index of them."""
+    library = _library(data.__class__)
+    if library == "xarray":
+        return _coordinate(data, 0)
+    return ("index", data.index) if library == "pandas" else None
 
 
 def column_labels(data: Any) -> tuple[str, Any] | None:
     """What to call them, and a list or an Index of them."""
-    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
-        return "columns", data.schema.names
-    if any(is_instance(data, each, "DataFrame") for each in ("pandas", "polars", "dask.dataframe")):
-        return "columns", data.columns
-    return _coordinate(data, 1) if _is_xarray(data) else None
+    library = _library(data.__class__)
+    if library == "xarray":
+        return _coordinate(data, 1)
+    if not library or (library == "pandas" and data.ndim < 2):
+        return None
+    return "columns", data.schema.names if library == "pyarrow" else data.columns
 
 
 def _as_integers(index: Any, like: Any) -> Any:
     """Numbers that are equal just where labels are, in both indexes; None if that would be slow."""
     kind, other = index.dtype.kind, like.dtype.kind
     if isinstance(index.dtype, np.dtype) and kind in "iu" and other in "iu":
-        return np.asarray(index, np.int64)
+        return index.values.astype(np.int64, copy=False)
     if hasattr(index, "asi8") and kind in "mMO" and index.dtype == like.dtype:  # times and periods
         return index.asi8
     if hasattr(index, "levels") and hasattr(like, "levels") and index.nlevels == like.nlevels:
@@ -77,17 +99,25 @@ def _as_integers(index: Any, like: Any) -> Any:
 
 
 def _blocks_reordered(first: Any, second: Any) -> bool | None:
-    """One read: compare up to the first difference, and from there on add up hashes."""
-    differ, balance = False, 0
-    for start in range(0, len(first), _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        own, others = (first[rows], second[rows]) if len(first) > _BLOCK_ROWS else (first, second)
-        own, others = _as_integers(own, others), _as_integers(others, own)
-        if own is None or others is None:
+    """In one read: a block is hashed only if it differs, while it is still in cache."""
+
+    def balance(own: Any, other: Any) -> tuple[bool, int] | None:
+        own, other = _as_integers(own, other), _as_integers(other, own)
+        if own is None or other is None:
             return None
-        if differ := differ or not np.array_equal(own, others):
-            balance += _checksum(own) - _checksum(others)
-    return differ and not balance % 2**64
+        differ = bool((own != other).any())
+        return differ, _checksum(own) - _checksum(other) if differ else 0
+
+    def in_block(rows: slice) -> tuple[bool, int] | None:
+        return balance(first[rows], second[rows])
+
+    rows = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(first), _BLOCK_ROWS)]
+    head = in_block(rows[0]) if rows[1:] else balance(first, second)
+    if not head:
+        return None
+    rest = threads.in_order(partial(in_block, own) for own in rows[1:]) if rows[1:] else []
+    differ, sums = zip(head, *rest, strict=True)
+    return any(differ) and not sum(sums) % 2**64
 
 
 def _values_reordered(first: Any, second: Any) -> bool:
@@ -105,19 +135,24 @@ def _values_reordered(first: Any, second: Any) -> bool:
     return not np.array_equal(own, other) and _checksum(own) == _checksum(other)
 
 
+def _lists_reordered(first: list[Any], second: list[Any]) -> bool:
+    return first != second and set(first) == set(second) and Counter(first) == Counter(second)
+
+
 def is_reordered(first: Any, second: Any) -> bool:
     """Whether two lists or Indexes hold the same labels in different orders."""
     if first is second or len(first) != len(second):
         return False
     if isinstance(first, list) or isinstance(second, list):
-        first, second = list(first), list(second)
-        return bool(first != second and set(first) == set(second))
-    if first.is_(second):
+        return _lists_reordered(list(first), list(second))
+    if first.is_(second) or (len(first) <= _FEW and first.equals(second)):
         return False
-    if all(is_instance(each, "pandas", "RangeIndex") for each in (first, second)):
+    if type(first) is type(second) is sys.modules["pandas"].RangeIndex:
         return not first.equals(second) and bool(first[::-1].equals(second))
     if (found := _blocks_reordered(first, second)) is not None:
         return found
+    if len(first) <= _FEW and first.dtype.kind == second.dtype.kind == "O":
+        return _lists_reordered(first.tolist(), second.tolist())
     return _values_reordered(first, second)
 
 
@@ -154,7 +189,7 @@ def by_name(**arguments: Any) -> dict[str, Any]:
     """Each column of the arguments, some of which may be dicts of them, as messages name it."""
     columns: dict[str, Any] = {}
     for parameter, given in arguments.items():
-        if type(given) not in _UNLABELLED and isinstance(given, Mapping):
+        if given is not None and isinstance(given, Mapping):
             columns |= {f"{parameter}[{key!r}]": column for key, column in given.items()}
         else:
             columns[parameter] = given
@@ -171,7 +206,7 @@ def aligned(
     """The predictions, with the dimensions of the truth. `labels` are arguments such as `by`."""
     of_rows = by_name(sample_weight=sample_weight, **labels)
     everything = (y_true, multioutput, *predictions.values(), *of_rows.values())
-    if len([None for each in everything if type(each) not in _UNLABELLED]) < 2:
+    if len([None for each in everything if _library(each.__class__)]) < 2:
         return list(predictions.values())
 
     scored = {"y_true": y_true} | {k: _by_dimension(y_true, v) for k, v in predictions.items()}

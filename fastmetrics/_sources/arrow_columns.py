@@ -11,8 +11,16 @@ from fastmetrics._core.errors import require
 _OFFSET = re.compile(r"(?:GMT|UTC?)?([-+])(\d\d?):?(\d\d)?")
 
 
-def copied(table: Any) -> Any:
-    """A table or a batch, as a table in memory of its own, with its types looked up afresh."""
+def copied(column: Any) -> Any:
+    """An array in memory of its own."""
+    pa = sys.modules["pyarrow"]
+    if pa.types.is_primitive(column.type):  # joining leaves the parts of other types shared
+        return pa.concat_arrays([column])
+    return _reread(pa.table({"": column})).column(0).chunk(0)
+
+
+def _reread(table: Any) -> Any:
+    """A copy of a table, with its types looked up afresh."""
     pa = sys.modules["pyarrow"]
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -27,7 +35,7 @@ def with_pandas_type(field: Any, column: Any) -> Any:
         return column
     pa, pandas = sys.modules["pyarrow"], require("pandas", f"A column of {name.decode()}")
     pa.array(pandas.PeriodIndex([], freq="D").array)  # so pandas tells Arrow of its types
-    return copied(pa.table([column], schema=pa.schema([field]))).column(0)
+    return _reread(pa.table([column], schema=pa.schema([field]))).column(0)
 
 
 def without_runs(column: Any) -> Any:

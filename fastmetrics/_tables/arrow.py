@@ -12,7 +12,6 @@ from fastmetrics._tables import cells
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
 
 _BUFFER_BYTES = 2**16
-_WORTH_SCORING_ALONE = 2**16  # rows
 
 
 def plain_type(column: Any) -> Any:
@@ -68,11 +67,12 @@ def _row(name: str | None, first: int, row: int) -> str:
 
 
 def _regrouped(
-    batches: Iterable[Any], positions: dict[Name, int], lent: Callable[[Any], bool] | None = None
+    batches: Iterable[Any], positions: dict[Name, int], copy_below: float = 0
 ) -> Iterator[dict[Name, Any]]:
     """Some columns of record batches, in tables of an even size.
 
-    A batch that is only `lent` is given out before the next is asked for.
+    With `copy_below`, a batch may be written over by the next. So a smaller one is copied, and a
+    larger one is given out before the next is asked for.
     """
     size, rows = _batch_rows(len(positions)), 0
     waiting: list[dict[Name, Any]] = []
@@ -84,13 +84,13 @@ def _regrouped(
         }
 
     for batch in batches:
+        copies = batch.num_rows < copy_below
         for start in range(0, batch.num_rows, size):
-            waiting.append(
-                {each: batch.column(i).slice(start, size) for each, i in positions.items()}
-            )
+            part = {each: batch.column(i).slice(start, size) for each, i in positions.items()}
+            waiting.append({each: copied(own) for each, own in part.items()} if copies else part)
             rows += min(size, batch.num_rows - start)
-            due = lent and lent(batch) and start + size >= batch.num_rows
-            if due or rows >= size or len(waiting) >= 1024:
+            lent = copy_below and not copies
+            if lent or rows >= size or len(waiting) >= 1024:
                 yield table()
                 waiting, rows = [], 0
     if waiting:
@@ -103,30 +103,9 @@ def read_batches(
     wanted: Wanted,
     mark: str | None,
     name: str | None = None,
+    copy_below: float = 0,
 ) -> Iterator[Batch]:
-    return _typed(_regrouped(batches, positions), positions, name, wanted, mark)
-
-
-def read_stream(
-    reader: Any, positions: dict[Name, int], wanted: Wanted, mark: str | None, hold: bool
-) -> Iterator[Batch]:
-    """A producer may write each batch over the last, so what must wait or be held is copied."""
-    fields, places = _selected(positions)
-
-    def lent(batch: Any) -> bool:
-        # Labels cost something for each batch, so they are worth gathering.
-        return not (hold or wanted.labels) and batch.num_rows >= _WORTH_SCORING_ALONE
-
-    chosen = (batch.select(fields) for batch in reader)
-    safe = (own for b in chosen for own in ([b] if lent(b) else copied(b).to_batches()))
-    return _typed(_regrouped(safe, places, lent), places, None, wanted, mark)
-
-
-def _selected(positions: dict[Name, int]) -> tuple[list[int], dict[Name, int]]:
-    """The fields to read, and each name's position among them."""
-    fields = sorted(set(positions.values()))
-    places = {field: place for place, field in enumerate(fields)}
-    return fields, {each: places[field] for each, field in positions.items()}
+    return _typed(_regrouped(batches, positions, copy_below), positions, name, wanted, mark)
 
 
 def read_ipc(
@@ -142,7 +121,8 @@ def read_ipc(
     positions = locate(wanted.names, reader.schema.names, name, elsewhere)
     batches = reader
     if has_footer:
-        fields, positions = _selected(positions)
+        fields = sorted(set(positions.values()))
+        positions = {each: fields.index(i) for each, i in positions.items()}
         reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
         batches = map(reader.get_batch, range(reader.num_record_batches))
 

@@ -1,5 +1,6 @@
 """Telling what kind of table a source is, and how to read it."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from fastmetrics._tables.columns import Batch, Wanted, locate
 from fastmetrics._tables.dialect import Dialect
 
 UNNAMED = "The table"  # what messages call a source that has no path
+_WORTH_SCORING_ALONE = 2**18  # rows
 
 
 class Batches(NamedTuple):
@@ -101,11 +103,13 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
 
 def _stream(source: Any, wanted: Wanted, dialect: Dialect, hold: bool) -> Batches:
     pyarrow = require("pyarrow", "Reading an Arrow stream")
-    from fastmetrics._tables.arrow import read_stream
+    from fastmetrics._tables.arrow import read_batches
 
     reader = pyarrow.RecordBatchReader.from_stream(source)
     positions = locate(wanted.names, reader.schema.names, UNNAMED)
-    read = partial(read_stream, reader, positions, wanted, dialect.decimal, hold)
+    # A producer may use one buffer for all its batches. Labels cost too much to take them singly.
+    copy_below = math.inf if hold or wanted.labels else _WORTH_SCORING_ALONE
+    read = partial(read_batches, reader, positions, wanted, dialect.decimal, None, copy_below)
     return Batches(UNNAMED, read, rereadable=False)
 
 
