@@ -7,13 +7,13 @@ import numpy as np
 from fastmetrics._backends import threads
 from fastmetrics._backends.groups import Codes, shares
 from fastmetrics._core.arithmetic import Integers, random_bits
+from fastmetrics._core.statistic import BLOCK_ROWS
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import kernel
 
 MOST_COUNTED = 10_000
 _SLOT_BITS = 16  # so that few of so many share a slot
-_RECENT = 4096
+_RECENT_BITS = 14
 
 
 @kernel(
@@ -52,25 +52,26 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
         *[types.uint64] * 2,
         types.Array(types.uint32),
         types.Array(types.uint64),
+        types.Array(types.int64),
     ),
     prefetch=True,
 )
 def _hash_and_note(
-    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any
+    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any, recent: Integers
 ) -> int:
     """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
     one, distinct = np.uint64(1), 0
-    recent = stack_array(_RECENT, np.int64)  # by their low bits, which spares most rows the set
-    for place in range(_RECENT):
-        recent[place] = ~place
-    for start in range(0, len(codes), _RECENT):
-        block, into = numbers[start : start + _RECENT], codes[start : start + _RECENT]
+    for start in range(0, len(codes), BLOCK_ROWS):
+        block, into = numbers[start : start + BLOCK_ROWS], codes[start : start + BLOCK_ROWS]
         for i in range(len(block)):
             into[i] = random_bits(block[i], salt, shift)
         for i in range(len(block)):
-            if recent[block[i] & (_RECENT - 1)] == block[i]:
+            # Small numbers have places of their own here, which spares their rows the set.
+            folded = block[i] ^ (block[i] >> (2 * _RECENT_BITS))
+            place = np.uint64((folded ^ (folded >> _RECENT_BITS)) & ((1 << _RECENT_BITS) - 1))
+            if recent[place] == block[i]:
                 continue
-            recent[block[i] & (_RECENT - 1)] = block[i]
+            recent[place] = block[i]
             whole = random_bits(block[i], salt, np.uint64(0)) | one  # an empty slot holds 0
             slot = whole >> np.uint64(64 - _SLOT_BITS)
             while slots[slot] and slots[slot] != whole:
@@ -91,7 +92,8 @@ def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[in
 
     def work(task: int) -> None:
         own, into = numbers[cuts[task]], codes[cuts[task]]
-        done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task])
+        recent = np.arange(2**_RECENT_BITS, dtype=np.int64) ^ 1  # none is at its own place
+        done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task], recent)
         _hash.run(own[done:], 0, int(salt), 64 - bits, into[done:])
 
     threads.each(work, len(cuts))
