@@ -314,6 +314,10 @@ def test_backslashes_escape_only_where_the_file_is_otherwise_malformed(cell, lab
     assert (report.groups, report.n.tolist()) == ([label, "z"], [copies, 1])
 
 
+def test_an_escape_that_would_lose_a_cell_is_none():
+    assert score('path,k,y,p\n"C:\\",12",4,5\n', "mae", by="k").groups == ['12"']
+
+
 def test_an_escaped_quote_in_the_header():
     Path("f.csv").write_text('"size, 12\\"",y,p\na,4,5\n')
     assert fm.evaluate_table("f.csv", "y", "p", "mae", by='size, 12"').groups == ["a"]
@@ -343,6 +347,7 @@ def test_any_labels_in_either_way_of_quoting(labels, escapes):
         '"k","y","p"\n"Mazda, RX4","a",10,11\n"Fiat","b",20,23\n',
         '"y";"p";"note"\n"1";10;11;\n"2";20;23;"x"\n',
         "y\tp\n1\t10\t11\n2\t20\t23\n",
+        '"y"\t"p"\t"z"\n"1"\t10\t11\t\n"2"\t20\t23\t\n',
         "y\tp\nBRCA1\t10\t11\nTP53\t20\t23\n",
         "k\ty\tp\n1\ta\t10\t11\n2\tb\t20\t23\n",
     ],
@@ -361,6 +366,8 @@ def test_rows_that_begin_with_a_name_as_r_writes_them(text):
         '"y","p"\n"1","2","3"\n"4","5","6"\n',
         "id\ty\tp\n1\t10\t11\t0\n2\t20\t23\t1\n",
         "y\tp\n10\t11\t0\n20\t23\t1\n",
+        '"k","y","p"\n"A",1,200,900\n"B",1,100,950\n',
+        "k;y;p\na;1 200,5;(3);7\nb;2 200,5;NA;8\n",
     ],
 )
 def test_a_cell_too_many_that_may_not_be_a_name(text):

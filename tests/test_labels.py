@@ -80,6 +80,7 @@ def test_whole_and_in_saved_parts(kind):
     for report in (fm.evaluate(Y, P, ["mae", "medae"], by=by), reopened.result()):
         assert report.groups == expected
         assert report["mae"].tolist() == report["medae"].tolist() == [2, 3, 5]
+        assert len(report.to_arrow()) == 3
         assert len(report.to_pandas()) == len(json.loads(json.dumps(report.to_dict()))["groups"])
     caption = fm.compare(Y, {"m": P}, "mae", cluster=by).plot().get_supxlabel()
     assert caption.endswith("4 rows in 3 clusters")
@@ -152,6 +153,15 @@ def test_files_keep_the_order_and_may_have_small_codes(write, tmp_path):
         assert (report.groups, report["mae"].tolist()) == (names, list(range(200)))
 
 
+def test_categories_of_pandas_types_in_a_stream():
+    months = pd.PeriodIndex(["2026-02", None, "2026-01", "2026-01"], freq="M")
+    frame = pd.DataFrame({"y": Y, "p": P, "bin": pd.cut(Y, [0, 2, 10]), "month": months})
+    table = pa.table(frame.assign(coded=months.astype("category")))
+    for key in ("bin", "month", "coded"):
+        expected = ["(0, 2]", "(2, 10]"] if key == "bin" else ["2026-01", "2026-02", None]
+        assert fm.evaluate_table(table.to_reader(3), "y", "p", "mae", by=key).groups == expected
+
+
 def test_runs_serve_as_numbers_too():
     table = pa.table({"y": pc.run_end_encode(pa.array([1.0, 1, 4, 4])), "p": P})
     for source in (table, table.to_reader()):
@@ -196,6 +206,7 @@ def test_zones_as_java_names_them(zone, offset):
         ("'t.parquet'", "month", "2026-01|2026-02"),
         ("'t.parquet'", "span", "(0,1]|(1,2]"),
         ("'t.arrow'", "month", "2026-01|2026-02"),
+        ("'t.arrow'", "bin", "(0,5]|(5,10]"),
         ("pyarrow.parquet.ParquetFile('t.parquet').read()", "quarter", "2026Q1|2026Q2"),
         ("polars.read_parquet('t.parquet')", "month", "2026-01|2026-02"),
         ("polars.scan_parquet('t.parquet')", "month", "2026-01|2026-02"),
@@ -206,7 +217,7 @@ def test_pandas_types_in_a_process_that_has_not_met_them(source, key, expected, 
     for name, step in (("month", "M"), ("quarter", "Q")):
         frame[name] = pd.period_range("2026-01", periods=2, freq=step)
     frame.to_parquet(tmp_path / "t.parquet")
-    frame.to_feather(tmp_path / "t.arrow")
+    frame.assign(bin=pd.cut(frame["y"], [0, 5, 10])).to_feather(tmp_path / "t.arrow")
     code = f"""
     import polars, pyarrow.parquet
     print("|".join(fm.evaluate_table({source}, "y", "p", "mae", by="{key}").groups))

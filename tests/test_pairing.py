@@ -116,7 +116,7 @@ def test_dimensions_are_paired_by_name(values):
         assert WAYS[way](y, (y + 1).T) == 1
     assert fm.mean_absolute_error(y, (y + 1).rename(time="step", site="place")) == 1
     with pytest.raises(ValueError, match="sample_weight lies along 'site'"):
-        fm.mean_absolute_error(y, y, sample_weight=y[0])
+        fm.mean_absolute_error(y[:, :2], y[:, :2], sample_weight=y[0, :2])
     y["site"] = range(y.shape[1])
     with pytest.warns(UserWarning, match="coordinate 'site'"):
         fm.mean_absolute_error(y, y[:, ::-1].T)

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -339,6 +340,10 @@ def test_a_table_that_keeps_superseded_files(sign, name):
     with pytest.warns(UserWarning, match=f"{name} table"):
         fm.evaluate_table("lake/t/data", "y", "p", "mae")
     assert fm.evaluate_table("lake/t/data/new.csv", "y", "p", "mae").n == 1
+    shutil.rmtree(Path("lake/t", sign).parent)
+    Path("lake/t/metadata").mkdir()
+    Path("lake/t/metadata/validation.metadata.json").touch()
+    assert fm.evaluate_table("lake/t/data", "y", "p", "mae").n == 2
 
 
 @pytest.mark.parametrize("rows", [1, 2**18])

@@ -132,11 +132,13 @@ class Report(Mapping[str, Any]):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each group, and for each output of raw values."""
-        return require("pandas", "Report.to_pandas").DataFrame(_columns(self, _typed))
+        table = _columns(self, lambda own, labels: own.rules.as_column(labels, own.zones))
+        return require("pandas", "Report.to_pandas").DataFrame(table)
 
     def to_arrow(self) -> Any:
         """The table of `to_pandas`, as a pyarrow Table."""
-        return require("pyarrow", "Report.to_arrow").table(_columns(self, _typed))
+        table = _columns(self, lambda own, labels: own.rules.as_arrow_column(labels, own.zones))
+        return require("pyarrow", "Report.to_arrow").table(table)
 
     def __repr__(self) -> str:
         return display(self).as_text()
@@ -161,10 +163,6 @@ def _numbers(report: Report) -> dict[str, Any]:
 def columns(report: Report) -> dict[str, Any]:
     """A report as the columns of a table, with no pooled row, and with labels as in JSON."""
     return _columns(report, lambda own, labels: own.each("as_json", labels))
-
-
-def _typed(own: "LabelType", labels: list[Any]) -> Any:
-    return own.rules.as_column(labels, own.zones)
 
 
 def _columns(report: Report, convert: Callable[["LabelType", list[Any]], Any]) -> dict[str, Any]:

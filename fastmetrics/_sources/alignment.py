@@ -211,7 +211,8 @@ def aligned(
 
     scored = {"y_true": y_true} | {k: _by_dimension(y_true, v) for k, v in predictions.items()}
     for name, given in of_rows.items():
-        if _is_xarray(y_true) and _is_xarray(given) and given.dims == y_true.dims[1:] != ():
+        both = _is_xarray(y_true) and _is_xarray(given) and given.ndim == 1
+        if both and (given.dims, given.shape) == (y_true.dims[1:], y_true.shape[1:]):
             raise ValueError(
                 f"{name} lies along {given.dims[0]!r}, and the rows of y_true along "
                 f"{y_true.dims[0]!r}. Transpose y_true."

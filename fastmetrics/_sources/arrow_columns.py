@@ -1,5 +1,6 @@
 """Arrow columns in forms that the rest can read. Whoever has one has loaded pyarrow."""
 
+import json
 import re
 import sys
 import zoneinfo
@@ -11,31 +12,58 @@ from fastmetrics._core.errors import require
 _OFFSET = re.compile(r"(?:GMT|UTC?)?([-+])(\d\d?):?(\d\d)?")
 
 
-def copied(column: Any) -> Any:
-    """An array in memory of its own."""
+def copied(column: Any, last: Any = None) -> Any:
+    """An array in memory of its own. It shares the dictionary of the `last` copy, if it can."""
     pa = sys.modules["pyarrow"]
+    if pa.types.is_dictionary(column.type):
+        same = last is not None and last.dictionary.equals(column.dictionary)
+        return _recoded(
+            column, copied(column.indices), last.dictionary if same else copied(column.dictionary)
+        )
     if pa.types.is_primitive(column.type):  # joining leaves the parts of other types shared
         return pa.concat_arrays([column])
-    return _reread(pa.table({"": column})).column(0).chunk(0)
+    batch, sink = pa.record_batch({"": column}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write(batch)
+    return pa.ipc.open_stream(sink.getvalue()).read_next_batch().column(0)
 
 
-def _reread(table: Any) -> Any:
-    """A copy of a table, with its types looked up afresh."""
+def _recoded(column: Any, codes: Any, dictionary: Any) -> Any:
+    return type(column).from_arrays(codes, dictionary, ordered=column.type.ordered, safe=False)
+
+
+def pandas_labels(column: Any, field: Any = None) -> Any:
+    """pandas' periods and intervals as text; any other column as it is.
+
+    They look like plain numbers to a process that has not made any. Then only the field tells.
+    """
     pa = sys.modules["pyarrow"]
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write(table)
-    return pa.ipc.open_stream(sink.getvalue()).read_all()
-
-
-def with_pandas_type(field: Any, column: Any) -> Any:
-    """Periods and intervals look like plain numbers to a process until it has made some."""
-    name = (field.metadata or {}).get(b"ARROW:extension:name", b"")
-    if not name.startswith(b"pandas.") or column.type != field.type:
+    coded = pa.types.is_dictionary(column.type)
+    kind, tags = column.type.value_type if coded else column.type, (field and field.metadata) or {}
+    name = getattr(kind, "extension_name", tags.get(b"ARROW:extension:name", b"").decode())
+    if name not in ("pandas.period", "pandas.interval"):
         return column
-    pa, pandas = sys.modules["pyarrow"], require("pandas", f"A column of {name.decode()}")
-    pa.array(pandas.PeriodIndex([], freq="D").array)  # so pandas tells Arrow of its types
-    return _reread(pa.table([column], schema=pa.schema([field]))).column(0)
+    pandas, known = require("pandas", f"A label of the type {name}"), hasattr(kind, "storage_type")
+    options = json.loads(
+        kind.__arrow_ext_serialize__() if known else tags[b"ARROW:extension:metadata"]
+    )
+
+    def as_text(values: Any) -> Any:
+        stored = values.storage if known else values
+        if name == "pandas.period":
+            ordinals = stored.fill_null(pandas.NaT.value).to_numpy()
+            own = pandas.arrays.PeriodArray(ordinals, pandas.PeriodDtype(options["freq"]))
+        else:
+            left, right = (side.to_pandas() for side in stored.flatten())
+            own = pandas.arrays.IntervalArray.from_arrays(left, right, options["closed"])
+        codes, distinct = own.factorize()
+        return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
+
+    chunks = [
+        _recoded(chunk, chunk.indices, as_text(chunk.dictionary)) if coded else as_text(chunk)
+        for chunk in getattr(column, "chunks", [column])
+    ]
+    return pa.chunked_array(chunks, None if chunks else pa.string())
 
 
 def without_runs(column: Any) -> Any:
@@ -79,15 +107,7 @@ def encoded(column: Any) -> Any:
 
 
 def as_list(values: Any) -> list[Any]:
-    """Python's values for those of an array, or pandas' if they were its own."""
-    pa = sys.modules["pyarrow"]
     if zone := getattr(values.type, "tz", None):
-        values = values.cast(pa.timestamp(values.type.unit, _known_zone(zone)))
-    listed: list[Any] = (
-        values.to_pandas().tolist() if is_from_pandas(values) else values.to_pylist()
-    )
+        values = values.cast(sys.modules["pyarrow"].timestamp(values.type.unit, _known_zone(zone)))
+    listed: list[Any] = values.to_pylist()
     return listed
-
-
-def is_from_pandas(column: Any) -> bool:
-    return str(getattr(column.type, "extension_name", "")).startswith("pandas.")

@@ -1,6 +1,7 @@
 """The ``by`` argument: columns of any library, turned into small integers and plain labels."""
 
 import contextlib
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ from fastmetrics._sources.labels import (
     together,
 )
 from fastmetrics._sources.recognition import is_array_like, is_instance, is_on_gpu
+
+# The chunks of a stream have the same categories, which may far outnumber their rows.
+_RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
 
 class Factors(NamedTuple):
@@ -105,7 +109,7 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
         column = column.array
     elif is_instance(column, "polars", "Series") and hasattr(column.dtype, "ext_name"):
         table = column.to_frame().to_arrow()
-        column = arrow_columns.with_pandas_type(table.field(0), table.column(0))
+        column = arrow_columns.pandas_labels(table.column(0), table.field(0))
     elif is_instance(column, "torch", "Tensor"):
         column = column.detach().numpy()
     elif isinstance(column, list | tuple | range):
@@ -113,7 +117,7 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
     if is_instance(getattr(column, "dtype", None), "pandas", "ArrowDtype"):
         column = column.__arrow_array__()
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
-        column = arrow_columns.without_runs(column)
+        column = arrow_columns.pandas_labels(arrow_columns.without_runs(column))
     elif is_instance(column, "pandas.arrays", "NumpyExtensionArray") or not (
         is_instance(column, "pandas.api.extensions", "ExtensionArray")
         or is_instance(column, "polars", "Series")
@@ -134,16 +138,26 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
 def _orders(name: str, column: Any) -> list[LabelType]:
     """The orders that a column's categories declare."""
     if is_instance(column, "pandas", "Categorical") and column.ordered:
-        return [in_order_of(name, column.categories.tolist())]
+        return [_order(name, column.categories)]
     if is_instance(column, "polars", "Series") and is_instance(column.dtype, "polars", "Enum"):
-        return [in_order_of(name, column.dtype.categories.to_list())]
-    if not getattr(getattr(column, "type", None), "ordered", False):
-        return []
-    distinct: list[Any] = []
-    for chunk in getattr(column, "chunks", [column]):
-        if not (distinct and distinct[-1].equals(chunk.dictionary)):
-            distinct.append(chunk.dictionary)
-    return [in_order_of(name, arrow_columns.as_list(each)) for each in distinct]
+        return [_order(name, column.dtype.categories)]
+    if getattr(getattr(column, "type", None), "ordered", False):
+        return [_order(name, chunk.dictionary) for chunk in getattr(column, "chunks", [column])]
+    return []
+
+
+def _order(name: str, categories: Any) -> LabelType:
+    for known, order in tuple(_RECENT_ORDERS):
+        if type(known) is type(categories) and known.equals(categories):
+            return order
+    from_arrow = is_instance(categories, "pyarrow", "Array")
+    order = in_order_of(
+        name, arrow_columns.as_list(categories) if from_arrow else categories.to_list()
+    )
+    _RECENT_ORDERS.appendleft(
+        (arrow_columns.copied(categories) if from_arrow else categories, order)
+    )
+    return order
 
 
 def _factorise(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
@@ -178,8 +192,6 @@ def _from_polars(column: Any) -> tuple[Codes, NDArray[Any]]:
 
 
 def _from_arrow(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
-    if arrow_columns.is_from_pandas(column):
-        return _factorise(name, column.to_pandas().array)
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
         if not hasattr(column.type, "storage_type"):
             encoded = arrow_columns.encoded(column)

@@ -57,6 +57,9 @@ class Kind:
         """What pandas and Arrow make one typed column of, with no loss. Some may be None."""
         return labels
 
+    def as_arrow_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        return self.as_column(labels, zones)
+
     def saved(self, label: Label) -> Any:
         return self.as_json(label)
 
@@ -91,6 +94,11 @@ class _Number(Kind):
             return np.array(labels, dtype=object)
         beyond_int64 = min(labels) >= 0 and 2**63 <= max(labels) < 2**64
         return np.array(labels, dtype=np.uint64) if beyond_int64 else labels
+
+    def as_arrow_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        column = self.as_column(labels, zones)
+        wide = any(type(label) is int and not -(2**63) <= label < 2**63 for label in column)
+        return KINDS[_Decimal.name].as_column(labels, zones) if wide else column
 
 
 class _Decimal(Kind):
@@ -213,7 +221,9 @@ class _Aware(_Naive):
         if len(zones) == 1:
             with contextlib.suppress(ValueError, zoneinfo.ZoneInfoNotFoundError):
                 zone = zoneinfo.ZoneInfo(*zones)
-        return [label and label.astimezone(zone) for label in labels]
+        with contextlib.suppress(OverflowError):  # at the very ends of the calendar
+            return [label and label.astimezone(zone) for label in labels]
+        return labels
 
 
 class _Duration(Kind):

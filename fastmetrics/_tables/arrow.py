@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastmetrics._backends import threads
-from fastmetrics._sources.arrow_columns import copied, with_pandas_type, without_runs
+from fastmetrics._sources.arrow_columns import copied, pandas_labels, without_runs
 from fastmetrics._tables import cells
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
 
@@ -66,8 +66,15 @@ def _row(name: str | None, first: int, row: int) -> str:
     return f"{name}, row {first + row}" if name else f"row {first + row}"
 
 
+def _with_pandas_labels(
+    columns: dict[Name, Any], field: Callable[[Name], Any], wanted: Wanted
+) -> dict[Name, Any]:
+    labels = [each for each in wanted.labels if each in columns and each not in wanted.numbers]
+    return columns | {each: pandas_labels(columns[each], field(each)) for each in labels}
+
+
 def _regrouped(
-    batches: Iterable[Any], positions: dict[Name, int], copy_below: float = 0
+    batches: Iterable[Any], positions: dict[Name, int], wanted: Wanted, copy_below: float = 0
 ) -> Iterator[dict[Name, Any]]:
     """Some columns of record batches, in tables of an even size.
 
@@ -76,18 +83,19 @@ def _regrouped(
     """
     size, rows = _batch_rows(len(positions)), 0
     waiting: list[dict[Name, Any]] = []
+    last: dict[Name, Any] = {}
 
     def table() -> dict[Name, Any]:
-        return {
-            each: with_pandas_type(batch.field(i), pa.chunked_array([p[each] for p in waiting]))
-            for each, i in positions.items()
-        }
+        columns = {each: pa.chunked_array([part[each] for part in waiting]) for each in positions}
+        return _with_pandas_labels(columns, lambda each: batch.field(positions[each]), wanted)
 
     for batch in batches:
         copies = batch.num_rows < copy_below
         for start in range(0, batch.num_rows, size):
             part = {each: batch.column(i).slice(start, size) for each, i in positions.items()}
-            waiting.append({each: copied(own) for each, own in part.items()} if copies else part)
+            if copies:
+                part = last = {each: copied(own, last.get(each)) for each, own in part.items()}
+            waiting.append(part)
             rows += min(size, batch.num_rows - start)
             lent = copy_below and not copies
             if lent or rows >= size or len(waiting) >= 1024:
@@ -105,7 +113,7 @@ def read_batches(
     name: str | None = None,
     copy_below: float = 0,
 ) -> Iterator[Batch]:
-    return _typed(_regrouped(batches, positions, copy_below), positions, name, wanted, mark)
+    return _typed(_regrouped(batches, positions, wanted, copy_below), positions, name, wanted, mark)
 
 
 def read_ipc(
@@ -131,7 +139,9 @@ def read_ipc(
             column.validate(full=True)  # nothing else stops a damaged offset from being followed
         return table
 
-    return _typed(map(checked, _regrouped(batches, positions)), positions, name, wanted, mark)
+    return _typed(
+        map(checked, _regrouped(batches, positions, wanted)), positions, name, wanted, mark
+    )
 
 
 def read_parquet(
@@ -164,7 +174,8 @@ def read_parquet(
         return open_().read_row_groups(groups, [field], use_threads=False)[field]
 
     def named(table: dict[str, Any]) -> dict[Name, Any]:
-        return {k: with_pandas_type(schema.field(f), table[f]) for k, f in columns.items()}
+        own = {each: table[field] for each, field in columns.items()}
+        return _with_pandas_labels(own, lambda each: schema.field(positions[each]), wanted)
 
     def tables() -> Iterator[dict[str, Any]]:
         for run in _runs(

@@ -152,6 +152,11 @@ def _ambiguous(cell: _Cell, reason: str) -> ValueError:
     )
 
 
+def is_number(cell: str) -> bool:
+    """Whether it can be read as a number, or as a missing one."""
+    return any(not isinstance(_convert(_bare(pa.array([cell])), mark), int) for mark in _MARKS)
+
+
 def _bare(text: Any) -> Any:
     """Without spaces round it, and null if it stands for a missing number."""
     text = pc.utf8_trim_whitespace(text)

@@ -60,7 +60,7 @@ def read_delimited(
     stream = narrowed(stream, dialect.encoding, name)
     header = read_header(stream, name, wanted, dialect.delimiter, elsewhere)
     numerals = cells.Numerals(dialect.decimal, header.delimiter, earlier.numerals)
-    quoting = records.Quoting(name, header.delimiter, earlier.backslashes)
+    quoting = records.Quoting(name, header, earlier.backslashes)
     return _Reader(stream, quoting, wanted, header, numerals).batches()
 
 
@@ -80,7 +80,7 @@ class _Reader:
         self._blocks = records.blocks(stream, sizes, header.lines + 1, quoting)
         self._numerals = numerals
         # pyarrow knows the columns by their positions, since names may repeat.
-        self._columns = [str(i) for i in range(header.width + header.spare + header.row_names)]
+        self._columns = [str(i) for i in range(header.cells_in_a_row)]
         self._numbers, self._labels = (
             {
                 each: str(header.positions[each] + header.row_names)

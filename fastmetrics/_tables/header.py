@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from fastmetrics._tables.bytestream import ByteStream
+from fastmetrics._tables.cells import is_number
 from fastmetrics._tables.columns import Name, Wanted, locate, matches, setting
 from fastmetrics._tables.decoding import decode
 from fastmetrics._tables.dialect import can_delimit
@@ -34,6 +35,10 @@ class Header(NamedTuple):
     lines: int  # those up to its end
     spare: bool  # whether rows end with a delimiter that the header lacks
     row_names: bool  # whether they begin with a cell that it lacks, as R writes them
+
+    @property
+    def cells_in_a_row(self) -> int:
+        return self.width + self.spare + self.row_names
 
 
 class _Record(NamedTuple):
@@ -101,19 +106,22 @@ def _have_names(rows: list[_Record], lines: list[str], numbers: list[int]) -> bo
     """
     alike = [row.cells for row in rows if len(row.cells) == len(rows[0].cells)]
     names = [cells[0] for cells in alike]
-    if len(set(names)) < len(names) or not any(cells[-1] for cells in alike):
+    if len(set(names)) < len(names):
         return False
-    first, delimiter = lines[rows[0].line].rstrip(), rows[0].delimiter
-    if first.startswith('"'):  # R quotes names and text, but no number
-        cells = next(csv.reader([re.sub(r'"[^"]*"', "t", first)], delimiter=delimiter))
-        return len(cells) == len(alike[0]) and "t" not in (
-            cells[place + 1][:1] for place in numbers
-        )
-    counts = len(names) > 1 and names == [str(number + 1) for number in range(len(names))]
-    return delimiter not in ", " and any(
-        (counts and not place) or not any(map(_NUMBER.fullmatch, (c[place] for c in alike)))
-        for place in numbers
+    counted = len(names) > 1 and names == [str(number + 1) for number in range(len(names))]
+    # Whether taking the cells as they stand would score text, or the rows' own numbers.
+    absurd = (counted and 0 in numbers) or not all(
+        any(is_number(cells[place]) for cells in alike) for place in numbers
     )
+    first, delimiter = lines[rows[0].line].rstrip(), rows[0].delimiter
+    quoted = [cell[:1] == '"' for cell in re.sub(r'"[^"]*"', '"', first).split(delimiter)]
+    if not any(cells[-1] for cells in alike):  # as if each row ended with a delimiter
+        return quoted[0] and absurd
+    if not quoted[0]:
+        return absurd and delimiter not in ", "
+    # R quotes names and text, but no number.
+    as_r = len(quoted) == len(alike[0]) and not any(quoted[place + 1] for place in numbers)
+    return as_r and (absurd or counted or delimiter != ",")
 
 
 def _head(stream: ByteStream) -> bytes:

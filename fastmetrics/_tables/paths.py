@@ -17,11 +17,12 @@ PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 IPC_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 _TABLE_SUFFIXES = {*PARQUET_SUFFIXES, *IPC_SUFFIXES, ".csv", ".tsv", ".gz", ".zst"}
 
-# Formats whose folders keep files that are no longer part of the table, and what shows each.
+# The signs of formats whose folders keep files that are no longer part of the table.
 _VERSIONED = {
-    "a Delta": "_delta_log",
-    "a Hudi": ".hoodie",
-    "an Iceberg": "metadata/[v0-9]*.metadata.json*",
+    "_delta_log": "a Delta",
+    ".hoodie": "a Hudi",
+    "metadata/v[0-9]*.metadata.json*": "an Iceberg",
+    f"metadata/{'[0-9]' * 5}*-*.metadata.json*": "an Iceberg",
 }
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -51,7 +52,7 @@ def expand(given: Sequence[str]) -> list[str]:
 
 
 def _versioned_table(folder: str) -> str | None:
-    for name, sign in _VERSIONED.items():
+    for sign, name in _VERSIONED.items():
         if any(glob.iglob(sign, root_dir=folder)):
             return (
                 f"{folder} is {name} table, whose files also hold deleted rows. Open it with a "

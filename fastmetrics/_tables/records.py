@@ -17,7 +17,7 @@ import pyarrow as pa
 from fastmetrics._core.errors import warn_caller
 from fastmetrics._tables import scanning
 from fastmetrics._tables.bytestream import ByteStream
-from fastmetrics._tables.header import MOST_LINE_BYTES, too_long
+from fastmetrics._tables.header import MOST_LINE_BYTES, Header, too_long
 from fastmetrics._tables.scanning import Bytes, Lines, Scan
 
 
@@ -46,8 +46,9 @@ class Quoting:
     `doubled` is shared by a set of files: for each way, where it first met two backslashes.
     """
 
-    def __init__(self, name: str, delimiter: str, doubled: dict[bool, str]) -> None:
-        self.name, self._delimiter, self._doubled = name, delimiter, doubled
+    def __init__(self, name: str, header: Header, doubled: dict[bool, str]) -> None:
+        self.name, self._delimiter, self._doubled = name, header.delimiter, doubled
+        self._delimiters = header.cells_in_a_row - 1
         self._escapes = False
 
     def tidy(self, block: Block, may_leave: int) -> tuple[Block, Scan]:
@@ -55,9 +56,10 @@ class Quoting:
         tidied, scan = _scan(block, self._delimiter, self._escapes)
         least = block.buffer.size - may_leave
         if not self._escapes and (scan.misquoted or (scan.hanging and scan.read < least)):
-            other = _scan(block, self._delimiter, True)
-            if not other[1].misquoted and other[1].read >= least:
-                (tidied, scan), self._escapes = other, True
+            escaped, other = _scan(block, self._delimiter, True)
+            even = other.delimiters == self._delimiters * other.records
+            if even and not other.misquoted and other.read >= least:
+                tidied, scan, self._escapes = escaped, other, True
         if scan.stray >= 0:
             raise ValueError(
                 f"{self.name}, line {block.line + scan.stray}: a quote opens a cell and is not "

@@ -22,6 +22,7 @@ class Scan(NamedTuple):
     written: int
     records: int
     lines: int
+    delimiters: int
     stray: int  # the line of a quote that closes in mid-cell on a later line
     doubled: int  # the first line with two backslashes in quotes
     misquoted: int  # the quotes out of place: all with `escapes`, and else those after a `\\"`
@@ -50,7 +51,7 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
     """
     one, size = np.uint64(1), np.uint64(len(text))
     i = o = cell = read = written = np.uint64(0)
-    line = first = records = misquoted = 0
+    line = first = records = misquoted = delimiters = own = 0
     doubled, suspect = -1, escapes != 0
     blank = fresh = True  # whether the record, and the cell, has held only spaces so far
     while i < size:
@@ -59,7 +60,7 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
         i += one
         o += one
         if byte == delimiter:
-            cell, fresh = o, True
+            cell, fresh, own = o, True, own + 1
         elif byte > _QUOTE:
             blank = fresh = False
         elif (byte == LF) | (byte == _CR):
@@ -67,10 +68,10 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
                 i += one
             if not blank:
                 out[o - one], lines[records], written = LF, first, o
-                records += 1
+                records, delimiters = records + 1, delimiters + own
             line += 1
             first, read, o, cell, blank, fresh = line, i, written, written, True, True
-            suspect = escapes != 0
+            suspect, own = escapes != 0, 0
         elif (byte == _QUOTE) & fresh:
             out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
             while i + one < size:
@@ -103,13 +104,13 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
             if (after != delimiter) & (after != LF) & (after != _CR):
                 misquoted += suspect
                 if line > opened:
-                    return 0, 0, 0, 0, opened, -1, misquoted, 0
+                    return 0, 0, 0, 0, 0, opened, -1, misquoted, 0
         elif not _is_space(byte, delimiter):
             blank = fresh = False
             misquoted += suspect & (byte == _QUOTE)
     sizes = int(np.int64(read)), int(np.int64(written))
     doubled = doubled if doubled < first else -1
-    return sizes[0], sizes[1], records, first, -1, doubled, misquoted, int(suspect)
+    return sizes[0], sizes[1], records, first, delimiters, -1, doubled, misquoted, int(suspect)
 
 
 @kernel(types.UniTuple(types.int64, 3)(types.Array(types.uint8, readonly=True)))

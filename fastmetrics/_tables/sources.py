@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastmetrics._core.errors import invalid_parameter, place, require
-from fastmetrics._sources.arrow_columns import with_pandas_type
+from fastmetrics._sources.arrow_columns import pandas_labels
 from fastmetrics._sources.recognition import is_instance
 from fastmetrics._tables import paths
 from fastmetrics._tables.columns import Batch, Wanted, locate
@@ -63,10 +63,9 @@ def of_pandas(source: Any, wanted: Wanted) -> Batch:
 
 
 def _of_arrow(table: Any, wanted: Wanted) -> Batch:
-    def column(i: int) -> Any:
-        return with_pandas_type(table.field(i), table.column(i))
-
-    return _in_memory(table.schema.names, column, len(table), wanted)
+    batch = _in_memory(table.schema.names, table.column, len(table), wanted)
+    fields = {each: table.field(batch.positions[each]) for each in batch.labels}
+    return batch._replace(labels={k: pandas_labels(batch.labels[k], fields[k]) for k in fields})
 
 
 def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
