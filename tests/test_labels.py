@@ -156,7 +156,8 @@ def test_files_keep_the_order_and_may_have_small_codes(write, tmp_path):
 def test_categories_of_pandas_types_in_a_stream():
     months = pd.PeriodIndex(["2026-02", None, "2026-01", "2026-01"], freq="M")
     frame = pd.DataFrame({"y": Y, "p": P, "bin": pd.cut(Y, [0, 2, 10]), "month": months})
-    table = pa.table(frame.assign(coded=months.astype("category")))
+    coded = pa.DictionaryArray.from_arrays(pa.array([0, None, 2, 2]), pa.array(months.array))
+    table = pa.table(frame).append_column("coded", coded)
     for key in ("bin", "month", "coded"):
         expected = ["(0, 2]", "(2, 10]"] if key == "bin" else ["2026-01", "2026-02", None]
         assert fm.evaluate_table(table.to_reader(3), "y", "p", "mae", by=key).groups == expected
