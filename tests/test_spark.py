@@ -111,12 +111,6 @@ def test_the_manuals_example_with_its_new_metric(tmp_path):
     assert printed == f"{manual.scores_by_store()}\n1.875\n"
 
 
-def test_the_benchmark_runs(spark, capsys):
-    """It comes last, since it stops the session."""
-    clusters.report_spark(4000, patience=300)
-    assert "x as fast (at least 1" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(("zone", "hours"), [("GMT+08:00", 8), ("UTC-3", -3)])
 def test_a_zone_that_is_an_offset(spark, zone, hours):
     before = spark.conf.get("spark.sql.session.timeZone")
@@ -134,3 +128,9 @@ def test_the_text_that_spark_writes(spark, tmp_path):
     frame = spark.createDataFrame(pa.table({"k": labels, "y": [1] * 7, "p": [2] * 7}))
     frame.coalesce(1).write.csv(str(tmp_path / "out"), header=True)
     assert fm.evaluate_table(tmp_path / "out", "y", "p", "mae", by="k").groups == sorted(labels)
+
+
+def test_the_benchmark_runs(spark, capsys):
+    """It comes last, since it stops the session."""
+    clusters.report_spark(4000, patience=300)
+    assert "x as fast (at least 1" in capsys.readouterr().out
