@@ -287,13 +287,6 @@ NUMBERS, WRITTEN = LabelType(_Number.name), LabelType(_Written.name)
 _PLAIN_ALREADY = {str: LabelType(_Text.name), int: NUMBERS}
 
 
-def not_a_label(key: str, what: str) -> ValueError:
-    return ValueError(
-        f"{what} cannot be a label of {key!r}. Labels are finite numbers, text, dates, or times "
-        "and durations in whole microseconds: convert others to text."
-    )
-
-
 def together(key: str, types: Iterable[LabelType]) -> LabelType:
     whole = LabelType()
     for each in types:
@@ -320,7 +313,10 @@ def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelT
                 if (label := kind.plain(value)) is not None:
                     break
             else:
-                raise not_a_label(key, repr(value))
+                raise ValueError(
+                    f"{value!r} cannot be a label of {key!r}. Labels are finite numbers, text, "
+                    "dates, or times and durations in whole microseconds: convert others to text."
+                )
             if kind.name not in found:
                 found[kind.name], kinds = None, [kind, *kinds]  # the next is likely the same
             if zone := getattr(value, "tzinfo", None):  # zoneinfo's or pytz's

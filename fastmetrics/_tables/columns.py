@@ -83,7 +83,7 @@ def check_pairs(wanted: Wanted, positions: dict[Name, int], files: int = 1) -> s
                     f"The {files} files are stacked into one table, and {fault}. To score one "
                     "file against another, join them first, with a name for each column."
                 )
-            return f"Every error is 0: {fault}."
+            return f"Here {fault}, so its errors are all 0."
     return None
 
 

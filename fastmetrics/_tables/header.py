@@ -77,11 +77,12 @@ def read_header(
         raise _not_found(found, needed, name, elsewhere, head)
     positions = locate(wanted.names, found.cells, name, elsewhere)
     width = len(found.cells)
-    rows = list(itertools.islice(_rows_below(found, lines, name), _SAMPLE_LINES))
+    rows = itertools.islice(_rows_below(found, lines, name), _SAMPLE_LINES)
+    first = next(rows, found)
     numbers = [positions[each] for each in wanted.numbers if each in positions]
-    longer = bool(rows) and len(rows[0].cells) == width + 1
-    row_names = longer and _have_names(rows, lines, numbers)
-    spare = longer and not row_names and not rows[0].cells[-1]
+    longer = len(first.cells) == width + 1
+    row_names = longer and _have_names([first, *rows], lines, numbers)
+    spare = longer and not row_names and not first.cells[-1]
     stream.unread(head[sum(map(len, raw[: found.end])) :])
     return Header(found.delimiter, width, positions, found.end, spare, row_names)
 
