@@ -6,6 +6,7 @@
 import datetime
 import decimal
 import json
+import pickle
 import struct
 import zlib
 from pathlib import Path
@@ -18,6 +19,8 @@ from hypothesis import strategies as st
 
 import fastmetrics as fm
 from fastmetrics._api import codec
+from fastmetrics._core.moments import Moments
+from fastmetrics._core.sums import Maximum
 
 STATES = Path(__file__).parent / "states"
 
@@ -90,6 +93,21 @@ def test_every_format_opens_and_carries_on(version, kind):
     more = {**rows, "y_pred": rows["y_pred"] + 0.5}
     assert_same(opened.update(**more).result(), fresh.update(**more).result())
     assert_same(opened.merge(build(kind)).result(), fresh.merge(build(kind)).result())
+
+
+def test_the_format_does_not_follow_the_order_in_which_statistics_run(monkeypatch):
+    saved, expected = (STATES / "2/one-pass.bin").read_bytes(), build("one-pass").result()
+    monkeypatch.setattr(Maximum, "cost", 9)
+    monkeypatch.setattr(Moments, "cost", 8)
+    opened = fm.Accumulator.from_bytes(saved)
+    assert_same(opened.result(), expected)
+    assert opened.to_bytes() == saved
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_pickle_of_the_first_release_opens(protocol):
+    opened = pickle.loads((STATES / f"1/grouped.{protocol}.pickle").read_bytes())
+    assert_same(opened.result(), build("grouped").result())
 
 
 def taken_apart(data):

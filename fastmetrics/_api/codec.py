@@ -15,9 +15,13 @@ from numpy.typing import NDArray
 
 from fastmetrics._api.request import Request
 from fastmetrics._api.stream import Progress, Stream
+from fastmetrics._core.arithmetic import Integers
+from fastmetrics._core.dispersion import Dispersion
+from fastmetrics._core.moments import Moments
 from fastmetrics._core.runs import Runs
+from fastmetrics._core.sums import Count, Maximum, Sum
 from fastmetrics._driver.kept import Kept
-from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Totals
+from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
 from fastmetrics._metrics.outputs import check_outputs
 from fastmetrics._sources.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
 
@@ -28,6 +32,17 @@ _PREFIX = struct.Struct("<8sIQ")  # the magic, the version, the length of the he
 _CHECKSUM = struct.Struct("<I")
 _FLOAT, _INTEGER = np.dtype("<f8"), np.dtype("<i8")
 
+# Statistics are stored in this order, and those of one rank as the metrics first need them.
+_RANKS = {Sum: 0, Moments: 1, Dispersion: 1, Maximum: 1, Count: 2}
+
+
+def _stored_fields(tally: Tally) -> Integers:
+    """Where a cell holds each stored field. Its own order is chosen for speed, and may change."""
+    statistics = dict.fromkeys(summary.statistic for summary in tally.summaries)
+    fields = np.arange(tally.plan.width, dtype=np.int64)
+    ranked = sorted(statistics, key=lambda statistic: _RANKS[type(statistic)])
+    return np.concatenate([fields[tally.plan.fields[statistic]] for statistic in ranked])
+
 
 def encode(stream: Stream, progress: Progress) -> bytes:
     header: dict[str, Any] = {"options": stream.request.options(), "totals": None}
@@ -36,7 +51,7 @@ def encode(stream: Stream, progress: Progress) -> bytes:
         totals = stream.merged(progress)
         columns = by_key(totals.labels, len(totals.keys))
         keys = list(map(_saved_key, totals.keys, totals.types, columns))
-        arrays += [totals.cells, totals.rows]
+        arrays += [totals.cells.take(_stored_fields(stream.tally), axis=2), totals.rows]
         sizes = []
         for term in stream.tally.terms:
             kept = totals.kept[term].pooled() if stream.tally.bits else totals.kept[term]
@@ -125,6 +140,7 @@ def _totals(
     groups, outputs, fields = shape
     cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
     _require(fields == stream.tally.plan.width, "the number of fields")
+    cells = cells.take(_stored_fields(stream.tally).argsort(), axis=2)
     check_outputs(stream.request.averaging, outputs)
     seen = rows[:, SEEN]
     _require(rows.min() >= 0 and seen.sum(dtype=float) < 2**62, "a count of rows")
