@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.timing import Run
-from fastmetrics._api.defaults import THE_SIX
+from fastmetrics._api import THE_SIX
 from fastmetrics._cli.demo import generate
 
 OURS, SKLEARN, NUMPY, POLARS, FLOOR = "fastmetrics", "scikit-learn", "NumPy", "Polars", "floor"

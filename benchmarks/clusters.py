@@ -18,7 +18,7 @@ from pyarrow import parquet
 import fastmetrics as fm
 from benchmarks.streams import THE_FOUR
 from benchmarks.timing import at_least, best_times, heading, milliseconds, row
-from fastmetrics._engines import dask as engine
+from fastmetrics._sources import dask as engine
 
 _SQL = """
 select sqrt(avg(e * e)), avg(abs(e)), percentile(abs(e), 0.5), avg(l * l),

@@ -17,7 +17,7 @@ from pyarrow import parquet
 import fastmetrics as fm
 from benchmarks.peers import expression
 from benchmarks.timing import at_least, at_most, best_times, heading, milliseconds, row
-from fastmetrics._api.defaults import THE_SIX
+from fastmetrics._api import THE_SIX
 from fastmetrics._cli.demo import generate
 
 _COPIES = 20

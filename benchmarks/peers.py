@@ -11,7 +11,7 @@ import sklearn.metrics
 
 import fastmetrics as fm
 from benchmarks.timing import Run
-from fastmetrics._backends import threads
+from fastmetrics import _threads as threads
 from fastmetrics._cli.demo import six_in_numpy
 
 _FUNCTIONS = {

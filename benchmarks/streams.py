@@ -11,7 +11,7 @@ import polars as pl
 import fastmetrics as fm
 from benchmarks.peers import expression
 from benchmarks.timing import at_least, at_most, best_times, heading, milliseconds, row, traced
-from fastmetrics._api.defaults import THE_SIX
+from fastmetrics._api import THE_SIX
 from fastmetrics._cli.demo import generate
 
 THE_FOUR = ("rmse", "mae", "r2", "explained_variance")

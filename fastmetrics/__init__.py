@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from fastmetrics._backends import threads as _threads  # it reads the environment, now
+from fastmetrics import _threads  # it reads the environment, now
 from fastmetrics._jit.guard import module as _module
 
 __version__ = "0.1.0"

@@ -10,7 +10,6 @@ from fastmetrics._api.plot import plot
 from fastmetrics._api.report import Report
 from fastmetrics._api.scorers import get_scorer, get_scorer_names, multi_scorer, score
 from fastmetrics._api.table import evaluate_table
-from fastmetrics._backends.threads import get_num_threads, set_num_threads
 from fastmetrics._metrics.absolute import (
     max_error,
     mean_absolute_error,
@@ -36,6 +35,7 @@ from fastmetrics._metrics.squared import (
     root_mean_squared_error,
     root_mean_squared_log_error,
 )
+from fastmetrics._threads import get_num_threads, set_num_threads
 
 __all__ = [
     "Accumulator",

@@ -4,8 +4,8 @@ from hypothesis import HealthCheck, settings
 
 import fastmetrics as fm
 from fastmetrics._backends import cpu
-from fastmetrics._driver import kept, rereading
 from fastmetrics._metrics import absolute, names
+from fastmetrics._quantiles import kept, running
 from tests import manual
 from tests.programs import install, run, start  # noqa: F401 - fixtures
 
@@ -33,9 +33,9 @@ def passes(monkeypatch):
     """A list that gains the rows of each chunk that the back end reads."""
     rows, reduce = [], cpu.reduce
 
-    def counting(plan, chunk):
+    def counting(layout, chunk):
         rows.append(chunk.rows)
-        return reduce(plan, chunk)
+        return reduce(layout, chunk)
 
     monkeypatch.setattr(cpu, "reduce", counting)
     return rows
@@ -44,10 +44,10 @@ def passes(monkeypatch):
 @pytest.fixture
 def tiny_budget(monkeypatch):
     """Make streams of a few hundred rows as hard to hold as those of billions."""
-    monkeypatch.setattr(rereading, "BUDGET_BYTES", 0)
-    monkeypatch.setattr(rereading, "FORECAST_BYTES", 1024)
-    monkeypatch.setattr(rereading, "_LEAST_CELL_BYTES", 256)
-    monkeypatch.setattr(rereading, "_LEAST_CELL_ENTRIES", 32)
+    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(running, "BUDGET_BYTES", 1024)
+    monkeypatch.setattr(kept, "_LEAST_CELL_BYTES", 256)
+    monkeypatch.setattr(kept, "_LEAST_CELL_ENTRIES", 32)
     monkeypatch.setattr(kept, "_SMALL_BATCH", 16)
 
 
@@ -56,5 +56,6 @@ def huber(monkeypatch):
     """Make the edit that docs/contributing.md shows, and give SciPy's form of that loss."""
     (edit,) = manual.blocks("docs/contributing.md", "python")
     monkeypatch.setattr(names, "_ENTRIES", dict(names._ENTRIES))
-    exec(edit, dict(vars(absolute)))
+    exec(edit, scope := dict(vars(absolute)))
+    monkeypatch.setattr(absolute, "_huber_loss", scope["_huber_loss"], raising=False)
     return lambda errors: scipy.special.huber(1, errors)

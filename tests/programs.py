@@ -82,7 +82,8 @@ def install(tmp_path, run):
     shutil.copytree(PACKAGE, site / "fastmetrics", ignore=leave)
     code = """
     from pathlib import Path
-    from fastmetrics._jit import cache, machine
+    from fastmetrics._jit import cache
+    from fastmetrics._jit import machine
     find, found = cache.find, []
     cache.find = lambda name: found.append(name) or find(name)
     check(), small()

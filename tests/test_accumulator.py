@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._driver import totals
+from fastmetrics._sources import slabs
 from tests.oracle import METRICS, assert_exact
 from tests.test_quantiles import ERRORS, NAMES
 
@@ -96,7 +96,7 @@ def test_the_callers_buffers_are_not_kept(by):
     ],
 )
 def test_a_refused_update_changes_nothing(metrics, change, message, monkeypatch):
-    monkeypatch.setattr(totals, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(slabs, "_SLAB_VALUES", 64)
     scores = fm.Accumulator(metrics).update(Y, P).update(Y, P)
     before = scores.to_bytes()
     with pytest.raises(ValueError, match=message):

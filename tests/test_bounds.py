@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._core.moments import Moments
 from fastmetrics._jit.kernel import CHECKS_BOUNDS
+from fastmetrics._statistics.moments import Moments
 
 
 @pytest.mark.skipif(not CHECKS_BOUNDS, reason="for `nox -s bounds`")

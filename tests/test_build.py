@@ -14,7 +14,7 @@ from tests.manual import ROOT
 pytestmark = pytest.mark.slow
 
 ONE_KERNEL = """
-from fastmetrics._backends.loaders import apply_mask
+from fastmetrics._backends.cpu.loaders import apply_mask
 
 def common_kernels():
     assert not apply_mask.recipe.checks_bounds

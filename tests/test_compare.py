@@ -13,8 +13,9 @@ from pyarrow import csv, parquet
 
 import fastmetrics as fm
 from benchmarks import intervals
-from fastmetrics._driver import resampling
-from fastmetrics._tables import arrow, delimited, reader
+from fastmetrics._intervals import resampling
+from fastmetrics._tables import arrow, reader
+from fastmetrics._tables.csv import delimited
 
 RANDOM = np.random.default_rng(0)
 ROWS = 2000

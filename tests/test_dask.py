@@ -15,10 +15,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fastmetrics as fm
-from fastmetrics._api import cluster, codec
 from fastmetrics._backends import cpu
-from fastmetrics._driver.rereading import Budget
-from fastmetrics._engines import dask as engine
+from fastmetrics._quantiles.kept import Budget
+from fastmetrics._sources import cluster, state
+from fastmetrics._sources import dask as engine
 from tests.test_sklearn_parity import NAMES as FUNCTIONS
 from tests.test_tables import METRICS, assert_same
 
@@ -187,7 +187,7 @@ def test_a_task_uses_one_thread(monkeypatch, set_threads):
 
 
 def test_a_worker_of_another_version(workers, monkeypatch):
-    monkeypatch.setattr(codec, "VERSION", 99)
+    monkeypatch.setattr(state, "VERSION", 99)
     with pytest.raises(ImportError, match=r"A worker on .* driver has .*state version 99"):
         fm.evaluate_table(dd.from_pandas(FRAME, 3), "y", "y")
 

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fastmetrics as fm
-from fastmetrics._tables import delimited, header, records
+from fastmetrics._tables.csv import delimited, header, records
 
 CLEAN = "shop,y,p\nCafé,1234.5,1200\nNA,-2,0.25\nCafé,7,1000000\n007,3.125,4\n7,5,6\n"
 METRICS = ["mae", "medae", "bias"]

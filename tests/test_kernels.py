@@ -7,11 +7,11 @@ import llvmlite
 import numpy as np
 import pytest
 
-from fastmetrics._core import window
-from fastmetrics._core.statistic import BLOCK, CELL, as_it_is
 from fastmetrics._jit import guard, machine, types
 from fastmetrics._jit.intrinsics import accumulate
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
+from fastmetrics._quantiles import bracket
+from fastmetrics._statistics.statistic import BLOCK, CELL, as_it_is
 
 SOURCE = """
 SCALE, TABLE = 2.0, np.arange(3.0)
@@ -153,7 +153,7 @@ def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
 
 
 def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
-    recipe = window._absorb(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
+    recipe = bracket._absorb(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
     Kernel(recipe).compile([machine.level()])
     positive = re.findall(r"(%[\w.]+) = icmp sgt i64 %[\w.]+, 0", texts[0])
     assert not set(positive) & set(re.findall(r"= [sz]ext i1 (%[\w.]+)", texts[0]))

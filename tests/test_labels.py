@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pyarrow import feather
 
 import fastmetrics as fm
-from fastmetrics._sources import labels
+from fastmetrics._inputs import labels
 
 Y, P = [1, 2, 3, 4], [6, 3, 6, 7]
 HOURS = np.array([120, 6, 24, 6], "m8[h]")

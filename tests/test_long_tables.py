@@ -6,7 +6,7 @@ import pytest
 from pyarrow import feather
 
 import fastmetrics as fm
-from fastmetrics._driver import rereading
+from fastmetrics._quantiles import kept, running
 from fastmetrics._tables import arrow, files
 
 ROWS = 3_000_000
@@ -31,8 +31,8 @@ ERRORS = {
 @pytest.mark.parametrize("kind", ERRORS)
 @pytest.mark.slow
 def test_one_read_unless_the_errors_drift(kind, weighted, tmp_path, monkeypatch):
-    monkeypatch.setattr(rereading, "BUDGET_BYTES", 2**22)
-    monkeypatch.setattr(rereading, "FORECAST_BYTES", 2**23)
+    monkeypatch.setattr(kept, "BUDGET_BYTES", 2**22)
+    monkeypatch.setattr(running, "BUDGET_BYTES", 2**23)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 600_000)
     reads, read_files = [], files.read_files
     monkeypatch.setattr(files, "read_files", lambda *args: reads.append(1) or read_files(*args))

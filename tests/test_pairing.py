@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import fastmetrics as fm
 from fastmetrics._cli.main import main
-from fastmetrics._sources import alignment
+from fastmetrics._inputs import alignment
 
 Y, P = pd.Series([1, 2, 6], [*"abc"]), pd.Series([6, 1, 2], [*"cab"])
 

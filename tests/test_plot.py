@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 from pyarrow import csv
 
 import fastmetrics as fm
-from fastmetrics._backends import binning
 from fastmetrics._cli.main import main
-from fastmetrics._figures.scales import axes_for, axis_for
-from fastmetrics._sources import buckets
-from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._tables import delimited, reader
+from fastmetrics._inputs.arguments import to_chunk
+from fastmetrics._intervals import buckets
+from fastmetrics._plot import histogram2d
+from fastmetrics._plot.scales import axes_for, axis_for
+from fastmetrics._tables import reader
+from fastmetrics._tables.csv import delimited
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(50, 10, 5000)
@@ -32,10 +33,10 @@ def outside(figure):
 
 
 def test_binning_agrees_with_numpy(monkeypatch):
-    monkeypatch.setattr(binning, "_TASK_ROWS", 200)
+    monkeypatch.setattr(histogram2d, "_TASK_ROWS", 200)
     y, w = np.where(Y > 70, np.nan, Y.round()), RANDOM.integers(3, size=5000)
-    values, residuals = np.arange(30.0, 66), np.linspace(-1, 2, binning.MOST_EDGES)
-    grids = binning.bin_rows(
+    values, residuals = np.arange(30.0, 66), np.linspace(-1, 2, histogram2d.MOST_EDGES)
+    grids = histogram2d.bin_rows(
         to_chunk("plot", y, P, w, omit_missing=True), [values, values[2:], residuals]
     )
     y, p, w = (each[(Y <= 70) & (w > 0)] for each in (y, P, w))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._driver import passes as driver
-from fastmetrics._driver.quantiles import Quantile
+from fastmetrics._quantiles import arrays
+from fastmetrics._sources import arrays as source
 
 ROWS = 200_000
 LEVELS = [0, 1e-5, 0.1, 0.5, 0.75, 0.9999, 1]
@@ -49,10 +49,10 @@ def quantiles(errors, weights, names=NAMES):
 def luck(request, monkeypatch):
     guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
     if request.param in guesses:
-        monkeypatch.setattr(Quantile, "_guess", lambda *_: guesses[request.param])
+        monkeypatch.setattr(arrays, "_guess", lambda *_: guesses[request.param])
     if request.param == "tiny budget":
-        monkeypatch.setattr(driver, "_BUDGET_BYTES", 64)
-        monkeypatch.setattr(driver, "_BUDGET_SHARE", 0)
+        monkeypatch.setattr(source, "_BUDGET_BYTES", 64)
+        monkeypatch.setattr(source, "_BUDGET_SHARE", 0)
     return request.param
 
 

@@ -13,8 +13,8 @@ import pytest
 
 import fastmetrics as fm
 from benchmarks import clusters
-from fastmetrics._api import cluster
-from fastmetrics._driver.rereading import Budget
+from fastmetrics._quantiles.kept import Budget
+from fastmetrics._sources import cluster
 from tests import manual
 from tests.test_tables import METRICS, assert_same
 

@@ -17,7 +17,8 @@ import pytest
 from pyarrow import csv, feather, parquet
 
 import fastmetrics as fm
-from fastmetrics._tables import arrow, delimited, files
+from fastmetrics._tables import arrow, files
+from fastmetrics._tables.csv import delimited
 
 RANDOM = np.random.default_rng(0)
 ROWS = 600

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._backends import threads
+from fastmetrics import _threads as threads
 
 
 @pytest.fixture

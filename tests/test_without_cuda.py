@@ -5,8 +5,9 @@ PROGRAM = """
 import sys
 import fastmetrics as fm
 
+LOADED_FOR_A_GPU = ("numba.cuda", "fastmetrics._backends.cuda")
 fm.Accumulator().update([1, 2], [1, 3]).result()
-assert not [name for name in sys.modules if name.startswith(("numba.cuda", "fastmetrics._cuda."))]
+assert not [name for name in sys.modules if name.startswith(LOADED_FOR_A_GPU)]
 
 class OnGpu:
     __cuda_array_interface__ = {"shape": (2,), "typestr": "<f4", "data": (512, False), "version": 3}

@@ -1,4 +1,4 @@
-"""A score that is fed chunk by chunk."""
+"""A score that is fed chunk by chunk. Users' pickles name this module, so it must stay here."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from fastmetrics._api import codec
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Progress, Stream
 from fastmetrics._metrics.dropin import MultiOutput
+from fastmetrics._sources.updates import Progress, Updated, Updater
 
 
 class Accumulator:
@@ -46,8 +46,11 @@ class Accumulator:
         quantile_rtol: float = 0.0,
     ) -> None:
         request = Request("Accumulator", metrics, multioutput, nan_policy, quantile_rtol)
-        self._stream = Stream(request)
-        self._progress = Progress()
+        self._begin(request, Progress())
+
+    def _begin(self, request: Request, progress: Progress) -> None:
+        self._request, self._progress = request, progress
+        self._updater = Updater(request.plan, request.checks, request.multioutput)
 
     def update(
         self,
@@ -62,14 +65,14 @@ class Accumulator:
         The arguments are as in `evaluate`. If it raises, nothing has been added; a row in
         the message is counted from the start of the stream.
         """
-        self._progress = self._stream.update(self._progress, y_true, y_pred, sample_weight, by)
+        self._progress = self._updater.update(self._progress, y_true, y_pred, sample_weight, by)
         return self
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the rows of another accumulator, which has the same options and is unchanged."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"Only an Accumulator can be merged, not {type(other).__name__}.")
-        own, others = self._stream.request.options(), other._stream.request.options()
+        own, others = self._request.options(), other._request.options()
         differences = [
             f"{name} is {value!r} here and {others[name]!r} in the other"
             for name, value in own.items()
@@ -77,12 +80,12 @@ class Accumulator:
         ]
         if differences:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
-        self._progress = self._stream.add(self._progress, other._progress.parts)
+        self._progress = self._updater.add(self._progress, other._progress.parts)
         return self
 
     def result(self) -> Report:
         """The scores so far. With nothing to score they are NaN, with a warning."""
-        return self._stream.report(self._progress)
+        return self._request.score(Updated(self._progress, self._request.checks.outputs))
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
@@ -90,7 +93,7 @@ class Accumulator:
 
     def to_bytes(self) -> bytes:
         """The whole state, in a format that every later version opens on any machine."""
-        return codec.encode(self._stream, self._progress)
+        return codec.encode(self._request, self._progress)
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> Self:
@@ -103,8 +106,8 @@ class Accumulator:
         return self.to_bytes()
 
     def __setstate__(self, data: bytes | bytearray | memoryview) -> None:
-        self._stream, self._progress = codec.decode(data)
+        self._begin(*codec.decode(data))
 
     def __repr__(self) -> str:
-        metrics = ", ".join(self._stream.request.metrics)
+        metrics = ", ".join(self._request.metrics)
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"

@@ -6,9 +6,11 @@ from typing import Any
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Checked, Progress, Stream
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._errors import invalid_parameter
 from fastmetrics._metrics.dropin import MultiOutput
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.stream import Stream
+from fastmetrics._sources.updates import Progress, Updated, Updater
 
 _ARGUMENTS = ("y_true", "y_pred", "sample_weight", "by")
 
@@ -39,25 +41,26 @@ def _with_bar(chunks: Iterable[Any], read: int) -> Iterable[Any]:
 def score_chunks(
     request: Request, read: Callable[[], Iterable[Any]], rereadable: bool, progress: bool = False
 ) -> Report:
-    stream = Stream(request, rereadable)
+    updater = Updater(request.plan, request.checks, request.multioutput)
+    outputs = request.checks.outputs
 
     def each(number: int) -> Iterator[Mapping[str, Any]]:
         chunks = _with_bar(read(), number) if progress else read()
         return itertools.starmap(_arguments, enumerate(chunks))
 
-    def checked(number: int) -> Iterator[Checked]:
-        rows = 0
+    def checked(number: int) -> Iterator[Rows]:
+        first_row = 0
         for arguments in each(number):
-            source, keys = stream.check(rows, **arguments)
-            yield source, keys
-            rows += source.rows
+            rows = updater.check(first_row, **arguments)
+            yield rows
+            first_row += rows.chunk.rows
 
-    if stream.tally.terms:
-        return stream.score(checked)
-    state = Progress()
+    if updater.plan.quantiles:
+        return request.score(Stream(checked, rereadable, outputs=outputs))
+    seen = Progress()  # updates have a shortcut for short chunks
     for arguments in each(1):
-        state = stream.update(state, **arguments)
-    return stream.report(state)
+        seen = updater.update(seen, **arguments)
+    return request.score(Updated(seen, outputs))
 
 
 def evaluate_chunks(

@@ -14,55 +14,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Progress, Stream
-from fastmetrics._core.arithmetic import Integers
-from fastmetrics._core.dispersion import Dispersion
-from fastmetrics._core.moments import Moments
-from fastmetrics._core.runs import Runs
-from fastmetrics._core.sums import Count, Maximum, Sum
-from fastmetrics._driver.kept import Kept
-from fastmetrics._driver.totals import DROPPED, SCORED, SEEN, Tally, Totals
-from fastmetrics._metrics.outputs import check_outputs
-from fastmetrics._sources.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
+from fastmetrics._inputs.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
+from fastmetrics._inputs.multioutput import check_outputs
+from fastmetrics._quantiles.kept import Kept
+from fastmetrics._quantiles.runs import Runs
+from fastmetrics._sources.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
+from fastmetrics._sources.updates import Progress
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.dispersion import Dispersion
+from fastmetrics._statistics.moments import Moments
+from fastmetrics._statistics.sums import Count, Maximum, Sum
 
 MAGIC = b"\x89fastmet"
-VERSION = 2  # which only adds to 1
 
 _PREFIX = struct.Struct("<8sIQ")  # the magic, the version, the length of the header
 _CHECKSUM = struct.Struct("<I")
 _FLOAT, _INTEGER = np.dtype("<f8"), np.dtype("<i8")
 
 # Statistics are stored in this order, and those of one rank as the metrics first need them.
-_RANKS = {Sum: 0, Moments: 1, Dispersion: 1, Maximum: 1, Count: 2}
+_RANKS: dict[type, int] = {Sum: 0, Moments: 1, Dispersion: 1, Maximum: 1, Count: 2}
 
 
-def _stored_fields(tally: Tally) -> Integers:
+def _stored_fields(plan: Plan) -> Integers:
     """Where a cell holds each stored field. Its own order is chosen for speed, and may change."""
-    statistics = dict.fromkeys(summary.statistic for summary in tally.summaries)
-    fields = np.arange(tally.plan.width, dtype=np.int64)
+    statistics = dict.fromkeys(summary.statistic for summary in plan.summaries)
+    fields = np.arange(plan.width, dtype=np.int64)
     ranked = sorted(statistics, key=lambda statistic: _RANKS[type(statistic)])
-    return np.concatenate([fields[tally.plan.fields[statistic]] for statistic in ranked])
+    return np.concatenate([fields[plan.fields[statistic]] for statistic in ranked])
 
 
-def encode(stream: Stream, progress: Progress) -> bytes:
-    header: dict[str, Any] = {"options": stream.request.options(), "totals": None}
+def encode(request: Request, progress: Progress) -> bytes:
+    header: dict[str, Any] = {"options": request.options(), "totals": None}
     arrays: list[NDArray[Any]] = []
     if progress.parts:
-        totals = stream.merged(progress)
-        columns = by_key(totals.labels, len(totals.keys))
-        keys = list(map(_saved_key, totals.keys, totals.types, columns))
-        arrays += [totals.cells.take(_stored_fields(stream.tally), axis=2), totals.rows]
+        state = merge(progress.parts)
+        columns = by_key(state.labels, len(state.keys))
+        keys = list(map(_saved_key, state.keys, state.types, columns))
+        arrays += [state.cells.take(_stored_fields(request.plan), axis=2), state.rows]
         sizes = []
-        for term in stream.tally.terms:
-            kept = totals.kept[term].pooled() if stream.tally.bits else totals.kept[term]
+        for term in request.plan.terms:
+            kept = state.kept[term].pooled() if request.plan.bits else state.kept[term]
             kept = kept.on_host()
             sizes.append(
                 [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
             )
             arrays += [each for runs in kept.batches for each in runs if each is not None]
-        header["totals"] = {"shape": totals.cells.shape, "keys": keys, "kept": sizes}
-        if totals.unit:
-            header["totals"]["unit"] = totals.unit
+        header["totals"] = {"shape": state.cells.shape, "keys": keys, "kept": sizes}
+        if state.unit:
+            header["totals"]["unit"] = state.unit
 
     text = json.dumps(header, separators=(",", ":")).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
@@ -82,7 +81,7 @@ def _saved_key(name: str, own: LabelType, labels: list[Label]) -> dict[str, Any]
     return key | {field: value for field, value in more.items() if value}
 
 
-def decode(data: bytes | bytearray | memoryview) -> tuple[Stream, Progress]:
+def decode(data: bytes | bytearray | memoryview) -> tuple[Request, Progress]:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"A saved Accumulator is bytes, not {type(data).__name__}.")
     view = memoryview(data).cast("B")
@@ -100,15 +99,15 @@ def decode(data: bytes | bytearray | memoryview) -> tuple[Stream, Progress]:
         _require(version >= 1, "its version")
         reader = _Reader(body[_PREFIX.size :])
         header = json.loads(reader.take(header_size).tobytes())
-        stream = Stream(Request("Accumulator", **header["options"]))
+        request = Request("Accumulator", **header["options"])
         progress = Progress()
         if header["totals"] is not None:
-            totals = _totals(stream, reader, **header["totals"])
-            progress = Progress((totals,), int(totals.rows[:, SEEN].sum()))
+            state = _state(request, reader, **header["totals"])
+            progress = Progress((state,), int(state.rows[:, SEEN].sum()))
         _require(not reader.left, "its length")
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"This saved Accumulator is damaged or cut short: {error}") from None
-    return stream, progress
+    return request, progress
 
 
 def _require(holds: object, what: str) -> None:
@@ -133,15 +132,15 @@ class _Reader:
         return stored.astype(dtype.type).reshape(shape)
 
 
-def _totals(
-    stream: Stream, reader: _Reader, shape: Any, keys: Any, kept: Any, unit: Any = None
-) -> Totals:
+def _state(
+    request: Request, reader: _Reader, shape: Any, keys: Any, kept: Any, unit: Any = None
+) -> State:
     _require(unit is None or type(unit) is str, "the unit")
     groups, outputs, fields = shape
     cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
-    _require(fields == stream.tally.plan.width, "the number of fields")
-    cells = cells.take(_stored_fields(stream.tally).argsort(), axis=2)
-    check_outputs(stream.request.averaging, outputs)
+    _require(fields == request.plan.width, "the number of fields")
+    cells = cells.take(_stored_fields(request.plan).argsort(), axis=2)
+    check_outputs(request.checks.averaging, outputs)
     seen = rows[:, SEEN]
     _require(rows.min() >= 0 and seen.sum(dtype=float) < 2**62, "a count of rows")
     _require((rows[:, [SCORED, DROPPED]].max(axis=1) <= seen).all(), "a count of rows")
@@ -154,10 +153,10 @@ def _totals(
     _require(len(labels) == len(set(labels)) == groups, "the number of labels")
 
     values = {}
-    for term, sizes in zip(stream.tally.terms, kept, strict=True):
+    for term, sizes in zip(request.plan.terms, kept, strict=True):
         own = Kept().plus([_runs(reader, groups * outputs, *size) for size in sizes])
         values[term] = own._replace(settled=own.entries)
-    return Totals(names, types, labels, cells, rows, values, unit)
+    return State(request.plan, cells, rows, values, unit, names, types, labels)
 
 
 def _key(

@@ -6,16 +6,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._api import rows
-from fastmetrics._api.bootstrap import estimate
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.request import Request
-from fastmetrics._api.table import Columns, Roles, column_names
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._api.table import Columns
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.recognition import is_instance
+from fastmetrics._intervals.bootstrap import estimate
 from fastmetrics._metrics.scoring import warn
-from fastmetrics._sources.recognition import is_instance
+from fastmetrics._sources.models import Models, of_arrays, of_table
+from fastmetrics._sources.tables import Roles, column_names
 from fastmetrics._tables.columns import Name
-from fastmetrics._tables.dialect import to_dialect
+from fastmetrics._tables.csv.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
 
 
@@ -26,8 +27,12 @@ def _check_options(function: str, confidence: Any, seed: Any) -> None:
         raise invalid_parameter("seed", function, "a whole number from 0", seed)
 
 
-def _compare(data: rows.Rows, names: list[Any], confidence: float, seed: int) -> Comparison:
-    estimates = estimate(data, len(names), float(confidence), int(seed))
+def _compare(
+    request: Request, data: Models, names: list[Any], confidence: float, seed: int
+) -> Comparison:
+    estimates = estimate(
+        request.metrics, request.lenient, data, len(names), float(confidence), int(seed)
+    )
     warn(estimates.caveats)
     return Comparison(names, estimates, float(confidence))
 
@@ -84,8 +89,8 @@ def compare(
             'a dict from distinct names (text or int) to predictions, as {"old": p0, "new": p1}'
         )
         raise invalid_parameter("models", request.function, expected, models)
-    data = rows.of_arrays(request, y_true, models, sample_weight, cluster)
-    return _compare(data, list(models), confidence, seed)
+    data = of_arrays(request.checks, y_true, models, sample_weight, cluster)
+    return _compare(request, data, list(models), confidence, seed)
 
 
 def compare_table(
@@ -127,4 +132,5 @@ def compare_table(
     )
     dialect = to_dialect(function, delimiter, decimal, encoding)
     with TableReader(function, source, roles.wanted(), dialect, progress, hold=True) as reader:
-        return _compare(rows.of_table(request, reader, roles), list(roles.y_pred), confidence, seed)
+        data = of_table(request.checks, reader, roles)
+        return _compare(request, data, list(roles.y_pred), confidence, seed)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from fastmetrics._api.bootstrap import Estimate, Estimates
 from fastmetrics._api.display import Table, number, printable
 from fastmetrics._api.report import strict
-from fastmetrics._backends.hashing import MOST_COUNTED
-from fastmetrics._core.errors import require
-from fastmetrics._driver.resampling import bounds
+from fastmetrics._errors import require
+from fastmetrics._intervals.bootstrap import Estimate, Estimates
+from fastmetrics._intervals.hashing import MOST_COUNTED
+from fastmetrics._intervals.resampling import bounds
 from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
 
@@ -141,7 +141,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
     def plot(self) -> Any:
         """A matplotlib Figure of the intervals, and of the differences from the first model."""
         require("matplotlib", "Comparison.plot")
-        from fastmetrics._figures.intervals import Mark, draw
+        from fastmetrics._plot.intervals import Mark, draw
 
         marks = [
             Mark(

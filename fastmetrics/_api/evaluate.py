@@ -1,43 +1,14 @@
 """Many metrics from one read of the data."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._core.sums import row_count
-from fastmetrics._jit import guard
-from fastmetrics._metrics.dropin import MultiOutput, spread
-from fastmetrics._metrics.scoring import score_source, warn
-from fastmetrics._sources.alignment import aligned
-from fastmetrics._sources.arrays import ArraySource
-
-if TYPE_CHECKING:  # a call without groups does not wait for these to load
-    from fastmetrics._api.stream import Stream
-    from fastmetrics._sources.factors import Keys
-
-
-def score_arrays(request: Request, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
-    (y_pred,) = aligned(y_true, {"y_pred": y_pred}, weight, request.multioutput, by=by)
-    if elsewhere := spread(y_true, y_pred, weight, by):
-        report: Report = elsewhere.cluster(request.function).report(request)
-        return report
-    source = request.source(y_true, y_pred, weight)
-    return score_checked(request, source, request.keys(source, by))
-
-
-def score_checked(
-    request: Request, source: ArraySource, keys: "Keys | None", table: bool = False
-) -> Report:
-    if keys:
-        stream: Stream = guard.module("_api.stream").Stream(request, True, table)
-        return stream.score(lambda _: [(source, keys)])
-    scores = score_source(request.metrics, source, request.averaging, request.lenient)
-    warn(scores.caveats)
-    return Report(scores.values, *source.count_rows(scores.found[row_count]))
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._metrics.dropin import MultiOutput
 
 
 def evaluate(
@@ -91,4 +62,4 @@ def evaluate(
         expected = "an array; evaluate_table takes the names of columns"
         raise invalid_parameter("y_pred", "evaluate", expected, y_pred)
     request = Request("evaluate", metrics, multioutput, nan_policy)
-    return score_arrays(request, y_true, y_pred, sample_weight, by)
+    return request.score_arrays(y_true, y_pred, sample_weight, by)

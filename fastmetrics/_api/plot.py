@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._api import rows
-from fastmetrics._api.evaluate import score_checked
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Checked, Stream
-from fastmetrics._backends import binning, blocks
-from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.errors import require
-from fastmetrics._figures.scales import axes_for
-from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._backends.chunk import Chunk
+from fastmetrics._backends.cpu import blocks
+from fastmetrics._errors import require
+from fastmetrics._plot import histogram2d
+from fastmetrics._plot.scales import axes_for
+from fastmetrics._sources.models import Models, of_arrays
+from fastmetrics._sources.opening import source_of
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.stream import Stream
+from fastmetrics._statistics.arithmetic import Floats
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "medae": "MedAE", "bias": "bias", "r2": "R\u00b2"}
 _SAMPLE_ROWS = 2**16
@@ -33,18 +35,18 @@ class _Sample:
     def __init__(self) -> None:
         self._random, self._share, self._parts = np.random.default_rng(0), 1.0, [np.empty((0, 3))]
 
-    def take(self, source: ArraySource) -> None:
-        while self._share * source.rows + sum(map(len, self._parts)) > 2 * _SAMPLE_ROWS:
+    def take(self, chunk: Chunk) -> None:
+        while self._share * chunk.rows + sum(map(len, self._parts)) > 2 * _SAMPLE_ROWS:
             self._share /= 2
             self._parts = [self.rows()[::2]]
-        count = self._random.binomial(source.rows, self._share)
+        count = self._random.binomial(chunk.rows, self._share)
         places = (
             np.arange(count, dtype=np.int64)
             if self._share == 1
-            else np.sort(self._random.integers(source.rows, size=count))
+            else np.sort(self._random.integers(chunk.rows, size=count))
         )
         if count:
-            y, p, *w = blocks.read_chunk(source.chunk, places.astype(np.int64), 1)
+            y, p, *w = blocks.read_chunk(chunk, places.astype(np.int64), 1)
             rows = np.hstack([y, p, w[0] if w else np.ones_like(y)])
             self._parts.append(rows[np.isfinite(rows).all(axis=1) & (rows[:, 2] > 0)])
 
@@ -68,30 +70,28 @@ def _headline(report: Report) -> str:
     return "     ".join([counts, *scores]).replace(" -", " \u2212")
 
 
-def plot_rows(data: rows.Rows, names: tuple[str, str]) -> Any:
-    from fastmetrics._figures.errors import draw
+def plot_rows(request: Request, data: Models, names: tuple[str, str]) -> Any:
+    from fastmetrics._plot.errors import draw
 
     sample = _Sample()
 
-    def read(number: int) -> Iterator[Checked]:
-        for (source,), _ in data.read():
+    def read(number: int) -> Iterator[Rows]:
+        for rows in data.read():
             if number == 1:
-                sample.take(source)
-            yield source, None
+                sample.take(rows.chunk)
+            yield rows
 
-    if data.in_memory:
-        (report,) = (score_checked(data.request, *checked) for checked in read(1))
-    else:
-        report = Stream(data.request, rereadable=True, table=True).score(read)
+    source = source_of(*read(1)) if data.in_memory else Stream(read, rereadable=True, slow=True)
+    report = request.score(source)
 
     y, p, _ = sample.rows().T
     bins = int(np.clip(2 * report.n ** (1 / 3), np.clip(2 * report.n**0.5, 10, 40), 160))
     with np.errstate(over="ignore", invalid="ignore"):
         scales = axes_for(y, p, bins)
     weighted, grids = False, None
-    for source, _ in read(2):
-        own = binning.bin_rows(source.chunk, [axis.edges for axis in scales])
-        weighted, grids = source.weighted, binning.added(grids, own) if grids else own
+    for rows in read(2):
+        own = histogram2d.bin_rows(rows.chunk, [axis.edges for axis in scales])
+        weighted, grids = bool(rows.chunk.weight), histogram2d.added(grids, own) if grids else own
     assert grids is not None
     unit = "weight" if weighted else "rows"
     return draw(grids, sample.points, scales, names, report.n, _headline(report), unit)
@@ -121,5 +121,6 @@ def plot(
     >>> plot([1, 2, 4], [1, 3, 4]).get_suptitle()[:22]
     '3 rows     RMSE 0.5774'
     """
-    data = rows.of_arrays(plot_request("plot", nan_policy), y_true, {None: y_pred}, sample_weight)
-    return plot_rows(data, ("actual", "predicted"))
+    request = plot_request("plot", nan_policy)
+    data = of_arrays(request.checks, y_true, {None: y_pred}, sample_weight)
+    return plot_rows(request, data, ("actual", "predicted"))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastmetrics._api.display import Table, ends, number
-from fastmetrics._core.arithmetic import Floats, Integers
-from fastmetrics._core.errors import require
+from fastmetrics._errors import require
+from fastmetrics._statistics.arithmetic import Floats, Integers
 
 if TYPE_CHECKING:  # a call without groups does not wait for this to load
-    from fastmetrics._sources.labels import LabelType
+    from fastmetrics._inputs.labels import LabelType
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40

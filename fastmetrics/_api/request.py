@@ -1,25 +1,26 @@
-"""The options that every way of scoring shares, checked once."""
+"""The options that every way of scoring shares, checked once; and scoring a source by them."""
 
 import math
 import numbers
 from collections.abc import Iterable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
-from fastmetrics._core.errors import invalid_parameter, place_in_stream
-from fastmetrics._driver.quantiles import LossOfQuantile
+import numpy as np
+
+from fastmetrics._api import NAN_POLICIES, THE_SIX
+from fastmetrics._api.report import Groups, Report
+from fastmetrics._driver import measure
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.multioutput import check_kind, to_averaging
 from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.names import lookup
-from fastmetrics._metrics.outputs import check_kind, check_outputs, to_averaging
-from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.arrays import ArraySource, Locate, place_of
-from fastmetrics._sources.gpu import GpuSource, source_of
-from fastmetrics._sources.gpu_arrays import refused_on_gpu
-
-if TYPE_CHECKING:
-    from fastmetrics._sources.factors import Keys
+from fastmetrics._metrics.scoring import Found, Scores, finish, plan_for, refuse_no_weight, warn
+from fastmetrics._quantiles.search import Quantile
+from fastmetrics._sources import Source
+from fastmetrics._sources.opening import open_arrays
+from fastmetrics._sources.rows import Checks
+from fastmetrics._sources.state import DROPPED, SCORED, Plan
 
 
 def to_names(function: str, parameter: str, given: Any) -> list[str]:
@@ -53,7 +54,7 @@ class Request:
             raise invalid_parameter("nan_policy", function, "'raise' or 'omit'", nan_policy)
         self.nan_policy = nan_policy
         check_kind(function, multioutput, all(m.variance for m in self.metrics.values()))
-        self.averaging = to_averaging(function, multioutput)
+        self.checks = Checks(function, nan_policy == "omit", to_averaging(function, multioutput))
         self.multioutput = multioutput  # as given, with any labels of its own
 
         rtol = quantile_rtol
@@ -61,23 +62,16 @@ class Request:
             raise invalid_parameter("quantile_rtol", function, "0, or from 1e-4 to 0.5", rtol)
         self.quantile_rtol = float(rtol)
         for name, metric in self.metrics.items():
-            if rtol and any(isinstance(need, LossOfQuantile) for need in metric.needs):
+            if rtol and any(isinstance(need, Quantile) and need.loss for need in metric.needs):
                 raise ValueError(
                     f"{name} needs quantile_rtol=0: rounding y_true would not bound its error."
                 )
 
     @property
-    def sketch_bits(self) -> int:
-        """The significant bits that keep a value within `quantile_rtol`; 0 for exact."""
-        return math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Metrics hold closures, so they travel by name."""
-        return partial(Request, self.function, **self.options()), (), {"lenient": self.lenient}
-
-    def excuse(self, name: str) -> str | None:
-        """Why a metric with a NaN sum is NaN, if it is allowed to be."""
-        return self.metrics[name].domain.complaint if name in self.lenient else None
+    def plan(self) -> Plan:
+        # So many significant bits keep a value within `quantile_rtol`.
+        bits = math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
+        return plan_for(self.metrics, self.lenient, bits)
 
     def with_metrics(self, metrics: dict[str, Metric]) -> "Request":
         other = object.__new__(Request)
@@ -86,7 +80,7 @@ class Request:
 
     def options(self) -> dict[str, Any]:
         """The arguments that make an equal request, as plain values."""
-        averaging = self.averaging
+        averaging = self.checks.averaging
         return {
             "metrics": None if self.default_metrics else list(self.metrics),
             "multioutput": averaging if isinstance(averaging, str) else averaging.tolist(),
@@ -94,34 +88,33 @@ class Request:
             "quantile_rtol": self.quantile_rtol,
         }
 
-    def source(
-        self,
-        y_true: Any,
-        y_pred: Any,
-        weight: Any,
-        first_row: int | None = None,
-        locate: Locate | None = None,
-    ) -> ArraySource:
-        """Checked arrays. Those with a place in a stream may be empty."""
-        omit, in_stream = self.nan_policy == "omit", first_row is not None
-        try:
-            chunk = to_chunk(self.function, y_true, y_pred, weight, omit, in_stream)
-        except (ValueError, TypeError) as error:
-            if first_row:
-                place_in_stream(error, first_row)
-            raise
-        if in_stream and not locate:
-            locate = place_of
-        if chunk.rows:
-            check_outputs(self.averaging, len(chunk.outputs))
-        return source_of(chunk, first_row or 0, locate)
+    def finish(self, found: Found, source: Source) -> Scores:
+        return finish(self.metrics, found, self.checks.averaging, source, self.lenient)
 
-    def keys(self, source: ArraySource, by: Any, declared: Any = None) -> "Keys | None":
-        if by is None:
-            return None
-        if isinstance(source, GpuSource):
-            raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
-        keys: Keys = guard.module("_sources.factors").Keys(
-            self.function, by, source.rows, "by", declared
-        )
-        return keys
+    def score(self, source: Source, numerals: bool = False) -> Report:
+        """With `numerals`, as for a table, text labels that are all numbers sort as numbers."""
+        measured = measure(self.plan, source)
+        found, state = measured.overall, measured.state
+        if source.in_one_piece:
+            refuse_no_weight(found, state)
+        values, caveats = self.finish(found, source)
+        counts = state.rows.sum(axis=0).tolist()
+        report = Report(values, counts[SCORED], counts[DROPPED])
+        if state.keys:
+            values, more = self.finish(measured.by_group, source)
+            caveats += more
+            label_order = guard.module("_inputs.label_order")
+            order = label_order.sorted_order(state.labels, state.types, numerals)
+            labels = [state.labels[group] for group in order.tolist()]
+            report = Report(
+                {name: np.take(scores, order, axis=0) for name, scores in values.items()},
+                state.rows[order, SCORED],
+                state.rows[order, DROPPED],
+                Groups(state.keys, state.types, labels, report),
+            )
+        warn(caveats)
+        return report
+
+    def score_arrays(self, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
+        source, _ = open_arrays(self.checks, y_true, y_pred, weight, self.multioutput, by)
+        return self.score(source)

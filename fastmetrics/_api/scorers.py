@@ -9,13 +9,12 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.chunks import score_chunks
-from fastmetrics._api.evaluate import score_arrays
 from fastmetrics._api.request import Request, to_names
-from fastmetrics._core.errors import invalid_parameter
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.arguments import inconsistent_lengths
+from fastmetrics._inputs.recognition import is_array_like, is_instance
 from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
-from fastmetrics._sources.arguments import inconsistent_lengths
-from fastmetrics._sources.recognition import is_array_like, is_instance
 
 _NEGATED = "neg_"
 
@@ -92,7 +91,7 @@ def score(
         if len(set(lengths)) > 1:
             raise inconsistent_lengths(lengths, ("X", "y", "sample_weight"))
     if batch_size is None or lengths[0] <= batch_size:
-        return float(score_arrays(request, y, estimator.predict(X), sample_weight)[metric])
+        return float(request.score_arrays(y, estimator.predict(X), sample_weight)[metric])
 
     sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
     columns = (X.tocsr() if sparse else X, y, sample_weight)  # only some formats can be sliced
@@ -127,7 +126,7 @@ class _Scoring:
         return _Scoring, (self.names, self._lenient)
 
     def scores(self, y_true: Any, y_pred: Any, sample_weight: Any) -> dict[str, float]:
-        report = score_arrays(self._request, y_true, y_pred, sample_weight)
+        report = self._request.score_arrays(y_true, y_pred, sample_weight)
         return {
             scoring: self._request.metrics[name].better.to_maximise(report[name])
             for scoring, name in self._metrics.items()

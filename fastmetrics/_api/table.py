@@ -1,139 +1,32 @@
 """Scoring the columns of a table or of files."""
 
-import itertools
-import numbers
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from fastmetrics._api.cluster import Cluster
-from fastmetrics._api.evaluate import score_checked
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.stream import Checked, Stream
-from fastmetrics._core.errors import invalid_parameter, require, warn_caller
-from fastmetrics._engines import dask, spark
+from fastmetrics._errors import warn_caller
+from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources.alignment import check_order, row_labels
-from fastmetrics._sources.containers import side_by_side
-from fastmetrics._sources.labels import WRITTEN
-from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, check_pairs, locate
-from fastmetrics._tables.dialect import to_dialect
+from fastmetrics._sources import dask, spark
+from fastmetrics._sources.cluster import Cluster
+from fastmetrics._sources.tables import Roles, open_partitions, open_table, to_roles
+from fastmetrics._tables.columns import Name
+from fastmetrics._tables.csv.dialect import to_dialect
 from fastmetrics._tables.reader import TableReader
-from fastmetrics._tables.sources import UNNAMED, of_pandas
 
 Columns = Name | Sequence[Name]
 
 
-class Roles(NamedTuple):
-    """The names of the columns for each argument."""
+def _score_partitions(request: Request, frame: Any, roles: Roles, progress: bool) -> Report:
+    from tqdm import tqdm
 
-    y_true: tuple[Name, ...]
-    y_pred: tuple[Name, ...]
-    sample_weight: tuple[Name, ...]
-    by: tuple[Name, ...]
-
-    def wanted(self) -> Wanted:
-        pairs = zip(itertools.cycle(self.y_true), self.y_pred)  # several models share one truth
-        return Wanted(tuple(dict.fromkeys(sum(self[:3], ()))), self.by, tuple(pairs))
-
-    def check(self, request: Request, batch: Batch) -> Checked:
-        def operand(argument: str) -> Any:
-            names = getattr(self, argument)
-            columns = [(f"column {name!r}", batch.numbers[name]) for name in names]
-            return side_by_side(argument, columns) if names else None
-
-        def place(argument: str, row: int, output: int | None) -> str:
-            return cell_place(batch.where(row), getattr(self, argument)[output or 0])
-
-        y_true, y_pred, weight = map(operand, self._fields[:3])
-        source = request.source(y_true, y_pred, weight, locate=place)
-        labels = {str(name): batch.labels[name] for name in self.by}
-        declared = dict.fromkeys(map(str, batch.written), WRITTEN)
-        return source, request.keys(source, labels or None, declared)
-
-
-def column_names(
-    function: str,
-    parameter: str,
-    given: Any,
-    several: bool = True,
-    optional: bool = False,
-    distinct: bool = False,
-) -> tuple[Name, ...]:
-    if given is None and optional:
-        return ()
-    listed = isinstance(given, Iterable) and not isinstance(given, str | bytes | set)
-    names = list(given) if listed and several else [given]
-    # pandas allows whole numbers as names, but an array of them is surely data.
-    kinds = str | numbers.Integral if isinstance(given, int | list | tuple) else str
-    if not (names or optional) or not all(isinstance(name, kinds) for name in names):
-        expected = "a column's name" + " or a list of names" * several
-        raise invalid_parameter(parameter, function, expected, given)
-    if distinct and len(set(names)) < len(names):
-        raise ValueError(f"A column is named twice in {parameter}: {names}.")
-    return tuple(str(name) if isinstance(name, str) else int(name) for name in names)
-
-
-def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> Roles:
-    roles = Roles(
-        column_names(function, "y_true", y_true),
-        column_names(function, "y_pred", y_pred),
-        column_names(function, "sample_weight", weight, several=False, optional=True),
-        column_names(function, "by", by, optional=True, distinct=True),
-    )
-    if len(roles.y_true) != len(roles.y_pred):
-        raise ValueError(
-            f"There are {len(roles.y_true)} column(s) of true values and {len(roles.y_pred)} of "
-            "predictions. They are paired in order, so name as many of each. To score several "
-            "models against one truth, use compare."
-        )
-    return roles
-
-
-def score_table(request: Request, reader: TableReader, roles: Roles) -> Report:
-    def read(_: int) -> Iterator[Checked]:
-        return (roles.check(request, batch) for batch in reader.read())
-
-    if reader.in_memory:
-        (report,) = (score_checked(request, *checked, table=True) for checked in read(1))
-        return report
-    return Stream(request, reader.rereadable, table=True).score(read)
-
-
-def _read_pandas(roles: Roles, request: Request, number: int, frame: Any) -> Iterator[Checked]:
-    if len(frame):
-        batch = of_pandas(frame, roles.wanted())
-        yield roles.check(
-            request, batch._replace(where=lambda row: f"partition {number}, row {row}")
-        )
-
-
-def _read_arrow(
-    roles: Roles, positions: dict[Name, int], request: Request, number: int, batches: Any
-) -> Iterator[Checked]:
-    from fastmetrics._tables.arrow import read_batches
-
-    for batch in read_batches(batches, positions, roles.wanted(), None, f"partition {number}"):
-        yield roles.check(request, batch)
-
-
-def _score_partitions(request: Request, source: Any, roles: Roles, progress: bool) -> Report:
-    names = list(source.columns)
-    index = source.index.name if dask.is_frame(source) else None
-    found = locate(roles.wanted().names, names, UNNAMED, [index] if index else [])
-    chosen = sorted(set(found.values()))
-    if dask.is_frame(source):
-        engine, read = (
-            dask.of_frame(source, [names[i] for i in chosen]),
-            partial(_read_pandas, roles),
-        )
-    else:
-        require("pyarrow", "Scoring a Spark DataFrame")
-        positions = {name: chosen.index(i) for name, i in found.items()}
-        engine, read = spark.of_frame(source, chosen), partial(_read_arrow, roles, positions)
-    report = Cluster(engine, read, True, progress).report(request)
-    if warning := check_pairs(roles.wanted(), found):
+    scheduler, reader, warning = open_partitions(request.checks, frame, roles)
+    with tqdm(unit=" passes") if progress else contextlib.nullcontext() as bar:
+        source = Cluster(scheduler, reader, list if bar is None else bar.update)
+        report = request.score(source, numerals=True)
+    if warning:
         warn_caller(warning)
     return report
 
@@ -200,4 +93,4 @@ def evaluate_table(
     if dask.is_frame(source) or spark.is_frame(source):
         return _score_partitions(request, source, roles, progress)
     with TableReader(request.function, source, roles.wanted(), dialect, progress, False) as reader:
-        return score_table(request, reader, roles)
+        return request.score(open_table(request.checks, reader, roles), numerals=True)

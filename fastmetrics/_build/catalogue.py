@@ -11,19 +11,18 @@ from functools import cache
 import numpy as np
 
 import fastmetrics
-from fastmetrics._backends import keeping, loaders, ragged
-from fastmetrics._core.chunk import Piece
-from fastmetrics._core.fingerprint import Fingerprint
-from fastmetrics._core.histogram import Histogram
-from fastmetrics._core.ranks import negated
-from fastmetrics._core.split import Split
-from fastmetrics._core.statistic import Statistic, Summary
-from fastmetrics._core.window import Window
-from fastmetrics._driver.passes import COUNTS, Need
-from fastmetrics._driver.quantiles import LossOfQuantile
+from fastmetrics._backends.chunk import Piece
+from fastmetrics._backends.cpu import loaders
+from fastmetrics._intervals.split import Split
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import examples
-from fastmetrics._tables import scanning  # noqa: F401
+from fastmetrics._quantiles import keeping
+from fastmetrics._quantiles.bracket import Bracket
+from fastmetrics._quantiles.radix import Histogram
+from fastmetrics._sources.state import COUNTS, Need
+from fastmetrics._statistics.fingerprint import Fingerprint
+from fastmetrics._statistics.statistic import Statistic, Summary, as_it_is
+from fastmetrics._tables.csv import scanning  # noqa: F401
 
 DTYPES = ("float64", "float32", "int64", "int32")
 
@@ -38,10 +37,10 @@ def _statistics(need: Need) -> Iterator[Statistic]:
     if isinstance(need, Summary):
         yield need.statistic
         return
-    for term in (need.term, negated(need.term)):
-        yield Window(term, 0, 0, capacity=0, rows=0, weighted=False)
-        yield Histogram(term, 0, 0)
-    yield need.about(np.zeros(1)) if isinstance(need, LossOfQuantile) else Split(need.term, 0)
+    yield Bracket(need.term)
+    yield Bracket(as_it_is)
+    yield Histogram(need.term, 0, 0)
+    yield need.baseline(np.zeros(1)) if need.loss else Split(need.term, b"")
 
 
 @cache
@@ -51,7 +50,7 @@ def common_kernels() -> dict[str, Kernel]:
         getattr(fastmetrics, name)
     for piece in _pieces():
         loaders.loader(piece)
-    layouts = list(filter(None, map(loaders.direct_layout, _pieces())))
+    layouts = list(filter(None, map(loaders.direct_storage, _pieces())))
 
     needs = [*COUNTS, *(need for metric in examples() for need in metric.needs)]
     statistics = [Fingerprint(), *(each for need in needs for each in _statistics(need))]
@@ -64,6 +63,4 @@ def common_kernels() -> dict[str, Kernel]:
         if not isinstance(need, Summary):
             keeping.row_keeper(need.term, weighted)
             keeping.group_keeper(need.term, weighted)
-        if isinstance(need, LossOfQuantile):
-            ragged.loss_adder(need.loss)
     return {kernel.symbol: kernel for kernel in DEFINED}

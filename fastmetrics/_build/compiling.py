@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from fastmetrics._backends.threads import usable_cpus
 from fastmetrics._build.catalogue import common_kernels
 from fastmetrics._jit import cache, machine
+from fastmetrics._threads import usable_cpus
 
 _MOST_IN_A_BATCH = 18
 _MOST_WORKERS = 32  # each takes 300 MB, and more would wait for the longest batch

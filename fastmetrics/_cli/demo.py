@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fastmetrics._api.evaluate import evaluate
-from fastmetrics._backends.threads import get_num_threads
-from fastmetrics._core.arithmetic import Floats
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._threads import get_num_threads
 
 ROWS = 20_000_000
 

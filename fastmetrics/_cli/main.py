@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from fastmetrics._api.display import printable
-from fastmetrics._backends.threads import set_num_threads
 from fastmetrics._cli.options import parser
+from fastmetrics._threads import set_num_threads
 
 _DONE, _UNMET, _BAD_INPUT = range(3)
 _INTERRUPTED = 130
@@ -41,14 +41,11 @@ def _run(options: argparse.Namespace) -> int:
 
         demo()
         return _DONE
-    if options.command == "compare":
-        from fastmetrics._cli.compare import compare
+    from fastmetrics._cli.commands import compare, score
 
+    if options.command == "compare":
         compare(options)
         return _DONE
-
-    from fastmetrics._cli.score import score
-
     failures = score(options)
     for failure in failures:
         _say("not met", failure)

@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from fastmetrics import __version__
-from fastmetrics._api.defaults import NAN_POLICIES, THE_SIX
+from fastmetrics._api import NAN_POLICIES, THE_SIX
 
 FORMATS = ("table", "json", "csv", "html")
 

@@ -11,8 +11,8 @@ from fastmetrics._api.report import Report
 from fastmetrics._cli import output
 from fastmetrics._cli.formats import render
 from fastmetrics._cli.options import FORMATS
-from fastmetrics._core.errors import require
-from fastmetrics._sources.arrays import OMIT_ADVICE, OMIT_OPTION
+from fastmetrics._errors import require
+from fastmetrics._sources.rows import OMIT_ADVICE, OMIT_OPTION
 from fastmetrics._tables import paths
 
 
@@ -28,7 +28,7 @@ def check_destinations(options: argparse.Namespace) -> None:
     """Refuse now what would fail after a long read."""
     if options.plot is not None:
         require("matplotlib", "--plot")
-        from fastmetrics._figures.canvas import PICTURE_FORMATS
+        from fastmetrics._plot.canvas import PICTURE_FORMATS
 
         if _extension(options.plot) not in PICTURE_FORMATS:
             raise ValueError(
@@ -64,7 +64,7 @@ def deliver(options: argparse.Namespace, result: Report | Comparison, figure: An
     printing = output.is_standard_output(options.output)
     text = render(result, form, on_terminal=printing and sys.stdout.isatty())
     if figure is not None:
-        from fastmetrics._figures.canvas import rendered
+        from fastmetrics._plot.canvas import rendered
 
         output.write(options.plot, rendered(figure, _extension(options.plot)))
     if printing:

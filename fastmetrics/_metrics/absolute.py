@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._core.arithmetic import Numbers, where
-from fastmetrics._core.sums import Maximum, Sum, total_weight
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
@@ -20,6 +18,8 @@ from fastmetrics._metrics.metric import (
     quotient,
 )
 from fastmetrics._metrics.names import register
+from fastmetrics._statistics.arithmetic import Numbers, where
+from fastmetrics._statistics.sums import Maximum, Sum, total_weight
 
 MAE = register("mae", "mean_absolute_error", Metric((absolute_errors, total_weight), quotient))
 

@@ -7,23 +7,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._core.arithmetic import Numbers, where
-from fastmetrics._core.dispersion import Dispersion
-from fastmetrics._core.sums import anything
-from fastmetrics._core.tweedie import unit_deviance
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import drop_in, score
 from fastmetrics._metrics.explained import R2
-from fastmetrics._metrics.metric import (
-    Better,
-    Domain,
-    Metric,
-    explained_or_limit,
-    mean_of,
-    truth_spread,
-)
+from fastmetrics._metrics.metric import Better, Metric, explained_or_limit, mean_of, truth_m2
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.squared import MSE
+from fastmetrics._statistics.arithmetic import Numbers, where
+from fastmetrics._statistics.dispersion import Dispersion
+from fastmetrics._statistics.sums import Domain, anything
+from fastmetrics._statistics.tweedie import unit_deviance
 
 POWER = Parameter(
     "power",
@@ -83,16 +76,7 @@ def mean_tweedie_deviance(
     0.25
     """
     metric = _tweedie(POWER.check("mean_tweedie_deviance", power))
-    return float(
-        score(
-            "mean_tweedie_deviance",
-            metric,
-            y_true,
-            y_pred,
-            sample_weight,
-            spelling=f"tweedie@{float(power)}",
-        )
-    )
+    return float(score("mean_tweedie_deviance", metric, y_true, y_pred, sample_weight))
 
 
 @drop_in
@@ -108,9 +92,7 @@ def mean_poisson_deviance(
     >>> mean_poisson_deviance([0, 3], [1, 3])
     1.0
     """
-    return float(
-        score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight, spelling="poisson")
-    )
+    return float(score("mean_tweedie_deviance", POISSON, y_true, y_pred, sample_weight))
 
 
 @drop_in
@@ -126,13 +108,11 @@ def mean_gamma_deviance(
     >>> round(mean_gamma_deviance([1, 4], [2, 2]), 6)
     0.5
     """
-    return float(
-        score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight, spelling="gamma")
-    )
+    return float(score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight))
 
 
-def _explained_deviance(deviance: Numbers, baseline: Numbers, spread: Numbers = 1.0) -> Numbers:
-    return explained_or_limit(deviance, where(spread == 0, 0.0, baseline))
+def _explained_deviance(deviance: Numbers, baseline: Numbers, m2: Numbers = 1.0) -> Numbers:
+    return explained_or_limit(deviance, where(m2 == 0, 0.0, baseline))
 
 
 @lru_cache(maxsize=256)
@@ -142,8 +122,8 @@ def _d2_tweedie(power: float) -> Metric:
     deviance = _tweedie(power)
     needs = (deviance.needs[0], Dispersion(power).total)
     return Metric(
-        # A negative constant is no centre for a deviance, so only its spread reveals it.
-        (*needs, truth_spread) if power < 0 else needs,
+        # A negative constant is no centre for a deviance, so only its variance reveals it.
+        (*needs, truth_m2) if power < 0 else needs,
         _explained_deviance,
         deviance.domain,
         Better.HIGHER,
@@ -173,13 +153,4 @@ def d2_tweedie_score(
     0.444444
     """
     metric = _d2_tweedie(POWER.check("d2_tweedie_score", power))
-    return float(
-        score(
-            "d2_tweedie_score",
-            metric,
-            y_true,
-            y_pred,
-            sample_weight,
-            spelling=f"d2_tweedie@{float(power)}",
-        )
-    )
+    return float(score("d2_tweedie_score", metric, y_true, y_pred, sample_weight))

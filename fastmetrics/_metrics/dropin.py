@@ -2,25 +2,22 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.plan import Plan
-from fastmetrics._core.statistic import Summary
-from fastmetrics._core.sums import total_weight
-from fastmetrics._driver.shortcut import absorb_short
-from fastmetrics._jit import guard
+from fastmetrics._backends.cpu.shortcut import absorb_short
+from fastmetrics._driver import measure
+from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.metric import Metric
-from fastmetrics._metrics.outputs import UNIFORM, check_kind, check_outputs, to_averaging
-from fastmetrics._metrics.scoring import Found, score_source, warn
-from fastmetrics._sources.alignment import aligned
-from fastmetrics._sources.arguments import to_chunk
-from fastmetrics._sources.gpu import source_of
+from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
+from fastmetrics._sources.opening import open_arrays
+from fastmetrics._sources.rows import Checks
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import Layout, Summary
+from fastmetrics._statistics.sums import total_weight
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,21 +51,6 @@ _PARAMETERS = {
 }
 
 
-class Elsewhere(Protocol):
-    """Arguments that are not in this process's memory."""
-
-    @property
-    def stand_ins(self) -> list[Any]:
-        """Arrays of their shapes."""
-
-    def measure(self, function: str, spelling: str) -> Found: ...
-
-
-def spread(*arguments: Any) -> Any:
-    """The arguments as an `Elsewhere`, if any is Dask's. Only Dask's users load that code."""
-    return guard.module("_api.spread").spread(*arguments) if "dask" in sys.modules else None
-
-
 DROP_INS: dict[str, Callable[..., Any]] = {}
 
 
@@ -91,20 +73,20 @@ def drop_in(function: Function) -> Function:
 
 
 @lru_cache(maxsize=256)
-def _prepared(metric: Metric) -> tuple[Plan, Floats, list[tuple[Any, slice]]] | None:
-    """A one-pass metric's plan, its identity, and how to read each need."""
+def _prepared(metric: Metric) -> tuple[Layout, Floats, list[tuple[Any, slice]]] | None:
+    """A one-pass metric's layout, its identity, and how to read each need."""
     summaries = [need for need in metric.needs if isinstance(need, Summary)]
     if len(summaries) < len(metric.needs):
         return None
-    plan = Plan(summary.statistic for summary in summaries)
-    return plan, plan.identity(1)[0], [(s.read, plan.fields[s.statistic]) for s in summaries]
+    layout = Layout(summary.statistic for summary in summaries)
+    return layout, layout.identity(1)[0], [(s.read, layout.fields[s.statistic]) for s in summaries]
 
 
 def _score_short(metric: Metric, y_true: Any, y_pred: Any, weight: Any) -> float:
     """The score of short float64 vectors, or else something that is not finite."""
     if prepared := _prepared(metric):
-        plan, identity, readers = prepared
-        if fields := absorb_short(plan, identity.copy(), y_true, y_pred, weight):
+        layout, identity, readers = prepared
+        if fields := absorb_short(layout, identity.copy(), y_true, y_pred, weight):
             try:
                 return float(metric.finish(*[read(fields[span]) for read, span in readers]))
             except (ZeroDivisionError, ValueError):  # where arrays would give inf or NaN
@@ -119,12 +101,8 @@ def score(
     y_pred: Any,
     sample_weight: Any,
     multioutput: Any = ONE_OUTPUT,
-    spelling: str | None = None,
 ) -> Score:
-    """Score one metric as scikit-learn's function of that name does.
-
-    `spelling` is the metric's name, where the function's does not tell it.
-    """
+    """Score one metric as scikit-learn's function of that name does."""
     one_output = multioutput is ONE_OUTPUT
     if one_output or (type(multioutput) is str and multioutput == UNIFORM):
         multioutput = UNIFORM
@@ -133,21 +111,22 @@ def score(
             return value
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
-    (y_pred,) = aligned(y_true, {"y_pred": y_pred}, sample_weight, multioutput)
-    arguments = [y_true, y_pred, sample_weight]
-    elsewhere: Elsewhere | None = spread(*arguments)
-    source = source_of(to_chunk(function, *(elsewhere.stand_ins if elsewhere else arguments)))
-    if one_output and source.outputs > 1:
+    source, chunk = open_arrays(Checks(function), y_true, y_pred, sample_weight, multioutput)
+    if one_output and len(chunk.outputs) > 1:
         raise ValueError(
-            f"Multioutput not supported in {function}: y_true has {source.outputs} "
+            f"Multioutput not supported in {function}: y_true has {len(chunk.outputs)} "
             "columns. fastmetrics.evaluate scores several."
         )
     averaging = to_averaging(function, multioutput)
-    check_outputs(averaging, source.outputs)
-    too_few = bool(metric.title) and source.rows < 2  # scikit-learn sees this before the domain
-    measured = elsewhere.measure(function, spelling or function) if elsewhere else None
-    scores = score_source({function: metric}, source, averaging, [function] * too_few, measured)
-    if not scores.found[total_weight].all():
+    check_outputs(averaging, len(chunk.outputs))
+    too_few = bool(metric.title) and chunk.rows < 2  # scikit-learn sees this before the domain
+    metrics, lenient = {function: metric}, [function] * too_few
+
+    measured = measure(plan_for(metrics, lenient), source)
+    found = measured.overall
+    refuse_no_weight(found, measured.state)
+    scores = finish(metrics, found, averaging, source, lenient)
+    if not found[total_weight].all():
         raise ZeroDivisionError("Weights sum to zero in sample_weight.")
     warn(scores.caveats)
     return math.nan if too_few else scores.values[function]

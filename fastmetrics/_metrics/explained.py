@@ -1,4 +1,4 @@
-"""Metrics that compare the errors with the spread of the truth."""
+"""Metrics that compare the errors with the variance of the truth."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,37 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._core.arithmetic import Numbers, sqrt, where
-from fastmetrics._core.errors import invalid_parameter
-from fastmetrics._core.moments import Moments
-from fastmetrics._core.sums import total_weight
+from fastmetrics._errors import invalid_parameter
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
     Better,
     Metric,
-    error_spread,
+    error_m2,
     explained,
     explained_or_limit,
     squared_errors,
     truth,
-    truth_spread,
+    truth_m2,
 )
 from fastmetrics._metrics.names import register
+from fastmetrics._statistics.arithmetic import Numbers, sqrt, where
+from fastmetrics._statistics.moments import Moments
+from fastmetrics._statistics.sums import total_weight
 
 R2 = register(
     "r2",
     "r2_score",
     Metric(
-        (squared_errors, truth_spread),
+        (squared_errors, truth_m2),
         explained_or_limit,
         better=Better.HIGHER,
         title="R^2",
-        variance=truth_spread,
+        variance=truth_m2,
     ),
 )
 # scikit-learn gives a single row the perfect score, which would top any table of groups.
-EXPLAINED_VARIANCE = replace(R2, needs=(error_spread, truth_spread), title=None)
+EXPLAINED_VARIANCE = replace(R2, needs=(error_m2, truth_m2), title=None)
 register(
     "explained_variance",
     "explained_variance_score",
@@ -121,7 +121,7 @@ register(
     "pearson",
     None,
     Metric(
-        (_PAIR.joint_spread, _PAIR.spread_u, _PAIR.spread_v, total_weight),
+        (_PAIR.comoment, _PAIR.m2_u, _PAIR.m2_v, total_weight),
         _correlation,
         better=Better.HIGHER,
         title="Pearson",

@@ -3,22 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
 
-from fastmetrics._core.arithmetic import Numbers, where
-from fastmetrics._core.moments import Moments
-from fastmetrics._core.statistic import Summary, Term
-from fastmetrics._core.sums import Rule, Sum, anything, total_weight
-from fastmetrics._driver.passes import Need
 from fastmetrics._jit.kernel import jitable
-
-
-class Domain(NamedTuple):
-    """The values that a metric takes. Its first need must be a sum that is NaN outside them."""
-
-    rules: tuple[Rule, Rule]  # for y_true, and for y_pred
-    complaint: str
-
+from fastmetrics._sources.state import Need
+from fastmetrics._statistics.arithmetic import Numbers, where
+from fastmetrics._statistics.moments import Moments
+from fastmetrics._statistics.statistic import Summary, Term
+from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
 
 EVERYWHERE = Domain((anything, anything), "")
 
@@ -67,8 +58,8 @@ def absolute_error(y: float, p: float, _: float) -> float:
 _MOMENTS = Moments(truth, error)
 absolute_errors = _MOMENTS.absolute_v
 squared_errors = _MOMENTS.squared_v
-truth_spread = _MOMENTS.spread_u
-error_spread = _MOMENTS.spread_v
+truth_m2 = _MOMENTS.m2_u
+error_m2 = _MOMENTS.m2_v
 
 
 def quotient(numerator: Numbers, denominator: Numbers) -> Numbers:

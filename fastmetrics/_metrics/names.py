@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fastmetrics._core.errors import invalid_parameter, suggestion
+from fastmetrics._errors import invalid_parameter, suggestion
 from fastmetrics._metrics.metric import Metric
 
 

@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._driver.quantiles import LossOfQuantile, Quantile
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
@@ -17,10 +16,12 @@ from fastmetrics._metrics.metric import (
     truth,
 )
 from fastmetrics._metrics.names import Parameter, register, register_family
+from fastmetrics._quantiles.search import Quantile
 
 ALPHA = Parameter("alpha", 0.5, lambda alpha: 0 <= alpha <= 1, "a number from 0 to 1", 0.9)
 
 
+@lru_cache(maxsize=256)
 def _error_quantile(level: float) -> Metric:
     return Metric((Quantile(absolute_error, level),), itself)
 
@@ -81,20 +82,12 @@ def mean_pinball_loss(
     1.5
     """
     metric = _pinball(ALPHA.check("mean_pinball_loss", alpha))
-    return score(
-        "mean_pinball_loss",
-        metric,
-        y_true,
-        y_pred,
-        sample_weight,
-        multioutput,
-        f"mean_pinball_loss@{float(alpha)}",
-    )
+    return score("mean_pinball_loss", metric, y_true, y_pred, sample_weight, multioutput)
 
 
 @lru_cache(maxsize=256)
 def _d2_pinball(alpha: float) -> Metric:
-    baseline = LossOfQuantile(truth, alpha, _pinball_loss)
+    baseline = Quantile(truth, alpha, _pinball_loss)
     return Metric(
         (_pinball(alpha).needs[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
     )
@@ -124,15 +117,7 @@ def d2_pinball_score(
     0.75
     """
     metric = _d2_pinball(ALPHA.check("d2_pinball_score", alpha))
-    return score(
-        "d2_pinball_score",
-        metric,
-        y_true,
-        y_pred,
-        sample_weight,
-        multioutput,
-        f"d2_pinball_score@{float(alpha)}",
-    )
+    return score("d2_pinball_score", metric, y_true, y_pred, sample_weight, multioutput)
 
 
 @drop_in

@@ -1,17 +1,19 @@
 """From what was measured to scores, with the reason for each score that is not a number."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.errors import warn_caller
-from fastmetrics._core.sums import negative_weights, row_count, total_weight
-from fastmetrics._driver.passes import Need, measure
+from fastmetrics._errors import warn_caller
+from fastmetrics._inputs.multioutput import BY_VARIANCE, RAW, Averaging
 from fastmetrics._metrics.metric import EVERYWHERE, Metric
-from fastmetrics._metrics.outputs import Averaging, average, output_weights
-from fastmetrics._sources.arrays import ArraySource
+from fastmetrics._sources import Source
+from fastmetrics._sources.state import DROPPED, Need, Plan, State
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import Summary
+from fastmetrics._statistics.sums import negative_weights, row_count, total_weight
 
 # For each need, an array of (outputs,) or (groups, outputs).
 Found: TypeAlias = Mapping[Need, Floats]
@@ -24,73 +26,61 @@ class Caveat(NamedTuple):
 
 class Scores(NamedTuple):
     values: dict[str, float | Floats]
-    found: Found
     caveats: list[Caveat]
 
 
-def needs_of(metrics: Mapping[str, Metric]) -> list[Need]:
-    return [need for metric in metrics.values() for need in metric.needs]
+def plan_for(metrics: Mapping[str, Metric], lenient: Collection[str], bits: int = 0) -> Plan:
+    """A metric that is `lenient` is NaN outside its domain, where any other raises."""
+    return _plan(tuple(metrics.values()), tuple([name in lenient for name in metrics]), bits)
 
 
-def check_domain(metric: Metric, source: ArraySource, lenient: bool = False) -> str | None:
-    """Search for a value outside the domain: raise, or if `lenient` say what it is."""
-    culprit = source.find(*metric.domain.rules)
-    if culprit is None:
-        return None
-    complaint = f"{metric.domain.complaint} Here {culprit}."
-    if lenient:
-        return complaint
-    raise ValueError(complaint)
+@lru_cache(maxsize=256)
+def _plan(metrics: tuple[Metric, ...], lenient: tuple[bool, ...], bits: int) -> Plan:
+    domains = [
+        (cast(Summary, metric.needs[0]), metric.domain)
+        for metric, excused in zip(metrics, lenient, strict=True)
+        if metric.domain is not EVERYWHERE and not excused
+    ]
+    return Plan((need for metric in metrics for need in metric.needs), domains, bits)
 
 
-def score_source(
-    metrics: Mapping[str, Metric],
-    source: ArraySource,
-    averaging: Averaging,
-    lenient: Collection[str] = (),
-    measured: Found | None = None,
-) -> Scores:
-    """Score each metric. Outside its domain it raises, or is NaN if it is `lenient`.
-
-    Where the rows were `measured` and checked elsewhere, the source gives only their shape.
-    """
-    found = measured or measure(needs_of(metrics), source)
-    weightless = not found[total_weight].any() and not found[negative_weights].any()
-    if weightless and (found[row_count] == source.rows).all():
+def refuse_no_weight(found: Found, state: State) -> None:
+    """Unless rows were omitted, which may be why."""
+    if not (found[total_weight].any() or found[negative_weights].any() or state.rows[0, DROPPED]):
         raise ValueError(
             "Sample weights must contain at least one non-zero number: "
             "sample_weight is 0 in every row."
         )
-
-    def outside_domain(name: str) -> str | None:
-        return None if measured else check_domain(metrics[name], source, name in lenient)
-
-    return finish(metrics, found, averaging, outside_domain)
 
 
 def finish(
     metrics: Mapping[str, Metric],
     found: Found,
     averaging: Averaging,
-    outside_domain: Callable[[str], str | None],
+    source: Source,
+    lenient: Collection[str],
 ) -> Scores:
-    """Finish each metric. `outside_domain` says how one with a NaN sum left its domain."""
+    """Apply each metric's formula. The source is asked only to explain a NaN."""
+
+    def outside_domain(name: str) -> str | None:
+        return source.excuse(metrics[name].domain, name in lenient)
+
     values, caveats, any_empty = {}, [], False
     weightless = found[total_weight] == 0
     some_weightless = weightless.any()
     with np.errstate(all="ignore"):
         for name, metric in metrics.items():
             variances = found[metric.variance] if metric.variance else None
-            weights = output_weights(averaging, variances, weightless)
+            weights = _output_weights(averaging, variances, weightless)
             counts = True if weights is None else weights != 0
             scores, reasons = _finish(name, metric, found, weightless, counts, outside_domain)
             caveats += reasons
             any_empty |= bool(some_weightless and (weightless & counts).any())
-            values[name] = average(scores, averaging, weights)
+            values[name] = _average(scores, averaging, weights)
     if any_empty:
         link = ":" if weightless.all() else " where there are"
         caveats.insert(0, Caveat(f"Scores are NaN{link} no rows or no weight to score."))
-    return Scores(values, found, caveats)
+    return Scores(values, caveats)
 
 
 def _finish(
@@ -127,6 +117,34 @@ def _finish(
     if counts is not True:
         scores[unscored & ~counts] = 0
     return scores, caveats
+
+
+def _output_weights(averaging: Averaging, variances: Floats | None, empty: Any) -> Floats | None:
+    """The weights of the outputs in their average; None if they are equal."""
+    if not isinstance(averaging, str):
+        return averaging
+    if averaging != BY_VARIANCE or variances is None:
+        return None
+    variances = np.where(empty, 0.0, variances)
+    return np.where(variances.any(axis=-1, keepdims=True), variances, 1.0)
+
+
+def _average(scores: Floats, averaging: Averaging, weights: Floats | None) -> float | Floats:
+    """Combine the last axis. What is left is a float, or has one score for each group."""
+    if isinstance(averaging, str) and averaging == RAW:
+        return scores
+    if scores.shape[-1] == 1:
+        mean = scores[..., 0]
+    elif weights is not None:
+        mean = _weighted_mean(scores, weights)
+    else:
+        mean = scores.mean(axis=-1)
+    return mean if mean.ndim else float(mean)
+
+
+def _weighted_mean(scores: Floats, weights: Floats) -> Any:
+    weights = weights / np.abs(weights).max(axis=-1, keepdims=True)  # or products overflow
+    return (scores * weights).sum(axis=-1) / weights.sum(axis=-1)
 
 
 def warn(caveats: list[Caveat]) -> None:

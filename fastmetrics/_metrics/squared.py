@@ -5,14 +5,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._core.arithmetic import Numbers, sqrt
-from fastmetrics._core.elementary import log_quotient
-from fastmetrics._core.sums import total_weight
 from fastmetrics._jit.intrinsics import multiply_add
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
-from fastmetrics._metrics.metric import Domain, Metric, mean_of, quotient, squared_errors
+from fastmetrics._metrics.metric import Metric, mean_of, quotient, squared_errors
 from fastmetrics._metrics.names import register
+from fastmetrics._statistics.arithmetic import Numbers, sqrt
+from fastmetrics._statistics.elementary import log_quotient
+from fastmetrics._statistics.sums import Domain, total_weight
 
 
 def _root_mean(total: Numbers, weight: Numbers) -> Numbers:

@@ -1,1 +1,43 @@
-"""Where chunks come from: users' data, checked and wrapped without copying."""
+"""Sources: rows, wherever they lie, behind the one protocol that the driver reads them by.
+
+| source | rows |
+|---|---|
+| `arrays.Arrays`, `gpu.GpuArrays` | one chunk in memory, with no groups |
+| `stream.Stream` | chunks in turn: of a caller, of a table, or one that has groups |
+| `updates.Updated` | those that an accumulator has been given |
+| `cluster.Cluster` | a stream in the partitions of Dask or Spark |
+
+`opening` and `tables` choose among them.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from fastmetrics._quantiles.search import Finding, Probe
+from fastmetrics._sources.state import Plan, State
+from fastmetrics._statistics.sums import Domain
+
+
+class Source(Protocol):
+    # Whether the caller gave all rows at once. It is then a mistake if none has weight.
+    in_one_piece: bool = False
+
+    def bands(self, plan: Plan) -> Sequence["Source"]:
+        """The sources to read: this one, or if memory is short, one for each few outputs."""
+        return [self]
+
+    def read(self, plan: Plan) -> tuple[State, list[Finding]]:
+        """The first read: the state of the plan's statistics, and a finding for each quantile.
+
+        A finding has a cell for each group and output, and with groups for all of them pooled.
+        """
+
+    def reread(self, probes: list[Probe]) -> list[Finding]:
+        """One further read, after `read`, for all the probes."""
+
+    def excuse(self, domain: Domain, lenient: bool) -> str | None:
+        """Why a sum of that domain is NaN, if rows lie outside it and that is allowed.
+
+        If it is not allowed, this raises ValueError, unless `read` has already looked.
+        """
+        return domain.complaint if lenient else None

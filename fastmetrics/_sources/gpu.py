@@ -1,63 +1,50 @@
-"""A source that is one chunk on a GPU. The CUDA back end loads with the first of them."""
+"""Rows on a GPU: as a source, and as a chunk of a stream. This loads numba-cuda."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-import numpy as np
-
-from fastmetrics import _cuda
-from fastmetrics._backends import blocks
-from fastmetrics._core.arithmetic import Floats
-from fastmetrics._core.chunk import Chunk, GpuArray, Operand
-from fastmetrics._core.plan import Plan, State
-from fastmetrics._core.statistic import as_it_is
-from fastmetrics._core.sums import Rule, anything
-from fastmetrics._sources.arrays import ArraySource, Locate
-
-
-class GpuSource(ArraySource):
-    @property
-    def view(self) -> "_cuda.lanes.View":
-        return _cuda.lanes.View.of(self.chunk)
-
-    def _reduce(self, plan: Plan) -> State:
-        return _cuda.reduction.reduce(plan, self.chunk)
-
-    def _count_incomplete(self) -> tuple[int, int]:
-        return _cuda.survey.survey(self.view, (anything,) * 3, False)[1:]
-
-    def _suspects(
-        self, rules: tuple[Rule, ...], if_scored: bool
-    ) -> Iterator[tuple[int, list[Floats]]]:
-        """Only the first row that offends comes to the host."""
-        view, operands = self.view, len(self.chunk.operands)
-        rules = (*rules[:operands], anything, anything)[:3]
-        row = _cuda.survey.survey(view, rules, if_scored).first
-        if row < self.rows:
-            widths = (self.outputs, self.outputs, 1)[:operands]
-            parts = zip(view.arrays, widths, strict=False)
-            yield row, [_to_host(each.part(range(row, row + 1), range(n))) for each, n in parts]
+from fastmetrics._backends import cuda
+from fastmetrics._backends.chunk import Chunk
+from fastmetrics._inputs.gpu_arrays import refused_on_gpu
+from fastmetrics._quantiles.gpu_keeping import keep_rows
+from fastmetrics._quantiles.gpu_radix import OnGpu
+from fastmetrics._quantiles.search import Finding, Probe
+from fastmetrics._sources import Source
+from fastmetrics._sources.arrays import Arrays
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.state import Plan, State
+from fastmetrics._statistics.sums import row_count
 
 
-def _to_host(array: GpuArray) -> Floats:
-    return _cuda.keeping.to_host(_cuda.keeping.keep(as_it_is, _cuda.lanes.View((array,) * 3)))
+class GpuArrays(Arrays):
+    """Its sums take one pass, and its quantiles are searched for by histograms on the device."""
+
+    def bands(self, plan: Plan) -> Sequence[Source]:
+        return [self]
+
+    def read(self, plan: Plan) -> tuple[State, list[Finding]]:
+        _refuse_weights(plan, self._chunk)
+        with self._rows.naming_bad_values():
+            state = self._rows.state(cuda.reduce(plan, self._chunk))
+        return state, [OnGpu(need.term, [self._chunk]).first(need) for need in plan.quantiles]
+
+    def reread(self, probes: list[Probe]) -> list[Finding]:
+        with self._rows.naming_bad_values():
+            return [OnGpu(probe.need.term, [self._chunk]).further(probe) for probe in probes]
 
 
-def source_of(chunk: Chunk, first_row: int = 0, locate: Locate | None = None) -> ArraySource:
-    kind = GpuSource if chunk.truth.on_gpu else ArraySource
-    return kind(chunk, first_row, locate=locate)
+def state_of(plan: Plan, rows: Rows) -> State:
+    """As a slab of a stream."""
+    with rows.naming_bad_values():
+        state = rows.state(cuda.reduce(plan, rows.chunk))
+    _refuse_weights(plan, rows.chunk)
+    pairs = state.read(row_count)[0]
+    return state._replace(kept={t: keep_rows(t, rows.chunk, plan.bits, pairs) for t in plan.terms})
 
 
-def kept_source(values: GpuArray) -> GpuSource:
-    """Kept values as both the truth and the prediction. NaN marks those that were omitted."""
-    operand, (rows, outputs) = Operand("kept values", values.shape, [], values), values.shape
-    return GpuSource(Chunk(operand, operand, None, range(rows), range(outputs), True))
-
-
-def read_whole(operand: Operand) -> Floats:
-    """A small operand as float64 on the host, with NaN for what is missing."""
-    rows, outputs = operand.shape[0], range(operand.outputs)
-    if operand.on_gpu:
-        values = _to_host(operand.on_gpu.part(range(rows), outputs))
-    else:
-        values = blocks.read(operand, outputs, np.zeros(1, dtype=np.int64), rows)
-    return values.reshape(operand.shape)
+def _refuse_weights(plan: Plan, chunk: Chunk) -> None:
+    if plan.quantiles and chunk.weight:
+        raise refused_on_gpu(
+            "Weighted medians and quantiles are",
+            "Name metrics other than medae, quantile_ae, d2_pinball and d2_absolute_error, "
+            "or copy the arrays to the CPU",
+        )

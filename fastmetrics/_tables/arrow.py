@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastmetrics._backends import threads
-from fastmetrics._sources.arrow_columns import copied, pandas_labels, without_runs
-from fastmetrics._tables import cells
+from fastmetrics import _threads as threads
+from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_runs
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
+from fastmetrics._tables.csv import cells
 
 _BUFFER_BYTES = 2**16
 

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from fastmetrics._core.errors import suggestion
+from fastmetrics._errors import suggestion
 
 Name = str | int
 

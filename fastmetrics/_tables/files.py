@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastmetrics._tables import arrow, cells, paths
-from fastmetrics._tables.bytestream import ByteStream
+from fastmetrics._tables import arrow, paths
 from fastmetrics._tables.columns import Batch, Name, Wanted, locate
-from fastmetrics._tables.delimited import Earlier, read_delimited
-from fastmetrics._tables.dialect import Dialect
+from fastmetrics._tables.csv import cells
+from fastmetrics._tables.csv.bytestream import ByteStream
+from fastmetrics._tables.csv.delimited import Earlier, read_delimited
+from fastmetrics._tables.csv.dialect import Dialect
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"

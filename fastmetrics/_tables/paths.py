@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from fastmetrics._core.errors import warn_caller
+from fastmetrics._errors import warn_caller
 
 STANDARD_INPUT = "-"
 

@@ -7,10 +7,10 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from fastmetrics._core.errors import warn_caller
+from fastmetrics._errors import warn_caller
 from fastmetrics._tables.columns import Batch, Wanted, check_pairs
-from fastmetrics._tables.dialect import Dialect
-from fastmetrics._tables.sources import UNNAMED, Batches, open_source
+from fastmetrics._tables.csv.dialect import Dialect
+from fastmetrics._tables.opening import UNNAMED, Batches, open_source
 
 HELD_BYTES = 256 * 2**20
 

@@ -3,7 +3,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from fastmetrics import _cuda
+from fastmetrics._jit.guard import module
 
 HAS_PACKAGE = importlib.util.find_spec("numba_cuda") is not None
 
@@ -19,11 +19,11 @@ def needs_the_package():
 @pytest.fixture
 def cuda():
     """Numba's module, where it has a GPU."""
-    module = _cuda.device.cuda
-    if not module.is_available():
+    cuda = module("_backends.cuda.device").cuda
+    if not cuda.is_available():
         pytest.skip("there is no CUDA device")
-    module.current_context()  # which Numba needs to free the tests' arrays
-    return module
+    cuda.current_context()  # which Numba needs to free the tests' arrays
+    return cuda
 
 
 class Foreign:
@@ -67,12 +67,12 @@ def simulated(monkeypatch):
         memory[: len(data)] = data
         return memory, memory.ctypes.data
 
-    monkeypatch.setattr(_cuda.device, "_gpu", gpus.__getitem__)
-    monkeypatch.setattr(_cuda.device, "gpu_at", gpu_at)
-    monkeypatch.setattr(_cuda.reduction, "_FAN", 2)
-    monkeypatch.setattr(_cuda.reduction, "_HOST_CELLS", 2)
-    monkeypatch.setattr(_cuda.selection, "_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(_cuda.selection, "_SAMPLED_FROM_ROWS", 300)
+    monkeypatch.setattr(module("_backends.cuda.device"), "_gpu", gpus.__getitem__)
+    monkeypatch.setattr(module("_backends.cuda.device"), "gpu_at", gpu_at)
+    monkeypatch.setattr(module("_backends.cuda.reduction"), "_FAN", 2)
+    monkeypatch.setattr(module("_backends.cuda.reduction"), "_HOST_CELLS", 2)
+    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_SAMPLED_FROM_ROWS", 300)
     to_gpu = _mover(place)
     to_gpu.gpus = gpus
     return to_gpu

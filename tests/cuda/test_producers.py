@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics import _cuda
+from fastmetrics._jit.guard import module
 from tests import manual
 from tests.cuda.test_scores import pair
 
@@ -134,11 +134,11 @@ def test_the_benchmark_at_a_toy_size(torch, capsys):
 
 
 def test_without_the_compiler(monkeypatch):
-    monkeypatch.setattr(_cuda.device.nvvm, "is_available", lambda: False)
+    monkeypatch.setattr(module("_backends.cuda.device").nvvm, "is_available", lambda: False)
     with pytest.raises(ImportError, match=r"NVVM: pip install \"numba-cuda\[cu12\]"):
-        _cuda.device.Gpu(0)
+        module("_backends.cuda.device").Gpu(0)
 
 
 def test_numpy_is_left_as_it_was():
-    assert _cuda.device.cuda.implementation == "NVIDIA"
+    assert module("_backends.cuda.device").cuda.implementation == "NVIDIA"
     assert ("row_stack" in vars(np)) == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics import _cuda
+from fastmetrics._jit.guard import module
 from tests.cuda.test_scores import RAW, SUMS, pair
 from tests.test_modes import NAMES
 
@@ -23,7 +23,9 @@ def compiled(simulated):
     """The PTX of each kernel that has run, by the name of its function."""
     found = {}
     for kernel in simulated.gpus[0].launched:
-        ptx, _ = _cuda.device.cuda.compile_ptx(kernel.translated(), kernel.arguments, cc=(8, 0))
+        ptx, _ = module("_backends.cuda.device").cuda.compile_ptx(
+            kernel.translated(), kernel.arguments, cc=(8, 0)
+        )
         assert ".visible .entry" in ptx
         found.setdefault(kernel.function.__name__, []).append(ptx)
     return found
@@ -60,4 +62,7 @@ def test_the_main_loop_keeps_its_block_in_registers(simulated):
     fm.r2_score(y, y)
     (ptx,) = compiled(simulated)["absorb_lane"]
     straight_runs = re.split(r"bra|\.local", ptx)
-    assert max(run.count("ld.global.f32") for run in straight_runs) == 2 * _cuda.lanes.LANE_ROWS
+    assert (
+        max(run.count("ld.global.f32") for run in straight_runs)
+        == 2 * module("_backends.cuda.lanes").LANE_ROWS
+    )

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics import _cuda
-from fastmetrics._core.chunk import UNKNOWN_STREAM
+from fastmetrics._backends.chunk import UNKNOWN_STREAM
+from fastmetrics._jit.guard import module
 from fastmetrics._metrics.dropin import DROP_INS
 from tests.oracle import ANY_SIGN, assert_exact
 from tests.test_modes import NAMES, check_report, cut, example
@@ -114,7 +114,7 @@ def test_an_interface_without_strides_and_weights_for_the_outputs(to_gpu):
 
 
 def test_more_outputs_than_are_searched_at_once(to_gpu, monkeypatch):
-    monkeypatch.setattr(_cuda.selection, "_MOST_OUTPUTS", 4)
+    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_MOST_OUTPUTS", 4)
     y, p = pair(6, 9)
     y[:, 5] = np.nan
     with pytest.warns(RuntimeWarning, match="no rows"):
@@ -139,7 +139,7 @@ def fed(chunks, metrics, **options):
 
 @pytest.mark.parametrize("way", ["updates", "saved", "merged", "merged with the CPU", "chunks"])
 def test_streams(to_gpu, way, monkeypatch):
-    monkeypatch.setattr(_cuda.keeping, "_MOST_SMALL_ARRAYS", 3)
+    monkeypatch.setattr(module("_quantiles.gpu_keeping"), "_MOST_SMALL_ARRAYS", 3)
     data = example(weighted=False, grouped=False)
     on_cpu = cut(data, [0, 1, 2, 2, 30, 31, 70])
     chunks = [moved(to_gpu, chunk) for chunk in on_cpu]

@@ -1,0 +1,114 @@
+"""Truth, predictions and weights as views of the caller's memory.
+
+Whatever their axes, they are seen as rows, which are reduced, by outputs, which are kept. An
+operand with one output stands for every output, and a stride of 0 repeats a value along the rows.
+Nothing is copied or converted here: a back end reads the pieces a block at a time.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The encoding of 16-bit words that hold bfloat16, for which NumPy has no dtype.
+BFLOAT16 = "bfloat16"
+UNKNOWN_STREAM, DEFAULT_STREAM = 0, 1  # the second is CUDA's own handle
+
+
+class Validity(NamedTuple):
+    """An Arrow bitmap, in which a clear bit marks a missing value."""
+
+    bitmap: NDArray[np.uint8]
+    first_bit: int
+
+
+class Piece(NamedTuple):
+    """A rectangle of values with one dtype: a whole array, or some of its rows and outputs."""
+
+    values: NDArray[Any]  # (rows,) or (rows, outputs)
+    missing: NDArray[np.bool_] | Validity | None = None  # a mask has the same shape
+    encoding: str | None = None  # where it is not the dtype of `values`
+    row: int = 0
+    output: int = 0
+
+
+class GpuArray(NamedTuple):
+    """Values in a GPU's memory, which `owner` keeps alive."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    gpu: int
+    owner: Any
+    stream: int = DEFAULT_STREAM  # which may still be writing them
+    encoding: str | None = None
+
+    @classmethod
+    def dense(
+        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int, owner: Any
+    ) -> "GpuArray":
+        strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(address, shape, tuple(strides), dtype, gpu, owner)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def part(self, rows: range, outputs: range) -> "GpuArray":
+        """A view of (rows, outputs). A vector stands for every output."""
+        down, across = (*self.strides, 0)[:2]
+        return self._replace(
+            address=self.address + rows.start * down + outputs.start * across,
+            shape=(len(rows), len(outputs)),
+            strides=(rows.step * down, across),
+        )
+
+
+class Operand(NamedTuple):
+    """One argument. On the CPU its pieces tile it, in order of output and then of row."""
+
+    name: str
+    shape: tuple[int, ...]  # (rows,) or (rows, outputs)
+    pieces: list[Piece]
+    on_gpu: GpuArray | None = None
+
+    @property
+    def outputs(self) -> int:
+        return self.shape[1] if len(self.shape) > 1 else 1
+
+
+class Chunk(NamedTuple):
+    """Operands of matching shapes, and which of their rows, outputs and predictions to read."""
+
+    truth: Operand
+    predictions: tuple[Operand, ...]  # a row may have several, as when models are compared
+    weight: Operand | None
+    span: range  # of rows
+    outputs: range
+    omit_missing: bool
+    chosen: int = 0  # among the predictions
+
+    @property
+    def prediction(self) -> Operand:
+        return self.predictions[self.chosen]
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        pair = (self.truth, self.prediction)
+        return pair if self.weight is None else (*pair, self.weight)
+
+    @property
+    def unit(self) -> str | None:
+        """The unit in which times are counted; None for plain numbers."""
+        dtypes = (p.values.dtype for each in (self.truth, self.prediction) for p in each.pieces)
+        return next((dtype.name for dtype in dtypes if dtype.kind in "mM"), None)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(p.values.nbytes for each in self.operands for p in each.pieces)

@@ -1,0 +1,52 @@
+"""The one loop: read a source, and read it again for as long as a quantile is not found."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmetrics._quantiles.search import Search
+from fastmetrics._sources import Source
+from fastmetrics._sources.state import DROPPED, Need, Plan, State
+from fastmetrics._statistics.arithmetic import Floats
+
+
+class Measured(NamedTuple):
+    """Each need has a line for each group, if there are any, and a last for all rows."""
+
+    found: dict[Need, Floats]  # each of (lines, outputs)
+    state: State  # for its labels and its counts of rows
+
+    @property
+    def overall(self) -> dict[Need, Floats]:
+        return {need: values[-1] for need, values in self.found.items()}
+
+    @property
+    def by_group(self) -> dict[Need, Floats]:
+        return {need: values[:-1] for need, values in self.found.items()}
+
+
+def measure(plan: Plan, source: Source) -> Measured:
+    """Meet a plan's needs. All that can share a read, do."""
+    first, *others = source.bands(plan)
+    found, state = _measure(plan, first)
+    if not others:
+        return Measured(found, state)
+    bands = [found]
+    for band in others:
+        found, own = _measure(plan, band)
+        bands.append(found)
+        state = own if own.rows[:, DROPPED].any() else state
+    return Measured({need: np.hstack([each[need] for each in bands]) for need in found}, state)
+
+
+def _measure(plan: Plan, source: Source) -> Measured:
+    state, findings = source.read(plan)
+    searches = list(map(Search, plan.quantiles, findings))
+    while probes := {search: search.probe for search in searches if search.probe}:
+        for search, finding in zip(probes, source.reread(list(probes.values())), strict=True):
+            search.take(finding)
+
+    found = state.summarised(plan.summaries)
+    for search in searches:
+        found[search.need] = search.found.reshape(-1, state.outputs)
+    return Measured(found, state)

@@ -1,1 +1,0 @@
-"""Running the passes that a set of metrics needs over a source."""

@@ -1,0 +1,121 @@
+"""Checking the kinds and shapes of truth, predictions and weights.
+
+Their values are checked later, in the pass that scores them. Messages keep the phrases
+that programs written for scikit-learn match.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmetrics._backends.chunk import Chunk, Operand, Piece
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.containers import as_operand
+from fastmetrics._inputs.gpu_arrays import check_one_place
+from fastmetrics._inputs.recognition import is_array_like
+
+
+def to_operand(function: str, name: str, data: Any) -> Operand:
+    if not is_array_like(data):
+        raise invalid_parameter(name, function, "an array-like", data)
+    operand = as_operand(name, data)
+    if not operand.shape:
+        raise TypeError(
+            f"Input {name} should have at least 1 dimension, but NumPy reads this "
+            f"{type(data).__name__} as a single value. Pass a list or an array."
+        )
+    return operand
+
+
+def inconsistent_lengths(lengths: list[int], names: Sequence[str]) -> ValueError:
+    return ValueError(
+        "Found input variables with inconsistent numbers of samples: "
+        f"{lengths} ({', '.join(names[: len(lengths)])})."
+    )
+
+
+def _check_targets(operand: Operand, may_be_empty: bool) -> None:
+    name, shape = operand.name, operand.shape
+    if len(shape) > 2:
+        raise ValueError(
+            f"Found array with dim {len(shape)}: {name} has shape {shape}. "
+            "Reshape it to (rows,) or (rows, outputs)."
+        )
+    if 0 in shape and (shape[0] or not may_be_empty):
+        what = "feature(s)" if shape[0] else "sample(s)"
+        raise ValueError(
+            f"Found array with 0 {what}: {name} has shape {shape}, so there is nothing to score."
+        )
+
+
+def _in_one_unit(*operands: Operand) -> tuple[Operand, ...]:
+    """Times are scored as counts of their unit, so seconds must not meet milliseconds."""
+    pieces = (piece for each in operands for piece in each.pieces)
+    units = {piece.values.dtype for piece in pieces if piece.values.dtype.kind in "mM"}
+    if len(units) < 2:
+        return operands
+    if len({unit.kind for unit in units}) > 1:
+        raise TypeError("y_true and y_pred mix dates with durations.")
+    finest = np.result_type(*units)
+
+    def convert(name: str, piece: Piece) -> Piece:
+        if piece.values.dtype not in units - {finest}:
+            return piece
+        with contextlib.suppress(OverflowError):
+            values = piece.values.astype(finest)  # which may wrap round instead of raising
+            if np.array_equal(values.astype(piece.values.dtype), piece.values, equal_nan=True):
+                return piece._replace(values=values)
+        raise ValueError(
+            f"Input {name} holds a time that does not fit {finest}, the finest unit among "
+            "y_true and y_pred. Convert both to a coarser unit."
+        )
+
+    return tuple(
+        each._replace(pieces=[convert(each.name, piece) for piece in each.pieces])
+        for each in operands
+    )
+
+
+def to_chunk(
+    function: str,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    omit_missing: bool = False,
+    may_be_empty: bool = False,
+) -> Chunk:
+    truth = to_operand(function, "y_true", y_true)
+    prediction = to_operand(function, "y_pred", y_pred)
+    operands = [truth, prediction]
+    weight = None
+    if sample_weight is not None:
+        weight = to_operand(function, "sample_weight", sample_weight)
+        operands.append(weight)
+
+    lengths = [operand.shape[0] for operand in operands]
+    if len(set(lengths)) > 1:
+        raise inconsistent_lengths(lengths, [operand.name for operand in operands])
+    _check_targets(truth, may_be_empty)
+    _check_targets(prediction, may_be_empty)
+    if weight is not None and len(weight.shape) > 1:
+        raise ValueError(
+            "Sample weights must be 1D array or scalar: sample_weight has shape "
+            f"{weight.shape}. Pass one weight for each row."
+        )
+    if lengths[0] and truth.outputs != prediction.outputs:
+        raise ValueError(
+            "y_true and y_pred have different number of output "
+            f"({truth.outputs}!={prediction.outputs})."
+        )
+    check_one_place(operands)
+    truth, prediction = _in_one_unit(truth, prediction)
+    span, outputs = range(lengths[0]), range(truth.outputs)
+    return Chunk(truth, (prediction,), weight, span, outputs, omit_missing)
+
+
+def with_each_prediction(chunks: list[Chunk]) -> Chunk:
+    """One chunk from several that differ only in their predictions."""
+    truth, *predictions = _in_one_unit(chunks[0].truth, *(each.prediction for each in chunks))
+    return chunks[0]._replace(truth=truth, predictions=tuple(predictions))

@@ -1,0 +1,59 @@
+"""The ``multioutput`` argument: how the scores of several outputs are to be averaged."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastmetrics._backends import backend_of
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.arguments import to_operand
+from fastmetrics._inputs.recognition import is_array_like
+from fastmetrics._statistics.arithmetic import Floats
+
+RAW = "raw_values"
+UNIFORM = "uniform_average"
+BY_VARIANCE = "variance_weighted"
+
+Averaging: TypeAlias = str | Floats
+
+
+def check_kind(function: str, multioutput: Any, allow_variance: bool) -> None:
+    names = (RAW, UNIFORM, BY_VARIANCE) if allow_variance else (RAW, UNIFORM)
+    if not (multioutput in names if isinstance(multioutput, str) else is_array_like(multioutput)):
+        expected = f"one of {', '.join(map(repr, names))} or a weight for each output"
+        if isinstance(multioutput, str) and multioutput == BY_VARIANCE:
+            expected += f" ({BY_VARIANCE!r} is only for r2 and explained_variance)"
+        raise invalid_parameter("multioutput", function, expected, multioutput)
+
+
+def to_averaging(function: str, multioutput: Any) -> Averaging:
+    """A name as it is, or checked weights."""
+    if isinstance(multioutput, str):
+        return str(multioutput)
+    operand = to_operand(function, "multioutput", multioutput)
+    if not operand.shape[0]:
+        raise ValueError("There are no weights in multioutput.")
+    if len(operand.shape) > 1:
+        raise TypeError(f"The weights in multioutput must be 1-D, not {operand.shape}.")
+    weights = backend_of(operand).read_whole(operand)[:, 0]
+    for flags, what in ((np.isnan(weights), "NaN"), (np.isinf(weights), "infinity")):
+        if flags.any():
+            raise ValueError(f"Input multioutput contains {what} at index {flags.argmax()}.")
+    if weights.sum() == 0:
+        raise ZeroDivisionError("Weights sum to zero in multioutput.")
+    return weights
+
+
+def check_outputs(averaging: Averaging, outputs: int) -> None:
+    if isinstance(averaging, str):
+        return
+    if outputs == 1:
+        raise ValueError(
+            "Custom weights are useful only in multi-output cases: y_true has one "
+            "output. To weigh rows, use sample_weight."
+        )
+    if len(averaging) != outputs:
+        raise ValueError(
+            f"There must be equally many custom weights ({len(averaging)}) in "
+            f"multioutput as outputs ({outputs})."
+        )

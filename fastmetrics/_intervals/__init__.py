@@ -1,0 +1,1 @@
+"""Confidence intervals, by a bootstrap of buckets of rows. docs/comparing.md has the method."""

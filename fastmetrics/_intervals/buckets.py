@@ -1,0 +1,120 @@
+"""A source whose groups are buckets for resampling: rows, or whole clusters, go to one by a hash.
+
+Dealing rows in turn would not do. Sorted rows would make the buckets too much alike, and the
+intervals too narrow.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._backends.cpu import scatter
+from fastmetrics._backends.cpu.groups import Codes
+from fastmetrics._backends.cpu.program import merge_into
+from fastmetrics._inputs.factors import Keys
+from fastmetrics._inputs.labels import NUMBERS, Label, LabelType
+from fastmetrics._intervals import partition, resampling
+from fastmetrics._intervals.hashing import hashed_and_noted
+from fastmetrics._quantiles.search import Finding, Probe
+from fastmetrics._sources import Source
+from fastmetrics._sources.models import Models
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.state import DROPPED, SCORED, SEEN, Plan, State
+from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits
+from fastmetrics._statistics.sums import row_count
+
+BUCKETS = 1024
+_SLAB_ROWS = 2**22
+
+
+def _buckets_for(rows: int) -> int:
+    """Many rows have fewer buckets, which stay in cache. Each stands for four neighbours."""
+    return BUCKETS if rows <= 2**20 else BUCKETS // 4
+
+
+def _as_integers(labels: NDArray[Any], own: LabelType) -> Integers:
+    """The same for labels that are one, in any process."""
+    if labels.dtype != object:
+        return labels.astype(np.int64)
+
+    def number(label: Label) -> int:
+        if type(label) in (int, bool) and -(2**63) <= label < 2**64:
+            return (int(label) + 2**63) % 2**64 - 2**63
+        digest = hashlib.blake2b(ascii(label).encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little", signed=True)
+
+    return np.fromiter(map(number, own.each("hashable", labels)), np.int64, len(labels))
+
+
+def _codes(clusters: Keys, span: range, salt: np.uint64, bits: int, seen: set[int]) -> Codes:
+    if (whole := clusters.whole_numbers(span)) is not None:
+        return hashed_and_noted(whole, salt, bits, seen)
+    factors, types = clusters.factorise(span)
+    present = np.flatnonzero(factors.occurring())
+    numbers, *others = (
+        _as_integers(key[present], own) for key, own in zip(factors.keys, types, strict=True)
+    )
+    for more in others:
+        numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
+    codes = np.zeros(factors.size, np.uint32)
+    codes[present] = hashed_and_noted(numbers, salt, bits, seen)
+    return codes.take(factors.codes)
+
+
+class Buckets(Source):
+    """Its outputs are the models, so a plan's parameters may differ for each. It meets only sums.
+
+    Rows that were omitted are all counted in the first bucket.
+    """
+
+    def __init__(self, models: Models, count: int, seed: int) -> None:
+        self._models, self._count = models, count
+        self._salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+        self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
+
+    def read(self, plan: Plan) -> tuple[State, list[Finding]]:
+        identity = plan.identity(self._count)
+        by_model, seen = [np.tile(own, (BUCKETS, 1, 1)) for own in identity], 0
+        for rows in self._models.read():
+            for model, places, cells in self._reduce(plan, identity, rows, seen):
+                merge_into(plan, by_model[model], places, cells)
+            seen += rows.chunk.rows
+        cells = np.concatenate(by_model, axis=1)
+        while len(cells) > _buckets_for(seen):
+            cells = resampling.in_pairs(plan, cells)
+
+        counts = np.zeros((len(cells), 3), dtype=np.int64)
+        counts[:, SCORED] = plan.read(row_count, cells)[:, 0]
+        counts[0, DROPPED] = seen - counts[:, SCORED].sum()
+        counts[:, SEEN] = counts[:, SCORED] + counts[:, DROPPED]
+        state = State(plan, cells, counts, keys=("bucket",), types=(NUMBERS,))
+        return state._replace(labels=range(len(cells))), []
+
+    def reread(self, probes: list[Probe]) -> list[Finding]:
+        raise TypeError("Buckets have no quantiles: `Models.source` finds those.")
+
+    def _reduce(
+        self, plan: Plan, identity: Floats, rows: Rows, first_row: int
+    ) -> Iterator[tuple[int, Integers, Floats]]:
+        """For each slab and model: the model's number, some buckets and their cells."""
+        count, salt = _buckets_for(first_row + rows.chunk.rows), self._salt
+        bits = count.bit_length() - 1
+        places = np.arange(0, BUCKETS, BUCKETS // count, dtype=np.int64)
+        step = _SLAB_ROWS if rows.keys else rows.chunk.rows
+        for start in range(0, rows.chunk.rows, step):
+            slab = rows.slab(start, start + step)
+            codes = (
+                _codes(rows.keys, slab.chunk.span, salt, bits, self.clusters) if rows.keys else None
+            )
+            for model, empty in enumerate(identity):
+                own = slab.of_prediction(model)
+                with own.naming_bad_values():
+                    if codes is None:
+                        cells = partition.reduce(plan, empty, own.chunk, first_row, salt, bits)
+                    else:
+                        cells = scatter.reduce(plan, empty, own.chunk, codes, count)[0]
+                own.check_domains(plan, cells)
+                yield model, places, cells

@@ -1,0 +1,101 @@
+"""Seeded hashes of whole numbers, as small codes; and a count of the distinct ones."""
+
+from typing import Any
+
+import numpy as np
+
+from fastmetrics import _threads as threads
+from fastmetrics._backends.cpu.groups import Codes, shares
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import kernel
+from fastmetrics._statistics.arithmetic import Integers, random_bits
+from fastmetrics._statistics.statistic import BLOCK_ROWS
+
+MOST_COUNTED = 10_000
+_SLOT_BITS = 16  # so that few of so many share a slot
+_RECENT_BITS = 14
+
+
+@kernel(
+    types.void(
+        types.Array(types.int64, readonly=True),
+        types.int64,
+        *[types.uint64] * 2,
+        types.Array(types.uint32),
+    )
+)
+def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Codes) -> None:
+    if len(numbers):
+        for i in range(len(codes)):
+            codes[i] = random_bits(numbers[i], salt, shift)
+    else:
+        for i in range(len(codes)):
+            codes[i] = random_bits(first + i, salt, shift)
+
+
+def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
+    """A code of so many bits for each number."""
+    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+
+    def work(task: int) -> None:
+        own = numbers[cuts[task]]
+        given = (np.empty(0, np.int64), own.start) if isinstance(own, range) else (own, 0)
+        _hash.run(*given, int(salt), 64 - bits, codes[cuts[task]])
+
+    threads.each(work, len(cuts))
+    return codes
+
+
+@kernel(
+    types.int64(
+        types.Array(types.int64, readonly=True),
+        *[types.uint64] * 2,
+        types.Array(types.uint32),
+        types.Array(types.uint64),
+        types.Array(types.int64),
+    ),
+    prefetch=True,
+)
+def _hash_and_note(
+    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any, recent: Integers
+) -> int:
+    """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
+    one, distinct = np.uint64(1), 0
+    for start in range(0, len(codes), BLOCK_ROWS):
+        block, into = numbers[start : start + BLOCK_ROWS], codes[start : start + BLOCK_ROWS]
+        for i in range(len(block)):
+            into[i] = random_bits(block[i], salt, shift)
+        for i in range(len(block)):
+            # Small numbers have places of their own here, which spares their rows the set.
+            folded = block[i] ^ (block[i] >> (2 * _RECENT_BITS))
+            place = np.uint64((folded ^ (folded >> _RECENT_BITS)) & ((1 << _RECENT_BITS) - 1))
+            if recent[place] == block[i]:
+                continue
+            recent[place] = block[i]
+            whole = random_bits(block[i], salt, np.uint64(0)) | one  # an empty slot holds 0
+            slot = whole >> np.uint64(64 - _SLOT_BITS)
+            while slots[slot] and slots[slot] != whole:
+                slot += one
+            distinct += not slots[slot]
+            slots[slot] = whole
+            if distinct > MOST_COUNTED:
+                return start
+    return len(codes)
+
+
+def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Codes:
+    """`hashed`, which also adds each number's hash to `seen` until it has over `MOST_COUNTED`."""
+    if len(seen) > MOST_COUNTED:
+        return hashed(numbers, salt, bits)
+    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+    slots = np.zeros((len(cuts), 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
+
+    def work(task: int) -> None:
+        own, into = numbers[cuts[task]], codes[cuts[task]]
+        recent = np.arange(2**_RECENT_BITS, dtype=np.int64) ^ 1  # none is at its own place
+        done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task], recent)
+        _hash.run(own[done:], 0, int(salt), 64 - bits, into[done:])
+
+    threads.each(work, len(cuts))
+    seen.update(slots[slots != 0].tolist())
+    return codes

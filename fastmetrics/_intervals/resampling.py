@@ -1,0 +1,127 @@
+"""The bootstrap of buckets, with no pass over the data.
+
+What a bucket adds to a need is the need of all buckets less the need without it. A resample
+adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
+variance it is right to first order. So one matrix product gives every resample,
+and a metric's own formula finishes them. Where one bucket outweighs the rest, first order is not
+enough, and each resample's states are merged in full.
+"""
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._backends.cpu.program import merge_into, merged
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import accumulate_product
+from fastmetrics._jit.kernel import kernel
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import Layout
+
+_RESAMPLES = 2000  # are drawn at a time
+_IN_EACH_TAIL = 40
+MOST_RESAMPLES = 200_000
+
+
+def in_pairs(layout: Layout, cells: Floats) -> Floats:
+    return merged(layout, cells[::2], cells[1::2])
+
+
+def all_but_one(layout: Layout, cells: Floats) -> Floats:
+    """For each of a power of two of cells, all the others merged."""
+    siblings: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
+    if len(cells) == 2:
+        return siblings
+    others = all_but_one(layout, in_pairs(layout, cells))
+    return merged(layout, others.repeat(2, axis=0), siblings)
+
+
+def shares(whole: float, without: Floats) -> Floats:
+    """What each bucket adds to a need, adjusted so that they add up to it."""
+    own = whole - without
+    size = np.abs(own).sum()
+    return own - (own.sum() - whole) * (np.abs(own) / size) if size else own + whole / len(own)
+
+
+def tail_share(confidence: float, count: float) -> float:
+    """The share of resamples to leave beyond each bound.
+
+    Plain percentiles are too narrow for few buckets, as the normal is beside Student's t. This is
+    Hesterberg's expansion, with the t quantile from its series in 1 / degrees of freedom.
+    """
+    z, inverse = NormalDist().inv_cdf(0.5 + confidence / 2), 1 / (count - 1)
+    t = z + inverse * (
+        (z**3 + z) / 4
+        + inverse * (5 * z**5 + 16 * z**3 + 3 * z) / 96
+        + inverse**2 * (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
+    )
+    return math.erfc(t * math.sqrt(count * inverse / 2)) / 2
+
+
+def resamples_for(tail: float) -> int:
+    return _RESAMPLES * math.ceil(min(_IN_EACH_TAIL / max(tail, 1e-9), MOST_RESAMPLES) / _RESAMPLES)
+
+
+def _picks(seed: int, batch: int, buckets: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
+
+
+def is_lopsided(table: Floats) -> bool:
+    """Whether one bucket has too much of some need's shares for `deviations`."""
+    return bool((np.abs(table).max(axis=1) > np.abs(table).sum(axis=1) / 4).any())
+
+
+def merged_resamples(
+    layout: Layout, identity: Floats, cells: Floats, seed: int, resamples: int
+) -> Floats:
+    """The cells of the resamples that `deviations` stands for."""
+    totals = np.tile(identity, (resamples, 1, 1))
+    for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
+        for picks in _picks(seed, batch, len(cells)).T:
+            merge_into(layout, own, np.arange(_RESAMPLES, dtype=np.int64), cells[picks])
+    return totals
+
+
+@lru_cache(maxsize=2)
+def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
+    """How much more often than once each resample draws each bucket."""
+    picks = _picks(seed, batch, buckets)
+    picks += buckets * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
+
+
+@kernel(
+    types.void(
+        types.Array(types.float64, 2), types.Array(types.int8, 2), types.Array(types.float64, 2)
+    )
+)
+def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
+    """Not `@`: the bits of a BLAS product depend on its number of threads."""
+    for resample in range(len(draws)):
+        for need in range(len(table)):
+            counts, own, total = draws[resample], table[need], 0.0
+            for bucket in range(len(own)):
+                total = accumulate_product(total, float(counts[bucket]), own[bucket])
+            out[need, resample] = total
+
+
+def deviations(table: Floats, seed: int, resamples: int) -> Floats:
+    """From shares, as (needs, buckets): how far each need moves, as (needs, resamples)."""
+    out = np.empty((resamples // _RESAMPLES, len(table), _RESAMPLES))
+    for batch, own in enumerate(out):
+        _product.run(table, _draws(seed, batch, table.shape[1]), own)
+    return np.concatenate(out, axis=1)
+
+
+def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
+    """Percentiles, stretched if need be to hold the value itself."""
+    low, high = percentiles(draws, tail)
+    return min(low, value), max(high, value)
+
+
+def percentiles(draws: Floats, tail: float) -> tuple[float, float]:
+    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    return low, high

@@ -1,0 +1,85 @@
+"""Quantiles of rows in memory, from statistics that join the pass over them.
+
+The first pass has a bracket that a sample suggests. If that misses or overflows, histograms narrow
+the range, in at most seven passes, until a bracket can finish.
+"""
+
+import math
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fastmetrics._backends import cpu
+from fastmetrics._backends.chunk import Chunk, Operand, Piece
+from fastmetrics._backends.cpu import scan
+from fastmetrics._quantiles.bracket import Bracket, Gathered, sample_size, store_width
+from fastmetrics._quantiles.radix import STORE_WIDTH, Histogram
+from fastmetrics._quantiles.ranks import SIGMAS, effective_count, sampling_margin
+from fastmetrics._quantiles.search import Probe, Quantile
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import SEGMENT_ROWS, Layout, Statistic, Term
+from fastmetrics._threads import get_num_threads
+
+_GATHER_ALL = 2**15  # up to this many rows, sampling costs more than it saves
+_SLACK = 1.3
+_UNEVEN_SLACK = 8  # uneven weights widen the bracket; room that is not used is never touched
+
+
+class Room(NamedTuple):
+    """How much one search samples and gathers for each output."""
+
+    sample: int
+    capacity: int
+    nbytes: int
+
+    @classmethod
+    def within(cls, budget: int, searches: int, chunk: Chunk) -> "Room":
+        rows, row_bytes = chunk.rows, 16 if chunk.weight else 8
+        room = budget // searches // row_bytes
+        if rows <= min(_GATHER_ALL, room):
+            return cls(0, rows, rows * row_bytes)
+        # Where room is short, a larger sample narrows the bracket.
+        sample_bytes = 32 + 2 * row_bytes
+        enough = min((_SLACK * rows * SIGMAS / max(room, 1)) ** 2, rows, budget / sample_bytes)
+        sample = max(sample_size(rows), int(enough))
+        expected = rows * SIGMAS / math.sqrt(sample)
+        capacity = min(int((_UNEVEN_SLACK if chunk.weight else _SLACK) * expected), room)
+        narrowing = 8 * STORE_WIDTH * get_num_threads()
+        return cls(sample, capacity, max(capacity * row_bytes, sample * sample_bytes, narrowing))
+
+    def first(self, need: Quantile, chunk: Chunk) -> Statistic:
+        bounds = _guess(need, chunk, self.sample) if self.sample else ()
+        return _bracket(need.term, chunk, self.capacity, *bounds)
+
+    def further(self, probe: Probe, chunk: Chunk) -> Statistic:
+        term, within = probe.need.term, probe.within
+        if not within:
+            return cast(Statistic, probe.baseline)
+        if within.few:
+            return _bracket(term, chunk, self.capacity, within.low, within.high)
+        return Histogram(term, within.low, within.high, self.capacity)
+
+
+NO_ROOM = Room(0, 0, 0)
+
+
+def _bracket(
+    term: Term, chunk: Chunk, capacity: int, low: Any = -np.inf, high: Any = np.inf
+) -> Bracket:
+    segments = 1 + chunk.rows // SEGMENT_ROWS if chunk.rows > SEGMENT_ROWS else 0
+    weighted = chunk.weight is not None
+    return Bracket(term, low, high, weighted, store_width(capacity, segments, weighted))
+
+
+def _guess(need: Quantile, chunk: Chunk, size: int) -> tuple[Floats, Floats]:
+    """Bounds that very probably hold the quantile."""
+    values = scan.sample(chunk, size)
+    with np.errstate(all="ignore"):
+        weights = np.where(scan.complete(values), values[2] if chunk.weight else 1.0, 0.0)
+        margin = sampling_margin(need.level, effective_count(weights))
+    y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
+    outputs = range(len(chunk.outputs))
+    sample = Chunk(y, (p,), w[0] if w else None, range(size), outputs, chunk.omit_missing)
+    everything = _bracket(need.term, sample, size)
+    gathered: Gathered = cpu.reduce(Layout([everything]), sample).reading(everything)
+    return gathered.around(need.level, margin)

@@ -1,0 +1,108 @@
+"""What a stream keeps of a term for its quantiles: every value, or a sketch of them.
+
+Both are weighted values in runs, and one selection serves both.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fastmetrics._backends.chunk import GpuArray
+from fastmetrics._jit import guard
+from fastmetrics._quantiles.runs import Runs, concatenate
+from fastmetrics._quantiles.search import MANTISSA_BITS
+from fastmetrics._quantiles.sketch import pool_equal
+from fastmetrics._statistics.arithmetic import Integers
+
+# With the working copies of a slab, and of pooling, this stays within 256 MiB.
+BUDGET_BYTES = 160 * 2**20
+_LEAST_CELL_BYTES = 2**16
+_LEAST_CELL_ENTRIES = 512
+_BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries several times
+_FIRST_BITS = 10  # how many bits a read first tries to settle
+_SMALL_BATCH = 2**16  # smaller ones are joined, so that their number stays low
+
+
+class Budget(NamedTuple):
+    nbytes: int  # for values as they are
+    entries: int  # for them once they are pooled
+
+    @classmethod
+    def of_memory(cls) -> "Budget":
+        return cls(BUDGET_BYTES, BUDGET_BYTES // _BYTES_PER_ENTRY)
+
+    def shared(self, ways: int) -> "Budget":
+        return Budget(self.nbytes // ways, self.entries // ways)
+
+
+class Kept(NamedTuple):
+    batches: tuple[Runs, ...] = ()
+    entries: int = 0
+    nbytes: int = 0
+    settled: int = 0  # the entries that were left when equal values were last pooled
+    shift: int = 0  # the low bits that pooling clears from each value
+    on_gpu: tuple[GpuArray, ...] = ()  # more values, exact and ungrouped, that are not counted
+
+    def plus(self, batches: Iterable[Runs]) -> "Kept":
+        own, entries, nbytes = list(self.batches), self.entries, self.nbytes
+        for runs in batches:
+            entries += len(runs.values)
+            while own and len(own[-1].values) <= min(2 * len(runs.values), _SMALL_BATCH):
+                if len(runs.values) > _SMALL_BATCH:
+                    break
+                nbytes -= own[-1].nbytes
+                runs = concatenate([own.pop(), runs])
+            if len(runs.values):
+                own.append(runs)
+                nbytes += runs.nbytes
+        return self._replace(batches=tuple(own), entries=entries, nbytes=nbytes)
+
+    def joined(self, other: "Kept") -> "Kept":
+        """Both, which are then as coarse as the coarser."""
+        on_gpu = self.on_gpu
+        if other.on_gpu:
+            on_gpu = guard.module("_quantiles.gpu_keeping").compacted(on_gpu + other.on_gpu)
+        return self.plus(other.batches)._replace(shift=max(self.shift, other.shift), on_gpu=on_gpu)
+
+    def on_host(self) -> "Kept":
+        copies = (guard.module("_quantiles.gpu_keeping").to_runs(each) for each in self.on_gpu)
+        return self.plus(copies)._replace(on_gpu=())
+
+    def regrouped(self, places: Integers, outputs: int) -> "Kept":
+        """The same values, with each group's given to the group at its place."""
+        moved = (
+            runs.moved(places[runs.cells // outputs] * outputs + runs.cells % outputs)
+            for runs in self.batches
+        )
+        return self._replace(batches=tuple(moved))
+
+    def with_overall(self, groups: int, outputs: int) -> "Kept":
+        """With one more group, which shares the runs of all the others."""
+        moved = (runs.moved(runs.cells % outputs + groups * outputs) for runs in self.batches)
+        return self._replace(batches=(*self.batches, *moved))
+
+    def pooled(self, shift: int = 0) -> "Kept":
+        kept = Kept(shift=shift).plus(pool_equal(self.batches, shift))
+        return kept._replace(settled=kept.entries)
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether enough has been added to repay pooling again."""
+        return self.entries > 2 * self.settled + _SMALL_BATCH
+
+    def within(self, budget: Budget, cells: int, shift: int = MANTISSA_BITS) -> "Kept":
+        """The values as they are while they fit a budget, and after that an ever coarser sketch.
+
+        They are known to differ only in `shift` low bits.
+        """
+        room = max(budget.nbytes, cells * _LEAST_CELL_BYTES)
+        if not (self.unsettled if self.shift else self.nbytes > room):
+            return self
+        most = max(budget.entries, cells * _LEAST_CELL_ENTRIES)
+        coarse = Kept(shift=max(self.shift, shift - _FIRST_BITS))
+        for number, runs in enumerate(self.batches, 1):
+            coarse = coarse.plus([runs])
+            if coarse.entries > most or number == len(self.batches):
+                coarse = coarse.pooled(coarse.shift)
+                while coarse.entries > most:
+                    coarse = coarse.pooled(coarse.shift + 1)
+        return coarse

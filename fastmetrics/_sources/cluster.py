@@ -1,0 +1,105 @@
+"""A stream whose partitions are read where they lie. Each read is the job that any stream runs.
+
+Only results travel, as pickles, so every worker must have the driver's version. An error in the
+data travels as a result: the scheduler would retry an exception, and wrap it in its own.
+
+`dask` and `spark` run a task on each partition and merge in a tree, and know nothing of metrics.
+A worker may lack fastmetrics, so what they ship is defined inside functions, which cloudpickle
+sends by value, and refers to nothing in this package.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import fastmetrics
+from fastmetrics import _threads as threads
+from fastmetrics._quantiles.kept import Budget
+from fastmetrics._sources import state
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.stream import Job, Stream
+
+# What a state may hold for quantiles: in the first pass, and in those that gather candidates.
+FIRST_BUDGET = Budget(nbytes=2**20, entries=2**15)
+LATER_BUDGET = Budget(nbytes=2**23, entries=2**15)
+
+# task(payload, number, data) reduces a partition, and task(payload, None, results) merges some.
+Task = Callable[[bytes, int | None, Any], bytes]
+# Runs a task with its payload over all partitions.
+Scheduler = Callable[[Task, bytes], bytes]
+# Checks the rows of a partition, given its number and its data. It must pickle.
+Reader = Callable[[int, Any], Iterable[Rows]]
+
+
+class Cluster(Stream):
+    def __init__(
+        self, scheduler: Scheduler, reader: Reader, after_each_read: Callable[[], Any] = list
+    ) -> None:
+        super().__init__(lambda _: (), rereadable=True)
+        self._scheduler, self._reader, self._after_each_read = scheduler, reader, after_each_read
+
+    def budgets(self) -> tuple[Budget, Budget]:
+        return FIRST_BUDGET, LATER_BUDGET
+
+    def run(self, job: Job) -> Any:
+        data = self._scheduler(portable_task(), pickle.dumps((job, self._reader)))
+        result = pickle.loads(data) if data else None
+        if type(result) is tuple:
+            raise result[1]
+        self._after_each_read()
+        self._reads += 1
+        if result is None and self._reads == 1:
+            raise ValueError("The table has no rows to score.")
+        return result
+
+
+def versions() -> str:
+    return f"fastmetrics {fastmetrics.__version__} (state version {state.VERSION})"
+
+
+def on_worker(payload: bytes, number: int | None, data: Any) -> bytes:
+    """A result is the job's, None for no rows, or the error of the earliest partition with one."""
+    job, reader = pickle.loads(payload)
+    errors: list[tuple[int, Exception]] = []
+
+    def results() -> Iterable[Any]:
+        for result in map(pickle.loads, data):
+            if type(result) is tuple:
+                errors.append(result)
+            elif result is not None and not errors:
+                yield result
+
+    result = None
+    try:
+        with threads.alone():  # the scheduler runs a task on each of its cores
+            result = job.merge(results()) if number is None else job.reduce(reader(number, data))
+            result = result and job.packed(result)
+    except (ValueError, TypeError) as error:
+        errors.append((-1 if number is None else number, error))
+    return pickle.dumps(min(errors, key=lambda each: each[0]) if errors else result)
+
+
+def portable_task() -> Task:
+    """`on_worker`, behind a check that runs where fastmetrics is absent or different."""
+    expected = versions()
+
+    def task(payload: bytes, number: int | None, data: Any) -> bytes:
+        import pickle
+        import socket
+        import sys
+
+        try:
+            from fastmetrics._sources import cluster
+
+            found = cluster.versions()
+        except ImportError as error:
+            found = f"no fastmetrics that it can use ({error})"
+        if found == expected:
+            return cluster.on_worker(payload, number, data)
+        message = (
+            f"A worker on {socket.gethostname()} has {found}, and the driver has {expected}. "
+            f"Install the same version for the worker's Python, {sys.executable}."
+        )
+        return pickle.dumps((-2, ImportError(message)))
+
+    return task

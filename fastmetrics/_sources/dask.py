@@ -1,0 +1,201 @@
+"""Dask arrays and DataFrames, on whichever scheduler is current."""
+
+import itertools
+import math
+import operator
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._inputs.recognition import is_instance
+
+if TYPE_CHECKING:  # every stream loads this module, for `computed`
+    from fastmetrics._sources.cluster import Scheduler, Task
+
+_FAN_IN = 8
+
+
+def is_frame(data: Any) -> bool:
+    return is_instance(data, "dask.dataframe", "DataFrame")
+
+
+def is_collection(data: Any) -> bool:
+    return is_instance(data, "dask.array", "Array") or is_instance(
+        data, "dask.dataframe", "DataFrame", "Series", "Index"
+    )
+
+
+def _run(inputs: Sequence[Any], partitions: Sequence[Any], task: "Task", payload: bytes) -> bytes:
+    """One layer on top of the inputs. Calling `delayed` for each task would take longer than it."""
+    from dask import task_spec as spec
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    name = f"fastmetrics-{uuid.uuid4().hex}"
+    layer: dict[Any, Any] = {name: spec.DataNode(name, payload)}
+
+    def node(number: int | None, data: Any) -> Any:
+        key = (name, len(layer))
+        layer[key] = spec.Task(key, task, spec.TaskRef(name), number, data)
+        return spec.TaskRef(key)
+
+    level = [node(number, data) for number, data in enumerate(partitions)]
+    while len(level) > 1:
+        groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
+        level = [node(None, spec.List(*group)) for group in groups]
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    result: bytes = Delayed(level[0].key, graph, layer=name).compute()
+    return result
+
+
+def of_frame(frame: Any, columns: list[Any]) -> "Scheduler":
+    """Each partition is a pandas DataFrame of those columns."""
+    from dask.task_spec import TaskRef
+
+    parts = frame[columns].to_delayed()  # which share one graph
+    return partial(_run, parts[:1], [TaskRef(part.key) for part in parts])
+
+
+def _jointly(step: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> list[Any]:
+    """Replace all collections at once, those in dicts included.
+
+    Apart, two columns of a joined frame would each run the join, and get its rows in another order.
+    """
+    rows = [list(each.values()) if isinstance(each, Mapping) else [each] for each in arguments]
+    if not (collections := [each for row in rows for each in row if is_collection(each)]):
+        return list(arguments)
+    done = iter(step(*collections))
+    rows = [[next(done) if is_collection(each) else each for each in row] for row in rows]
+    return [
+        dict(zip(each, row, strict=True)) if isinstance(each, Mapping) else row[0]
+        for each, row in zip(arguments, rows, strict=True)
+    ]
+
+
+def computed(*arguments: Any) -> Sequence[Any]:
+    """The arguments, with collections brought into memory."""
+    return _jointly(sys.modules["dask"].compute, arguments) if "dask" in sys.modules else arguments
+
+
+class Labelling(NamedTuple):
+    """What a frame or a Series had that its array has not."""
+
+    orders: set[tuple[Any, ...]]  # the categories of its partitions, if they are ordered
+    checksums: tuple[int, int] | None  # of the index: in any order, and in its own
+
+
+def as_arrays(*arguments: Any) -> tuple[list[Any], dict[str, Labelling]]:
+    """The arguments, with collections as arrays of known shape, which may take a pass.
+
+    Those that were frames also have their labelling, under the array's name.
+    """
+    labellings: dict[str, Labelling] = {}
+
+    def sized(*collections: Any) -> list[Any]:
+        arrays, frames = list(collections), {}
+        for number, each in enumerate(collections):
+            if not is_instance(each, "dask.array", "Array"):
+                frames[number] = each
+            elif math.isnan(each.size):
+                arrays[number] = each.copy().compute_chunk_sizes()
+        for alike, joint in _side_by_side(frames, [each.npartitions for each in frames.values()]):
+            found = _from_frames(list(alike.values()), joint, alone=len(alike) == len(frames))
+            for number, (array, labelling) in zip(alike, found, strict=True):
+                arrays[number], labellings[array.name] = array, labelling
+        return arrays
+
+    return _jointly(sized, arguments), labellings
+
+
+def _side_by_side(
+    frames: dict[int, Any], counts: list[int]
+) -> Iterator[tuple[dict[int, Any], Any]]:
+    """Sets of frames that may share their rows, each with one expression for all its partitions.
+
+    Dask optimises that as a whole. In doing so it joins the small files of each dataset by a
+    factor of the dataset's own, so frames that began with equally many partitions may have to part.
+    """
+    for count in dict.fromkeys(counts):
+        alike = {
+            k: frame for (k, frame), n in zip(frames.items(), counts, strict=True) if n == count
+        }
+        options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
+        joint = sys.modules["dask.dataframe"].map_partitions(
+            lambda *parts: list(parts), *alike.values(), **options
+        )
+        final = [each.npartitions for each in joint.optimize(fuse=False).expr.dependencies()]
+        yield from _side_by_side(alike, final) if len(set(final)) > 1 else [(alike, joint)]
+
+
+def _from_frames(frames: list[Any], joint: Any, alone: bool) -> list[tuple[Any, Labelling]]:
+    """If the frames are `alone` in the call, partitions with one index need no checksums."""
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
+
+    parts, name = joint.to_delayed(), f"columns-{uuid.uuid4().hex}"
+
+    def array(name: str, block: Callable[..., Any], chunks: tuple[Any, ...]) -> Any:
+        rest = [0] * (len(chunks) - 1)
+        layer = {(name, n, *rest): (block, part.key) for n, part in enumerate(parts)}
+        graph = HighLevelGraph.from_collections(name, layer, dependencies=parts[:1])
+        return da.Array(graph, name, chunks, dtype=object)
+
+    def survey(blocks: list[Any]) -> Any:
+        import pandas
+
+        first, *others = indexes = [getattr(block, "index", block) for block in blocks]
+        agree = alone and all(map(first.equals, others))
+        facts = np.empty((1, len(blocks)), object)
+        for k, (block, index) in enumerate(zip(blocks, indexes, strict=True)):
+            ordered = block.ndim == 1 and getattr(block.dtype, "ordered", False)
+            hashes = pandas.util.hash_pandas_object(index[: 0 if agree else None]).to_numpy()
+            sums = int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
+            facts[0, k] = len(block), tuple(block.dtype.categories) if ordered else (), *sums
+        return facts
+
+    def values(k: int, blocks: list[Any]) -> Any:
+        # As objects, times keep their zone and nullable integers their digits.
+        plain = blocks[k].ndim > 1 or type(blocks[k].dtype).__module__.startswith("numpy")
+        return blocks[k].to_numpy(None if plain else object)
+
+    facts = array(name, survey, ((1,) * len(parts), (len(frames),))).compute(optimize_graph=False)
+    found = []
+    for k, frame in enumerate(frames):
+        lengths, orders, sums, moments = zip(*facts[:, k], strict=True)
+        starts = itertools.accumulate(lengths, initial=0)
+        in_order = sum(moments) + sum(map(operator.mul, starts, sums))
+        is_index = is_instance(frame, "dask.dataframe", "Index")
+        index = None if is_index else (sum(sums) % 2**64, in_order % 2**64)
+        chunks = (lengths, *[(n,) for n in frame.shape[1:]])
+        found.append(
+            (array(f"{name}-{k}", partial(values, k), chunks), Labelling({*orders} - {()}, index))
+        )
+    return found
+
+
+def of_arrays(arrays: list[Any]) -> "Scheduler":
+    """Each partition is its first row, and then its rows of each array.
+
+    The arrays are from `as_arrays` and equally long. Those that are not Dask's are cut to fit.
+    """
+    from dask import task_spec as spec
+
+    lengths = next(filter(is_collection, arrays)).chunks[0]
+    edges = [0, *itertools.accumulate(lengths)]
+    arrays = [a.rechunk((lengths, *a.shape[1:])) if is_collection(a) else a for a in arrays]
+
+    def part(array: Any, number: int) -> Any:
+        if is_collection(array):
+            return spec.TaskRef((array.name, number, *[0] * (array.ndim - 1)))
+        rows = slice(edges[number], edges[number + 1])
+        return spec.DataNode(None, None if array is None else getattr(array, "iloc", array)[rows])
+
+    partitions = [
+        spec.List(edges[number], *(part(array, number) for array in arrays))
+        for number in range(len(lengths))
+    ]
+    return partial(_run, list(filter(is_collection, arrays)), partitions)

@@ -1,0 +1,195 @@
+"""A checked chunk with its labels, which knows its place well enough to name a bad value."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from fastmetrics._backends import Backend, backend_of
+from fastmetrics._backends.chunk import Chunk
+from fastmetrics._backends.cpu import scan
+from fastmetrics._backends.cpu.program import NonFiniteError
+from fastmetrics._errors import place, place_in_stream
+from fastmetrics._inputs.arguments import to_chunk
+from fastmetrics._inputs.gpu_arrays import refused_on_gpu
+from fastmetrics._inputs.multioutput import UNIFORM, Averaging, check_outputs
+from fastmetrics._jit import guard
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._sources.state import Plan, State
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import Reduced
+from fastmetrics._statistics.sums import Domain, Rule, anything, negative_weights, row_count
+
+if TYPE_CHECKING:  # a call without groups does not wait for this to load
+    from fastmetrics._inputs.factors import Keys
+
+OMIT_OPTION = 'nan_policy="omit"'
+OMIT_ADVICE = f"fastmetrics.evaluate with {OMIT_OPTION}"
+
+
+class Place(NamedTuple):
+    """Where a value is."""
+
+    argument: str
+    row: int
+    output: int | None  # if the argument has several
+    prediction: int
+
+    def __str__(self) -> str:
+        return place(self.row, self.output)
+
+
+Locate = Callable[[Place], str]  # words a place for a message
+
+
+class Culprit(NamedTuple):
+    """A value that broke a rule."""
+
+    argument: str
+    place: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.argument} is {self.value!r} at {self.place}"
+
+
+@jitable
+def _finite(value: Any) -> Any:
+    return abs(value) < np.inf
+
+
+@jitable
+def _not_infinite(value: Any) -> Any:
+    return abs(value) != np.inf
+
+
+@dataclass
+class Rows:
+    chunk: Chunk
+    keys: "Keys | None" = None
+    first_row: int = 0  # the chunk's place in its stream
+    locate: Locate | None = None  # given by callers that have a nan_policy of their own
+    _incomplete: tuple[int, int] | None = field(default=None, init=False)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.chunk.truth)
+
+    def slab(self, start: int, end: int) -> "Rows":
+        chunk = self.chunk._replace(span=self.chunk.span[start:end])
+        return Rows(chunk, self.keys, self.first_row + start, self.locate)
+
+    def of_prediction(self, number: int) -> "Rows":
+        """The same rows, with no groups."""
+        return Rows(self.chunk._replace(chosen=number), None, self.first_row, self.locate)
+
+    def state(self, reduced: Reduced) -> State:
+        """From a pass over these rows. If it took only some outputs, it may show none dropped."""
+        layout, cells, chunk = reduced.layout, reduced.cells[None], self.chunk
+        scored = int(layout.read(row_count, cells).min()) if chunk.omit_missing else chunk.rows
+        counts = scored, chunk.rows - scored
+        if scored < chunk.rows and len(chunk.outputs) > 1:
+            counts = self._incomplete = self._incomplete or self.backend.count_rows(chunk)
+        return State(layout, cells, np.array([[*counts, chunk.rows]], np.int64))
+
+    @contextlib.contextmanager
+    def naming_bad_values(self) -> Iterator[None]:
+        """Around a pass: raise ValueError at the first value that cannot be scored."""
+        try:
+            yield
+        except NonFiniteError:
+            raise self._refusal() from None
+
+    def check_weights(self, plan: Plan, state: State) -> None:
+        if plan.quantiles and self.chunk.weight and state.read(negative_weights).any():
+            culprit = self._find((anything, anything, lambda weight: weight >= 0), if_scored=True)
+            raise ValueError(
+                f"A median or quantile is not defined for negative weights: {culprit}."
+            )
+
+    def check_domains(self, plan: Plan, cells: Floats) -> None:
+        """Raise if these rows' cells show that they left a domain that they must stay in."""
+        for total, domain in plan.domains:
+            if np.isnan(plan.read(total, cells)).any():
+                self.excuse(domain, lenient=False)
+
+    def excuse(self, domain: Domain, lenient: bool) -> str | None:
+        """Search for a value outside a domain: raise, or if `lenient` say what it is."""
+        if not (culprit := self._find(domain.rules, if_scored=True)):
+            return None
+        complaint = f"{domain.complaint} Here {culprit}."
+        if lenient:
+            return complaint
+        raise ValueError(complaint)
+
+    def _refusal(self) -> ValueError:
+        rule = _not_infinite if self.chunk.omit_missing else _finite
+        culprit = self._find((rule,) * 3, if_scored=False)
+        if culprit is None:
+            return ValueError("The input changed while it was being scored.")
+        if np.isnan(culprit.value):
+            advice = OMIT_OPTION if self.locate else OMIT_ADVICE
+            return ValueError(
+                f"Input {culprit.argument} contains NaN or a missing value at "
+                f"{culprit.place}. To leave such rows out, use {advice}."
+            )
+        return ValueError(
+            f"Input {culprit.argument} contains infinity or a value too large for "
+            f"float64 at {culprit.place}. Remove or replace it."
+        )
+
+    def _find(self, rules: tuple[Rule, ...], if_scored: bool) -> Culprit | None:
+        """The first value that breaks its argument's rule; if `if_scored`, in a complete pair."""
+        for start, values in self.backend.suspects(self.chunk, rules, if_scored):
+            bound = scan.complete(values) if if_scored else True
+            offences = [np.logical_not(r(v)) & bound for r, v in zip(rules, values, strict=False)]
+            found = [
+                (*divmod(int(flags.argmax()), flags.shape[1]), argument)
+                for argument, flags in enumerate(offences)
+                if flags.any()
+            ]
+            if found:
+                row, output, argument = min(found)
+                operand = self.chunk.operands[argument]
+                several = operand.outputs > 1
+                column = self.chunk.outputs[output] if several else None
+                at = Place(operand.name, self.first_row + start + row, column, self.chunk.chosen)
+                value = values[argument][row, output if several else 0]
+                return Culprit(operand.name, (self.locate or str)(at), float(value))
+        return None
+
+
+class Checks(NamedTuple):
+    """How a call takes its arguments, in this process or on a worker."""
+
+    function: str
+    omit_missing: bool = False
+    averaging: Averaging = UNIFORM
+
+    @property
+    def outputs(self) -> int:
+        """How many to report, until rows tell."""
+        return 1 if isinstance(self.averaging, str) else len(self.averaging)
+
+    def chunk(self, y_true: Any, y_pred: Any, weight: Any, first_row: int | None = None) -> Chunk:
+        """One with a place in a stream may be empty."""
+        in_stream = first_row is not None
+        try:
+            chunk = to_chunk(self.function, y_true, y_pred, weight, self.omit_missing, in_stream)
+        except (ValueError, TypeError) as error:
+            if first_row:
+                place_in_stream(error, first_row)
+            raise
+        if chunk.rows:
+            check_outputs(self.averaging, len(chunk.outputs))
+        return chunk
+
+    def keys(self, chunk: Chunk, by: Any, declared: Any = None, name: str = "by") -> "Keys | None":
+        if by is None:
+            return None
+        if chunk.truth.on_gpu:
+            raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
+        factors = guard.module("_inputs.factors")
+        return cast("Keys", factors.Keys(self.function, by, chunk.rows, name, declared))

@@ -1,0 +1,47 @@
+"""Spark DataFrames. Only the DataFrame API is used, and none of the RDD's."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from fastmetrics._inputs.recognition import is_instance
+from fastmetrics._sources.cluster import Scheduler, Task
+
+_RESULTS = "number int, result binary"
+
+
+def is_frame(data: Any) -> bool:
+    return is_instance(data, "pyspark.sql", "DataFrame")
+
+
+def _run(frame: Any, task: Task, payload: bytes) -> bytes:
+    def step(merging: bool, batches: Iterator[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+        from pyspark import TaskContext
+
+        number = TaskContext.get().partitionId()
+        if merging:
+            results = (result.as_py() for batch in batches for result in batch["result"])
+            result = task(payload, None, results)
+        else:
+            result = task(payload, number, batches)
+        for _ in batches:  # Spark does not reuse a worker that has left its input unread
+            pass
+        yield pa.record_batch({"number": pa.array([number], pa.int32()), "result": [result]})
+
+    def merged(results: Any) -> Any:
+        return results.sortWithinPartitions("number").mapInArrow(partial(step, True), _RESULTS)
+
+    # Spark chooses the width of the middle level, from the size of the states.
+    middle = merged(frame.mapInArrow(partial(step, False), _RESULTS).repartition("number"))
+    rows = merged(middle.repartition(1)).collect()
+    return bytes(rows[0]["result"]) if rows else b""
+
+
+def of_frame(frame: Any, positions: list[int]) -> Scheduler:
+    """Each partition is an iterator of Arrow batches of those columns."""
+    if frame.isStreaming:
+        raise ValueError("A streaming DataFrame has no end. Score each batch in foreachBatch.")
+    # By position, since Spark reads dots in a name and ignores its letter case.
+    numbered = frame.toDF(*(f"c{position}" for position in range(len(frame.columns))))
+    return partial(_run, numbered.select([f"c{position}" for position in positions]))

@@ -1,0 +1,168 @@
+"""The plan of a read, and the state that it leaves. States merge.
+
+A state is never changed once made. So an update that fails or is interrupted leaves the old one
+whole, and accumulators can share them.
+"""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastmetrics._backends.cpu import program
+from fastmetrics._quantiles.search import Quantile
+from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.statistic import Layout, Summary, Term
+from fastmetrics._statistics.sums import Domain, negative_weights, row_count, total_weight
+
+if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
+    from fastmetrics._inputs.labels import Label, LabelType
+    from fastmetrics._quantiles.kept import Kept
+
+VERSION = 2  # of the format in which a state is saved, which only adds to 1
+
+# Something that a metric must know: one number for each cell.
+Need: TypeAlias = Summary | Quantile
+
+COUNTS = (total_weight, row_count, negative_weights)
+SCORED, DROPPED, SEEN = range(3)  # rows with any pair scored, with any dropped, and all
+
+
+class Plan(Layout):
+    """What to learn from the rows. It holds terms and no names, and pickles for a cluster.
+
+    `domains` has the sums whose rows must stay in a domain. With `bits`, a stream's values for
+    quantiles are rounded to so many and pooled: a sketch.
+    """
+
+    def __init__(
+        self, needs: Iterable[Need], domains: Iterable[tuple[Summary, Domain]] = (), bits: int = 0
+    ) -> None:
+        distinct = dict.fromkeys((*COUNTS, *needs))
+        self.summaries = [need for need in distinct if isinstance(need, Summary)]
+        self.quantiles = [need for need in distinct if isinstance(need, Quantile)]
+        self.terms = list(dict.fromkeys(need.term for need in self.quantiles))
+        self.domains, self.bits = list(domains), bits
+        super().__init__(summary.statistic for summary in self.summaries)
+
+    def plus(self, need: Need) -> "Plan":
+        return Plan([*self.summaries, *self.quantiles, need], self.domains, self.bits)
+
+
+class State(NamedTuple):
+    """Ungrouped rows are one group, with no keys."""
+
+    layout: Layout
+    cells: Floats  # (groups, outputs, fields)
+    rows: Integers  # (groups, 3)
+    kept: Mapping[Term, "Kept"] = {}  # by a stream, for its quantiles
+    unit: str | None = None  # of the values, if they are times
+    keys: tuple[str, ...] = ()
+    types: tuple["LabelType", ...] = ()  # of each key's labels
+    labels: Sequence["Label"] = ((),)  # in order of first appearance
+
+    @classmethod
+    def empty(cls, layout: Layout, outputs: int) -> "State":
+        return cls(layout, layout.identity(outputs)[None], np.zeros((1, 3), dtype=np.int64))
+
+    @property
+    def outputs(self) -> int:
+        return int(self.cells.shape[1])
+
+    def read(self, summary: Summary) -> Floats:
+        return self.layout.read(summary, self.cells)
+
+    def summarised(self, summaries: Iterable[Summary]) -> dict[Need, Floats]:
+        """Each for each group and output; and with keys, in a last line, for all groups pooled."""
+        read, cells = self.layout.read, self.cells
+        with np.errstate(all="ignore"):
+            if not self.keys:
+                return {each: read(each, cells).copy() for each in summaries}
+            pooled = program.pool(self.layout, cells)
+            return {each: np.vstack([read(each, cells), read(each, pooled)]) for each in summaries}
+
+    def relabelled(self, labels: Sequence["Label"]) -> "State":
+        """Give the groups other labels, and merge those that then have the same."""
+        none = self._replace(labels=[], cells=self.cells[:0], rows=self.rows[:0], kept={})
+        return merge([none, self._replace(labels=labels)])
+
+
+def merge(parts: Sequence[State]) -> State:
+    """Merge in order. Each label of the first part keeps its place."""
+    first, *others = parts
+    if not others:
+        return first
+    labels, places = _union(first.labels, [part.labels for part in others])
+    cells = np.empty((len(labels), *first.cells.shape[1:]))
+    cells[: len(first.labels)] = first.cells
+    cells[len(first.labels) :] = first.layout.identity(first.outputs)
+    rows = np.zeros((len(labels), 3), dtype=np.int64)
+    rows[: len(first.labels)] = first.rows
+    kept = dict(first.kept)
+    for part, own in zip(others, places, strict=True):
+        program.merge_into(first.layout, cells, own, part.cells)
+        for column in range(3):
+            np.add.at(rows[:, column], own, part.rows[:, column])
+        for term, values in part.kept.items():
+            moved = values.regrouped(own, first.outputs)
+            kept[term] = kept[term].joined(moved) if term in kept else moved
+    types = _shared_types(parts)
+    return first._replace(cells=cells, rows=rows, kept=kept, types=types, labels=labels)
+
+
+def add(plan: Plan, parts: tuple[State, ...], new: State) -> tuple[State, ...]:
+    """Add to a state that is held as parts, in time that follows the size of `new`.
+
+    A part waits to be merged until those before it are not much larger.
+    """
+    _shared_types((*parts, new))
+    while parts and len(parts[-1].labels) <= 2 * len(new.labels) + 2048:
+        parts, new = parts[:-1], merge((parts[-1], new))
+    if plan.bits:
+        new = new._replace(kept={t: k.pooled() if k.unsettled else k for t, k in new.kept.items()})
+    return (*parts, new)
+
+
+def _union(
+    first: Sequence["Label"], others: list[Sequence["Label"]]
+) -> tuple[Sequence["Label"], list[Integers]]:
+    """All labels, those of `first` first; and the place of each label of the others."""
+    if all(labels == first for labels in others):
+        return first, [np.arange(len(first), dtype=np.int64)] * len(others)
+    union = list(dict.fromkeys(itertools.chain(first, *others)))
+    place = dict(zip(union, range(len(union)), strict=True)).__getitem__
+    return union, [np.fromiter(map(place, labels), np.int64, len(labels)) for labels in others]
+
+
+def _grouping(keys: tuple[str, ...]) -> str:
+    return f"grouped by {', '.join(map(repr, keys))}" if keys else "not grouped"
+
+
+def _shared_types(parts: Sequence[State]) -> tuple["LabelType", ...]:
+    """The types of labels once merged. Raises ValueError if the last part does not fit."""
+    *earlier, last = parts
+    types = list(last.types)
+    for part in earlier:
+        if part.outputs != last.outputs:
+            raise ValueError(
+                f"The earlier rows have {part.outputs} output(s), and these have {last.outputs}."
+            )
+        if part.unit != last.unit:
+            raise ValueError(
+                f"The earlier rows are {part.unit or 'numbers'}, and these are "
+                f"{last.unit or 'numbers'}. Convert them all to one unit."
+            )
+        if part.keys != last.keys:
+            raise ValueError(
+                f"The earlier rows are {_grouping(part.keys)}, "
+                f"and these are {_grouping(last.keys)}."
+            )
+        for number, (key, old, new) in enumerate(zip(part.keys, part.types, types, strict=True)):
+            if not (joined := old.joined(new)):
+                raise ValueError(
+                    f"The earlier labels of {key!r} are {old.rules.plural}, "
+                    f"and these are {new.rules.plural}."
+                )
+            types[number] = joined
+    return tuple(types)

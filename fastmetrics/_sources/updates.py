@@ -1,0 +1,78 @@
+"""Chunks that a caller hands over one by one."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._backends.cpu.shortcut import absorb_short
+from fastmetrics._inputs.alignment import aligned, check_order, column_labels
+from fastmetrics._sources.dask import computed
+from fastmetrics._sources.rows import Checks, Rows
+from fastmetrics._sources.slabs import states_of
+from fastmetrics._sources.state import SCORED, SEEN, Plan, State, add, merge
+from fastmetrics._sources.stream import Job, Stream
+
+_ALL_SCORED = np.zeros((1, 3), dtype=np.int64)
+_ALL_SCORED[0, [SCORED, SEEN]] = 1
+
+
+class Progress(NamedTuple):
+    """All that has been handed over. It is replaced, never changed."""
+
+    parts: tuple[State, ...] = ()
+    rows: int = 0
+
+
+class Updater:
+    """Checks chunks in turn, and adds them to a `Progress`."""
+
+    def __init__(self, plan: Plan, checks: Checks, multioutput: Any) -> None:
+        self.plan, self._checks, self._multioutput = plan, checks, multioutput
+        self._columns: tuple[str, Any] | None = None  # the labels of the last chunk's
+
+    def check(
+        self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
+    ) -> Rows:
+        y_true, y_pred, sample_weight, by = computed(y_true, y_pred, sample_weight, by)
+        (y_pred,) = aligned(y_true, {"y_pred": y_pred}, sample_weight, self._multioutput, by=by)
+        chunk = self._checks.chunk(y_true, y_pred, sample_weight, first_row)
+        if len(chunk.outputs) > 1:
+            earlier, self._columns = self._columns if first_row else None, column_labels(y_true)
+            check_order({"The last chunk": earlier, f"that at row {first_row}": self._columns})
+        return Rows(chunk, self._checks.keys(chunk, by), first_row, str)
+
+    def add(self, progress: Progress, states: Iterable[State]) -> Progress:
+        parts, rows = progress
+        for new in states:
+            parts, rows = add(self.plan, parts, new), rows + int(new.rows[:, SEEN].sum())
+        return Progress(parts, rows)
+
+    def update(
+        self,
+        progress: Progress,
+        y_true: Any,
+        y_pred: Any,
+        sample_weight: Any = None,
+        by: Any = None,
+    ) -> Progress:
+        if by is None and progress.parts and not self.plan.terms:
+            old = progress.parts[0]
+            if not (old.keys or old.unit) and old.cells.shape[1] == 1:
+                cells = old.cells.copy()
+                if absorb_short(self.plan, cells[0, 0], y_true, y_pred, sample_weight):
+                    new = State(self.plan, cells, old.rows + len(y_true) * _ALL_SCORED)
+                    return Progress((new,), progress.rows + len(y_true))
+        rows = self.check(progress.rows, y_true, y_pred, sample_weight, by)
+        return self.add(progress, states_of(self.plan, rows))
+
+
+class Updated(Stream):
+    """A stream whose one read has been made already, update by update."""
+
+    def __init__(self, progress: Progress, outputs: int) -> None:
+        super().__init__(lambda _: (), rereadable=False, outputs=outputs)
+        self._parts = progress.parts
+
+    def run(self, job: Job) -> State | None:
+        return merge(self._parts) if self._parts else None

@@ -1,0 +1,1 @@
+"""Mergeable accounts of rows. Nothing here knows a metric by name, or where rows lie."""

@@ -1,0 +1,189 @@
+"""Counts, sums and maxima. Blocks are summed plainly, then added with compensation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastmetrics._jit.intrinsics import accumulate, accumulate_product, bits_of, from_bits
+from fastmetrics._jit.kernel import Kernel, jitable
+from fastmetrics._statistics.arithmetic import Floats, add, add_sum
+from fastmetrics._statistics.statistic import (
+    Statistic,
+    Storage,
+    Summary,
+    Term,
+    absorb_kernel,
+    long_absorb_kernel,
+    merge_kernel,
+    watch,
+)
+
+# Whether a value is allowed. It serves floats in kernels, and arrays in NumPy.
+Rule: TypeAlias = Callable[[Any], Any]
+
+WEIGHT, _, ROWS, NEGATIVE_WEIGHTS = range(4)  # Count
+TOTAL, _, PARAMETER, BASELINE = range(4)  # Sum
+LARGEST = 0  # Maximum
+
+
+@jitable
+def anything(value: Any) -> Any:
+    return True
+
+
+class Domain(NamedTuple):
+    """The values that a metric takes. Its first need must be a `Sum` that has these rules."""
+
+    rules: tuple[Rule, Rule]  # for y_true, and for y_pred
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Count(Statistic):
+    """The rows that were scored, and their weight."""
+
+    width = NEGATIVE_WEIGHTS + 1
+    cost = 0
+
+    def absorb(self, weighted: bool) -> Kernel:
+        return _absorb_count(weighted)
+
+    def absorb_directly(self, weighted: bool, storage: Storage) -> Kernel:
+        return self.absorb(weighted)
+
+    def merge(self) -> Kernel:
+        return _merge_count
+
+
+total_weight = Summary(Count(), itemgetter(WEIGHT))
+row_count = Summary(Count(), itemgetter(ROWS))
+negative_weights = Summary(Count(), itemgetter(NEGATIVE_WEIGHTS))
+
+
+@cache
+def _absorb_count(weighted: bool) -> Kernel:
+    @absorb_kernel
+    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        if not finite:
+            return False
+        weight, negative = 0.0, 0
+        if weighted:
+            for i in range(len(y)):
+                weight = accumulate(weight, w[i])
+                negative += w[i] < 0
+        add(cell, WEIGHT, weight if weighted else len(y))
+        cell[ROWS] += len(y)
+        cell[NEGATIVE_WEIGHTS] += negative
+        return True
+
+    return absorb
+
+
+@merge_kernel
+def _merge_count(cell: Floats, other: Floats) -> None:
+    add_sum(cell, other, WEIGHT)
+    cell[ROWS] += other[ROWS]
+    cell[NEGATIVE_WEIGHTS] += other[NEGATIVE_WEIGHTS]
+
+
+@dataclass(frozen=True)
+class Sum(Statistic):
+    """The weighted sum of a term; NaN if any y_true or y_pred breaks its rule.
+
+    With `baselines`, each cell's predictions are replaced by its own constant.
+    """
+
+    term: Term
+    parameter: float = 0.0
+    rules: tuple[Rule, Rule] = (anything, anything)
+    baselines: bytes | None = None  # of float64, so that they can be compared
+
+    width = BASELINE + 1
+    cost = 3
+
+    def start(self, cells: Floats) -> None:
+        cells[:, PARAMETER] = self.parameter
+        if self.baselines is not None:
+            cells[:, BASELINE] = np.frombuffer(self.baselines)
+
+    def absorb(self, weighted: bool) -> Kernel:
+        return _absorb_sum(self.term, *self.rules, self.baselines is not None, weighted)
+
+    def merge(self) -> Kernel:
+        return _merge_sum
+
+    @property
+    def total(self) -> Summary:
+        return Summary(self, itemgetter(TOTAL))
+
+
+@cache
+def _absorb_sum(
+    term: Term, allows_y: Rule, allows_p: Rule, about_baseline: bool, weighted: bool
+) -> Kernel:
+    @long_absorb_kernel
+    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        parameter, baseline = cell[PARAMETER], cell[BASELINE]
+        total = alarm = 0.0
+        for i in range(len(y)):
+            alarm = watch(alarm, y[i], p[i], w[i], weighted)
+            value = term(y[i], baseline if about_baseline else p[i], parameter)
+            value = value if allows_y(y[i]) & allows_p(p[i]) else np.nan
+            total = accumulate_product(total, w[i] if weighted else 1.0, value)
+        if alarm != 0 and not finite:
+            return False
+        add(cell, TOTAL, total)
+        return True
+
+    return absorb
+
+
+@merge_kernel
+def _merge_sum(cell: Floats, other: Floats) -> None:
+    add_sum(cell, other, TOTAL)
+
+
+@dataclass(frozen=True)
+class Maximum(Statistic):
+    """The largest value of a term that is never negative, over rows with weight."""
+
+    term: Term
+
+    width = LARGEST + 1
+
+    def absorb(self, weighted: bool) -> Kernel:
+        return _absorb_maximum(self.term, weighted)
+
+    def merge(self) -> Kernel:
+        return _merge_maximum
+
+    @property
+    def largest(self) -> Summary:
+        return Summary(self, itemgetter(LARGEST))
+
+
+@cache
+def _absorb_maximum(term: Term, weighted: bool) -> Kernel:
+    @absorb_kernel
+    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        # Such floats order as their bits do, and an integer maximum vectorises.
+        largest, alarm = bits_of(cell[LARGEST]), 0.0
+        for i in range(len(y)):
+            alarm = watch(alarm, y[i], p[i], w[i], weighted)
+            bits = bits_of(term(y[i], p[i], 0.0))
+            largest = max(largest, 0 if weighted and w[i] == 0 else bits)
+        if alarm != 0 and not finite:
+            return False
+        cell[LARGEST] = from_bits(largest)
+        return True
+
+    return absorb
+
+
+@merge_kernel
+def _merge_maximum(cell: Floats, other: Floats) -> None:
+    cell[LARGEST] = max(cell[LARGEST], other[LARGEST])

@@ -1,0 +1,121 @@
+"""Telling what kind of table a source is, and how to read it."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from fastmetrics._errors import invalid_parameter, place, require
+from fastmetrics._inputs.arrow_columns import pandas_labels
+from fastmetrics._inputs.recognition import is_instance
+from fastmetrics._tables import paths
+from fastmetrics._tables.columns import Batch, Wanted, locate
+from fastmetrics._tables.csv.dialect import Dialect
+
+UNNAMED = "The table"  # what messages call a source that has no path
+_WORTH_SCORING_ALONE = 2**18  # rows
+
+
+class Batches(NamedTuple):
+    name: str  # for messages
+    read: Callable[[], Iterable[Batch]]
+    rereadable: bool
+    files: int = 1
+
+
+def open_source(
+    function: str, source: Any, wanted: Wanted, dialect: Dialect, hold: bool
+) -> Batch | Batches:
+    """A table in memory is one batch, which shares its columns."""
+    if is_instance(source, "pandas", "DataFrame"):
+        return of_pandas(source, wanted)
+    if is_instance(source, "polars", "DataFrame"):
+        return _in_memory(source.columns, source.to_series, len(source), wanted)
+    if is_instance(source, "pyarrow", "Table", "RecordBatch"):
+        return _of_arrow(source, wanted)
+    if is_instance(source, "polars", "LazyFrame"):
+        return _lazy(source, wanted, dialect)
+    if hasattr(source, "__arrow_c_stream__"):
+        return _stream(source, wanted, dialect, hold)
+
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    if isinstance(given, list | tuple | Iterator):  # `Path.glob` gives an iterator
+        given = list(given)
+        if given and all(isinstance(each, str | os.PathLike) for each in given):
+            return _files([os.fsdecode(each) for each in given], wanted, dialect)
+    expected = "a path, a list of paths, or a pandas, Polars or Arrow table"
+    raise invalid_parameter("source", function, expected, source)
+
+
+def of_pandas(source: Any, wanted: Wanted) -> Batch:
+    """The levels of the index serve as columns too."""
+    levels = [name for name in source.index.names if name and name not in source.columns]
+    width = source.shape[1]
+
+    def column(i: int) -> Any:
+        if i < width:
+            return source.iloc[:, i]
+        return source.index.get_level_values(levels[i - width])
+
+    return _in_memory([*source.columns, *levels], column, len(source), wanted)
+
+
+def _of_arrow(table: Any, wanted: Wanted) -> Batch:
+    batch = _in_memory(table.schema.names, table.column, len(table), wanted)
+    fields = {each: table.field(batch.positions[each]) for each in batch.labels}
+    return batch._replace(labels={k: pandas_labels(batch.labels[k], fields[k]) for k in fields})
+
+
+def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
+    positions = locate(wanted.names, names, UNNAMED)
+    numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted.roles)
+    return Batch(numbers, labels, positions, rows, lambda row: place(row, None))
+
+
+def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
+    require("pyarrow", "Reading a LazyFrame")
+    from fastmetrics._tables.arrow import read_batches
+
+    schema, polars = frame.collect_schema(), sys.modules["polars"]
+    found = locate(wanted.names, schema.names(), UNNAMED)
+
+    labels, types = {found[name] for name in wanted.labels}, schema.dtypes()
+
+    def column(position: int) -> Any:
+        own = polars.nth(position)
+        too_wide = str(types[position]).endswith("Int128")  # for Arrow
+        return own.cast(str if position in labels else float) if too_wide else own
+
+    places = {position: place for place, position in enumerate(dict.fromkeys(found.values()))}
+    positions = {name: places[position] for name, position in found.items()}
+    query = frame.select(column(position).alias(str(place)) for position, place in places.items())
+
+    def read() -> Iterator[Batch]:
+        frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
+        batches = (batch for each in frames for batch in each.to_arrow().to_batches())
+        return read_batches(batches, positions, wanted, dialect.decimal)
+
+    return Batches(UNNAMED, read, rereadable=True)
+
+
+def _stream(source: Any, wanted: Wanted, dialect: Dialect, hold: bool) -> Batches:
+    pyarrow = require("pyarrow", "Reading an Arrow stream")
+    from fastmetrics._tables.arrow import read_batches
+
+    reader = pyarrow.RecordBatchReader.from_stream(source)
+    positions = locate(wanted.names, reader.schema.names, UNNAMED)
+    # A producer may use one buffer for all its batches. Labels cost too much to take them singly.
+    copy_below = math.inf if hold or wanted.labels else _WORTH_SCORING_ALONE
+    read = partial(read_batches, reader, positions, wanted, dialect.decimal, None, copy_below)
+    return Batches(UNNAMED, read, rereadable=False)
+
+
+def _files(given: list[str], wanted: Wanted, dialect: Dialect) -> Batches:
+    files = paths.expand(given)
+    require("pyarrow", "Reading files")
+    from fastmetrics._tables.files import can_reread, read_files
+
+    name = paths.display(files[0]) if len(files) == 1 else f"The set of {len(files)} files"
+    return Batches(name, lambda: read_files(files, wanted, dialect), can_reread(files), len(files))

@@ -1,0 +1,204 @@
+"""The package's own threads.
+
+Numba's `prange` aborts when called from several threads or after a fork, depending on
+its threading layer, so kernels release the GIL and run on this pool instead.
+"""
+
+import contextlib
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from concurrent.futures import Future
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:  # the command loads this module before it needs NumPy
+    from numpy.typing import NDArray
+
+Result = TypeVar("Result")
+
+_VALUES_PER_THREAD = 2**17  # less does not repay waking a thread
+_VARIABLES = ("FASTMETRICS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+
+
+def _requested_threads() -> int | None:
+    for name in _VARIABLES:
+        text = os.environ.get(name, "").strip()
+        if text:
+            outermost = text.split(",")[0].strip()  # OpenMP lists one count per level
+            if outermost.isdecimal() and int(outermost) > 0:
+                return int(outermost)
+            message = f"{name}={text!r} is ignored: it is not a positive whole number."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return None
+
+
+def _container_quota(root: Path) -> float:
+    """The fewest CPUs that a Linux control group, of either version, allows."""
+    groups = {PurePosixPath()}
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            group = PurePosixPath(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {group, *group.parents}
+    quota = math.inf
+    mount = root / "sys/fs/cgroup"
+    for group in groups:
+        old = mount / "cpu" / group
+        for files in (
+            [mount / group / "cpu.max"],
+            [old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us"],
+        ):
+            with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+                time, period = map(int, " ".join(f.read_text() for f in files).split())
+                if time > 0 and period > 0:
+                    quota = min(quota, time / period)
+    return quota
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return math.ceil(min(cpus, _container_quota(root)))
+
+
+# Read once, at import: other libraries set these variables for their own children.
+_threads = _requested_threads() or usable_cpus()
+_alone = ContextVar("alone", default=False)
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses.
+
+    The default is the first that is set of ``FASTMETRICS_NUM_THREADS``,
+    ``NUMBA_NUM_THREADS`` and ``OMP_NUM_THREADS`` when the package is imported, or else
+    the number of CPUs that the process may use.
+    """
+    return 1 if _alone.get() else _threads
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Have this thread's calls use no others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def set_num_threads(n: int) -> None:
+    """Use at most `n` threads in each later call. Results do not depend on `n`."""
+    global _threads
+    if isinstance(n, bool) or not isinstance(n, numbers.Integral):
+        raise TypeError(f"The number of threads must be a whole number, not {n!r}.")
+    if n < 1:
+        raise ValueError(f"The number of threads must be at least 1, not {n}.")
+    _threads = int(n)
+
+
+@lru_cache(maxsize=1)
+def _pool(helpers: int) -> futures.Executor:
+    return futures.ThreadPoolExecutor(helpers, thread_name_prefix="fastmetrics")
+
+
+# Its module loads now, and not under a fork. An interpreter that is exiting refuses that.
+with contextlib.suppress(RuntimeError):
+    _ = futures.ThreadPoolExecutor
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -> None:
+    """Have up to `threads` threads call `work(thread)` until it says that none is left.
+
+    The calling thread is thread 0, and finishes alone if no helper comes: the pool may
+    be busy with other callers, or closed because the interpreter is exiting. It sees
+    Ctrl-C between calls, and `stop` must then make `work` return False.
+    """
+
+    def drain(thread: int) -> None:
+        while work(thread):
+            pass
+
+    helpers: list[Future[None]] = []
+    try:
+        with contextlib.suppress(RuntimeError):
+            for thread in range(1, threads):
+                helpers.append(_pool(max(_threads - 1, 1)).submit(drain, thread))
+        drain(0)
+    finally:
+        stop()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def worth(values: int) -> int:
+    """How many threads so much work repays."""
+    return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
+
+
+def each(task: Callable[[int], None], count: int, most: int | None = None) -> None:
+    """Run `task(0)` to `task(count - 1)`, on any threads, or on so many at `most`."""
+    left = list(reversed(range(count)))
+
+    def work(_: int) -> bool:
+        try:
+            number = left.pop()
+        except IndexError:
+            return False
+        task(number)
+        return True
+
+    share(work, min(most or get_num_threads(), count), left.clear)
+
+
+def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    """Run tasks on any threads while this one makes more. The earliest error is raised."""
+    threads = get_num_threads()
+    outcomes: list[Future[Result]] = []
+    waiting: SimpleQueue[tuple[Callable[[], Result], Future[Result]] | None] = SimpleQueue()
+    unmade = [tasks]
+
+    def stop() -> None:
+        for _ in range(threads):
+            waiting.put(None)
+
+    def work(thread: int) -> bool:
+        if thread == 0 and unmade:
+            try:
+                for task in unmade.pop():
+                    outcomes.append(Future())
+                    waiting.put((task, outcomes[-1]))
+            except Exception as error:
+                outcomes.append(Future())
+                outcomes[-1].set_exception(error)
+            stop()
+        if item := waiting.get():
+            try:
+                item[1].set_result(item[0]())
+            except Exception as error:
+                item[1].set_exception(error)
+        return item is not None
+
+    share(work, threads, stop)
+    return [outcome.result() for outcome in outcomes]
+
+
+def each_run(
+    task: Callable[[int, int], None], edges: "NDArray[Any]", values: int = _VALUES_PER_THREAD
+) -> None:
+    """Run `task(first, end)` over items of uneven size, about so many values at a time.
+
+    Item i holds the values from `edges[i]` to `edges[i + 1]`.
+    """
+    marks = range(0, edges[-1], values)
+    cuts = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
+    each(lambda number: task(cuts[number], cuts[number + 1]), len(cuts) - 1)
