@@ -76,7 +76,7 @@ def test_spawn_and_joblib_workers_keep_to_their_share(run):
         workers = max(joblib.cpu_count(), 2)
         print(*joblib.Parallel(workers)(joblib.delayed(check)() for _ in range(2)))
     """
-    cpus = str(fm._backends.threads.usable_cpus())
+    cpus = str(fm._threads.usable_cpus())
     assert run(code) == [cpus, cpus, "1", "1"]
 
 
