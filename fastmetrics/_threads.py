@@ -145,8 +145,10 @@ def worth(values: int) -> int:
     return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
 
 
-def each(task: Callable[[int], None], count: int, most: int | None = None) -> None:
-    """Run `task(0)` to `task(count - 1)`, on any threads, or on so many at `most`."""
+def each(task: Callable[[int], None], count: int) -> None:
+    """Run `task(0)` to `task(count - 1)`, on any threads."""
+    if count == 1:
+        return task(0)
     left = list(reversed(range(count)))
 
     def work(_: int) -> bool:
@@ -157,7 +159,7 @@ def each(task: Callable[[int], None], count: int, most: int | None = None) -> No
         task(number)
         return True
 
-    share(work, min(most or get_num_threads(), count), left.clear)
+    share(work, min(get_num_threads(), count), left.clear)
 
 
 def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
@@ -199,6 +201,8 @@ def each_run(
 
     Item i holds the values from `edges[i]` to `edges[i + 1]`.
     """
+    if 0 < edges[-1] <= values:
+        return task(0, len(edges) - 1)
     marks = range(0, edges[-1], values)
     cuts = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
     each(lambda number: task(cuts[number], cuts[number + 1]), len(cuts) - 1)

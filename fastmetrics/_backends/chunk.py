@@ -6,6 +6,7 @@ Nothing is copied or converted here: a back end reads the pieces a block at a ti
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,17 @@ class Chunk(NamedTuple):
     outputs: range
     omit_missing: bool
     chosen: int = 0  # among the predictions
+
+    @classmethod
+    def of(cls, arrays: Sequence[NDArray[Any] | GpuArray], omit_missing: bool) -> "Chunk":
+        """Our own copies of the truth, a prediction and any weights, each as (rows, outputs)."""
+        y, p, *w = (
+            Operand("copy", x.shape, [], x)
+            if isinstance(x, GpuArray)
+            else Operand("copy", x.shape, [Piece(x)])
+            for x in arrays
+        )
+        return cls(y, (p,), w[0] if w else None, range(y.shape[0]), range(y.outputs), omit_missing)
 
     @property
     def prediction(self) -> Operand:

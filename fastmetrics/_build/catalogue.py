@@ -13,7 +13,6 @@ import numpy as np
 import fastmetrics
 from fastmetrics._backends.chunk import Piece
 from fastmetrics._backends.cpu import loaders
-from fastmetrics._intervals.split import Split
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import examples
 from fastmetrics._quantiles import keeping
@@ -40,7 +39,8 @@ def _statistics(need: Need) -> Iterator[Statistic]:
     yield Bracket(need.term)
     yield Bracket(as_it_is)
     yield Histogram(need.term, 0, 0)
-    yield need.baseline(np.zeros(1)) if need.loss else Split(need.term, b"")
+    if need.loss:
+        yield need.baseline(np.zeros(1))
 
 
 @cache
@@ -61,6 +61,5 @@ def common_kernels() -> dict[str, Kernel]:
             statistic.absorb_directly(weighted, layout)
     for need, weighted in itertools.product(needs, (False, True)):
         if not isinstance(need, Summary):
-            keeping.row_keeper(need.term, weighted)
-            keeping.group_keeper(need.term, weighted)
+            keeping.keeper(need.term, weighted)
     return {kernel.symbol: kernel for kernel in DEFINED}

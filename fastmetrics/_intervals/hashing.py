@@ -9,7 +9,7 @@ from fastmetrics._backends.cpu.groups import Codes, shares
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Integers, random_bits
-from fastmetrics._statistics.statistic import BLOCK_ROWS
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX
 
 MOST_COUNTED = 10_000
 _SLOT_BITS = 16  # so that few of so many share a slot
@@ -52,7 +52,7 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
         *[types.uint64] * 2,
         types.Array(types.uint32),
         types.Array(types.uint64),
-        types.Array(types.int64),
+        INDEX,
     ),
     prefetch=True,
 )

@@ -28,13 +28,11 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import prefetch
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import Layout
+from fastmetrics._statistics.statistic import INDEX, MATRIX, Layout
 
 _STRETCH_ROWS = 2**15
 _TASK_STRETCHES = 32  # each task has its own cells, which merge in order
 _TASKS_AT_ONCE = 256
-
-_MATRIX = types.Array(types.float64, 2)
 
 
 @lru_cache(maxsize=4)
@@ -51,9 +49,9 @@ def _partition(salt: np.uint64, bits: int) -> tuple[Any, Integers]:
         TABLES,
         types.UniTuple(types.int64, 5),
         types.Array(types.uint16),
-        types.Array(types.int64),
+        INDEX,
         types.Array(types.uint32),
-        *[_MATRIX] * 3,
+        *[MATRIX] * 3,
     )
 )
 def _reduce(

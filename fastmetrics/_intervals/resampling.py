@@ -19,7 +19,7 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.statistic import Layout
+from fastmetrics._statistics.statistic import MATRIX, Layout
 
 _RESAMPLES = 2000  # are drawn at a time
 _IN_EACH_TAIL = 40
@@ -93,11 +93,7 @@ def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
 
 
-@kernel(
-    types.void(
-        types.Array(types.float64, 2), types.Array(types.int8, 2), types.Array(types.float64, 2)
-    )
-)
+@kernel(types.void(MATRIX, types.Array(types.int8, 2), MATRIX))
 def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
     """Not `@`: the bits of a BLAS product depend on its number of threads."""
     for resample in range(len(draws)):

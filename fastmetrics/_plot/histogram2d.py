@@ -12,7 +12,7 @@ from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_rows, is_weig
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK_ROWS
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
 
 MOST_EDGES = 255
 _SIDE = MOST_EDGES + 1
@@ -40,9 +40,9 @@ def _cell(edges: Floats, value: float) -> int:
     types.void(
         TABLES,
         types.UniTuple(types.int64, 6),
-        *[types.Array(types.float64, 2)] * 2,
+        *[MATRIX] * 2,
         types.Array(types.float64, 3),
-        types.Array(types.int64),
+        INDEX,
     )
 )
 def _bin(

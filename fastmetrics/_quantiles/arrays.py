@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastmetrics._backends import cpu
-from fastmetrics._backends.chunk import Chunk, Operand, Piece
+from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import scan
 from fastmetrics._quantiles.bracket import Bracket, Gathered, sample_size, store_width
 from fastmetrics._quantiles.radix import STORE_WIDTH, Histogram
@@ -77,9 +77,7 @@ def _guess(need: Quantile, chunk: Chunk, size: int) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):
         weights = np.where(scan.complete(values), values[2] if chunk.weight else 1.0, 0.0)
         margin = sampling_margin(need.level, effective_count(weights))
-    y, p, *w = (Operand("sample", each.shape, [Piece(each)]) for each in values)
-    outputs = range(len(chunk.outputs))
-    sample = Chunk(y, (p,), w[0] if w else None, range(size), outputs, chunk.omit_missing)
+    sample = Chunk.of(values, chunk.omit_missing)
     everything = _bracket(need.term, sample, size)
     gathered: Gathered = cpu.reduce(Layout([everything]), sample).reading(everything)
     return gathered.around(need.level, margin)

@@ -25,6 +25,7 @@ from fastmetrics._quantiles.weighing import ROOM, Weights, count, list_marked, w
 from fastmetrics._statistics.arithmetic import Floats, Integers, add_sum
 from fastmetrics._statistics.statistic import (
     CELL,
+    MATRIX,
     Statistic,
     Term,
     absorb_kernel,
@@ -159,8 +160,9 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         _add_field(cell, TOTAL, split.total)
         _add_field(cell, BELOW, split.below)
         _add_field(cell, AT_LOW, split.at_low)
-        if high > low:
-            _add_field(cell, AT_HIGH, split.at_high)
+        if not high > low:
+            return True
+        _add_field(cell, AT_HIGH, split.at_high)
         if cell[OVERFLOWED]:
             return True
 
@@ -241,9 +243,8 @@ def resolve(
 @variants(False, True)
 def _select(weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
-    table = types.Array(types.float64, 2)
 
-    @kernel(types.void(table, table, CELL))
+    @kernel(types.void(MATRIX, MATRIX, CELL))
     def select_each(cells: Floats, stores: Floats, levels: Floats) -> None:
         """Replace each level by its quantile, or by NaN."""
         for k in range(len(levels)):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmetrics._backends import cuda as backend
-from fastmetrics._backends.chunk import Chunk, GpuArray, Operand
+from fastmetrics._backends.chunk import Chunk, GpuArray
 from fastmetrics._backends.cpu.program import pool
 from fastmetrics._backends.cuda import device
 from fastmetrics._backends.cuda.lanes import (
@@ -158,11 +158,7 @@ class OnGpu(NamedTuple):
     @classmethod
     def of_kept(cls, kept: Iterable[GpuArray]) -> "OnGpu":
         """The values stand for both y_true and y_pred. NaN marks those that were omitted."""
-        operands = (Operand("kept values", each.shape, [], each) for each in kept)
-        return cls(
-            as_it_is,
-            [Chunk(x, (x,), None, range(x.shape[0]), range(x.outputs), True) for x in operands],
-        )
+        return cls(as_it_is, [Chunk.of([each, each], omit_missing=True) for each in kept])
 
     def first(self, need: Quantile) -> Finding:
         return self._narrow(need.level, None)

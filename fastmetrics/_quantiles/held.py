@@ -20,7 +20,6 @@ from fastmetrics._quantiles.bracket import HIGH, TOTAL, Bracket, Gathered, resol
 from fastmetrics._quantiles.kept import Budget, Kept
 from fastmetrics._quantiles.ranks import effective_count, midpoint, sampling_margin
 from fastmetrics._quantiles.runs import (
-    INDEX,
     LENGTH,
     LONGEST,
     VALUES,
@@ -35,11 +34,19 @@ from fastmetrics._quantiles.search import MANTISSA_BITS, Finding, Probe, Quantil
 from fastmetrics._quantiles.sketch import bin_tops
 from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import ABSORB, BLOCK, BLOCK_ROWS, CELL, Layout, as_it_is
+from fastmetrics._statistics.statistic import (
+    ABSORB,
+    BLOCK,
+    BLOCK_ROWS,
+    CELL,
+    INDEX,
+    MATRIX,
+    Layout,
+    as_it_is,
+)
 from fastmetrics._statistics.sums import Sum
 
 _LARGE_CELL = 2**19
-_MATRIX = types.Array(types.float64, 2)
 _ONES = np.ones(BLOCK_ROWS)
 _absorb = caller(ABSORB)
 
@@ -149,7 +156,7 @@ def _unbounded() -> Floats:
 def _selector(weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
 
-    @kernel(types.void(TABLE, INDEX, INDEX, _MATRIX, types.float64, CELL, CELL, _MATRIX, CELL))
+    @kernel(types.void(TABLE, INDEX, INDEX, MATRIX, types.float64, CELL, CELL, MATRIX, CELL))
     def select_each(
         table: Table,
         lines: Integers,
@@ -198,7 +205,7 @@ def _select(index: Index, brackets: Floats | None, level: float, skip: Any = Non
     return np.ascontiguousarray(found.T)
 
 
-@kernel(types.void(types.int64, TABLE, INDEX, BLOCK, _MATRIX, CELL))
+@kernel(types.void(types.int64, TABLE, INDEX, BLOCK, MATRIX, CELL))
 def _absorb_runs(
     absorb: int, table: Table, owners: Integers, ones: Floats, cells: Floats, store: Floats
 ) -> None:

@@ -1,6 +1,5 @@
 """Copying a term of each pair that is complete and has weight into runs, on the CPU."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -9,19 +8,17 @@ from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_rows
-from fastmetrics._backends.cpu.groups import Grouped
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
-from fastmetrics._quantiles.runs import INDEX, Runs, without_empty
+from fastmetrics._quantiles.runs import Runs, without_empty
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, Term
+from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX, Term
 
-_MATRIX = types.Array(types.float64, 2)
 _TASK_ROWS = 2**17
 
 
 @cache
-def _block_keeper(term: Term, weighted: bool) -> Callable[..., int]:
+def keeper(term: Term, weighted: bool) -> Kernel:
     @jitable
     def keep_block(y: Floats, p: Floats, w: Floats, values: Floats, weights: Floats) -> int:
         """Write all, which vectorises; then close up the gaps, if there are any."""
@@ -44,107 +41,55 @@ def _block_keeper(term: Term, weighted: bool) -> Callable[..., int]:
             kept += counts
         return kept
 
-    return keep_block
-
-
-@cache
-def group_keeper(term: Term, weighted: bool) -> Kernel:
-    keep_block = _block_keeper(term, weighted)
-
-    @kernel(types.int64(BLOCK, BLOCK, BLOCK, INDEX, INDEX, CELL, CELL))
-    def keep(
-        y: Floats,
-        p: Floats,
-        w: Floats,
-        edges: Integers,
-        lengths: Integers,
-        values: Floats,
-        weights: Floats,
-    ) -> int:
-        kept = 0
-        for group in range(len(lengths)):
-            rows = slice(edges[group], edges[group + 1])
-            lengths[group] = keep_block(y[rows], p[rows], w[rows], values[kept:], weights[kept:])
-            kept += lengths[group]
-        return kept
-
-    return keep
-
-
-@cache
-def row_keeper(term: Term, weighted: bool) -> Kernel:
-    keep_block = _block_keeper(term, weighted)
-
-    @kernel(types.int64(TABLES, types.UniTuple(types.int64, 4), _MATRIX, CELL, CELL))
+    @kernel(types.void(TABLES, types.UniTuple(types.int64, 4), INDEX, INDEX, MATRIX, CELL, CELL))
     def keep(
         tables: Tables,
         job: tuple[int, int, int, int],
+        edges: Integers,
+        lengths: Integers,
         scratch: Floats,
         values: Floats,
         weights: Floats,
-    ) -> int:
-        fetch, output, first, end = job
+    ) -> None:
+        """A run for each length: of one group after another, and then of the next output."""
+        fetch, first_row, output, group = job
         kept = 0
-        for row in range(first, end, BLOCK_ROWS):
-            size = min(BLOCK_ROWS, end - row)
-            y, p, w = fetch_rows(fetch, tables, output, row, size, scratch)
-            kept += keep_block(y, p, w, values[kept:], weights[kept:])
-        return kept
+        for run in range(len(lengths)):
+            before, end = kept, edges[group + 1]
+            for row in range(edges[group], end, BLOCK_ROWS):
+                size = min(BLOCK_ROWS, end - row)
+                y, p, w = fetch_rows(fetch, tables, output, first_row + row, size, scratch)
+                kept += keep_block(y, p, w, values[kept:], weights[kept:])
+            lengths[run], group = kept - before, group + 1
+            if group == len(edges) - 1:
+                output, group = output + 1, 0
 
     return keep
 
 
-def _closed_up(values: Floats, spans: list[tuple[int, int]]) -> Floats:
-    """The spans that were filled, each given as its start and its length."""
-    if not len(values) or sum(length for _, length in spans) == len(values):
-        return values
-    return np.concatenate([values[start : start + length] for start, length in sorted(spans)])
-
-
-def keep_rows(term: Term, chunk: Chunk) -> Runs:
-    """A run for each output."""
+def keep_runs(term: Term, chunk: Chunk, edges: Integers | None = None) -> Runs:
+    """A run for each output and group. With groups, the rows are sorted, and cut at `edges`."""
     weighted, outputs, rows = chunk.weight is not None, len(chunk.outputs), chunk.rows
+    # Without groups the rows are cut all the same, so that threads can share them.
+    cuts = np.array([*range(0, rows, _TASK_ROWS), rows], np.int64) if edges is None else edges
+    parts, each_output = len(cuts) - 1, np.arange(outputs, dtype=np.int64)[:, None]
+    starts = np.append(each_output * rows + cuts[:-1], outputs * rows)
+    lengths = np.empty(outputs * parts, np.int64)
     values, weights = np.empty(outputs * rows), np.empty(outputs * rows * weighted)
-    run, fetch, tables = (
-        row_keeper(term, weighted).run,
-        blocks.fetch.address,
-        blocks.describe_chunk(chunk),
-    )
-    per_output = -(-rows // _TASK_ROWS)
-    spans = [(0, 0)] * (outputs * per_output)
-
-    def work(task: int) -> None:
-        k, part = divmod(task, per_output)
-        span = chunk.span[part * _TASK_ROWS : (part + 1) * _TASK_ROWS]
-        job, at = (fetch, chunk.outputs[k], span.start, span.stop), k * rows + part * _TASK_ROWS
-        spans[task] = at, run(tables, job, np.empty((3, BLOCK_ROWS)), values[at:], weights[at:])
-
-    threads.each(work, len(spans), threads.worth(len(values)))
-    lengths = np.array(spans, np.int64)[:, 1].reshape(outputs, -1).sum(axis=1)
-    own_weights = _closed_up(weights, spans) if weighted else None
-    return without_empty(
-        np.arange(outputs, dtype=np.int64), lengths, _closed_up(values, spans), own_weights
-    )
-
-
-def keep_groups(term: Term, grouped: Grouped) -> Runs:
-    """A run for each output and group."""
-    y, p, w, edges = grouped
-    outputs, groups, weighted = len(y), len(edges) - 1, len(w) > 0
-    cells = np.add.outer(
-        np.arange(outputs, dtype=np.int64), outputs * np.arange(groups, dtype=np.int64)
-    )
-    lengths = np.empty_like(cells)
-    values, weights = np.empty(y.size), np.empty(y.size * weighted)
-    run, spans = group_keeper(term, weighted).run, []
+    tables, run, filled = blocks.describe_chunk(chunk), keeper(term, weighted).run, []
 
     def work(first: int, end: int) -> None:
-        for k in range(outputs):
-            at = k * y.shape[1] + int(edges[first])
-            into = lengths[k, first:end], values[at:], weights[at:]
-            shares = w[min(k, len(w) - 1)] if weighted else y[k]
-            spans.append((at, run(y[k], p[k], shares, edges[first:], *into)))
+        at, own = starts[first], lengths[first:end]
+        job = blocks.fetch.address, chunk.span.start, chunk.outputs[first // parts], first % parts
+        run(tables, job, cuts, own, np.empty((3, BLOCK_ROWS)), values[at:], weights[at:])
+        filled.append(slice(at, at + own.sum()))
 
-    threads.each_run(work, edges)
-    own_weights = _closed_up(weights, spans) if weighted else None
-    return without_empty(cells.ravel(), lengths.ravel(), _closed_up(values, spans), own_weights)
+    threads.each_run(work, starts)
+    if sum(span.stop - span.start for span in filled) < len(values):
+        filled.sort(key=lambda span: span.start)
+        values, weights = (np.concatenate([x[at] for at in filled]) for x in (values, weights))
+    if edges is None:
+        cells, lengths = each_output, lengths.reshape(outputs, parts).sum(axis=1)
+    else:
+        cells = each_output + outputs * np.arange(parts, dtype=np.int64)
+    return without_empty(cells.ravel(), lengths, values, weights if weighted else None)

@@ -18,6 +18,7 @@ from fastmetrics._quantiles.search import Finding, Range
 from fastmetrics._statistics.arithmetic import Floats, Integers, add
 from fastmetrics._statistics.statistic import (
     CELL,
+    MATRIX,
     Statistic,
     Term,
     absorb_kernel,
@@ -109,7 +110,7 @@ def from_counts(table: Integers) -> Floats:
     return stores
 
 
-@kernel(types.void(types.Array(types.int64, 2), types.Array(types.float64, 2)))
+@kernel(types.void(types.Array(types.int64, 2), MATRIX))
 def _from_counts(table: Integers, bins: Floats) -> None:
     for k in range(len(bins)):
         rows = bins[k, WEIGHT] = bins[k, ROWS] = table[k, 0]
@@ -172,9 +173,7 @@ def _weight(bins: Floats, at: int) -> Pair:
     return bins[at + WEIGHT], bins[at + WEIGHT + 1]
 
 
-@kernel(
-    types.void(types.Array(types.float64, 3), types.float64, CELL, types.Array(types.float64, 2))
-)
+@kernel(types.void(types.Array(types.float64, 3), types.float64, CELL, MATRIX))
 def _locate(stores: Floats, level: float, bins: Floats, found: Floats) -> None:
     for output in range(stores.shape[1]):
         for field in range(STORE_WIDTH):

@@ -15,9 +15,8 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import floats_at
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import CELL
+from fastmetrics._statistics.statistic import CELL, INDEX
 
-INDEX = types.Array(types.int64)
 VALUES, WEIGHTS, LENGTH = range(3)  # a line of an index's table
 
 LONGEST = 2**18  # of the runs in an index, so that threads can share a long one

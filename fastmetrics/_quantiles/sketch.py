@@ -20,9 +20,9 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, from_bits
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._quantiles.ranks import from_key, key_of
-from fastmetrics._quantiles.runs import INDEX, LENGTH, Index, Runs, entry, from_pairs
+from fastmetrics._quantiles.runs import LENGTH, Index, Runs, entry, from_pairs
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, add_pair
-from fastmetrics._statistics.statistic import BLOCK, CELL
+from fastmetrics._statistics.statistic import BLOCK, CELL, INDEX, MATRIX
 
 _SIGNIFICANT_BITS = sys.float_info.mant_dig
 _LARGEST = sys.float_info.max
@@ -123,11 +123,7 @@ def _precounted(batches: Sequence[Runs], shift: int) -> list[Runs]:
     return out
 
 
-@kernel(
-    types.int64(
-        TABLE, INDEX, types.int64, types.Array(types.uint32), types.Array(types.float64, 2), INDEX
-    )
-)
+@kernel(types.int64(TABLE, INDEX, types.int64, types.Array(types.uint32), MATRIX, INDEX))
 def _pool(
     table: Table,
     lines: Integers,

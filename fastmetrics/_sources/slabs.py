@@ -4,17 +4,16 @@ Rows that must be sorted or kept are taken a *slab* at a time, to bound the copy
 a slab grows, so that each group's run repays its cell.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastmetrics._backends import cpu
+from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import groups, scatter
 from fastmetrics._jit import guard
-from fastmetrics._quantiles.keeping import keep_groups, keep_rows
+from fastmetrics._quantiles.keeping import keep_runs
 from fastmetrics._quantiles.kept import Kept
-from fastmetrics._quantiles.runs import Runs
 from fastmetrics._quantiles.sketch import rounded
 from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.state import Plan, State
@@ -47,10 +46,10 @@ def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
         yield state
 
 
-def _kept(plan: Plan, keep: Callable[[Term], Runs]) -> dict[Term, Kept]:
+def _kept(plan: Plan, chunk: Chunk, edges: Integers | None = None) -> dict[Term, Kept]:
     kept = {}
     for term in plan.terms:
-        runs = keep(term)
+        runs = keep_runs(term, chunk, edges)
         if plan.bits:
             runs = runs._replace(values=rounded(runs.values, plan.bits))
         kept[term] = Kept().plus([runs])
@@ -60,8 +59,7 @@ def _kept(plan: Plan, keep: Callable[[Term], Runs]) -> dict[Term, Kept]:
 def _ungrouped(plan: Plan, slab: Rows) -> State:
     with slab.naming_bad_values():
         state = slab.state(cpu.reduce(plan, slab.chunk))
-    kept = _kept(plan, lambda term: keep_rows(term, slab.chunk))
-    return state._replace(kept=kept, unit=slab.chunk.unit)
+    return state._replace(kept=_kept(plan, slab.chunk), unit=slab.chunk.unit)
 
 
 def _grouped(plan: Plan, slab: Rows) -> State:
@@ -77,7 +75,7 @@ def _grouped(plan: Plan, slab: Rows) -> State:
         else:
             grouped, present = groups.sort(chunk, factors.codes, factors.size)
             cells, seen = groups.reduce(plan, grouped, chunk.omit_missing), np.diff(grouped.edges)
-            kept = _kept(plan, partial(keep_groups, grouped=grouped))
+            kept = _kept(plan, grouped.chunk, grouped.edges) if plan.terms else {}
 
     rows, labels = _count_rows(seen, plan.read(row_count, cells), grouped), factors.labels(present)
     state = State(plan, cells, rows, kept, chunk.unit, slab.keys.names, types, labels)

@@ -26,6 +26,8 @@ BLOCK_ROWS = 2048  # stays in cache, yet hides the 100 ns that each block costs
 SEGMENT_ROWS = 32 * BLOCK_ROWS  # the rows that one cell absorbs
 BLOCK = types.Array(types.float64, readonly=True)
 CELL = types.Array(types.float64)
+MATRIX = types.Array(types.float64, 2)
+INDEX = types.Array(types.int64)
 
 # absorb(y, p, w, cell, store, finite) takes 1 to BLOCK_ROWS rows. Unless it is told that
 # they are finite it must `watch` them, and on an alarm give False and count none.

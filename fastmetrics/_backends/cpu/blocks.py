@@ -17,6 +17,7 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at, prefetch
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import CELL
 
 Table: TypeAlias = NDArray[np.int64]
 TABLE = types.Array(types.int64, 2, readonly=True)
@@ -103,7 +104,7 @@ def _address(piece: Table, part: int, output: int, row: int) -> int:
     return int(piece[part + ADDRESS] + across + down)
 
 
-_FETCH = types.int64(TABLE, types.int64, types.int64, types.Array(types.float64))
+_FETCH = types.int64(TABLE, types.int64, types.int64, CELL)
 _fetch = caller(_FETCH)
 
 

@@ -26,12 +26,11 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import prefetch
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, Layout
+from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX, Layout
 
 Codes = NDArray[np.uint32]
 _AHEAD = 32
 _CODES = types.Array(types.uint32)
-_SCRATCH = types.Array(types.float64, 2)
 
 
 class Grouped(NamedTuple):
@@ -41,6 +40,10 @@ class Grouped(NamedTuple):
     p: Floats
     w: Floats  # (outputs, or 1 for all, or 0 without weights; rows)
     edges: Integers  # where each group's rows begin, and then where the last end
+
+    @property
+    def chunk(self) -> Chunk:
+        return Chunk.of([each.T for each in self[:3] if len(each)], omit_missing=True)
 
 
 def shares(rows: int) -> list[slice]:
@@ -85,7 +88,7 @@ def _place(codes: Codes, cursors: Codes) -> None:
         codes[i] = place
 
 
-@kernel(types.void(types.int64, TABLE, types.int64, types.int64, _CODES, _SCRATCH, CELL))
+@kernel(types.void(types.int64, TABLE, types.int64, types.int64, _CODES, MATRIX, CELL))
 def _scatter(
     fetch: int, table: Table, output: int, row: int, places: Codes, out: Floats, scratch: Floats
 ) -> None:
@@ -135,11 +138,11 @@ def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
 @kernel(
     types.boolean(
         TABLE,
-        *[_SCRATCH] * 3,
-        types.Array(types.int64),
-        _SCRATCH,
+        *[MATRIX] * 3,
+        INDEX,
+        MATRIX,
         types.Array(types.float64, 3),
-        _SCRATCH,
+        MATRIX,
         types.int64,
     )
 )

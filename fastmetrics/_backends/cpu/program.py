@@ -9,14 +9,23 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import ABSORB, BLOCK, BLOCK_ROWS, MERGE, Layout, Statistic
+from fastmetrics._statistics.statistic import (
+    ABSORB,
+    BLOCK,
+    BLOCK_ROWS,
+    CELL,
+    MATRIX,
+    MERGE,
+    Layout,
+    Statistic,
+)
 
 # A program has a line for each statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
 # clean(y, p, w, scratch) deals with a block that has raised an alarm. It packs the rows to
 # be scored into scratch and counts them, or gives -1.
-_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, types.Array(types.float64, 2))
+_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
 GIVE_UP = 0  # in place of the address of such a kernel
 
 _clean = caller(_CLEAN)
@@ -119,7 +128,7 @@ def copy_cells(source: Floats, target: Floats) -> None:
         types.Array(types.float64, 3),
         types.Array(types.int64, readonly=True),
         types.Array(types.float64, 3, readonly=True),
-        types.Array(types.float64),
+        CELL,
     )
 )
 def _merge_into(

@@ -33,6 +33,8 @@ from fastmetrics._jit.kernel import Kernel, kernel
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import (
     BLOCK_ROWS,
+    INDEX,
+    MATRIX,
     SEGMENT_ROWS,
     Layout,
     Reduced,
@@ -54,8 +56,8 @@ NEXT_TILE, INVALID = range(2)
         TABLES,
         types.UniTuple(types.int64, 6),
         types.Array(types.float64, 3),
-        types.Array(types.int64),
-        *[types.Array(types.float64, 2)] * 2,
+        INDEX,
+        *[MATRIX] * 2,
     )
 )
 def _reduce_tiles(

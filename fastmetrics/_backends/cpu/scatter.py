@@ -26,7 +26,7 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, prefetch
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, Layout
+from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, INDEX, MATRIX, Layout
 
 _BUFFER_ROWS = 128
 _BUFFER_STRIDE = _BUFFER_ROWS + 4  # at a power of two, all buffers would share a few cache sets
@@ -39,7 +39,7 @@ def suit(chunk: Chunk, groups: int) -> bool:
     return len(chunk.outputs) == 1 and groups <= _MOST_GROUPS and chunk.rows >= _TASK_ROWS
 
 
-_FILL = types.int64(BLOCK, BLOCK, BLOCK, types.Array(types.uint32), types.Array(types.int64), CELL)
+_FILL = types.int64(BLOCK, BLOCK, BLOCK, types.Array(types.uint32), INDEX, CELL)
 _fill = caller(_FILL)
 
 
@@ -87,9 +87,9 @@ def _scatterer(operands: int) -> Kernel:
             TABLES,
             types.UniTuple(types.int64, 4),
             types.Array(types.uint32),
-            types.Array(types.int64),
+            INDEX,
             CELL,
-            *[types.Array(types.float64, 2)] * 3,
+            *[MATRIX] * 3,
         )
     )
     def scatter(
