@@ -54,7 +54,7 @@ def bounds(session: nox.Session) -> None:
 def spark(session: nox.Session) -> None:
     """Run the tests on a local Spark, which needs Java 17."""
     install(session, "test", "spark")
-    pytest(session, "tests/test_spark.py", "--numprocesses=0")  # Spark uses the cores
+    pytest(session, "tests/sources/test_spark.py", "--numprocesses=0")  # Spark uses the cores
 
 
 @nox.session(python=["3.11", "3.13"])

@@ -6,8 +6,7 @@ import fastmetrics as fm
 from fastmetrics._backends import cpu
 from fastmetrics._metrics import absolute, names
 from fastmetrics._quantiles import kept, running
-from tests import manual
-from tests.programs import install, run, start  # noqa: F401 - fixtures
+from tests.helpers import install, manual, run, start  # noqa: F401 - fixtures
 
 # The first example of a test may compile kernels.
 settings.register_profile(

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from fastmetrics._jit import machine
-from tests.manual import ROOT
+from tests.helpers import manual
 
 pytestmark = pytest.mark.slow
 
@@ -26,9 +26,9 @@ def common_kernels():
 def build(tmp_path, monkeypatch):
     """Build with another catalogue. Give the wheel, its prebuilt files and what was printed."""
     leave = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "fastmetrics", tmp_path / "fastmetrics", ignore=leave)
+    shutil.copytree(manual.ROOT / "fastmetrics", tmp_path / "fastmetrics", ignore=leave)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
+        shutil.copy(manual.ROOT / name, tmp_path)
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")  # the builder's own, which must not count
 
     def build(catalogue, kind="wheel"):

@@ -17,7 +17,7 @@ from sklearn.linear_model import Ridge
 import fastmetrics as fm
 from fastmetrics._cli.main import main
 from fastmetrics._cli.options import parser
-from tests import manual
+from tests.helpers import manual
 
 EXAMPLES = [
     *(line for page in manual.PAGES for b in manual.blocks(page, "sh") for line in b.splitlines()),

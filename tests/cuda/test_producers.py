@@ -11,8 +11,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics._jit.guard import module
-from tests import manual
-from tests.cuda.test_scores import pair
+from tests.helpers import manual, pair
 
 
 @pytest.fixture

@@ -8,8 +8,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics._jit.guard import module
-from tests.cuda.test_scores import RAW, SUMS, pair
-from tests.test_modes import NAMES
+from tests.helpers import METRICS_AND_ENDS, RAW, SUMS, pair
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +34,7 @@ def test_every_kernel_and_metric(simulated):
     y, p = pair(70, 2)
     y[3, 0] = np.nan
     y, p, w = simulated(y), simulated(p), simulated(np.ones(70))
-    fm.evaluate(y, p, NAMES, **RAW)
+    fm.evaluate(y, p, METRICS_AND_ENDS, **RAW)
     fm.evaluate(y, p, SUMS, sample_weight=w, **RAW)
     fm.Accumulator(["medae", "d2_absolute_error"], **RAW).update(y, p).result()
     fm.Accumulator("medae", quantile_rtol=0.5).update(*map(simulated, pair(200)))

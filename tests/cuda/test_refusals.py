@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from tests.cuda.test_scores import moved, pair
+from tests.helpers import moved, pair
 
 
 def spoilt(**changes):

@@ -9,23 +9,24 @@ import fastmetrics as fm
 from fastmetrics._backends.chunk import UNKNOWN_STREAM
 from fastmetrics._jit.guard import module
 from fastmetrics._metrics.dropin import DROP_INS
-from tests.oracle import ANY_SIGN, assert_exact
-from tests.test_modes import NAMES, check_report, cut, example
+from fastmetrics._sources.opening import open_arrays
+from fastmetrics._sources.rows import Checks
+from tests.helpers import (
+    ANY_SIGN,
+    METRICS_AND_ENDS,
+    RAW,
+    SEARCHES,
+    SUMS,
+    assert_exact,
+    check_report,
+    check_source,
+    cut,
+    example,
+    moved,
+    pair,
+)
 
-SEARCHES = ("medae", "quantile_ae", "d2_pinball", "d2_absolute_error")
-SUMS = [name for name in NAMES if not name.startswith(SEARCHES)]
-QUANTILES = [name for name in NAMES if name.startswith(SEARCHES)]
-RAW = {"multioutput": "raw_values", "nan_policy": "omit"}
-
-
-def moved(to_gpu, data, **options):
-    return {name: to_gpu(values, **options) for name, values in data.items()}
-
-
-def pair(rows, *outputs, seed=0):
-    random = np.random.default_rng(seed)
-    y = random.lognormal(size=(rows, *outputs))
-    return y, y * random.lognormal(sigma=0.2, size=y.shape)
+QUANTILES = [name for name in METRICS_AND_ENDS if name.startswith(SEARCHES)]
 
 
 @pytest.mark.parametrize("missing", [False, True])
@@ -34,7 +35,9 @@ def test_every_metric(to_gpu, weighted, missing):
     data = example(weighted, grouped=False, rows=150)
     if not missing:
         data = {name: np.nan_to_num(values, nan=2.5) for name, values in data.items()}
-    report = fm.evaluate(**moved(to_gpu, data), metrics=SUMS if weighted else NAMES, **RAW)
+    report = fm.evaluate(
+        **moved(to_gpu, data), metrics=SUMS if weighted else METRICS_AND_ENDS, **RAW
+    )
     check_report(report, data)
 
 
@@ -144,13 +147,15 @@ def test_streams(to_gpu, way, monkeypatch):
     on_cpu = cut(data, [0, 1, 2, 2, 30, 31, 70])
     chunks = [moved(to_gpu, chunk) for chunk in on_cpu]
     report = {
-        "updates": lambda: fed(chunks, NAMES).result(),
-        "saved": lambda: pickle.loads(pickle.dumps(fed(chunks, NAMES))).result(),
-        "merged": lambda: fed(chunks[:5], NAMES).merge(fed(chunks[5:], NAMES)).result(),
-        "merged with the CPU": lambda: (
-            fed(on_cpu[:5], NAMES).merge(fed(chunks[5:], NAMES)).result()
+        "updates": lambda: fed(chunks, METRICS_AND_ENDS).result(),
+        "saved": lambda: pickle.loads(pickle.dumps(fed(chunks, METRICS_AND_ENDS))).result(),
+        "merged": lambda: (
+            fed(chunks[:5], METRICS_AND_ENDS).merge(fed(chunks[5:], METRICS_AND_ENDS)).result()
         ),
-        "chunks": lambda: fm.evaluate_chunks(iter(chunks), NAMES, **RAW),
+        "merged with the CPU": lambda: (
+            fed(on_cpu[:5], METRICS_AND_ENDS).merge(fed(chunks[5:], METRICS_AND_ENDS)).result()
+        ),
+        "chunks": lambda: fm.evaluate_chunks(iter(chunks), METRICS_AND_ENDS, **RAW),
     }[way]()
     check_report(report, data)
 
@@ -211,3 +216,10 @@ def test_values_that_are_still_being_written(cuda):
         pinned[:] = values
         arrays += [cuda.to_device(pinned, stream=stream), pinned]
     assert fm.max_error(*arrays[::2]) == fm.max_error(y, p)
+
+
+def test_the_source_keeps_to_the_protocol(to_gpu):
+    y, p = pair(90, 2)
+    p[::7, 1] = np.nan
+    checks = Checks("a test", omit_missing=True)
+    check_source(lambda _: open_arrays(checks, to_gpu(y), to_gpu(p), None, None)[0], y, p)

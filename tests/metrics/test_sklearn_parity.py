@@ -11,16 +11,11 @@ import pytest
 import scipy.sparse
 import sklearn.metrics
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import _regression
 
 import fastmetrics as fm
+from tests.helpers import FUNCTIONS
 
-NAMES = [
-    name
-    for name in sklearn.metrics.__all__
-    if getattr(getattr(sklearn.metrics, name), "__module__", "") == _regression.__name__
-]
-every_function = pytest.mark.parametrize("name", NAMES)
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
 
 
 def parameters(name, library=sklearn.metrics):
@@ -66,8 +61,8 @@ def combinations(name, **choices):
 
 
 def test_there_are_seventeen():
-    assert len(NAMES) == 17
-    assert set(NAMES) <= set(fm.__all__)
+    assert len(FUNCTIONS) == 17
+    assert set(FUNCTIONS) <= set(fm.__all__)
 
 
 @every_function
@@ -101,7 +96,7 @@ def test_every_option(name, shape):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in NAMES if not re.search("median|d2_pin|d2_abs|max_error", n)]
+    "name", [n for n in FUNCTIONS if not re.search("median|d2_pin|d2_abs|max_error", n)]
 )
 def test_negative_weights(name):
     y, p = np.random.default_rng(1).lognormal(size=(2, 30))

@@ -19,6 +19,7 @@ from pyarrow import csv, feather, parquet
 import fastmetrics as fm
 from fastmetrics._tables import arrow, files
 from fastmetrics._tables.csv import delimited
+from tests.helpers import EVERY_NAME, assert_same
 
 RANDOM = np.random.default_rng(0)
 ROWS = 600
@@ -26,7 +27,6 @@ COLUMNS = {name: RANDOM.lognormal(size=ROWS) for name in ("y", "p", "y2", "p2", 
 COLUMNS["p"][[70, 400]] = np.nan
 COLUMNS["shop"] = RANDOM.choice(["north", "south", "NA"], ROWS).tolist()
 TABLE = pa.table({name: pa.array(each, from_pandas=True) for name, each in COLUMNS.items()})
-METRICS = [*(name for name in fm.get_metric_names() if name != "quantile_ae"), "quantile_ae@0.9"]
 
 
 @pytest.fixture(autouse=True)
@@ -100,23 +100,22 @@ SOURCES = {
 }
 
 
-def assert_same(report, expected):
-    assert report.groups == expected.groups
-    for got, wanted in ((report, expected), (report.overall, expected.overall)):
-        np.testing.assert_equal((got.n, got.n_omitted), (wanted.n, wanted.n_omitted))
-        for name in wanted:
-            np.testing.assert_allclose(got[name], wanted[name], rtol=1e-11, err_msg=name)
-        np.testing.assert_equal(got["medae"], wanted["medae"])
-
-
 @pytest.mark.usefixtures("tiny_budget")
 @pytest.mark.parametrize("kind", SOURCES)
 def test_every_metric_with_outputs_weights_and_groups(kind):
     options = {"nan_policy": "omit", "multioutput": "raw_values"}
     y, p = (np.c_[COLUMNS[name], COLUMNS[f"{name}2"]] for name in "yp")
-    expected = fm.evaluate(y, p, METRICS, sample_weight=COLUMNS["w"], by=COLUMNS["shop"], **options)
+    expected = fm.evaluate(
+        y, p, EVERY_NAME, sample_weight=COLUMNS["w"], by=COLUMNS["shop"], **options
+    )
     report = fm.evaluate_table(
-        SOURCES[kind](), ["y", "y2"], ["P", "p2"], METRICS, sample_weight="w", by="Shop", **options
+        SOURCES[kind](),
+        ["y", "y2"],
+        ["P", "p2"],
+        EVERY_NAME,
+        sample_weight="w",
+        by="Shop",
+        **options,
     )
     assert_same(report, expected)
     assert list(report.to_dict()["groups"][0]["key"]) == ["Shop"]

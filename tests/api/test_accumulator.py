@@ -8,8 +8,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics._sources import slabs
-from tests.oracle import METRICS, assert_exact
-from tests.test_quantiles import ERRORS, NAMES
+from tests.helpers import ERRORS, LEVEL_NAMES, METRICS, assert_exact
 
 Y, P, W = np.random.default_rng(0).lognormal(size=(3, 300))
 ONE_PASS = [m for m in METRICS if not m.startswith(("medae", "quantile", "d2_pin", "d2_abs"))]
@@ -199,13 +198,13 @@ def test_the_sketch_keeps_its_guarantee(kind, weights, rtol):
     w = {"none": None, "equal": np.full(len(errors), 0.3)}.get(
         weights, 10 ** random.uniform(-9, 9, len(errors))
     )
-    halves = [fm.Accumulator(NAMES, quantile_rtol=rtol) for _ in range(2)]
+    halves = [fm.Accumulator(LEVEL_NAMES, quantile_rtol=rtol) for _ in range(2)]
     for number, rows in enumerate(np.array_split(np.arange(len(errors)), 7)):
         halves[number % 2].update(
             errors[rows], 0 * rows, sample_weight=None if w is None else w[rows]
         )
     sketched = halves[0].merge(fm.Accumulator.from_bytes(halves[1].to_bytes())).result()
-    exact = fm.evaluate(errors, 0 * errors, NAMES, sample_weight=w)
+    exact = fm.evaluate(errors, 0 * errors, LEVEL_NAMES, sample_weight=w)
     np.testing.assert_allclose(list(sketched.values()), list(exact.values()), rtol=rtol, atol=0)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import fastmetrics as fm
-from tests.oracle import METRICS
+from tests.helpers import METRICS
 
 ROWS = 70_001
 SOME = ["mae", "medae", "msle", "r2"]

@@ -19,8 +19,7 @@ from fastmetrics._backends import cpu
 from fastmetrics._quantiles.kept import Budget
 from fastmetrics._sources import cluster, state
 from fastmetrics._sources import dask as engine
-from tests.test_sklearn_parity import NAMES as FUNCTIONS
-from tests.test_tables import METRICS, assert_same
+from tests.helpers import EVERY_NAME, FUNCTIONS, assert_same
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +31,7 @@ GAPS = np.where(RANDOM.random(P.shape) < 0.01, np.nan, P)
 SHOP = np.where(np.arange(ROWS) > 59_000, "late", RANDOM.choice(["a", "b"], ROWS))
 FRAME = pd.DataFrame({"y": Y[:, 0], "p": pd.array(GAPS[:, 0], "Float64"), "w": W, "shop": SHOP})
 BUDGETS = {name: getattr(cluster, name) for name in ("FIRST_BUDGET", "LATER_BUDGET")}
-OPTIONS = {"nan_policy": "omit", "metrics": METRICS}
+OPTIONS = {"nan_policy": "omit", "metrics": EVERY_NAME}
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from fastmetrics._jit import machine
-from tests.programs import COMPILED, finish, linux_only
+from tests.helpers import COMPILED, finish, linux_only
 
 pytestmark = [linux_only, pytest.mark.slow]
 

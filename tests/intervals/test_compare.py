@@ -286,3 +286,10 @@ def test_names_of_both_types_become_text_in_arrow():
     y = np.arange(30.0)
     table = fm.compare(y, {1: y + 1, "b": y + 2}, "mae").to_arrow().to_pydict()
     assert (table["model"], table["baseline"]) == (["1", "b", "b"], [None, None, "1"])
+
+
+def test_models_of_times_are_compared_in_one_unit():
+    y = np.arange(40).astype("m8[s]")
+    late = y + np.timedelta64(2, "s")
+    result = fm.compare(y, {"seconds": late, "milliseconds": late.astype("m8[ms]")}, "mae")
+    assert [scores["mae"].value for scores in result.values()] == [2000, 2000]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from tests.programs import PACKAGE, finish, linux_only
+from tests.helpers import PACKAGE, finish, linux_only
 
 pytestmark = [linux_only, pytest.mark.slow]
 

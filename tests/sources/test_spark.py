@@ -15,8 +15,7 @@ import fastmetrics as fm
 from benchmarks import clusters
 from fastmetrics._quantiles.kept import Budget
 from fastmetrics._sources import cluster
-from tests import manual
-from tests.test_tables import METRICS, assert_same
+from tests.helpers import EVERY_NAME, assert_same, manual
 
 pytest.importorskip("pyspark", reason="`nox -s spark` installs Spark")
 
@@ -56,7 +55,7 @@ def small_budgets(monkeypatch):
 def test_every_metric_with_nulls_decimals_and_empty_partitions(spark):
     frame = spark.createDataFrame(TABLE.rename_columns(list("abcdef"))).repartition(6, "f")
     frame = frame.toDF(*TABLE.column_names)
-    arguments = ["y", "Y"], ["p.1", "P.2"], METRICS
+    arguments = ["y", "Y"], ["p.1", "P.2"], EVERY_NAME
     options = {"sample_weight": "w", "nan_policy": "omit", "multioutput": "raw_values"}
     for by in (None, "shop"):
         expected = fm.evaluate_table(TABLE, *arguments, by=by, **options)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import fastmetrics as fm
-from tests.oracle import METRICS
+from tests.helpers import METRICS
 
 Y, ZEROS = np.array([1.0, 2, 4, 8, 16]), np.zeros(5)
 DAYS = [date(2024, 2, 29), date(2023, 1, 1), None, date(2024, 2, 29), None]

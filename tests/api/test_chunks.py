@@ -7,7 +7,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics._quantiles import kept
-from tests.test_quantiles import ERRORS, NAMES, by_sorting
+from tests.helpers import ERRORS, LEVEL_NAMES, by_sorting
 
 
 class Loader:
@@ -33,7 +33,7 @@ def test_exact_in_a_stated_number_of_reads(kind, weighted, monkeypatch):
     counts = random.integers(0, 4, len(errors)) if weighted else 1
     weights = 0.3 * counts if weighted else None
     loader = Loader(y_true=errors, y_pred=0 * errors, sample_weight=weights)
-    assert list(fm.evaluate_chunks(loader, NAMES).values()) == by_sorting(errors, counts)
+    assert list(fm.evaluate_chunks(loader, LEVEL_NAMES).values()) == by_sorting(errors, counts)
     assert 2 <= loader.reads <= 10
 
 

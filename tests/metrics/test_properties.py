@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fastmetrics as fm
-from tests.oracle import ANY_SIGN, METRICS, assert_exact
+from tests.helpers import ANY_SIGN, METRICS, assert_exact
 
 positive = st.floats(1e-30, 1e30) | st.integers(1, 4).map(float)
 signed = positive | positive.map(lambda value: -value) | st.just(0.0)

@@ -14,7 +14,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import UndefinedMetricWarning
 
 import fastmetrics as fm
-from tests.oracle import METRICS
+from tests.helpers import METRICS
 
 Y, P = [1.0, 4, 9, 2], [2.0, 4, 7, 5]
 THE_SIX = ["rmse", "mae", "medae", "msle", "r2", "explained_variance"]

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastmetrics as fm
-from tests.test_sklearn_parity import NAMES as FUNCTIONS
+from tests.helpers import FUNCTIONS
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.random((120, 3))

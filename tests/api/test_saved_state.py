@@ -23,7 +23,7 @@ from fastmetrics._metrics import scoring
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.sums import Maximum
 
-STATES = Path(__file__).parent / "states"
+STATES = Path(__file__).parents[1] / "states"
 
 ROW = np.arange(60)
 Y = np.stack([1 + ROW * 7 % 11, 1e9 + ROW * 5 % 13], axis=1)

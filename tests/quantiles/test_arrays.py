@@ -6,42 +6,10 @@ import pytest
 import fastmetrics as fm
 from fastmetrics._quantiles import arrays
 from fastmetrics._sources import arrays as source
-
-ROWS = 200_000
-LEVELS = [0, 1e-5, 0.1, 0.5, 0.75, 0.9999, 1]
-NAMES = [f"quantile_ae@{level}" for level in LEVELS]
-
-ERRORS = {
-    "smooth": lambda random: random.lognormal(size=ROWS),
-    "sorted": lambda random: np.sort(random.random(ROWS)),
-    "descending": lambda random: np.arange(ROWS, 0, -1.0),
-    "organ pipe": lambda random: np.abs(np.arange(ROWS) - ROWS / 2),
-    "periodic": lambda random: np.arange(ROWS) % 1024.0,
-    "constant": lambda random: np.full(ROWS, 0.25),
-    "two halves": lambda random: np.repeat([1.0, 1e9], ROWS // 2),
-    "few values": lambda random: random.poisson(2, ROWS).astype(float),
-    "mostly zero": lambda random: random.random(ROWS) * (random.random(ROWS) < 0.3),
-    "neighbours": lambda random: 1 + random.integers(0, 3, ROWS) * 2.0**-52,
-    "all magnitudes": lambda random: 10 ** random.uniform(-320, 300, ROWS),
-    "nested clusters": lambda random: 1 + 2.0 ** -random.uniform(0, 52, ROWS),
-    # Values lie unevenly within the window, so that interpolation guesses badly.
-    "gap in the middle": lambda random: random.random(ROWS) + 1e3 * (np.arange(ROWS) % 2),
-    "steps": lambda random: 2.0 ** (np.arange(ROWS) // 1700) * (1 + 1e-9 * random.random(ROWS)),
-}
+from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 
 
-def by_sorting(values, counts, levels=LEVELS):
-    """The definition, for whole weights: equal weights on repeated values."""
-    values = np.sort(values.repeat(counts))
-    ranks = [round(level * len(values), 6) for level in levels]
-    last = len(values) - 1
-    return [
-        (values[max(int(np.ceil(rank)) - 1, 0)] + values[min(int(rank), last)]) / 2
-        for rank in ranks
-    ]
-
-
-def quantiles(errors, weights, names=NAMES):
+def quantiles(errors, weights, names=LEVEL_NAMES):
     return list(fm.evaluate(errors, np.zeros_like(errors), names, sample_weight=weights).values())
 
 
@@ -61,14 +29,16 @@ def luck(request, monkeypatch):
 def test_exact_whatever_the_sample_suggests(kind, weights, luck, passes):
     random = np.random.default_rng(0)
     errors = ERRORS[kind](random)
-    counts = random.integers(0, 4, ROWS) if weights == "uneven" else np.ones(ROWS, dtype=int)
+    counts = (
+        random.integers(0, 4, ERROR_ROWS) if weights == "uneven" else np.ones(ERROR_ROWS, dtype=int)
+    )
     scaled = None if weights == "none" else counts * 0.3
     assert quantiles(errors, scaled) == by_sorting(errors, counts)
-    reads = passes.count(ROWS)
+    reads = passes.count(ERROR_ROWS)
     assert reads == 1 if luck == "sampled" else reads <= 8
 
 
-@pytest.mark.parametrize("rows", [400, ROWS])
+@pytest.mark.parametrize("rows", [400, ERROR_ROWS])
 def test_the_ends_ignore_how_small_a_weight_is(rows, luck):
     errors = np.arange(rows, dtype=float)
     weights = 10 ** -(80 * np.abs(errors / rows - 0.5))
@@ -85,8 +55,8 @@ def test_many_levels_and_uneven_weights_need_one_read(passes):
 
 def test_a_few_rows_may_hold_nearly_all_the_weight():
     random = np.random.default_rng(1)
-    errors, counts = random.random(ROWS), np.ones(ROWS, dtype=int)
-    counts[np.argsort(errors)[-3:]] = ROWS
+    errors, counts = random.random(ERROR_ROWS), np.ones(ERROR_ROWS, dtype=int)
+    counts[np.argsort(errors)[-3:]] = ERROR_ROWS
     assert quantiles(errors, counts) == by_sorting(errors, counts)
 
 
@@ -104,9 +74,11 @@ def test_selection_among_all_rows(kind):
 
 
 def test_the_baseline_of_d2_may_be_negative(luck):
-    y = np.random.default_rng(4).normal(-1, 3, ROWS).round(3)
+    y = np.random.default_rng(4).normal(-1, 3, ERROR_ROWS).round(3)
     (best,) = by_sorting(y, 1, [0.2])
-    assert fm.d2_pinball_score(y, np.full(ROWS, best), alpha=0.2) == pytest.approx(0, abs=1e-14)
+    assert fm.d2_pinball_score(y, np.full(ERROR_ROWS, best), alpha=0.2) == pytest.approx(
+        0, abs=1e-14
+    )
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -120,12 +92,12 @@ def test_each_output_has_its_own_quantile(shape, order, luck):
 
 
 def test_rows_that_the_sample_cannot_see():
-    errors = np.full(ROWS, np.nan)
+    errors = np.full(ERROR_ROWS, np.nan)
     errors[[5, 70_000, 190_001]] = [3, 1, 2]
-    assert fm.evaluate(errors, np.zeros(ROWS), "medae", nan_policy="omit")["medae"] == 2
+    assert fm.evaluate(errors, np.zeros(ERROR_ROWS), "medae", nan_policy="omit")["medae"] == 2
 
 
-@pytest.mark.parametrize("rows", [5, ROWS])
+@pytest.mark.parametrize("rows", [5, ERROR_ROWS])
 @pytest.mark.parametrize("score", [fm.median_absolute_error, fm.d2_pinball_score])
 def test_negative_weights_are_refused(score, rows):
     y, w = np.arange(rows), np.ones(rows)

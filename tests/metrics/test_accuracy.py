@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from tests.oracle import ANY_SIGN, METRICS, assert_exact
+from tests.helpers import ANY_SIGN, METRICS, assert_exact
 
 ROWS = 150
 
