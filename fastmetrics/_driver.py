@@ -29,12 +29,13 @@ def measure(plan: Plan, source: Source) -> Measured:
     """Meet a plan's needs. All that can share a read, do."""
     first, *others = source.bands(plan)
     found, state = _measure(plan, first)
-    if not others:
+    if not others:  # as nearly always; joining would be felt in a short call
         return Measured(found, state)
     bands = [found]
     for band in others:
         found, own = _measure(plan, band)
         bands.append(found)
+        # Only a band that has gaps counts the incomplete rows, which it does for all outputs.
         state = own if own.rows[:, DROPPED].any() else state
     return Measured({need: np.hstack([each[need] for each in bands]) for need in found}, state)
 
@@ -48,5 +49,5 @@ def _measure(plan: Plan, source: Source) -> Measured:
 
     found = state.summarised(plan.summaries)
     for search in searches:
-        found[search.need] = search.found.reshape(-1, state.outputs)
+        found[search.need] = search.values.reshape(-1, state.outputs)
     return Measured(found, state)

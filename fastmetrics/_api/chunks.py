@@ -9,7 +9,7 @@ from fastmetrics._api.request import Request
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.stream import Stream
+from fastmetrics._sources.stream import Chunks
 from fastmetrics._sources.updates import Progress, Updated, Updater
 
 _ARGUMENTS = ("y_true", "y_pred", "sample_weight", "by")
@@ -31,10 +31,10 @@ def _arguments(number: int, chunk: Any) -> Mapping[str, Any]:
     )
 
 
-def _with_bar(chunks: Iterable[Any], read: int) -> Iterable[Any]:
+def _with_bar(chunks: Iterable[Any], number: int) -> Iterable[Any]:
     from tqdm import tqdm
 
-    bar: Iterable[Any] = tqdm(chunks, desc=f"read {read}" if read > 1 else None, unit="chunk")
+    bar: Iterable[Any] = tqdm(chunks, desc=f"read {number}" if number > 1 else None, unit="chunk")
     return bar
 
 
@@ -56,7 +56,7 @@ def score_chunks(
             first_row += rows.chunk.rows
 
     if updater.plan.quantiles:
-        return request.score(Stream(checked, rereadable, outputs=outputs))
+        return request.score(Chunks(checked, rereadable, outputs))
     seen = Progress()  # updates have a shortcut for short chunks
     for arguments in each(1):
         seen = updater.update(seen, **arguments)

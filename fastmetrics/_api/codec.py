@@ -1,7 +1,8 @@
 """An accumulator as bytes. docs/saved-state.md defines the format.
 
 Every released version of it must open for good. A change to what is written, the order
-of a statistic's fields included, needs a new version and a migration here.
+of a statistic's fields included, needs a new version and a migration here. Format 2 only
+adds to format 1, so one reader opens both.
 """
 
 import json

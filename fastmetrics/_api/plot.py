@@ -14,9 +14,8 @@ from fastmetrics._errors import require
 from fastmetrics._plot import histogram2d
 from fastmetrics._plot.scales import axes_for
 from fastmetrics._sources.models import Models, of_arrays
-from fastmetrics._sources.opening import source_of
 from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.stream import Stream
+from fastmetrics._sources.tables import of_batches
 from fastmetrics._statistics.arithmetic import Floats
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "medae": "MedAE", "bias": "bias", "r2": "R\u00b2"}
@@ -81,8 +80,7 @@ def plot_rows(request: Request, data: Models, names: tuple[str, str]) -> Any:
                 sample.take(rows.chunk)
             yield rows
 
-    source = source_of(*read(1)) if data.in_memory else Stream(read, rereadable=True, slow=True)
-    report = request.score(source)
+    report = request.score(of_batches(read, data.in_memory))
 
     y, p, _ = sample.rows().T
     bins = int(np.clip(2 * report.n ** (1 / 3), np.clip(2 * report.n**0.5, 10, 40), 160))

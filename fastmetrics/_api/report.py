@@ -24,8 +24,9 @@ class Groups(NamedTuple):
     overall: "Report"
 
     def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
-        for place, (key, own) in enumerate(zip(self.keys, self.types, strict=True)):
-            yield key, own, [each[place] for each in self.labels] if self.keys[1:] else self.labels
+        from fastmetrics._inputs.labels import by_key
+
+        return zip(self.keys, self.types, by_key(self.labels, len(self.keys)), strict=True)
 
 
 def strict(value: Any) -> Any:

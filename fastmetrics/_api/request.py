@@ -15,11 +15,10 @@ from fastmetrics._inputs.multioutput import check_kind, to_averaging
 from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.names import lookup
-from fastmetrics._metrics.scoring import Found, Scores, finish, plan_for, refuse_no_weight, warn
+from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._sources import Source
-from fastmetrics._sources.opening import open_arrays
-from fastmetrics._sources.rows import Checks
+from fastmetrics._sources.opening import Checks, open_arrays
 from fastmetrics._sources.state import DROPPED, SCORED, Plan
 
 
@@ -88,20 +87,18 @@ class Request:
             "quantile_rtol": self.quantile_rtol,
         }
 
-    def finish(self, found: Found, source: Source) -> Scores:
-        return finish(self.metrics, found, self.checks.averaging, source, self.lenient)
-
     def score(self, source: Source, numerals: bool = False) -> Report:
         """With `numerals`, as for a table, text labels that are all numbers sort as numbers."""
         measured = measure(self.plan, source)
         found, state = measured.overall, measured.state
-        if source.in_one_piece:
+        if source.refuses_no_weight:
             refuse_no_weight(found, state)
-        values, caveats = self.finish(found, source)
+        how = self.checks.averaging, source, self.lenient
+        values, caveats = finish(self.metrics, found, *how)
         counts = state.rows.sum(axis=0).tolist()
         report = Report(values, counts[SCORED], counts[DROPPED])
         if state.keys:
-            values, more = self.finish(measured.by_group, source)
+            values, more = finish(self.metrics, measured.by_group, *how)
             caveats += more
             label_order = guard.module("_inputs.label_order")
             order = label_order.sorted_order(state.labels, state.types, numerals)

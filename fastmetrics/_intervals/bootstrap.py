@@ -57,9 +57,9 @@ class _Neighbourhood(Quantile):
 
     last: list[Any] = field(default_factory=list)
 
-    def narrow(self, summary: Any) -> Finding:
-        self.last[:] = [summary]
-        return super().narrow(summary.copy())
+    def finding(self, synopsis: Any) -> Finding:
+        self.last[:] = [synopsis]
+        return super().finding(synopsis.copy())
 
     def at(self, level: float) -> float:
         """Another quantile, without a read; NaN if it is not known."""
@@ -124,7 +124,7 @@ class _Model:
         # Each need, and what it would be without each bucket.
         sums = cast(dict[Summary, Floats], measured.found)
         others = resampling.all_but_one(layout, cells)
-        self._without = {each: layout.read(each, others)[:, 0] for each in sums}
+        self._without = {each: layout.value_of(each, others)[:, 0] for each in sums}
         self.found: dict[Need, float] = {each: sums[each].item(-1, number) for each in sums}
         for need, quantile in quantiles.found.items():
             self.found[need] = self.found[stand_ins[need][0]] if need.loss else quantile
@@ -167,7 +167,7 @@ class _Model:
             cells = resampling.merged_resamples(
                 self._layout, self._identity, self._occupied_cells, seed, resamples
             )
-            return {each: self._layout.read(each, cells)[:, 0] for each in needs}
+            return {each: self._layout.value_of(each, cells)[:, 0] for each in needs}
         moves = resampling.deviations(table, seed, resamples)
         return {each: self.found[each] + move for each, move in zip(needs, moves, strict=True)}
 

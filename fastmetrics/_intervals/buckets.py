@@ -87,7 +87,7 @@ class Buckets(Source):
             cells = resampling.in_pairs(plan, cells)
 
         counts = np.zeros((len(cells), 3), dtype=np.int64)
-        counts[:, SCORED] = plan.read(row_count, cells)[:, 0]
+        counts[:, SCORED] = plan.value_of(row_count, cells)[:, 0]
         counts[0, DROPPED] = seen - counts[:, SCORED].sum()
         counts[:, SEEN] = counts[:, SCORED] + counts[:, DROPPED]
         state = State(plan, cells, counts, keys=("bucket",), types=(NUMBERS,))

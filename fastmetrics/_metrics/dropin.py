@@ -13,8 +13,7 @@ from fastmetrics._driver import measure
 from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
-from fastmetrics._sources.opening import open_arrays
-from fastmetrics._sources.rows import Checks
+from fastmetrics._sources.opening import Checks, open_arrays
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import Layout, Summary
 from fastmetrics._statistics.sums import total_weight

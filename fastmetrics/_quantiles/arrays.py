@@ -5,7 +5,7 @@ the range, in at most seven passes, until a bracket can finish.
 """
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fastmetrics._backends.cpu import scan
 from fastmetrics._quantiles.bracket import Bracket, Gathered, sample_size, store_width
 from fastmetrics._quantiles.radix import STORE_WIDTH, Histogram
 from fastmetrics._quantiles.ranks import SIGMAS, effective_count, sampling_margin
-from fastmetrics._quantiles.search import Probe, Quantile
+from fastmetrics._quantiles.search import Probe, Quantile, Range
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import SEGMENT_ROWS, Layout, Statistic, Term
 from fastmetrics._threads import get_num_threads
@@ -25,7 +25,7 @@ _SLACK = 1.3
 _UNEVEN_SLACK = 8  # uneven weights widen the bracket; room that is not used is never touched
 
 
-class Room(NamedTuple):
+class Allowance(NamedTuple):
     """How much one search samples and gathers for each output."""
 
     sample: int
@@ -33,7 +33,7 @@ class Room(NamedTuple):
     nbytes: int
 
     @classmethod
-    def within(cls, budget: int, searches: int, chunk: Chunk) -> "Room":
+    def of(cls, budget: int, searches: int, chunk: Chunk) -> "Allowance":
         rows, row_bytes = chunk.rows, 16 if chunk.weight else 8
         room = budget // searches // row_bytes
         if rows <= min(_GATHER_ALL, room):
@@ -52,15 +52,15 @@ class Room(NamedTuple):
         return _bracket(need.term, chunk, self.capacity, *bounds)
 
     def further(self, probe: Probe, chunk: Chunk) -> Statistic:
-        term, within = probe.need.term, probe.within
-        if not within:
-            return cast(Statistic, probe.baseline)
-        if within.few:
-            return _bracket(term, chunk, self.capacity, within.low, within.high)
-        return Histogram(term, within.low, within.high, self.capacity)
+        term, target = probe.need.term, probe.target
+        if not isinstance(target, Range):
+            return target
+        if target.few:
+            return _bracket(term, chunk, self.capacity, target.low, target.high)
+        return Histogram(term, target.low, target.high, self.capacity)
 
 
-NO_ROOM = Room(0, 0, 0)
+NO_ALLOWANCE = Allowance(0, 0, 0)
 
 
 def _bracket(

@@ -22,7 +22,7 @@ from fastmetrics._quantiles.quickselect import close_in, extremes, keep_between,
 from fastmetrics._quantiles.ranks import Pair, midpoint, plus, reached, tie_width
 from fastmetrics._quantiles.search import Finding, Range, not_found
 from fastmetrics._quantiles.weighing import ROOM, Weights, count, list_marked, weigh
-from fastmetrics._statistics.arithmetic import Floats, Integers, add_sum
+from fastmetrics._statistics.arithmetic import Floats, add_sum
 from fastmetrics._statistics.statistic import (
     CELL,
     MATRIX,
@@ -48,6 +48,13 @@ def sample_size(values: int) -> int:
 def store_width(capacity: int, writers: int, weighted: bool) -> int:
     """Room for so many values, and for the page that each writer may leave unfilled."""
     return _HEADER + (capacity + _PAGE * writers) * (1 + weighted)
+
+
+def unbounded(weight: float = 0.0) -> Floats:
+    """The fields of a bracket that has all values inside."""
+    fields = np.zeros(WIDTH)
+    fields[LOW], fields[HIGH], fields[TOTAL] = -np.inf, np.inf, weight
+    return fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +94,9 @@ class Gathered(NamedTuple):
     weighted: bool
 
     @classmethod
-    def of(cls, fields: Floats, values: Floats, weights: Floats) -> "Gathered":
-        """One cell. Without weights, that array is empty."""
+    def of(cls, values: Floats, weights: Floats) -> "Gathered":
+        """All the values of one cell. Without weights, that array is empty."""
+        fields = unbounded(weights.sum() if len(weights) else len(values))
         taken = np.array([len(values)], np.int64).view(np.float64)
         return cls(fields[None], np.concatenate([taken, values, weights])[None], len(weights) > 0)
 
@@ -120,17 +128,8 @@ class Gathered(NamedTuple):
         return bounds[0], bounds[1]
 
 
-def unpacked(cells: Floats, store: Floats, weighted: bool) -> tuple[Integers, Floats, Floats]:
-    """The lengths, values and weights of cells that have written to one store in turn."""
-    ends = np.maximum.accumulate(cells[:, PAGE_END])
-    lengths = np.maximum(cells[:, SLOT] - np.append(0, ends[:-1]), 0).astype(np.int64)
-    values, weights = (each[: int(ends[-1])] for each in _room(store, weighted))
-    used = values == values
-    return lengths, values[used], weights[used] if weighted else weights
-
-
 @jitable
-def _room(store: Floats, weighted: bool) -> tuple[Floats, Floats]:
+def halves(store: Floats, weighted: bool) -> tuple[Floats, Floats]:
     """The store's room for values, and for weights."""
     capacity = (len(store) - _HEADER) // (1 + weighted)
     return store[_HEADER : _HEADER + capacity], store[_HEADER + capacity :]
@@ -166,7 +165,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         if cell[OVERFLOWED]:
             return True
 
-        values, weights = _room(store, weighted)
+        values, weights = halves(store, weighted)
         slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
         for k in range(list_marked(marks, len(y), rows)):
             if slot == page_end:
@@ -250,7 +249,7 @@ def _select(weighted: bool) -> Kernel:
         for k in range(len(levels)):
             lower = upper = np.nan
             if not cells[k, OVERFLOWED]:
-                values, weights = _room(stores[k], weighted)
+                values, weights = halves(stores[k], weighted)
                 values = values[: bits_of(stores[k, 0])]
                 lower, upper = resolve(cells[k], values, weights, split_up, levels[k], True)
             levels[k] = midpoint(lower, upper)

@@ -42,6 +42,11 @@ class Kept(NamedTuple):
     shift: int = 0  # the low bits that pooling clears from each value
     on_gpu: tuple[GpuArray, ...] = ()  # more values, exact and ungrouped, that are not counted
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether it has outgrown a budget, so that an exact search needs the rows again."""
+        return self.shift > 0
+
     def plus(self, batches: Iterable[Runs]) -> "Kept":
         own, entries, nbytes = list(self.batches), self.entries, self.nbytes
         for runs in batches:
@@ -89,16 +94,18 @@ class Kept(NamedTuple):
         """Whether enough has been added to repay pooling again."""
         return self.entries > 2 * self.settled + _SMALL_BATCH
 
-    def within(self, budget: Budget, cells: int, shift: int = MANTISSA_BITS) -> "Kept":
+    def fitted(self, budget: Budget, n_cells: int, open_bits: int = MANTISSA_BITS) -> "Kept":
         """The values as they are while they fit a budget, and after that an ever coarser sketch.
 
-        They are known to differ only in `shift` low bits.
+        They are known to differ only in so many low bits.
         """
-        room = max(budget.nbytes, cells * _LEAST_CELL_BYTES)
-        if not (self.unsettled if self.shift else self.nbytes > room):
-            return self
-        most = max(budget.entries, cells * _LEAST_CELL_ENTRIES)
-        coarse = Kept(shift=max(self.shift, shift - _FIRST_BITS))
+        room = max(budget.nbytes, n_cells * _LEAST_CELL_BYTES)
+        overflows = self.unsettled if self.is_coarse else self.nbytes > room
+        return self._sketched(budget, n_cells, open_bits) if overflows else self
+
+    def _sketched(self, budget: Budget, n_cells: int, open_bits: int) -> "Kept":
+        most = max(budget.entries, n_cells * _LEAST_CELL_ENTRIES)
+        coarse = Kept(shift=max(self.shift, open_bits - _FIRST_BITS))
         for number, runs in enumerate(self.batches, 1):
             coarse = coarse.plus([runs])
             if coarse.entries > most or number == len(self.batches):

@@ -5,13 +5,16 @@ still kept, and the bracket narrows as it fills. If the quantile ends up inside,
 exactly. If the data drifts too far, nothing is lost but this effort.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from fastmetrics._quantiles.bracket import AT_HIGH, AT_LOW, BELOW, HIGH, LOW, TOTAL, Bracket
-from fastmetrics._quantiles.held import Sifted, guess, sift
+from fastmetrics._quantiles.bracket import AT_HIGH, AT_LOW, BELOW, HIGH, LOW, TOTAL
 from fastmetrics._quantiles.kept import Kept
-from fastmetrics._quantiles.runs import Index, Runs, from_pairs
-from fastmetrics._quantiles.search import Finding
+from fastmetrics._quantiles.on_host import OnHost, Sifted
+from fastmetrics._quantiles.runs import Runs, from_pairs
+from fastmetrics._quantiles.search import Finding, Quantile, Range, Search
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import as_it_is
 
@@ -20,35 +23,51 @@ _ENTRY_BYTES = 16
 
 
 class RunningBracket:
-    def __init__(self, whole: Kept, level: float, cells: int, searches: int) -> None:
-        self._level, self._cells, self._budget = level, cells, BUDGET_BYTES // searches
+    def __init__(self, whole: OnHost, level: float, searches: int) -> None:
+        self._level, self._budget = level, BUDGET_BYTES // searches
         self._share = 1.0  # of the weight, that the bracket was last set to hold
-        self._sifted = self._narrowed(whole, None)
+        self._range = Range.unbounded(np.arange(whole.n_cells, dtype=np.int64))
+        self._narrow(whole.kept, partial(_quantiles, whole))
+        self._sifted = self._if_small(whole.sifted(self._range))
 
-    def take(self, values: Kept) -> None:
-        if old := self._sifted:
-            new = old.joined(sift(old.statistic, Index(values.batches, self._cells)))
-            fits = new.inside.nbytes <= self._budget
-            self._sifted = new if fits else self._narrowed(new.inside, new.cells)
+    def take(self, values: OnHost) -> None:
+        if not self._sifted:
+            return
+        old = self._sifted = self._sifted.joined(values.sifted(self._range))
+        if old.inside.nbytes > self._budget:
+            self._narrow(old.inside, lambda level: old.narrow(level).values)
+            inside, edges = (
+                OnHost(each, values.n_cells).sifted(self._range)
+                for each in (old.inside, Kept().plus(_weighed(old.cells)))
+            )
+            new = inside.joined(edges)
+            new.cells[:, TOTAL : TOTAL + 2] = old.cells[:, TOTAL : TOTAL + 2]
+            self._sifted = self._if_small(new)
 
     def finding(self) -> Finding | None:
         """None unless every cell's quantile is in its bracket."""
         finding = self._sifted and self._sifted.narrow(self._level)
         return finding if finding and not finding.rest else None
 
-    def _narrowed(self, inside: Kept, old: Floats | None) -> Sifted | None:
+    def _narrow(self, inside: Kept, quantiles: Callable[[float], Floats]) -> None:
+        """The bounds are exact quantiles: the margin is often finer than a sample could tell."""
         self._share *= self._budget / 4 / (_ENTRY_BYTES * max(inside.entries, 1))
-        index = Index(inside.batches, self._cells)
-        low, high = np.tile([[-np.inf], [np.inf]], self._cells)
-        some = np.flatnonzero(index.sizes)
-        low[some], high[some] = guess(index, some, self._level, self._share / 2, old)
-        if old is not None:
-            low, high = np.maximum(low, old[:, LOW]), np.minimum(high, old[:, HIGH])
-        new = sift(Bracket(as_it_is, low, high), index)
-        if old is not None:
-            new = new.joined(sift(new.statistic, Index(_weighed(old), self._cells)))
-            new.cells[:, TOTAL : TOTAL + 2] = old[:, TOTAL : TOTAL + 2]
-        return new if new.inside.nbytes <= 0.75 * self._budget else None
+        cells, low, high, *_ = self._range
+        below, above = self._level - self._share / 2, self._level + self._share / 2
+        low = np.fmax(low, quantiles(below)) if below > 0 else low
+        high = np.fmin(high, quantiles(above)) if above < 1 else high
+        self._range = Range(cells, low, high)
+
+    def _if_small(self, sifted: Sifted) -> Sifted | None:
+        return sifted if sifted.inside.nbytes <= 0.75 * self._budget else None
+
+
+def _quantiles(whole: OnHost, level: float) -> Floats:
+    need = Quantile(as_it_is, level)
+    search = Search(need, whole.first(need))
+    while search.probe:
+        search.take(whole.further(search.probe))
+    return search.values
 
 
 def _weighed(old: Floats) -> list[Runs]:

@@ -1,7 +1,7 @@
 """A quantile as a need, and the search for it, which is the same for every source."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Range(NamedTuple):
     cells: Integers
     low: Floats
     high: Floats
-    shift: int = MANTISSA_BITS  # the low bits of a value that a sketch has still to settle
+    open_bits: int = MANTISSA_BITS  # the low bits of a value that a sketch has still to settle
     few: bool = False  # whether a histogram has shown that the values there can be gathered
 
     @classmethod
@@ -32,6 +32,13 @@ class Finding(NamedTuple):
 
     values: Floats  # a number for each, which means nothing for those of `rest`
     rest: Range | None = None
+
+
+class Synopsis(Protocol):
+    """What a read made of the values: `Gathered` or `Sifted` by a bracket, or `Counted` in bins."""
+
+    def narrow(self, level: float) -> Finding:
+        """This may use it up."""
 
 
 @dataclass(frozen=True)
@@ -50,48 +57,55 @@ class Quantile:
         assert self.loss
         return Sum(self.loss, self.level, baselines=quantiles.tobytes())
 
-    def narrow(self, summary: Any) -> Finding:
-        """What a bracket, a histogram or a sketch shows. This may use it up."""
-        finding: Finding = summary.narrow(self.level)
-        return finding
+    def finding(self, synopsis: Synopsis) -> Finding:
+        """A subclass may keep the synopsis, as intervals do."""
+        return synopsis.narrow(self.level)
 
 
 class Probe(NamedTuple):
-    """What a search asks of a further read: to look `within` a range, or to sum a `baseline`."""
+    """What a search asks of a further read: to look in a range, or to sum the baseline's loss."""
 
     need: Quantile
-    within: Range | None = None
-    baseline: Sum | None = None
+    target: Range | Sum
 
-    def finding(self, summary: Any) -> Finding:
-        if self.baseline:
-            return Finding(self.baseline.total.read(summary.cells.T))
-        return self.need.narrow(summary)
+    def finding(self, result: Any) -> Finding:
+        """From a `Synopsis` of the range, or from anything that has the sum's `cells`."""
+        if isinstance(self.target, Range):
+            return self.need.finding(result)
+        return Finding(self.target.total.read(result.cells.T))
+
+
+class Searchable(Protocol):
+    """Values that stay where they are, and so can answer a search: `OnHost` and `OnGpu`."""
+
+    def first(self, need: Quantile) -> Finding: ...
+
+    def further(self, probe: Probe) -> Finding: ...
 
 
 class Search:
-    """Give it the finding of its `probe` until it has none. Then `found` meets the need."""
+    """Give it the finding of its `probe` until it has none. Then `values` meets the need."""
 
     def __init__(self, need: Quantile, first: Finding) -> None:
-        self.need, self.found, self._reads = need, first.values, 1
+        self.need, self.values, self._reads = need, first.values, 1
         self.probe = self._next(first.rest)
 
     def take(self, finding: Finding) -> None:
         assert self.probe
-        asked, rest = self.probe.within, finding.rest
-        if not asked:
-            self.found, self.probe = finding.values, None
-            return
+        asked, rest = self.probe.target, finding.rest
         self._reads += 1
-        self.found[asked.cells] = finding.values
-        self.probe = self._next(rest and rest._replace(cells=asked.cells[rest.cells]))
+        if isinstance(asked, Range):
+            self.values[asked.cells] = finding.values
+            self.probe = self._next(rest and rest._replace(cells=asked.cells[rest.cells]))
+        else:
+            self.values, self.probe = finding.values, None
 
     def _next(self, rest: Range | None) -> Probe | None:
         if rest and self._reads == _MOST_READS:
             raise not_found()
         if rest:
-            return Probe(self.need, within=rest)
-        return Probe(self.need, baseline=self.need.baseline(self.found)) if self.need.loss else None
+            return Probe(self.need, rest)
+        return Probe(self.need, self.need.baseline(self.values)) if self.need.loss else None
 
 
 def not_found() -> ValueError:

@@ -3,11 +3,11 @@
 | source | rows |
 |---|---|
 | `arrays.Arrays`, `gpu.GpuArrays` | one chunk in memory, with no groups |
-| `stream.Stream` | chunks in turn: of a caller, of a table, or one that has groups |
+| `stream.Chunks` | chunks in turn: of a caller, of a table, or one that has groups |
 | `updates.Updated` | those that an accumulator has been given |
-| `cluster.Cluster` | a stream in the partitions of Dask or Spark |
+| `cluster.Cluster` | the partitions of Dask or Spark |
 
-`opening` and `tables` choose among them.
+The last three are streams. `opening` and `tables` choose among them.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from fastmetrics._statistics.sums import Domain
 
 
 class Source(Protocol):
-    # Whether the caller gave all rows at once. It is then a mistake if none has weight.
-    in_one_piece: bool = False
+    # Whether rows with no weight at all are an error, as in scikit-learn, or else score NaN.
+    refuses_no_weight: bool = False
 
     def bands(self, plan: Plan) -> Sequence["Source"]:
         """The sources to read: this one, or if memory is short, one for each few outputs."""

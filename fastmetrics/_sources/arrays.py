@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastmetrics._backends import cpu
-from fastmetrics._quantiles.arrays import NO_ROOM, Room
+from fastmetrics._quantiles.arrays import NO_ALLOWANCE, Allowance
 from fastmetrics._quantiles.search import Finding, Probe
 from fastmetrics._sources import Source
 from fastmetrics._sources.rows import Rows
@@ -17,10 +17,12 @@ _BUDGET_SHARE = 0.03
 
 
 class Arrays(Source):
-    in_one_piece = True
+    refuses_no_weight = True
 
-    def __init__(self, rows: Rows, band: range | None = None, room: Room = NO_ROOM) -> None:
-        self._rows, self._room = rows, room
+    def __init__(
+        self, rows: Rows, band: range | None = None, allowance: Allowance = NO_ALLOWANCE
+    ) -> None:
+        self._rows, self._allowance = rows, allowance
         self._chunk = rows.chunk._replace(outputs=band) if band else rows.chunk
 
     def bands(self, plan: Plan) -> Sequence[Source]:
@@ -28,24 +30,26 @@ class Arrays(Source):
         if not searches and len(chunk.outputs) == 1:
             return [self]
         budget = _BUDGET_BYTES + int(_BUDGET_SHARE * chunk.nbytes)
-        room = Room.within(budget, searches, chunk) if searches else NO_ROOM
+        allowance = Allowance.of(budget, searches, chunk) if searches else NO_ALLOWANCE
         cells = 2 + chunk.rows // SEGMENT_ROWS
-        width = max(1, budget // (2 * cells * 8 * plan.width + searches * room.nbytes))
-        return [Arrays(self._rows, chunk.outputs[k:][:width], room) for k in chunk.outputs[::width]]
+        width = max(1, budget // (2 * cells * 8 * plan.width + searches * allowance.nbytes))
+        return [
+            Arrays(self._rows, chunk.outputs[k:][:width], allowance) for k in chunk.outputs[::width]
+        ]
 
     def read(self, plan: Plan) -> tuple[State, list[Finding]]:
         with self._rows.naming_bad_values():
-            brackets = [self._room.first(need, self._chunk) for need in plan.quantiles]
+            brackets = [self._allowance.first(need, self._chunk) for need in plan.quantiles]
             reduced = cpu.reduce(
                 Layout([*plan.fields, *brackets]) if brackets else plan, self._chunk
             )
         state = self._rows.state(reduced)
         self._rows.check_weights(plan, state)
         readings = zip(plan.quantiles, map(reduced.reading, brackets), strict=True)
-        return state, [need.narrow(gathered) for need, gathered in readings]
+        return state, [need.finding(gathered) for need, gathered in readings]
 
     def reread(self, probes: list[Probe]) -> list[Finding]:
-        statistics = [self._room.further(probe, self._chunk) for probe in probes]
+        statistics = [self._allowance.further(probe, self._chunk) for probe in probes]
         with self._rows.naming_bad_values():
             reduced = cpu.reduce(Layout(statistics), self._chunk)
         return list(map(Probe.finding, probes, map(reduced.reading, statistics)))

@@ -1,6 +1,6 @@
 """A stream whose partitions are read where they lie. Each read is the job that any stream runs.
 
-Only results travel, as pickles, so every worker must have the driver's version. An error in the
+Only results travel, as pickles, so every worker must have the client's version. An error in the
 data travels as a result: the scheduler would retry an exception, and wrap it in its own.
 
 `dask` and `spark` run a task on each partition and merge in a tree, and know nothing of metrics.
@@ -15,9 +15,12 @@ from typing import Any
 import fastmetrics
 from fastmetrics import _threads as threads
 from fastmetrics._quantiles.kept import Budget
+from fastmetrics._quantiles.search import Finding
 from fastmetrics._sources import state
+from fastmetrics._sources.jobs import Job
 from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.stream import Job, Stream
+from fastmetrics._sources.state import Plan, State
+from fastmetrics._sources.stream import Stream
 
 # What a state may hold for quantiles: in the first pass, and in those that gather candidates.
 FIRST_BUDGET = Budget(nbytes=2**20, entries=2**15)
@@ -35,7 +38,6 @@ class Cluster(Stream):
     def __init__(
         self, scheduler: Scheduler, reader: Reader, after_each_read: Callable[[], Any] = list
     ) -> None:
-        super().__init__(lambda _: (), rereadable=True)
         self._scheduler, self._reader, self._after_each_read = scheduler, reader, after_each_read
 
     def budgets(self) -> tuple[Budget, Budget]:
@@ -47,10 +49,13 @@ class Cluster(Stream):
         if type(result) is tuple:
             raise result[1]
         self._after_each_read()
-        self._reads += 1
-        if result is None and self._reads == 1:
-            raise ValueError("The table has no rows to score.")
         return result
+
+    def read(self, plan: Plan) -> tuple[State, list[Finding]]:
+        first, findings = super().read(plan)
+        if not first.rows.any():
+            raise ValueError("The table has no rows to score.")
+        return first, findings
 
 
 def versions() -> str:

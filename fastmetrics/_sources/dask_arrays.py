@@ -12,7 +12,8 @@ from fastmetrics._inputs.alignment import by_name, warn_of_order
 from fastmetrics._inputs.labels import LabelType, in_order_of, together
 from fastmetrics._sources import Source, dask
 from fastmetrics._sources.cluster import Cluster
-from fastmetrics._sources.rows import Checks, Rows
+from fastmetrics._sources.opening import Checks
+from fastmetrics._sources.rows import Rows
 
 _UNLABELLED = dask.Labelling(set(), None)
 
@@ -62,4 +63,4 @@ def _read(checks: Checks, declared: dict[str, LabelType], _: int, data: list[Any
     first_row, y_true, y_pred, weight, *labels = data
     chunk = checks.chunk(y_true, y_pred, weight, first_row)
     by = dict(zip(declared, labels, strict=True))
-    return [Rows(chunk, checks.keys(chunk, by or None, declared), first_row, str)]
+    return [Rows(chunk, checks.keys(chunk, by or None, declared), first_row)]

@@ -6,7 +6,7 @@ from fastmetrics._backends import cuda
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._inputs.gpu_arrays import refused_on_gpu
 from fastmetrics._quantiles.gpu_keeping import keep_rows
-from fastmetrics._quantiles.gpu_radix import OnGpu
+from fastmetrics._quantiles.on_gpu import OnGpu
 from fastmetrics._quantiles.search import Finding, Probe
 from fastmetrics._sources import Source
 from fastmetrics._sources.arrays import Arrays
@@ -37,7 +37,7 @@ def state_of(plan: Plan, rows: Rows) -> State:
     with rows.naming_bad_values():
         state = rows.state(cuda.reduce(plan, rows.chunk))
     _refuse_weights(plan, rows.chunk)
-    pairs = state.read(row_count)[0]
+    pairs = state.value_of(row_count)[0]
     return state._replace(kept={t: keep_rows(t, rows.chunk, plan.bits, pairs) for t in plan.terms})
 
 

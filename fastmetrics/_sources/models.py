@@ -14,10 +14,9 @@ from fastmetrics._inputs.arguments import with_each_prediction
 from fastmetrics._inputs.gpu_arrays import refuse_gpu
 from fastmetrics._sources import Source
 from fastmetrics._sources.dask import computed
-from fastmetrics._sources.opening import source_of
-from fastmetrics._sources.rows import Checks, Place, Rows
-from fastmetrics._sources.stream import Stream
-from fastmetrics._sources.tables import Roles
+from fastmetrics._sources.opening import Checks
+from fastmetrics._sources.rows import Place, Rows
+from fastmetrics._sources.tables import Roles, of_batches
 from fastmetrics._tables.reader import TableReader
 
 _TASK_ROWS = 2**17
@@ -31,7 +30,7 @@ class Models(NamedTuple):
         def read(_: int) -> Iterator[Rows]:
             return (rows.of_prediction(model) for rows in self.read())
 
-        return source_of(*read(1)) if self.in_memory else Stream(read, rereadable=True, slow=True)
+        return of_batches(read, self.in_memory)
 
 
 def of_arrays(

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,7 @@ from fastmetrics._backends import Backend, backend_of
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import scan
 from fastmetrics._backends.cpu.program import NonFiniteError
-from fastmetrics._errors import place, place_in_stream
-from fastmetrics._inputs.arguments import to_chunk
-from fastmetrics._inputs.gpu_arrays import refused_on_gpu
-from fastmetrics._inputs.multioutput import UNIFORM, Averaging, check_outputs
-from fastmetrics._jit import guard
+from fastmetrics._errors import place
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._statistics.arithmetic import Floats
@@ -70,7 +66,8 @@ class Rows:
     chunk: Chunk
     keys: "Keys | None" = None
     first_row: int = 0  # the chunk's place in its stream
-    locate: Locate | None = None  # given by callers that have a nan_policy of their own
+    locate: Locate = str
+    advice: str = OMIT_OPTION  # how to leave out missing values
     _incomplete: tuple[int, int] | None = field(default=None, init=False)
 
     @property
@@ -79,16 +76,18 @@ class Rows:
 
     def slab(self, start: int, end: int) -> "Rows":
         chunk = self.chunk._replace(span=self.chunk.span[start:end])
-        return Rows(chunk, self.keys, self.first_row + start, self.locate)
+        return Rows(chunk, self.keys, self.first_row + start, self.locate, self.advice)
 
     def of_prediction(self, number: int) -> "Rows":
         """The same rows, with no groups."""
-        return Rows(self.chunk._replace(chosen=number), None, self.first_row, self.locate)
+        return Rows(
+            self.chunk._replace(chosen=number), None, self.first_row, self.locate, self.advice
+        )
 
     def state(self, reduced: Reduced) -> State:
         """From a pass over these rows. If it took only some outputs, it may show none dropped."""
         layout, cells, chunk = reduced.layout, reduced.cells[None], self.chunk
-        scored = int(layout.read(row_count, cells).min()) if chunk.omit_missing else chunk.rows
+        scored = int(layout.value_of(row_count, cells).min()) if chunk.omit_missing else chunk.rows
         counts = scored, chunk.rows - scored
         if scored < chunk.rows and len(chunk.outputs) > 1:
             counts = self._incomplete = self._incomplete or self.backend.count_rows(chunk)
@@ -103,7 +102,7 @@ class Rows:
             raise self._refusal() from None
 
     def check_weights(self, plan: Plan, state: State) -> None:
-        if plan.quantiles and self.chunk.weight and state.read(negative_weights).any():
+        if plan.quantiles and self.chunk.weight and state.value_of(negative_weights).any():
             culprit = self._find((anything, anything, lambda weight: weight >= 0), if_scored=True)
             raise ValueError(
                 f"A median or quantile is not defined for negative weights: {culprit}."
@@ -112,7 +111,7 @@ class Rows:
     def check_domains(self, plan: Plan, cells: Floats) -> None:
         """Raise if these rows' cells show that they left a domain that they must stay in."""
         for total, domain in plan.domains:
-            if np.isnan(plan.read(total, cells)).any():
+            if np.isnan(plan.value_of(total, cells)).any():
                 self.excuse(domain, lenient=False)
 
     def excuse(self, domain: Domain, lenient: bool) -> str | None:
@@ -130,10 +129,9 @@ class Rows:
         if culprit is None:
             return ValueError("The input changed while it was being scored.")
         if np.isnan(culprit.value):
-            advice = OMIT_OPTION if self.locate else OMIT_ADVICE
             return ValueError(
                 f"Input {culprit.argument} contains NaN or a missing value at "
-                f"{culprit.place}. To leave such rows out, use {advice}."
+                f"{culprit.place}. To leave such rows out, use {self.advice}."
             )
         return ValueError(
             f"Input {culprit.argument} contains infinity or a value too large for "
@@ -157,39 +155,5 @@ class Rows:
                 column = self.chunk.outputs[output] if several else None
                 at = Place(operand.name, self.first_row + start + row, column, self.chunk.chosen)
                 value = values[argument][row, output if several else 0]
-                return Culprit(operand.name, (self.locate or str)(at), float(value))
+                return Culprit(operand.name, self.locate(at), float(value))
         return None
-
-
-class Checks(NamedTuple):
-    """How a call takes its arguments, in this process or on a worker."""
-
-    function: str
-    omit_missing: bool = False
-    averaging: Averaging = UNIFORM
-
-    @property
-    def outputs(self) -> int:
-        """How many to report, until rows tell."""
-        return 1 if isinstance(self.averaging, str) else len(self.averaging)
-
-    def chunk(self, y_true: Any, y_pred: Any, weight: Any, first_row: int | None = None) -> Chunk:
-        """One with a place in a stream may be empty."""
-        in_stream = first_row is not None
-        try:
-            chunk = to_chunk(self.function, y_true, y_pred, weight, self.omit_missing, in_stream)
-        except (ValueError, TypeError) as error:
-            if first_row:
-                place_in_stream(error, first_row)
-            raise
-        if chunk.rows:
-            check_outputs(self.averaging, len(chunk.outputs))
-        return chunk
-
-    def keys(self, chunk: Chunk, by: Any, declared: Any = None, name: str = "by") -> "Keys | None":
-        if by is None:
-            return None
-        if chunk.truth.on_gpu:
-            raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
-        factors = guard.module("_inputs.factors")
-        return cast("Keys", factors.Keys(self.function, by, chunk.rows, name, declared))

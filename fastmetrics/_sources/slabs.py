@@ -29,20 +29,21 @@ _MOST_SLAB_ROWS = 2**26
 def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
     """The state of each slab. Raises ValueError at the first row that cannot be scored."""
     chunk, keys = rows.chunk, rows.keys
-    reduce, least = _grouped if keys else _ungrouped, chunk.rows
-    if chunk.truth.on_gpu:
-        reduce = guard.module("_sources.gpu").state_of
-    elif keys or plan.terms:
-        least = max(_SLAB_VALUES // max(len(chunk.outputs), 1), 1)
-    start, seen = 0, 0
+    copies = (keys or plan.terms) and not chunk.truth.on_gpu
+    least = max(_SLAB_VALUES // max(len(chunk.outputs), 1), 1) if copies else chunk.rows
+    start, n_groups = 0, 0
     if keys and chunk.rows > 2 * least:
-        seen = int(keys.factorise(chunk.span[:least])[0].occurring().sum())
+        n_groups = int(keys.factorise(chunk.span[:least])[0].occurring().sum())
     while start < chunk.rows:
-        slab = rows.slab(start, start + max(least, min(_ROWS_PER_GROUP * seen, _MOST_SLAB_ROWS)))
-        state = reduce(plan, slab)
+        size = max(least, min(_ROWS_PER_GROUP * n_groups, _MOST_SLAB_ROWS))
+        slab = rows.slab(start, start + size)
+        if chunk.truth.on_gpu:
+            state = guard.module("_sources.gpu").state_of(plan, slab)
+        else:
+            state = _grouped(plan, slab) if keys else _ungrouped(plan, slab)
         slab.check_weights(plan, state)
         slab.check_domains(plan, state.cells)
-        start, seen = start + slab.chunk.rows, len(state.labels)
+        start, n_groups = start + size, len(state.labels)
         yield state
 
 
@@ -69,25 +70,30 @@ def _grouped(plan: Plan, slab: Rows) -> State:
     factors, types = slab.keys.factorise(chunk.span)
     with slab.naming_bad_values():
         if not plan.terms and scatter.suit(chunk, factors.size):
-            cells, seen = scatter.reduce(plan, plan.identity(1), chunk, factors.codes, factors.size)
-            present = np.flatnonzero(seen)
-            cells, seen = cells[present], seen[present]
+            cells, sizes = scatter.reduce(
+                plan, plan.identity(1), chunk, factors.codes, factors.size
+            )
+            present = np.flatnonzero(sizes)
+            cells, sizes = cells[present], sizes[present]
         else:
             grouped, present = groups.sort(chunk, factors.codes, factors.size)
-            cells, seen = groups.reduce(plan, grouped, chunk.omit_missing), np.diff(grouped.edges)
+            cells, sizes = groups.reduce(plan, grouped, chunk.omit_missing), np.diff(grouped.edges)
             kept = _kept(plan, grouped.chunk, grouped.edges) if plan.terms else {}
 
-    rows, labels = _count_rows(seen, plan.read(row_count, cells), grouped), factors.labels(present)
+    rows, labels = (
+        _count_rows(sizes, plan.value_of(row_count, cells), grouped),
+        factors.labels(present),
+    )
     state = State(plan, cells, rows, kept, chunk.unit, slab.keys.names, types, labels)
     # Labels that differed may have become one, as NaN and None do.
     may_repeat = any(key.dtype == object for key in factors.keys)
     return state.relabelled(labels) if may_repeat and len(set(labels)) < len(labels) else state
 
 
-def _count_rows(seen: Integers, pairs: Floats, grouped: groups.Grouped | None) -> Integers:
+def _count_rows(sizes: Integers, pairs: Floats, grouped: groups.Grouped | None) -> Integers:
     """Each group's rows, given its pairs that were scored, shaped (groups, outputs)."""
     scored = pairs.min(axis=1).astype(np.int64)
-    dropped = seen - scored
+    dropped = sizes - scored
     if grouped and pairs.shape[1] > 1 and dropped.any():
         missing = np.isnan(grouped.y) | np.isnan(grouped.p)
         if len(grouped.w):
@@ -96,4 +102,4 @@ def _count_rows(seen: Integers, pairs: Floats, grouped: groups.Grouped | None) -
             np.add.reduceat(flags, grouped.edges[:-1], dtype=np.int64)
             for flags in (~missing.all(axis=0), missing.any(axis=0))
         )
-    return np.stack([scored, dropped, seen], axis=1)
+    return np.stack([scored, dropped, sizes], axis=1)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
     from fastmetrics._inputs.labels import Label, LabelType
     from fastmetrics._quantiles.kept import Kept
 
-VERSION = 2  # of the format in which a state is saved, which only adds to 1
+VERSION = 2  # of saved states, in `_api/codec.py`; a cluster's workers must have it too
 
 # Something that a metric must know: one number for each cell.
 Need: TypeAlias = Summary | Quantile
@@ -70,17 +70,17 @@ class State(NamedTuple):
     def outputs(self) -> int:
         return int(self.cells.shape[1])
 
-    def read(self, summary: Summary) -> Floats:
-        return self.layout.read(summary, self.cells)
+    def value_of(self, summary: Summary) -> Floats:
+        return self.layout.value_of(summary, self.cells)
 
     def summarised(self, summaries: Iterable[Summary]) -> dict[Need, Floats]:
-        """Each for each group and output; and with keys, in a last line, for all groups pooled."""
-        read, cells = self.layout.read, self.cells
+        """Each for each cell. With keys a last line has all rows, as `Source.read` has it."""
+        of, cells = self.layout.value_of, self.cells
         with np.errstate(all="ignore"):
             if not self.keys:
-                return {each: read(each, cells).copy() for each in summaries}
+                return {each: of(each, cells).copy() for each in summaries}
             pooled = program.pool(self.layout, cells)
-            return {each: np.vstack([read(each, cells), read(each, pooled)]) for each in summaries}
+            return {each: np.vstack([of(each, cells), of(each, pooled)]) for each in summaries}
 
     def relabelled(self, labels: Sequence["Label"]) -> "State":
         """Give the groups other labels, and merge those that then have the same."""

@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ from fastmetrics._inputs.containers import side_by_side
 from fastmetrics._inputs.labels import WRITTEN
 from fastmetrics._sources import Source, dask, spark
 from fastmetrics._sources.cluster import Reader, Scheduler
-from fastmetrics._sources.opening import source_of
-from fastmetrics._sources.rows import Checks, Place, Rows
-from fastmetrics._sources.stream import Stream
+from fastmetrics._sources.opening import Checks, source_of
+from fastmetrics._sources.rows import Place, Rows
+from fastmetrics._sources.stream import SlowChunks
 from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place, check_pairs, locate
 from fastmetrics._tables.opening import UNNAMED, of_pandas
 from fastmetrics._tables.reader import TableReader
@@ -95,11 +95,18 @@ def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> R
     return roles
 
 
+def of_batches(
+    each: Callable[[int], Iterable[Rows]], in_memory: bool, rereadable: bool = True
+) -> Source:
+    """A table in memory is one batch."""
+    return source_of(*each(1)) if in_memory else SlowChunks(each, rereadable)
+
+
 def open_table(checks: Checks, reader: TableReader, roles: Roles) -> Source:
-    def read(_: int) -> Iterator[Rows]:
+    def each(_: int) -> Iterator[Rows]:
         return (roles.rows(checks, batch) for batch in reader.read())
 
-    return source_of(*read(1)) if reader.in_memory else Stream(read, reader.rereadable, slow=True)
+    return of_batches(each, reader.in_memory, reader.rereadable)
 
 
 def open_partitions(

@@ -8,10 +8,12 @@ import numpy as np
 from fastmetrics._backends.cpu.shortcut import absorb_short
 from fastmetrics._inputs.alignment import aligned, check_order, column_labels
 from fastmetrics._sources.dask import computed
-from fastmetrics._sources.rows import Checks, Rows
+from fastmetrics._sources.jobs import Job
+from fastmetrics._sources.opening import Checks
+from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.slabs import states_of
 from fastmetrics._sources.state import SCORED, SEEN, Plan, State, add, merge
-from fastmetrics._sources.stream import Job, Stream
+from fastmetrics._sources.stream import Stream
 
 _ALL_SCORED = np.zeros((1, 3), dtype=np.int64)
 _ALL_SCORED[0, [SCORED, SEEN]] = 1
@@ -40,7 +42,7 @@ class Updater:
         if len(chunk.outputs) > 1:
             earlier, self._columns = self._columns if first_row else None, column_labels(y_true)
             check_order({"The last chunk": earlier, f"that at row {first_row}": self._columns})
-        return Rows(chunk, self._checks.keys(chunk, by), first_row, str)
+        return Rows(chunk, self._checks.keys(chunk, by), first_row)
 
     def add(self, progress: Progress, states: Iterable[State]) -> Progress:
         parts, rows = progress
@@ -70,9 +72,10 @@ class Updater:
 class Updated(Stream):
     """A stream whose one read has been made already, update by update."""
 
+    rereadable = False
+
     def __init__(self, progress: Progress, outputs: int) -> None:
-        super().__init__(lambda _: (), rereadable=False, outputs=outputs)
-        self._parts = progress.parts
+        self._parts, self.outputs = progress.parts, outputs
 
     def run(self, job: Job) -> State | None:
         return merge(self._parts) if self._parts else None

@@ -139,7 +139,7 @@ class Layout:
             statistic.start(cells[:, fields])
         return cells
 
-    def read(self, summary: Summary, cells: Floats) -> Floats:
+    def value_of(self, summary: Summary, cells: Floats) -> Floats:
         """A summary of cells that are shaped (groups, outputs, fields)."""
         values: Floats = summary.read(cells.T[self.fields[summary.statistic]]).T
         return values

@@ -71,8 +71,8 @@ def simulated(monkeypatch):
     monkeypatch.setattr(module("_backends.cuda.device"), "gpu_at", gpu_at)
     monkeypatch.setattr(module("_backends.cuda.reduction"), "_FAN", 2)
     monkeypatch.setattr(module("_backends.cuda.reduction"), "_HOST_CELLS", 2)
-    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_SAMPLED_FROM_ROWS", 300)
+    monkeypatch.setattr(module("_quantiles.on_gpu"), "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(module("_quantiles.on_gpu"), "_SAMPLED_FROM_ROWS", 300)
     to_gpu = _mover(place)
     to_gpu.gpus = gpus
     return to_gpu

@@ -9,8 +9,7 @@ import fastmetrics as fm
 from fastmetrics._backends.chunk import UNKNOWN_STREAM
 from fastmetrics._jit.guard import module
 from fastmetrics._metrics.dropin import DROP_INS
-from fastmetrics._sources.opening import open_arrays
-from fastmetrics._sources.rows import Checks
+from fastmetrics._sources.opening import Checks, open_arrays
 from tests.helpers import (
     ANY_SIGN,
     METRICS_AND_ENDS,
@@ -117,7 +116,7 @@ def test_an_interface_without_strides_and_weights_for_the_outputs(to_gpu):
 
 
 def test_more_outputs_than_are_searched_at_once(to_gpu, monkeypatch):
-    monkeypatch.setattr(module("_quantiles.gpu_radix"), "_MOST_OUTPUTS", 4)
+    monkeypatch.setattr(module("_quantiles.on_gpu"), "_MOST_OUTPUTS", 4)
     y, p = pair(6, 9)
     y[:, 5] = np.nan
     with pytest.warns(RuntimeWarning, match="no rows"):

@@ -66,4 +66,4 @@ def _check_further_reads(source, first, expected):
         while search.probe:
             (finding,) = source.reread([search.probe])
             search.take(finding)
-        np.testing.assert_array_equal(search.found, medians)
+        np.testing.assert_array_equal(search.values, medians)

@@ -8,6 +8,7 @@ from pyarrow import feather
 import fastmetrics as fm
 from fastmetrics._quantiles import kept, running
 from fastmetrics._tables import arrow, files
+from tests.helpers import by_sorting
 
 ROWS = 3_000_000
 METRICS = ["medae", "quantile_ae@0", "quantile_ae@0.999", "quantile_ae@1"]
@@ -48,3 +49,17 @@ def test_one_read_unless_the_errors_drift(kind, weighted, tmp_path, monkeypatch)
     assert len(reads) == expected_reads
     if not weighted:
         assert report["medae"] == np.median(y)
+
+
+@pytest.mark.slow
+def test_brackets_finer_than_a_sample_could_set(tmp_path, monkeypatch):
+    monkeypatch.setattr(kept, "BUDGET_BYTES", 2**24)
+    monkeypatch.setattr(running, "BUDGET_BYTES", 9 * 2**20)
+    monkeypatch.setattr(arrow, "BATCH_VALUES", 600_000)
+    reads, read_files = [], files.read_files
+    monkeypatch.setattr(files, "read_files", lambda *args: reads.append(1) or read_files(*args))
+    y, deciles = np.random.default_rng(0).random(3_000_000), np.arange(1, 10) / 10
+    feather.write_feather(pa.table({"y": y, "p": 0 * y}), tmp_path / "t", "uncompressed")
+    report = fm.evaluate_table(tmp_path / "t", "y", "p", [f"quantile_ae@{q}" for q in deciles])
+    assert list(report.values()) == by_sorting(y, 1, deciles)
+    assert len(reads) == 1

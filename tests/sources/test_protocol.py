@@ -13,10 +13,9 @@ import pytest
 from fastmetrics._intervals.buckets import Buckets
 from fastmetrics._quantiles.kept import Budget
 from fastmetrics._sources import Source, arrays, cluster, models, tables
-from fastmetrics._sources.opening import open_arrays
-from fastmetrics._sources.rows import Checks
+from fastmetrics._sources.opening import Checks, open_arrays
 from fastmetrics._sources.state import Plan
-from fastmetrics._sources.stream import Stream
+from fastmetrics._sources.stream import Chunks, SlowChunks
 from fastmetrics._sources.updates import Progress, Updated, Updater
 from fastmetrics._tables import arrow
 from fastmetrics._tables.csv.dialect import Dialect
@@ -38,9 +37,9 @@ def chunks(by):
         yield Y[own], P[own], None, None if by is None else by[own]
 
 
-def stream(plan, by, **options):
+def stream(plan, by, kind=Chunks, rereadable=True):
     updater = Updater(plan, CHECKS, None)
-    return Stream(lambda _: (updater.check(0, *each) for each in chunks(by)), **options)
+    return kind(lambda _: (updater.check(0, *each) for each in chunks(by)), rereadable)
 
 
 def updated(plan, by):
@@ -66,8 +65,8 @@ def partitions(by):
 SOURCES = {
     "arrays": lambda _, by: open_arrays(CHECKS, Y, P, None, None, by)[0],
     "chunks, once": partial(stream, rereadable=False),
-    "chunks": partial(stream, rereadable=True),
-    "slow chunks": partial(stream, rereadable=True, slow=True),
+    "chunks": stream,
+    "slow chunks": partial(stream, kind=SlowChunks),
     "updates": updated,
     "frame": lambda _, by: table(FRAME, by),
     "file": lambda _, by: table("rows.parquet", by),
@@ -107,4 +106,4 @@ def test_no_source_is_left_out(memory):
         return {each for child in kind.__subclasses__() for each in (child.__name__, *below(child))}
 
     tried = {type(make(Plan([]), None)).__name__ for make in SOURCES.values()}
-    assert below(Source) - {"GpuArrays"} == tried | {"Buckets"}
+    assert below(Source) - {"Stream", "GpuArrays"} == tried | {"Buckets"}

@@ -2,10 +2,11 @@
 
 A small cell's values are copied and selected from at once. A large one is left to a further read,
 through the bracket that a sample suggests; so is every cell of a sketch, through the bin that holds
-its quantile. Such a read runs the same statistics as a pass over arrays does, but over runs.
+its quantile. Such a read *sifts* the values: it runs a statistic over them as over rows.
 """
 
-from typing import Any, NamedTuple, cast
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,16 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, kernel, variants
 from fastmetrics._quantiles import bracket
-from fastmetrics._quantiles.bracket import HIGH, TOTAL, Bracket, Gathered, resolve, sample_size
+from fastmetrics._quantiles.bracket import (
+    HIGH,
+    PAGE_END,
+    SLOT,
+    TOTAL,
+    Bracket,
+    Gathered,
+    resolve,
+    sample_size,
+)
 from fastmetrics._quantiles.kept import Budget, Kept
 from fastmetrics._quantiles.ranks import effective_count, midpoint, sampling_margin
 from fastmetrics._quantiles.runs import (
@@ -25,13 +35,11 @@ from fastmetrics._quantiles.runs import (
     VALUES,
     WEIGHTS,
     Index,
-    Runs,
-    concatenate,
     entry,
     without_empty,
 )
 from fastmetrics._quantiles.search import MANTISSA_BITS, Finding, Probe, Quantile, Range
-from fastmetrics._quantiles.sketch import bin_tops
+from fastmetrics._quantiles.sketch import bin_tops, pool_equal
 from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import (
@@ -46,62 +54,60 @@ from fastmetrics._statistics.statistic import (
 )
 from fastmetrics._statistics.sums import Sum
 
-_LARGE_CELL = 2**19
+_LARGE_CELL = 2**19  # beyond this a copy leaves the cache, and a bracket is quicker
 _ONES = np.ones(BLOCK_ROWS)
 _absorb = caller(ABSORB)
 
 
-class Held(NamedTuple):
-    """All the values of so many cells, or a sketch of them."""
+class OnHost(NamedTuple):
+    """All the values of so many cells, or a sketch of them. It is `Searchable`."""
 
-    values: Kept
-    cells: int
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether further reads can do without the rows."""
-        return not self.values.shift
+    kept: Kept
+    n_cells: int
 
     def first(self, need: Quantile) -> Finding:
-        if not self.is_whole:
-            return _narrow_sketch(self.values, self.cells, None, need.level)
-        index = Index(self.values.batches, self.cells)
+        if self.kept.is_coarse:
+            return _narrow_sketch(self.kept, self.n_cells, None, need.level)
+        index = Index(self.kept.batches, self.n_cells)
         large = np.flatnonzero(index.sizes > _LARGE_CELL)
         found = _select(index, None, need.level, skip=large)[0]
-        return Finding(
-            found, Range(large, *guess(index, large, need.level)) if len(large) else None
-        )
+        if not len(large):
+            return Finding(found)
+        low, high = np.array([_guess(index, cell, need.level) for cell in large.tolist()]).T
+        return Finding(found, Range(large, low, high))
 
     def further(self, probe: Probe) -> Finding:
-        sifted, whole = self.sift(probe), Budget.of_memory()
-        budget = whole._replace(nbytes=max(whole.nbytes, self.values.nbytes)).shared(4)
-        return probe.finding(sifted.within(budget, probe))
+        # The values may fill their own budget. A quarter more holds any ordinary bracket.
+        whole = Budget.of_memory()
+        budget = whole._replace(nbytes=max(whole.nbytes, self.kept.nbytes)).shared(4)
+        return probe.finding(self.sifted(probe.target, budget))
 
-    def sift(self, probe: Probe) -> "Sifted":
-        if not (within := probe.within):
-            return sift(cast(Sum, probe.baseline), Index(self.values.batches, self.cells))
-        index = Index(self.values.batches, self.cells, within.cells)
-        return sift(Bracket(as_it_is, within.low, within.high), index)
+    def sifted(self, target: Range | Sum, budget: Budget | None = None) -> "Sifted":
+        if isinstance(target, Range):
+            index = Index(self.kept.batches, self.n_cells, target.cells)
+            return _sift(
+                Bracket(as_it_is, target.low, target.high), index, budget, target.open_bits
+            )
+        return _sift(target, Index(self.kept.batches, self.n_cells), None, 0)
 
 
 class Sifted(NamedTuple):
-    """What a statistic made of kept values: its cells, and any values that it gathered."""
+    """What a bracket or a sum made of kept values: its cells, and any values that it gathered."""
 
     statistic: Bracket | Sum
     cells: Floats  # (cells, fields)
     inside: Kept
+    open_bits: int  # of the values inside
 
     def joined(self, other: "Sifted") -> "Sifted":
         cells = program.merged(Layout([self.statistic]), self.cells[None], other.cells[None])
-        return Sifted(self.statistic, cells[0], self.inside.joined(other.inside))
+        return self._replace(cells=cells[0], inside=self.inside.joined(other.inside))
 
-    def within(self, budget: Budget, probe: Probe) -> "Sifted":
-        if not probe.within:
-            return self
-        return self._replace(inside=self.inside.within(budget, len(self.cells), probe.within.shift))
+    def fitted(self, budget: Budget) -> "Sifted":
+        return self._replace(inside=self.inside.fitted(budget, len(self.cells), self.open_bits))
 
     def narrow(self, level: float) -> Finding:
-        if self.inside.shift:
+        if self.inside.is_coarse:
             return _narrow_sketch(self.inside, len(self.cells), self.cells, level)
         found = _select(Index(self.inside.batches, len(self.cells)), self.cells, level)[0]
         missed = np.flatnonzero(_missed(found, self.cells))
@@ -113,43 +119,29 @@ def _missed(found: Floats, brackets: Floats) -> Any:
     return np.isnan(found) & (brackets[:, TOTAL] > 0) & (brackets[:, TOTAL] < np.inf)
 
 
-def _narrow_sketch(values: Kept, cells: int, brackets: Floats | None, level: float) -> Finding:
-    shift = values.shift
-    found, low, high = _select(Index(values.pooled(shift).batches, cells), brackets, level)
-    high = np.full(cells, np.inf) if level == 1 else bin_tops(high, shift)
+def _narrow_sketch(sketch: Kept, n_cells: int, brackets: Floats | None, level: float) -> Finding:
+    open_bits = sketch.shift
+    index = Index(sketch.pooled(sketch.shift).batches, n_cells)
+    found, low, upper = _select(index, brackets, level)
+    # Only a bracket that is open above can tell that nothing follows the last value.
+    is_last = upper == _select(index, brackets, 1.0)[0]
+    high = np.where(is_last, np.inf, bin_tops(upper, sketch.shift))
     if brackets is not None:
         high, missed = np.minimum(high, brackets[:, HIGH]), _missed(low, brackets)
         if missed.any():
-            low[missed], high[missed], shift = -np.inf, np.inf, MANTISSA_BITS
+            low[missed], high[missed], open_bits = -np.inf, np.inf, MANTISSA_BITS
     rest = np.flatnonzero(low == low)
-    return Finding(found, Range(rest, low[rest], high[rest], shift) if len(rest) else None)
+    return Finding(found, Range(rest, low[rest], high[rest], open_bits) if len(rest) else None)
 
 
-def guess(
-    index: Index, cells: Integers, level: float, margin: float = 0.0, brackets: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """From a sample of each cell, bounds at a margin of level; by default, just wide enough.
-
-    With `brackets`, the index has only the values between their bounds.
-    """
-    bounds = np.empty((2, len(cells)))
-    for place, cell in enumerate(cells.tolist()):
-        size = sample_size(int(index.sizes[cell]))
-        values, weights = index.sample(cell, size)
-        fields = _unbounded()[0] if brackets is None else brackets[cell].copy()
-        with np.errstate(all="ignore"):
-            fields[TOTAL:] *= size / index.sizes[cell]
-            fields[TOTAL] = fields[TOTAL] or weights.sum()
-            own = margin or sampling_margin(level, effective_count(weights))
-        sample = Gathered.of(fields, values, weights[: size * index.weighted])
-        bounds[:, place] = np.ravel(sample.around(level, own))
-    return bounds[0], bounds[1]
-
-
-def _unbounded() -> Floats:
-    fields = np.zeros((1, bracket.WIDTH))
-    fields[0, bracket.LOW], fields[0, HIGH] = -np.inf, np.inf
-    return fields
+def _guess(index: Index, cell: int, level: float) -> tuple[float, float]:
+    """Bounds that very probably hold a cell's quantile."""
+    values, weights = index.sample(cell, sample_size(int(index.sizes[cell])))
+    with np.errstate(all="ignore"):
+        margin = sampling_margin(level, effective_count(weights))
+        sample = Gathered.of(values, weights if index.weighted else weights[:0])
+    low, high = sample.around(level, margin)
+    return low[0], high[0]
 
 
 @variants(False, True)
@@ -198,7 +190,7 @@ def _select(index: Index, brackets: Floats | None, level: float, skip: Any = Non
     def work(first: int, end: int) -> None:
         own, size = slice(first, end), int(sizes[first:end].max())
         fields = np.empty((0, 0)) if brackets is None else brackets[own]
-        room = np.empty(size), np.empty(size * index.weighted), found[own], _unbounded()[0]
+        room = np.empty(size), np.empty(size * index.weighted), found[own], bracket.unbounded()
         run(index.table, index.lines[first:], sizes[own], fields, level, *room)
 
     threads.each_run(work, np.append(0, (sizes + 1).cumsum()))
@@ -209,37 +201,46 @@ def _select(index: Index, brackets: Floats | None, level: float, skip: Any = Non
 def _absorb_runs(
     absorb: int, table: Table, owners: Integers, ones: Floats, cells: Floats, store: Floats
 ) -> None:
-    unweighted = np.int64(ones.ctypes.data)
+    """With a store the cells are brackets. Each is given the rest of it as its one page."""
+    unweighted, slot = np.int64(ones.ctypes.data), 0.0
     for line in range(len(table)):
         run, cell = table[line], cells[owners[line] - owners[0]]
+        if len(store):
+            cell[SLOT], cell[PAGE_END] = slot, len(store)
         for first in range(0, run[LENGTH], BLOCK_ROWS):
             size = min(BLOCK_ROWS, run[LENGTH] - first)
             y = floats_at(run[VALUES] + 8 * first, size)
             w = floats_at(run[WEIGHTS] + 8 * first if run[WEIGHTS] else unweighted, size)
             _absorb(absorb, (y, y, w, cell, store, True))
+        slot = cell[SLOT] if len(store) else 0.0
 
 
-def sift(statistic: Bracket | Sum, index: Index) -> Sifted:
-    """Run a statistic over each cell's values, which stand for both y_true and y_pred."""
+def _sift(statistic: Bracket | Sum, index: Index, budget: Budget | None, open_bits: int) -> Sifted:
+    """The values stand for both y_true and y_pred. Only a bracket has `open_bits`, and gathers."""
     layout, weighted = Layout([statistic]), index.weighted
     cells, absorb = layout.identity(len(index.sizes)), statistic.absorb(weighted).address
-    gathers = isinstance(statistic, Bracket)
-    parts: dict[int, tuple[Integers, Floats, Runs | None]] = {}
+    parts: dict[int, tuple[Integers, Floats]] = {}
+    inside, lock = Kept(), threading.Lock()
 
     def work(first: int, end: int) -> None:
+        nonlocal inside
         places = np.arange(index.owners[first], index.owners[end - 1] + 1, dtype=np.int64)
-        own, size, inside = cells[places], int(index.edges[end] - index.edges[first]), None
-        store = np.empty(bracket.store_width(size, len(own), weighted) if gathers else 1)
-        store[0] = 0
+        own, size = cells[places], int(index.edges[end] - index.edges[first])
+        store = np.empty(bracket.store_width(size, 0, weighted) if open_bits else 0)
         _absorb_runs.run(absorb, index.table[first:end], index.owners[first:], _ONES, own, store)
-        if gathers:
-            lengths, values, weights = bracket.unpacked(own, store, weighted)
-            inside = without_empty(places, lengths, values, weights if weighted else None)
-        parts[first] = places, own, inside
+        parts[first] = places, own
+        if open_bits:
+            ends = np.maximum.accumulate(own[:, SLOT]).astype(np.int64)
+            values, weights = (each[: ends[-1]].copy() for each in bracket.halves(store, weighted))
+            lengths = ends - np.concatenate(([0], ends[:-1]))
+            more = [without_empty(places, lengths, values, weights if weighted else None)]
+            more = pool_equal(more, inside.shift) if inside.is_coarse else more
+            with lock:
+                inside = inside.plus(more)
+                inside = inside.fitted(budget, len(cells), open_bits) if budget else inside
 
     threads.each_run(work, index.edges, LONGEST)
-    if not parts:
-        return Sifted(statistic, cells, Kept())
-    places, own, inside = zip(*(parts[first] for first in sorted(parts)), strict=True)
-    program.merge_into(layout, cells[:, None], np.concatenate(places), np.concatenate(own)[:, None])
-    return Sifted(statistic, cells, Kept().plus([concatenate(inside)] if gathers else []))
+    if parts:
+        places, own = map(np.concatenate, zip(*(parts[k] for k in sorted(parts)), strict=True))
+        program.merge_into(layout, cells[:, None], places, own[:, None])
+    return Sifted(statistic, cells, inside, open_bits)

@@ -1,5 +1,7 @@
 """Quantiles of the values that a stream has kept."""
 
+import tracemalloc
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fastmetrics as fm
-from fastmetrics._quantiles import held, kept, runs
+from fastmetrics._quantiles import kept, on_host, runs
 from fastmetrics._sources import slabs
 from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 
@@ -16,13 +18,13 @@ from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 @pytest.fixture(params=["sampled", "too low", "too high", "too wide"])
 def large_cells(request, monkeypatch):
     """These few rows are then searched as many millions are, with any luck in the sample."""
-    monkeypatch.setattr(held, "_LARGE_CELL", 50_000)
+    monkeypatch.setattr(on_host, "_LARGE_CELL", 50_000)
     monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
-    for module in (runs, held):
+    for module in (runs, on_host):
         monkeypatch.setattr(module, "LONGEST", 30_000)
     guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
     if bounds := guesses.get(request.param):
-        monkeypatch.setattr(held, "guess", lambda _, cells, __: np.tile(bounds, (len(cells), 1)).T)
+        monkeypatch.setattr(on_host, "_guess", lambda *_: bounds)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -56,7 +58,7 @@ def test_errors_that_overflow_are_kept_in_their_place(large_cells):
 @given(st.data())
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 def test_ties_and_near_ties_through_every_summary(tiny_budget, monkeypatch, tmp_path, data):
-    monkeypatch.setattr(held, "_LARGE_CELL", 8)
+    monkeypatch.setattr(on_host, "_LARGE_CELL", 8)
     monkeypatch.setattr(slabs, "_SLAB_VALUES", 64)
     random = np.random.default_rng(data.draw(st.integers(0, 1000)))
     centres = data.draw(st.lists(st.floats(0, 1e6), min_size=1, max_size=3))
@@ -75,3 +77,43 @@ def test_ties_and_near_ties_through_every_summary(tiny_budget, monkeypatch, tmp_
         fm.evaluate_table(tmp_path / "rows", "y", "p", LEVEL_NAMES, sample_weight="w"),
     ):
         assert list(report.values()) == by_sorting(errors, counts)
+
+
+@pytest.mark.parametrize("level", ["0.9999999999999999", "1"])
+def test_the_greatest_value_has_no_tie_to_wait_for(level, tiny_budget):
+    errors = np.random.default_rng(0).random(3000)
+    report = fm.evaluate_chunks([(errors, 0 * errors)], f"quantile_ae@{level}")
+    assert list(report.values()) == [errors.max()]
+
+
+def peak_of(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_weights_that_widen_the_bracket_do_not_lift_the_bound_on_memory():
+    random = np.random.default_rng(0)
+    errors, weights = random.random(1_000_000), random.lognormal(0, 4, 1_000_000)
+    chunks = [(errors, 0 * errors, weights)] * 10
+    expected = fm.evaluate_chunks(chunks[:1], "medae")
+    report, peak = peak_of(lambda: fm.evaluate_chunks(chunks, "medae"))
+    assert report == expected
+    assert peak < 256 * 2**20
+
+
+@pytest.mark.slow
+def test_a_further_read_takes_little_memory_for_each_group(monkeypatch):
+    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
+    errors = np.random.default_rng(0).random(50_000)
+    chunks = [
+        {"y_true": errors, "y_pred": 0 * errors, "by": by}
+        for by in (np.full(50_000, -1), np.arange(50_000))
+    ]
+    fm.evaluate_chunks(chunks[:1], "medae")
+    report, peak = peak_of(lambda: fm.evaluate_chunks(chunks, "medae"))
+    assert report["medae"].tolist() == [np.median(errors), *errors]
+    assert peak < 1500 * len(errors)

@@ -149,11 +149,10 @@ def _guess(term: Term, views: Sequence[View], level: float) -> tuple[Floats, Flo
 
 
 class OnGpu(NamedTuple):
-    """A term of chunks on GPUs, whose rows have been checked. Its methods are those of `Held`."""
+    """A term of chunks on GPUs, whose rows have been checked. It is `Searchable`."""
 
     term: Term
     chunks: list[Chunk]
-    is_whole: bool = True
 
     @classmethod
     def of_kept(cls, kept: Iterable[GpuArray]) -> "OnGpu":
@@ -164,9 +163,9 @@ class OnGpu(NamedTuple):
         return self._narrow(need.level, None)
 
     def further(self, probe: Probe) -> Finding:
-        if not probe.baseline:
-            return self._narrow(probe.need.level, probe.within)
-        layout = Layout([probe.baseline])
+        if isinstance(probe.target, Range):
+            return self._narrow(probe.need.level, probe.target)
+        layout = Layout([probe.target])
         cells = np.stack([backend.reduce(layout, chunk).cells for chunk in self.chunks])
         return probe.finding(Reduced(layout, pool(layout, cells)[0], {}))
 

@@ -1,0 +1,161 @@
+"""The reads of a stream, as jobs: each reduces chunks and merges results, here or on a cluster."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastmetrics._inputs.gpu_arrays import refused_on_gpu
+from fastmetrics._inputs.labels import Label
+from fastmetrics._quantiles.kept import Budget, Kept
+from fastmetrics._quantiles.on_host import OnHost, Sifted
+from fastmetrics._quantiles.running import RunningBracket
+from fastmetrics._quantiles.search import Finding, Probe, Quantile
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.slabs import states_of
+from fastmetrics._sources.state import SEEN, Plan, State, add, merge
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.fingerprint import fingerprint
+
+
+class Job(Protocol):
+    """One read. Its results merge in any grouping; None stands for no rows."""
+
+    def reduce(self, chunks: Iterable[Rows]) -> Any: ...
+
+    def merge(self, results: Iterable[Any]) -> Any: ...
+
+    def packed(self, result: Any) -> Any:
+        """The same result, as small as it can be made for a journey."""
+        return result
+
+
+@dataclass
+class FirstRead(Job):
+    """Its result is a `State`. Without a budget it keeps every value."""
+
+    plan: Plan
+    budget: Budget | None = None
+
+    def reduce(self, chunks: Iterable[Rows]) -> State | None:
+        return self.merge(state for rows in chunks for state in self._states_of(rows))
+
+    def _states_of(self, rows: Rows) -> Iterator[State]:
+        if self.budget and rows.chunk.truth.on_gpu:
+            raise refused_on_gpu(
+                "Exact quantiles of chunks that are read again are",
+                "Score the rows in one piece, or with an Accumulator, which keeps the errors there",
+            )
+        return states_of(self.plan, rows)
+
+    def merge(self, results: Iterable[State]) -> State | None:
+        parts: tuple[State, ...] = ()
+        for new in results:
+            parts = add(self.plan, parts, new)
+            parts = (*parts[:-1], self.fitted(parts[-1], new))
+        return merge(parts) if parts else None
+
+    def fitted(self, state: State, new: State) -> State:
+        """Now that `new` has joined a state, make a sketch of values that outgrow the budget."""
+        if not self.budget:
+            return state
+        budget, n_cells = self.budget.shared(len(state.kept)), len(state.labels) * state.outputs
+        return state._replace(kept={t: k.fitted(budget, n_cells) for t, k in state.kept.items()})
+
+    def known(self, need: Quantile) -> Finding | None:
+        """After the read: a quantile that it has found by itself."""
+        return None
+
+    def packed(self, result: State) -> State:
+        kept = {
+            term: each.pooled(each.shift) if each.is_coarse or self.plan.bits else each
+            for term, each in self.fitted(result, result).kept.items()
+        }
+        return result._replace(kept=kept)
+
+
+@dataclass
+class RunningRead(FirstRead):
+    """With a running bracket for each quantile of ungrouped rows. It must see all slabs itself."""
+
+    brackets: dict[Quantile, RunningBracket] = field(default_factory=dict)
+
+    def fitted(self, state: State, new: State) -> State:
+        fitted, searches = super().fitted(state, new), len(self.plan.quantiles)
+        for need in () if state.keys else self.plan.quantiles:
+            if need in self.brackets:
+                self.brackets[need].take(OnHost(new.kept[need.term], new.outputs))
+            elif fitted.kept[need.term].is_coarse:
+                whole = OnHost(state.kept[need.term], state.outputs)
+                self.brackets[need] = RunningBracket(whole, need.level, searches)
+        return fitted
+
+    def known(self, need: Quantile) -> Finding | None:
+        return self.brackets.pop(need).finding() if need in self.brackets else None
+
+
+class Again(NamedTuple):
+    """What a further read made of some rows."""
+
+    sifted: list[Sifted]  # for each probe
+    checksums: Integers  # by which to tell that they were the rows of the first read
+
+
+def checksums(state: State) -> Integers:
+    """For each group, its rows and then the fingerprint of each output."""
+    return np.column_stack([state.rows[:, SEEN], state.value_of(fingerprint).astype(np.int64)])
+
+
+def on_host(values: Kept, keys: tuple[str, ...], groups: int, outputs: int) -> OnHost:
+    """With keys, all rows are searched as one more group, as `Source.read` has it."""
+    if keys:
+        return OnHost(values.with_overall(groups, outputs), (groups + 1) * outputs)
+    return OnHost(values, outputs)
+
+
+@dataclass
+class FurtherRead(Job):
+    """Its result is `Again`. Groups are numbered as the first read left them."""
+
+    probes: list[Probe]
+    budget: Budget  # for each
+    keys: tuple[str, ...]
+    shape: tuple[int, ...]  # groups and outputs
+    places: dict[Label, int]
+
+    def reduce(self, chunks: Iterable[Rows]) -> Again | None:
+        plan = Plan([fingerprint, *(probe.need for probe in self.probes)])
+        return self.merge(self._sift(slab) for rows in chunks for slab in states_of(plan, rows))
+
+    def _sift(self, slab: State) -> Again:
+        groups, outputs = self.shape
+        places = np.array([self.places.get(label, -1) for label in slab.labels], dtype=np.int64)
+        if (slab.keys, slab.outputs) != (self.keys, outputs) or places.min() < 0:
+            raise changed()
+        own = Again([], np.zeros((groups, 1 + outputs), dtype=np.int64))
+        np.add.at(own.checksums, places, checksums(slab))
+        for need, target in self.probes:
+            values = slab.kept[need.term].regrouped(places, outputs)
+            sifted = on_host(values, self.keys, groups, outputs).sifted(target)
+            # A bin may hold little but ties, and pooling takes those out.
+            smaller = min(sifted.inside, sifted.inside.pooled(), key=lambda each: each.nbytes)
+            own.sifted.append(sifted._replace(inside=smaller))
+        return own
+
+    def merge(self, results: Iterable[Again]) -> Again | None:
+        total = None
+        for new in results:
+            if total:
+                sifted = list(map(Sifted.joined, total.sifted, new.sifted))
+                new = Again(sifted, total.checksums + new.checksums)
+            total = new._replace(sifted=[each.fitted(self.budget) for each in new.sifted])
+        return total
+
+
+def changed() -> ValueError:
+    return ValueError(
+        "The rows differed when they were read again, which an exact quantile of so many "
+        "needs. Give the same rows each time, in any order; or set quantile_rtol; or pass a "
+        "source that is read only once, whose errors are kept in memory."
+    )
