@@ -2,11 +2,11 @@
 
 A small cell's values are copied and selected from at once. A large one is left to a further read,
 through the bracket that a sample suggests; so is every cell of a sketch, through the bin that holds
-its quantile. Such a read *sifts* the values: it runs a statistic over them as over rows.
+its quantile. Such a read puts the values through a `Sieve`, which runs a statistic over them.
 """
 
 import threading
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,12 +35,14 @@ from fastmetrics._quantiles.runs import (
     VALUES,
     WEIGHTS,
     Index,
+    Runs,
     entry,
     without_empty,
 )
 from fastmetrics._quantiles.search import MANTISSA_BITS, Finding, Probe, Quantile, Range
 from fastmetrics._quantiles.sketch import bin_tops, pool_equal
 from fastmetrics._quantiles.weighing import count, weigh
+from fastmetrics._statistics import sums
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import (
     ABSORB,
@@ -50,6 +52,7 @@ from fastmetrics._statistics.statistic import (
     INDEX,
     MATRIX,
     Layout,
+    Statistic,
     as_it_is,
 )
 from fastmetrics._statistics.sums import Sum
@@ -80,31 +83,71 @@ class OnHost(NamedTuple):
         # The values may fill their own budget. A quarter more holds any ordinary bracket.
         whole = Budget.of_memory()
         budget = whole._replace(nbytes=max(whole.nbytes, self.kept.nbytes)).shared(4)
-        return probe.finding(self.sifted(probe.target, budget))
+        return probe.finding(Sieve(probe.target, budget).take(self))
 
-    def sifted(self, target: Range | Sum, budget: Budget | None = None) -> "Sifted":
+
+class Sieve:
+    """A bracket or a sum, and what it has made of the values that it has taken.
+
+    What a bracket gathers is held to any `budget`. With `pools`, its ties are pooled as they come.
+    """
+
+    def __init__(self, target: Range | Sum, budget: Budget | None, pools: bool = False) -> None:
+        self._range, self._budget, self._pools = None, budget, pools
+        self._statistic: Statistic
         if isinstance(target, Range):
-            index = Index(self.kept.batches, self.n_cells, target.cells)
-            return _sift(
-                Bracket(as_it_is, target.low, target.high), index, budget, target.open_bits
+            self._range, self._statistic = target, Bracket(as_it_is, target.low, target.high)
+            n_cells, self._totals = len(target.cells), slice(SLOT, None)
+        else:
+            self._statistic = target
+            n_cells, self._totals = len(target.baselines or b"") // 8, slice(sums.PARAMETER)
+        self._layout = Layout([self._statistic])
+        self.cells, self.inside = self._layout.identity(n_cells), Kept()
+
+    def take(self, values: OnHost) -> Self:
+        """The values stand for both y_true and y_pred."""
+        index = Index(values.kept.batches, values.n_cells, self._range and self._range.cells)
+        absorb, weighted = self._statistic.absorb(index.weighted).address, index.weighted
+        parts: dict[int, tuple[Integers, Floats]] = {}
+        gathered: list[Runs] = []
+        lock = threading.Lock()
+
+        def work(first: int, end: int) -> None:
+            owners, size = index.owners[first:end], int(index.edges[end] - index.edges[first])
+            places = owners[np.concatenate(([True], owners[1:] != owners[:-1]))]
+            parts[first] = places, (cells := self.cells[places])
+            cells[:, self._totals] = 0
+            store = np.empty(bracket.store_width(size, 0, weighted) if self._range else 0)
+            _absorb_runs.run(absorb, index.table[first:end], owners, _ONES, cells, store)
+            if not self._range:
+                return
+            more = [_gathered(places, cells, store, weighted)]
+            if self._pools:
+                gathered.extend(more)
+                return
+            more = pool_equal(more, self.inside.shift) if self.inside.is_coarse else more
+            with lock:  # now, since all the tasks together may gather more than the budget
+                self._add(Kept().plus(more))
+
+        threads.each_run(work, index.edges, LONGEST)
+        if parts:
+            places, cells = map(
+                np.concatenate, zip(*(parts[k] for k in sorted(parts)), strict=True)
             )
-        return _sift(target, Index(self.kept.batches, self.n_cells), None, 0)
+            program.merge_into(self._layout, self.cells[:, None], places, cells[:, None])
+        if gathered:
+            new = Kept().plus(gathered)
+            self._add(min(new, new.pooled(), key=lambda each: each.nbytes))
+        return self
 
+    def merge(self, other: "Sieve") -> None:
+        self.cells = program.merged(self._layout, self.cells[None], other.cells[None])[0]
+        self._add(other.inside)
 
-class Sifted(NamedTuple):
-    """What a bracket or a sum made of kept values: its cells, and any values that it gathered."""
-
-    statistic: Bracket | Sum
-    cells: Floats  # (cells, fields)
-    inside: Kept
-    open_bits: int  # of the values inside
-
-    def joined(self, other: "Sifted") -> "Sifted":
-        cells = program.merged(Layout([self.statistic]), self.cells[None], other.cells[None])
-        return self._replace(cells=cells[0], inside=self.inside.joined(other.inside))
-
-    def fitted(self, budget: Budget) -> "Sifted":
-        return self._replace(inside=self.inside.fitted(budget, len(self.cells), self.open_bits))
+    def _add(self, more: Kept) -> None:
+        self.inside = self.inside.joined(more)
+        if self._range and self._budget:
+            self.inside = self.inside.fitted(self._budget, len(self.cells), self._range.open_bits)
 
     def narrow(self, level: float) -> Finding:
         if self.inside.is_coarse:
@@ -112,6 +155,32 @@ class Sifted(NamedTuple):
         found = _select(Index(self.inside.batches, len(self.cells)), self.cells, level)[0]
         missed = np.flatnonzero(_missed(found, self.cells))
         return Finding(found, Range.unbounded(missed) if len(missed) else None)
+
+
+@kernel(types.void(types.int64, TABLE, INDEX, BLOCK, MATRIX, CELL))
+def _absorb_runs(
+    absorb: int, table: Table, owners: Integers, ones: Floats, cells: Floats, store: Floats
+) -> None:
+    """With a store the cells are brackets. Each is given the rest of it as its one page."""
+    unweighted, place, slot = np.int64(ones.ctypes.data), 0, 0.0
+    for line in range(len(table)):
+        place += line > 0 and owners[line] != owners[line - 1]
+        run, cell = table[line], cells[place]
+        if len(store):
+            cell[SLOT], cell[PAGE_END] = slot, len(store)
+        for first in range(0, run[LENGTH], BLOCK_ROWS):
+            size = min(BLOCK_ROWS, run[LENGTH] - first)
+            y = floats_at(run[VALUES] + 8 * first, size)
+            w = floats_at(run[WEIGHTS] + 8 * first if run[WEIGHTS] else unweighted, size)
+            _absorb(absorb, (y, y, w, cell, store, True))
+        slot = cell[SLOT] if len(store) else 0.0
+
+
+def _gathered(places: Integers, cells: Floats, store: Floats, weighted: bool) -> Runs:
+    ends = cells[:, SLOT].astype(np.int64)
+    values, weights = (each[: ends[-1]].copy() for each in bracket.halves(store, weighted))
+    lengths = ends - np.concatenate(([0], ends[:-1]))
+    return without_empty(places, lengths, values, weights if weighted else None)
 
 
 def _missed(found: Floats, brackets: Floats) -> Any:
@@ -195,52 +264,3 @@ def _select(index: Index, brackets: Floats | None, level: float, skip: Any = Non
 
     threads.each_run(work, np.append(0, (sizes + 1).cumsum()))
     return np.ascontiguousarray(found.T)
-
-
-@kernel(types.void(types.int64, TABLE, INDEX, BLOCK, MATRIX, CELL))
-def _absorb_runs(
-    absorb: int, table: Table, owners: Integers, ones: Floats, cells: Floats, store: Floats
-) -> None:
-    """With a store the cells are brackets. Each is given the rest of it as its one page."""
-    unweighted, slot = np.int64(ones.ctypes.data), 0.0
-    for line in range(len(table)):
-        run, cell = table[line], cells[owners[line] - owners[0]]
-        if len(store):
-            cell[SLOT], cell[PAGE_END] = slot, len(store)
-        for first in range(0, run[LENGTH], BLOCK_ROWS):
-            size = min(BLOCK_ROWS, run[LENGTH] - first)
-            y = floats_at(run[VALUES] + 8 * first, size)
-            w = floats_at(run[WEIGHTS] + 8 * first if run[WEIGHTS] else unweighted, size)
-            _absorb(absorb, (y, y, w, cell, store, True))
-        slot = cell[SLOT] if len(store) else 0.0
-
-
-def _sift(statistic: Bracket | Sum, index: Index, budget: Budget | None, open_bits: int) -> Sifted:
-    """The values stand for both y_true and y_pred. Only a bracket has `open_bits`, and gathers."""
-    layout, weighted = Layout([statistic]), index.weighted
-    cells, absorb = layout.identity(len(index.sizes)), statistic.absorb(weighted).address
-    parts: dict[int, tuple[Integers, Floats]] = {}
-    inside, lock = Kept(), threading.Lock()
-
-    def work(first: int, end: int) -> None:
-        nonlocal inside
-        places = np.arange(index.owners[first], index.owners[end - 1] + 1, dtype=np.int64)
-        own, size = cells[places], int(index.edges[end] - index.edges[first])
-        store = np.empty(bracket.store_width(size, 0, weighted) if open_bits else 0)
-        _absorb_runs.run(absorb, index.table[first:end], index.owners[first:], _ONES, own, store)
-        parts[first] = places, own
-        if open_bits:
-            ends = np.maximum.accumulate(own[:, SLOT]).astype(np.int64)
-            values, weights = (each[: ends[-1]].copy() for each in bracket.halves(store, weighted))
-            lengths = ends - np.concatenate(([0], ends[:-1]))
-            more = [without_empty(places, lengths, values, weights if weighted else None)]
-            more = pool_equal(more, inside.shift) if inside.is_coarse else more
-            with lock:
-                inside = inside.plus(more)
-                inside = inside.fitted(budget, len(cells), open_bits) if budget else inside
-
-    threads.each_run(work, index.edges, LONGEST)
-    if parts:
-        places, own = map(np.concatenate, zip(*(parts[k] for k in sorted(parts)), strict=True))
-        program.merge_into(layout, cells[:, None], places, own[:, None])
-    return Sifted(statistic, cells, inside, open_bits)

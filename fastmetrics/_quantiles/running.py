@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmetrics._quantiles.bracket import AT_HIGH, AT_LOW, BELOW, HIGH, LOW, TOTAL
 from fastmetrics._quantiles.kept import Kept
-from fastmetrics._quantiles.on_host import OnHost, Sifted
+from fastmetrics._quantiles.on_host import OnHost, Sieve
 from fastmetrics._quantiles.runs import Runs, from_pairs
 from fastmetrics._quantiles.search import Finding, Quantile, Range, Search
 from fastmetrics._statistics.arithmetic import Floats
@@ -28,25 +28,20 @@ class RunningBracket:
         self._share = 1.0  # of the weight, that the bracket was last set to hold
         self._range = Range.unbounded(np.arange(whole.n_cells, dtype=np.int64))
         self._narrow(whole.kept, partial(_quantiles, whole))
-        self._sifted = self._if_small(whole.sifted(self._range))
+        self._sieve = self._if_small(Sieve(self._range, None).take(whole))
 
     def take(self, values: OnHost) -> None:
-        if not self._sifted:
-            return
-        old = self._sifted = self._sifted.joined(values.sifted(self._range))
-        if old.inside.nbytes > self._budget:
+        if (old := self._sieve) and old.take(values).inside.nbytes > self._budget:
             self._narrow(old.inside, lambda level: old.narrow(level).values)
-            inside, edges = (
-                OnHost(each, values.n_cells).sifted(self._range)
-                for each in (old.inside, Kept().plus(_weighed(old.cells)))
-            )
-            new = inside.joined(edges)
+            new = Sieve(self._range, None)
+            for each in (old.inside, Kept().plus(_weighed(old.cells))):
+                new.take(OnHost(each, values.n_cells))
             new.cells[:, TOTAL : TOTAL + 2] = old.cells[:, TOTAL : TOTAL + 2]
-            self._sifted = self._if_small(new)
+            self._sieve = self._if_small(new)
 
     def finding(self) -> Finding | None:
         """None unless every cell's quantile is in its bracket."""
-        finding = self._sifted and self._sifted.narrow(self._level)
+        finding = self._sieve and self._sieve.narrow(self._level)
         return finding if finding and not finding.rest else None
 
     def _narrow(self, inside: Kept, quantiles: Callable[[float], Floats]) -> None:
@@ -58,8 +53,8 @@ class RunningBracket:
         high = np.fmin(high, quantiles(above)) if above < 1 else high
         self._range = Range(cells, low, high)
 
-    def _if_small(self, sifted: Sifted) -> Sifted | None:
-        return sifted if sifted.inside.nbytes <= 0.75 * self._budget else None
+    def _if_small(self, sieve: Sieve) -> Sieve | None:
+        return sieve if sieve.inside.nbytes <= 0.75 * self._budget else None
 
 
 def _quantiles(whole: OnHost, level: float) -> Floats:

@@ -35,7 +35,7 @@ class Finding(NamedTuple):
 
 
 class Synopsis(Protocol):
-    """What a read made of the values: `Gathered` or `Sifted` by a bracket, or `Counted` in bins."""
+    """What a read made of the values: `Gathered` by a bracket, `Counted` in bins, or a `Sieve`."""
 
     def narrow(self, level: float) -> Finding:
         """This may use it up."""

@@ -9,7 +9,7 @@ import numpy as np
 from fastmetrics._inputs.gpu_arrays import refused_on_gpu
 from fastmetrics._inputs.labels import Label
 from fastmetrics._quantiles.kept import Budget, Kept
-from fastmetrics._quantiles.on_host import OnHost, Sifted
+from fastmetrics._quantiles.on_host import OnHost, Sieve
 from fastmetrics._quantiles.running import RunningBracket
 from fastmetrics._quantiles.search import Finding, Probe, Quantile
 from fastmetrics._sources.rows import Rows
@@ -98,7 +98,7 @@ class RunningRead(FirstRead):
 class Again(NamedTuple):
     """What a further read made of some rows."""
 
-    sifted: list[Sifted]  # for each probe
+    sieves: list[Sieve]  # for each probe
     checksums: Integers  # by which to tell that they were the rows of the first read
 
 
@@ -124,33 +124,32 @@ class FurtherRead(Job):
     shape: tuple[int, ...]  # groups and outputs
     places: dict[Label, int]
 
-    def reduce(self, chunks: Iterable[Rows]) -> Again | None:
+    def reduce(self, chunks: Iterable[Rows]) -> Again:
         plan = Plan([fingerprint, *(probe.need for probe in self.probes)])
-        return self.merge(self._sift(slab) for rows in chunks for slab in states_of(plan, rows))
-
-    def _sift(self, slab: State) -> Again:
-        groups, outputs = self.shape
-        places = np.array([self.places.get(label, -1) for label in slab.labels], dtype=np.int64)
-        if (slab.keys, slab.outputs) != (self.keys, outputs) or places.min() < 0:
-            raise changed()
-        own = Again([], np.zeros((groups, 1 + outputs), dtype=np.int64))
-        np.add.at(own.checksums, places, checksums(slab))
-        for need, target in self.probes:
-            values = slab.kept[need.term].regrouped(places, outputs)
-            sifted = on_host(values, self.keys, groups, outputs).sifted(target)
-            # A bin may hold little but ties, and pooling takes those out.
-            smaller = min(sifted.inside, sifted.inside.pooled(), key=lambda each: each.nbytes)
-            own.sifted.append(sifted._replace(inside=smaller))
-        return own
-
-    def merge(self, results: Iterable[Again]) -> Again | None:
-        total = None
-        for new in results:
-            if total:
-                sifted = list(map(Sifted.joined, total.sifted, new.sifted))
-                new = Again(sifted, total.checksums + new.checksums)
-            total = new._replace(sifted=[each.fitted(self.budget) for each in new.sifted])
+        (groups, outputs), total = self.shape, self._nothing()
+        for slab in (each for rows in chunks for each in states_of(plan, rows)):
+            places = np.array([self.places.get(label, -1) for label in slab.labels], dtype=np.int64)
+            if (slab.keys, slab.outputs) != (self.keys, outputs) or places.min() < 0:
+                raise changed()
+            np.add.at(total.checksums, places, checksums(slab))
+            for probe, sieve in zip(self.probes, total.sieves, strict=True):
+                values = slab.kept[probe.need.term].regrouped(places, outputs)
+                sieve.take(on_host(values, self.keys, groups, outputs))
         return total
+
+    def merge(self, results: Iterable[Again]) -> Again:
+        total = self._nothing()
+        for other in results:
+            total.checksums[:] += other.checksums
+            for sieve, more in zip(total.sieves, other.sieves, strict=True):
+                sieve.merge(more)
+        return total
+
+    def _nothing(self) -> Again:
+        groups, outputs = self.shape
+        # A bin may hold little but ties, which only pooling can fit in a budget.
+        sieves = [Sieve(probe.target, self.budget, pools=True) for probe in self.probes]
+        return Again(sieves, np.zeros((groups, 1 + outputs), dtype=np.int64))
 
 
 def changed() -> ValueError:

@@ -83,7 +83,7 @@ class Stream(Source):
         again: Again | None = self.run(job)
         if again is None or ((again.checksums - checksums(first)) & DIGEST_MASK).any():
             raise changed()
-        return list(map(Probe.finding, probes, again.sifted))
+        return list(map(Probe.finding, probes, again.sieves))
 
 
 def _searchable(kept: Kept, state: State) -> Searchable:

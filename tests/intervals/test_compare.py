@@ -293,3 +293,10 @@ def test_models_of_times_are_compared_in_one_unit():
     late = y + np.timedelta64(2, "s")
     result = fm.compare(y, {"seconds": late, "milliseconds": late.astype("m8[ms]")}, "mae")
     assert [scores["mae"].value for scores in result.values()] == [2000, 2000]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_equal_weights_leave_the_interval_of_a_median_as_it_is(seed):
+    y = np.random.default_rng(seed).normal(size=60)
+    weighted = fm.compare(y, {"m": 0 * y}, "medae", sample_weight=np.full(60, 0.1))
+    assert weighted["m"] == fm.compare(y, {"m": 0 * y}, "medae")["m"]
