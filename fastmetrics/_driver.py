@@ -27,17 +27,23 @@ class Measured(NamedTuple):
 
 def measure(plan: Plan, source: Source) -> Measured:
     """Meet a plan's needs. All that can share a read, do."""
-    first, *others = source.bands(plan)
-    found, state = _measure(plan, first)
-    if not others:  # as nearly always; joining would be felt in a short call
-        return Measured(found, state)
-    bands = [found]
-    for band in others:
-        found, own = _measure(plan, band)
-        bands.append(found)
+    bands = source.bands(plan)
+    if len(bands) == 1:
+        return _measure(plan, bands[0])
+
+    found: dict[Need, Floats] = {}
+    end = 0
+    for band in bands:
+        own, own_state = _measure(plan, band)
+        if not found:  # the first band is the widest
+            found = {need: np.empty((1, len(bands) * own_state.outputs)) for need in own}
         # Only a band that has gaps counts the incomplete rows, which it does for all outputs.
-        state = own if own.rows[:, DROPPED].any() else state
-    return Measured({need: np.hstack([each[need] for each in bands]) for need in found}, state)
+        if not end or own_state.rows[:, DROPPED].any():
+            state = own_state
+        start, end = end, end + own_state.outputs
+        for need, values in own.items():
+            found[need][:, start:end] = values
+    return Measured({need: values[:, :end] for need, values in found.items()}, state)
 
 
 def _measure(plan: Plan, source: Source) -> Measured:

@@ -13,6 +13,7 @@ import numpy as np
 import fastmetrics
 from fastmetrics._backends.chunk import Piece
 from fastmetrics._backends.cpu import loaders
+from fastmetrics._intervals.split import Split
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import examples
 from fastmetrics._quantiles import keeping
@@ -39,8 +40,7 @@ def _statistics(need: Need) -> Iterator[Statistic]:
     yield Bracket(need.term)
     yield Bracket(as_it_is)
     yield Histogram(need.term, 0, 0)
-    if need.loss:
-        yield need.baseline(np.zeros(1))
+    yield need.baseline(np.zeros(1)) if need.loss else Split(need.term, np.zeros(1))
 
 
 @cache

@@ -9,7 +9,6 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,9 +18,9 @@ from fastmetrics._driver import Measured, measure
 from fastmetrics._inputs.multioutput import UNIFORM
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Buckets
+from fastmetrics._intervals.split import Split
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.scoring import Caveat, finish, plan_for
-from fastmetrics._quantiles.bracket import AT_LOW, BELOW, Bracket
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Finding, Quantile
 from fastmetrics._sources.models import Models
@@ -96,10 +95,7 @@ def _stand_ins(need: Quantile, quantiles: Floats) -> tuple[Summary, ...]:
     """Sums that tell how a need moves, given each model's quantile."""
     if need.loss:  # the quantile minimises it, so may be held still
         return (need.baseline(quantiles).total,)
-    at = Bracket(need.term, quantiles, quantiles)  # it weighs, and has nothing to gather
-    return Summary(at, itemgetter(BELOW)), Summary(
-        at, lambda fields: fields[BELOW] + fields[AT_LOW]
-    )
+    return Split(need.term, quantiles).sides()
 
 
 class _Model:

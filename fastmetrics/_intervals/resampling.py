@@ -80,8 +80,8 @@ def merged_resamples(
     """The cells of the resamples that `deviations` stands for."""
     totals = np.tile(identity, (resamples, 1, 1))
     for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
-        for picks in _picks(seed, batch, len(cells)).T:
-            merge_into(layout, own, np.arange(_RESAMPLES, dtype=np.int64), cells[picks])
+        places = np.arange(_RESAMPLES, dtype=np.int64).repeat(len(cells))
+        merge_into(layout, own, places, cells, _picks(seed, batch, len(cells)).ravel())
     return totals
 
 

@@ -36,11 +36,12 @@ from fastmetrics._quantiles.runs import (
     WEIGHTS,
     Index,
     Runs,
+    concatenate,
     entry,
     without_empty,
 )
 from fastmetrics._quantiles.search import MANTISSA_BITS, Finding, Probe, Quantile, Range
-from fastmetrics._quantiles.sketch import bin_tops, pool_equal
+from fastmetrics._quantiles.sketch import bin_tops
 from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics import sums
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -109,7 +110,7 @@ class Sieve:
         index = Index(values.kept.batches, values.n_cells, self._range and self._range.cells)
         absorb, weighted = self._statistic.absorb(index.weighted).address, index.weighted
         parts: dict[int, tuple[Integers, Floats]] = {}
-        gathered: list[Runs] = []
+        waiting: list[Runs] = []
         lock = threading.Lock()
 
         def work(first: int, end: int) -> None:
@@ -119,25 +120,27 @@ class Sieve:
             cells[:, self._totals] = 0
             store = np.empty(bracket.store_width(size, 0, weighted) if self._range else 0)
             _absorb_runs.run(absorb, index.table[first:end], owners, _ONES, cells, store)
-            if not self._range:
-                return
-            more = [_gathered(places, cells, store, weighted)]
-            if self._pools:
-                gathered.extend(more)
-                return
-            more = pool_equal(more, self.inside.shift) if self.inside.is_coarse else more
-            with lock:  # now, since all the tasks together may gather more than the budget
-                self._add(Kept().plus(more))
+            if self._range:
+                hand_in([_gathered(places, cells, store, weighted)], LONGEST)
+
+        def hand_in(more: list[Runs], least: int) -> None:
+            """Once there are so many values. All the tasks' together might outgrow the budget."""
+            with lock:
+                waiting.extend(more)
+                if sum([len(runs.values) for runs in waiting]) < least:
+                    return
+                more, waiting[:] = waiting[:], []
+            new = Kept().plus([concatenate(more)])
+            if self._pools or self.inside.is_coarse:
+                new = min(new, new.pooled(self.inside.shift), key=lambda each: each.nbytes)
+            with lock:
+                self._add(new)
 
         threads.each_run(work, index.edges, LONGEST)
+        hand_in([], 1)
         if parts:
-            places, cells = map(
-                np.concatenate, zip(*(parts[k] for k in sorted(parts)), strict=True)
-            )
+            places, cells = map(np.concatenate, zip(*map(parts.pop, sorted(parts)), strict=True))
             program.merge_into(self._layout, self.cells[:, None], places, cells[:, None])
-        if gathered:
-            new = Kept().plus(gathered)
-            self._add(min(new, new.pooled(), key=lambda each: each.nbytes))
         return self
 
     def merge(self, other: "Sieve") -> None:
@@ -177,10 +180,11 @@ def _absorb_runs(
 
 
 def _gathered(places: Integers, cells: Floats, store: Floats, weighted: bool) -> Runs:
-    ends = cells[:, SLOT].astype(np.int64)
-    values, weights = (each[: ends[-1]].copy() for each in bracket.halves(store, weighted))
-    lengths = ends - np.concatenate(([0], ends[:-1]))
-    return without_empty(places, lengths, values, weights if weighted else None)
+    (values, weights), lengths = bracket.halves(store, weighted), cells[:, SLOT].astype(np.int64)
+    end = int(lengths[-1])
+    lengths[1:] -= lengths[:-1].copy()
+    own = values[:end].copy(), weights[:end].copy() if weighted else None
+    return without_empty(places, lengths, *own)
 
 
 def _missed(found: Floats, brackets: Floats) -> Any:

@@ -36,7 +36,7 @@ class Runs(NamedTuple):
 
     def moved(self, cells: Integers) -> "Runs":
         """The same values, with each run given to another cell."""
-        firsts = np.flatnonzero(np.diff(cells, prepend=-1))
+        firsts = np.concatenate(([True], cells[1:] != cells[:-1]))[: len(cells)].nonzero()[0]
         if len(firsts) == len(cells):
             return self._replace(cells=cells)
         return self._replace(cells=cells[firsts], lengths=np.add.reduceat(self.lengths, firsts))

@@ -23,7 +23,7 @@ class Source(Protocol):
     refuses_no_weight: bool = False
 
     def bands(self, plan: Plan) -> Sequence["Source"]:
-        """The sources to read: this one, or if memory is short, one for each few outputs."""
+        """The sources to read: this one; or for many ungrouped outputs, one for each few."""
         return [self]
 
     def read(self, plan: Plan) -> tuple[State, list[Finding]]:

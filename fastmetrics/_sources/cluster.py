@@ -49,7 +49,7 @@ class Cluster(Stream):
         if type(result) is tuple:
             raise result[1]
         self._after_each_read()
-        return result
+        return result and job.unpacked(result)
 
     def read(self, plan: Plan) -> tuple[State, list[Finding]]:
         first, findings = super().read(plan)
@@ -72,7 +72,7 @@ def on_worker(payload: bytes, number: int | None, data: Any) -> bytes:
             if type(result) is tuple:
                 errors.append(result)
             elif result is not None and not errors:
-                yield result
+                yield job.unpacked(result)
 
     result = None
     try:

@@ -17,6 +17,7 @@ from fastmetrics._sources.slabs import states_of
 from fastmetrics._sources.state import SEEN, Plan, State, add, merge
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.fingerprint import fingerprint
+from fastmetrics._statistics.statistic import Layout
 
 
 class Job(Protocol):
@@ -28,6 +29,9 @@ class Job(Protocol):
 
     def packed(self, result: Any) -> Any:
         """The same result, as small as it can be made for a journey."""
+        return result
+
+    def unpacked(self, result: Any) -> Any:
         return result
 
 
@@ -72,7 +76,10 @@ class FirstRead(Job):
             term: each.pooled(each.shift) if each.is_coarse or self.plan.bits else each
             for term, each in self.fitted(result, result).kept.items()
         }
-        return result._replace(kept=kept)
+        return result._replace(kept=kept, layout=Layout([]))  # the plan is slow to pickle
+
+    def unpacked(self, result: State) -> State:
+        return result._replace(layout=self.plan)
 
 
 @dataclass

@@ -28,6 +28,7 @@ KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 _CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
 GIVE_UP = 0  # in place of the address of such a kernel
 
+_IN_ORDER = np.empty(0, np.int64)
 _clean = caller(_CLEAN)
 _absorb = caller(ABSORB)
 _merge = caller(MERGE)
@@ -126,27 +127,29 @@ def copy_cells(source: Floats, target: Floats) -> None:
     types.void(
         TABLE,
         types.Array(types.float64, 3),
-        types.Array(types.int64, readonly=True),
+        *[types.Array(types.int64, readonly=True)] * 2,
         types.Array(types.float64, 3, readonly=True),
         CELL,
     )
 )
 def _merge_into(
-    program: Table, totals: Floats, places: Integers, parts: Floats, spare: Floats
+    program: Table, totals: Floats, places: Integers, picks: Integers, parts: Floats, spare: Floats
 ) -> None:
-    for part in range(len(parts)):
+    for step in range(len(places)):
         for output in range(parts.shape[1]):
-            copy_cells(parts[part, output], spare)
-            cells = totals[places[part], output]
+            copy_cells(parts[picks[step] if len(picks) else step, output], spare)
+            cells = totals[places[step], output]
             for line in range(len(program)):
                 first, end = program[line, FIRST_FIELD], program[line, END_FIELD]
                 _merge(program[line, KERNEL], (cells[first:end], spare[first:end]))
 
 
-def merge_into(layout: Layout, totals: Floats, places: Integers, parts: Floats) -> None:
-    """Merge each part, in order, into its place. Both are (groups, outputs, fields)."""
+def merge_into(
+    layout: Layout, totals: Floats, places: Integers, parts: Floats, picks: Integers = _IN_ORDER
+) -> None:
+    """Merge the parts in order, or as picked, into their places. Both are (groups, outputs, fields)."""
     program = assemble(layout, [statistic.merge() for statistic in layout.fields])
-    _merge_into.run(program, totals, places, parts, np.empty(layout.width))
+    _merge_into.run(program, totals, places, picks, parts, np.empty(layout.width))
 
 
 def merged(layout: Layout, first: Floats, second: Floats) -> Floats:

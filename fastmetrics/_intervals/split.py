@@ -1,0 +1,58 @@
+"""The weight below a quantile, and at it. A bracket would tell, but is slower in many buckets."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from fastmetrics._jit.kernel import Kernel
+from fastmetrics._quantiles.weighing import count, weigh
+from fastmetrics._statistics.arithmetic import Floats, add, add_sum
+from fastmetrics._statistics.statistic import Statistic, Summary, Term, absorb_kernel, merge_kernel
+
+BOUND, BELOW, _, AT, _ = range(5)
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Statistic):
+    term: Term
+    bounds: Floats  # for each output
+
+    width = AT + 2
+
+    def start(self, cells: Floats) -> None:
+        cells[:, BOUND] = self.bounds
+
+    def absorb(self, weighted: bool) -> Kernel:
+        return _absorb(self.term, weighted)
+
+    def merge(self) -> Kernel:
+        return _merge
+
+    def sides(self) -> tuple[Summary, Summary]:
+        """The weight below the bound, and the weight at or below it."""
+        return Summary(self, lambda f: f[BELOW]), Summary(self, lambda f: f[BELOW] + f[AT])
+
+
+@cache
+def _absorb(term: Term, weighted: bool) -> Kernel:
+    split_up = weigh if weighted else count
+
+    @absorb_kernel
+    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        split = split_up(term, y, p, w, cell[BOUND], cell[BOUND], None)
+        if split.alarm != 0 and not finite:
+            return False
+        for field, weight in ((BELOW, split.below), (AT, split.at_low)):
+            if weighted:
+                cell[field + 1] += weight[1]
+                add(cell, field, weight[0])
+            else:
+                cell[field] += weight[0]
+        return True
+
+    return absorb
+
+
+@merge_kernel
+def _merge(cell: Floats, other: Floats) -> None:
+    add_sum(cell, other, BELOW)
+    add_sum(cell, other, AT)
