@@ -13,9 +13,11 @@ from benchmarks import (
     chart,
     clusters,
     files,
+    groups,
     intervals,
     processes,
     scaling,
+    shapes,
     start_up,
     streams,
 )
@@ -23,6 +25,8 @@ from benchmarks import (
 PARTS = (
     "arrays",
     "scaling",
+    "shapes",
+    "groups",
     "streams",
     "files",
     "intervals",
@@ -60,6 +64,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         chart.draw(arrays.report(*effort), f"{caption}. Shorter is faster.", options.chart)
     if "scaling" in options.only:
         scaling.report(*effort)
+    if "shapes" in options.only:
+        shapes.report(*effort)
+    if "groups" in options.only:
+        groups.report(*effort)
     if "streams" in options.only:
         streams.report(*effort)
     if "files" in options.only:

@@ -57,6 +57,10 @@ def with_sklearn(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run:
     return _calls(sklearn.metrics, metrics, y, p, w)
 
 
+def plain_mse(y: Any, p: Any) -> Any:
+    return np.mean((y - p) ** 2)
+
+
 def _squares(values: Any) -> Any:
     return values @ values if values.ndim == 1 else np.einsum("ij,ij->j", values, values)
 

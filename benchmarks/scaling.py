@@ -7,8 +7,8 @@ import numpy as np
 
 import fastmetrics as fm
 from benchmarks.cases import THE_FOUR
-from benchmarks.peers import read_floor
-from benchmarks.timing import Run, at_most, best_times, heading, milliseconds, row
+from benchmarks.peers import plain_mse, read_floor
+from benchmarks.timing import Contest, best_times, heading, milliseconds, row
 from fastmetrics._cli.demo import generate
 
 _MOST_THREADS = 16
@@ -23,22 +23,12 @@ def _awkward(y: Any, p: Any) -> dict[str, tuple[Any, Any]]:
     }
 
 
-def _plain_mse(y: Any, p: Any) -> Any:
-    return np.mean((y - p) ** 2)
-
-
 def _sizes(y: Any, p: Any, rounds: int, turn: float) -> None:
-    def beside(work: str, ours: Run, other: str, theirs: Run, most: float, batch: int = 1) -> None:
-        runs = {"ours": ours, "theirs": theirs}
-        ours()  # compile
-        own, peer = best_times(runs, runs, rounds, turn, batch).values()
-        ratio = at_most(own / peer, most, "x the time")
-        row(work, milliseconds(own), f"{other}: {milliseconds(peer)}", ratio)
-
+    beside = Contest(rounds, turn).at_most
     heading("Sizes and orders", "work (ms)", "fastmetrics", "beside", "measured")
     for rows in (100, 10_000, 1_000_000):
         part = y[:rows].copy(), p[:rows].copy()
-        ours, theirs = partial(fm.mean_squared_error, *part), partial(_plain_mse, *part)
+        ours, theirs = partial(fm.mean_squared_error, *part), partial(plain_mse, *part)
         np.testing.assert_allclose(ours(), theirs(), rtol=1e-12)
         name = f"MSE of {len(part[0]):,} rows"
         beside(name, ours, "`np.mean((y - p) ** 2)`", theirs, 1, 1 + 100_000 // rows)

@@ -5,7 +5,7 @@ import time
 import timeit
 import tracemalloc
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 Run = Callable[[], Any]
 
@@ -31,6 +31,21 @@ def best_times(
             if calls >= 2 and time.perf_counter() - start >= turn:
                 break
     return best
+
+
+class Contest(NamedTuple):
+    rounds: int
+    turn: float
+
+    def at_most(
+        self, work: str, ours: Run, other: str, theirs: Run, target: float, batch: int = 1
+    ) -> None:
+        """Print a row for work that may take so many times as long as some other."""
+        runs = {"ours": ours, "theirs": theirs}
+        ours()  # compile
+        own, peer = best_times(runs, runs, self.rounds, self.turn, batch).values()
+        ratio = at_most(own / peer, target, "x the time")
+        row(work, milliseconds(own), f"{other}: {milliseconds(peer)}", ratio)
 
 
 def traced(run: Run) -> tuple[Any, float]:
