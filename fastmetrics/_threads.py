@@ -145,6 +145,16 @@ def worth(values: int) -> int:
     return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
 
 
+def cuts(items: int, parts: int) -> list[slice]:
+    """So many equal stretches."""
+    return [slice(items * part // parts, items * (part + 1) // parts) for part in range(parts)]
+
+
+def shares(rows: int) -> list[slice]:
+    """An equal stretch of rows for each thread that they repay."""
+    return cuts(rows, worth(rows))
+
+
 def each(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)`, on any threads."""
     if count == 1:

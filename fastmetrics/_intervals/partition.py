@@ -94,9 +94,8 @@ def _reduce(
                         kept += 1
             shares = c[:kept] if weighted else a[:kept]
             cell = cells[part ^ turns[stretch]]
-            if kept and not absorb_block(
-                program, a[:kept], b[:kept], shares, cell, 0, scratch, clean
-            ):
+            rows = a[:kept], b[:kept], shares
+            if kept and absorb_block(program, *rows, cell, 0, scratch, clean, False) < 0:
                 return False
     return True
 

@@ -15,14 +15,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmetrics import _threads as threads
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._quantiles.quickselect import close_in, extremes, keep_between, least_above, select
 from fastmetrics._quantiles.ranks import Pair, midpoint, plus, reached, tie_width
 from fastmetrics._quantiles.search import Finding, Range, not_found
-from fastmetrics._quantiles.weighing import ROOM, Weights, count, list_marked, weigh
+from fastmetrics._quantiles.weighing import Weights, count, weigh
 from fastmetrics._statistics.arithmetic import Floats, add_sum
+from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import (
     CELL,
     MATRIX,
@@ -34,6 +36,8 @@ from fastmetrics._statistics.statistic import (
 
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
 WIDTH = AT_HIGH + 2
+
+_SELECTING = 4  # takes so many times as long as summing
 
 # A store holds an int64 count of slots taken, then values, then weights.
 _HEADER = 1
@@ -105,7 +109,12 @@ class Gathered(NamedTuple):
 
     def _quantiles(self, levels: Any) -> Floats:
         found = np.full(len(self.cells), levels, np.float64)
-        _select(self.weighted).run(self.cells, self.stores, found)
+        run, tasks = _select(self.weighted).run, threads.worth(_SELECTING * self.stores.size)
+        if tasks == 1 or len(found) == 1:
+            run(self.cells, self.stores, found)
+        else:
+            cuts = threads.cuts(len(found), min(4 * tasks, len(found)))
+            threads.each(lambda k: run(*(x[cuts[k]] for x in (*self[:2], found))), len(cuts))
         return found
 
     def narrow(self, level: float) -> Finding:

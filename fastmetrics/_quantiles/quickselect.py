@@ -13,8 +13,9 @@ import numpy as np
 from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import jitable, subroutine
 from fastmetrics._quantiles.ranks import Pair, from_key, key_of, plus, reached
-from fastmetrics._quantiles.weighing import ROOM, Weights, list_marked
+from fastmetrics._quantiles.weighing import Weights
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK_ROWS, as_it_is
 
 _FEW = 1024

@@ -87,10 +87,15 @@ class Rows:
     def state(self, reduced: Reduced) -> State:
         """From a pass over these rows. If it took only some outputs, it may show none dropped."""
         layout, cells, chunk = reduced.layout, reduced.cells[None], self.chunk
-        scored = int(layout.value_of(row_count, cells).min()) if chunk.omit_missing else chunk.rows
-        counts = scored, chunk.rows - scored
-        if scored < chunk.rows and len(chunk.outputs) > 1:
-            counts = self._incomplete = self._incomplete or self.backend.count_rows(chunk)
+        counts = chunk.rows, 0
+        if chunk.omit_missing:
+            pairs = layout.value_of(row_count, cells)
+            least, most = int(pairs.min()), int(pairs.max())
+            # One output tells, as do two of which one has every pair and the other none.
+            if len(chunk.outputs) == 1 or most - least == chunk.rows or least == chunk.rows:
+                counts = most, chunk.rows - least
+            else:
+                counts = self._incomplete = self._incomplete or self.backend.count_rows(chunk)
         return State(layout, cells, np.array([[*counts, chunk.rows]], np.int64))
 
     @contextlib.contextmanager

@@ -98,7 +98,7 @@ def _find(table: Table, output: int, row: int) -> int:
 
 
 @jitable
-def _address(piece: Table, part: int, output: int, row: int) -> int:
+def address_of(piece: Table, part: int, output: int, row: int) -> int:
     across = (output - piece[OUTPUT]) * piece[part + OUTPUT_STRIDE]
     down = (row - piece[ROW]) * piece[part + ROW_STRIDE]
     return int(piece[part + ADDRESS] + across + down)
@@ -114,14 +114,14 @@ def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
     line = _find(table, output, row)
     piece = table[line]
     if piece[IN_PLACE] and row + len(scratch) <= piece[END_ROW]:
-        return _address(piece, VALUES, output, row)
+        return address_of(piece, VALUES, output, row)
     block = scratch
     while len(block):  # the rows may run from one piece into the next
         piece = table[line]
         rows = min(len(block), piece[END_ROW] - row)
         for part in range(VALUES, MASK + 1, MASK - VALUES):
             if piece[part + LOADER]:
-                address = _address(piece, part, output, row)
+                address = address_of(piece, part, output, row)
                 _load(piece[part + LOADER], (address, piece[part + ROW_STRIDE], block[:rows]))
         block, row, line = block[rows:], row + rows, line + 1
     return int(np.int64(scratch.ctypes.data))
@@ -169,7 +169,7 @@ def _read(
         output = first_output + k
         for i in range(len(starts)):
             if len(table) == 1 and i + ahead < len(starts):
-                prefetch(_address(table[0], VALUES, output, starts[i + ahead]))
+                prefetch(address_of(table[0], VALUES, output, starts[i + ahead]))
             target = out[k, place + i]
             (block,) = fetch_from(fetch, table, output, starts[i], target)
             for row in range(len(block)):

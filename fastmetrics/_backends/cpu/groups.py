@@ -165,7 +165,7 @@ def _reduce_groups(
                 end = min(start + BLOCK_ROWS, edges[group + 1])
                 a, b = y[k][start:end], p[k][start:end]
                 c = w[min(k, len(w) - 1)][start:end] if len(w) else a
-                if not absorb_block(program, a, b, c, own, k, scratch, clean):
+                if absorb_block(program, a, b, c, own, k, scratch, clean, False) < 0:
                     return False
     return True
 

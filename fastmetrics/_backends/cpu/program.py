@@ -1,14 +1,16 @@
 """A layout as a table of kernel addresses, and running it on blocks and on cells."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from fastmetrics._backends.cpu.blocks import TABLE, Table
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import caller, floats_at
+from fastmetrics._jit.intrinsics import caller, floats_at, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import (
     ABSORB,
     BLOCK,
@@ -23,8 +25,8 @@ from fastmetrics._statistics.statistic import (
 # A program has a line for each statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
-# clean(y, p, w, scratch) deals with a block that has raised an alarm. It packs the rows to
-# be scored into scratch and counts them, or gives -1.
+# clean(y, p, w, scratch) counts the rows of a block that are to be scored, or gives -1. If they
+# are not all, it packs them into scratch.
 _CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
 GIVE_UP = 0  # in place of the address of such a kernel
 
@@ -58,11 +60,17 @@ def assemble(
     return np.array(lines, dtype=np.int64)
 
 
-def new_scratch() -> Floats:
-    """A block for each operand, aligned so that no vector straddles two cache lines."""
-    space = np.empty(3 * BLOCK_ROWS + 8)
+def aligned_empty(*shape: int) -> Floats:
+    """Aligned so that no vector straddles two cache lines."""
+    size = math.prod(shape)
+    space = np.empty(size + 8)
     skip = -space.ctypes.data % 64 // 8
-    return space[skip : skip + 3 * BLOCK_ROWS].reshape(3, BLOCK_ROWS)
+    return space[skip : skip + size].reshape(shape)
+
+
+def new_scratch() -> Floats:
+    """A block for each operand."""
+    return aligned_empty(3, BLOCK_ROWS)
 
 
 @jitable
@@ -80,18 +88,39 @@ def run_block(
     return True
 
 
+@jitable
+def has_gap(y: float, p: float, w: float) -> bool:
+    return (y != y) | (p != p) | (w != w)
+
+
+@jitable
+def _same(first: Floats, second: Floats) -> bool:
+    return bool(first.ctypes.data == second.ctypes.data)
+
+
 @variants(False, True)
 def cleaner(omit_missing: bool) -> Kernel:
-    @kernel(_CLEAN, internal=True)
+    @kernel(_CLEAN, internal=True, prefetch=True)
     def clean(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
-        kept, infinite = np.uint64(0), False
+        """Each gap is filled from the block's end, so the other rows move only as vectors."""
+        marks, gaps = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
+        missing, infinite = 0, False
         for i in range(len(y)):
             a, b, c = y[i], p[i], w[i]
-            scratch[0, kept], scratch[1, kept], scratch[2, kept] = a, b, c
             infinite |= (abs(a) == np.inf) | (abs(b) == np.inf) | (abs(c) == np.inf)
-            kept += np.uint64((a == a) & (b == b) & (c == c))
-        rows = int(np.int64(kept))
-        return -1 if infinite or (rows < len(y) and not omit_missing) else rows
+            marks[i] = gap = has_gap(a, b, c)
+            missing += gap
+        if infinite or (missing and not omit_missing):
+            return -1
+        if 0 < missing < len(y):
+            list_marked(marks, len(y), gaps)
+            for k in range(2 if _same(w, y) else 3):
+                block, packed = y if k == 0 else p if k == 1 else w, scratch[k]
+                if not _same(block, packed):
+                    copy_cells(block, packed)
+                for done in range(1, missing + 1):
+                    packed[gaps[np.uint64(missing - done)]] = packed[np.uint64(len(y) - done)]
+        return len(y) - missing
 
     return clean
 
@@ -106,15 +135,21 @@ def absorb_block(
     output: int,
     scratch: Floats,
     clean: int,
-) -> bool:
-    """`run_block`, dealing with any alarm. False means that the block cannot be scored."""
-    if run_block(program, y, p, w, cells, output, False):
-        return True
-    kept = -1 if clean == GIVE_UP else _clean(clean, (y, p, w, scratch))
-    if kept < 0:
-        return False
-    y, p, w = scratch[0, :kept], scratch[1, :kept], scratch[2, :kept]
-    return kept == 0 or run_block(program, y, p, w, cells, output, True)
+    expect_gaps: bool,
+) -> int:
+    """`run_block`, dealing with any alarm. Gives the rows left out; -1 if it cannot be scored.
+
+    To expect gaps saves the loop that would raise the alarm, and never changes the result.
+    """
+    rows, finite = len(y), False
+    while True:  # a loop, so that `run_block` is compiled once
+        if (finite or not expect_gaps) and run_block(program, y, p, w, cells, output, finite):
+            return rows - len(y)
+        kept, finite = -1 if clean == GIVE_UP else _clean(clean, (y, p, w, scratch)), True
+        if kept <= 0:
+            return kept or rows
+        if kept < rows:
+            y, p, w = scratch[0, :kept], scratch[1, :kept], scratch[0 if _same(w, y) else 2, :kept]
 
 
 @jitable
@@ -147,7 +182,7 @@ def _merge_into(
 def merge_into(
     layout: Layout, totals: Floats, places: Integers, parts: Floats, picks: Integers = _IN_ORDER
 ) -> None:
-    """Merge the parts in order, or as picked, into their places. Both are (groups, outputs, fields)."""
+    """Merge parts, in order or as picked, into their places. Both are (groups, outputs, fields)."""
     program = assemble(layout, [statistic.merge() for statistic in layout.fields])
     _merge_into.run(program, totals, places, picks, parts, np.empty(layout.width))
 

@@ -15,7 +15,7 @@ import numpy as np
 from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks, loaders
-from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
+from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_from
 from fastmetrics._backends.cpu.program import (
     GIVE_UP,
     NonFiniteError,
@@ -27,12 +27,12 @@ from fastmetrics._backends.cpu.program import (
     new_scratch,
     pool,
 )
+from fastmetrics._backends.cpu.strips import NO_STRIPS, Strips, fetch_strip
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import fetch_add
 from fastmetrics._jit.kernel import Kernel, kernel
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import (
-    BLOCK_ROWS,
     INDEX,
     MATRIX,
     SEGMENT_ROWS,
@@ -54,44 +54,57 @@ NEXT_TILE, INVALID = range(2)
     types.boolean(
         TABLE,
         TABLES,
-        types.UniTuple(types.int64, 6),
+        types.UniTuple(types.int64, 9),
         types.Array(types.float64, 3),
         INDEX,
         *[MATRIX] * 2,
+        types.Array(types.float64, 3),
     )
 )
 def _reduce_tiles(
     program: Table,
     tables: Tables,
-    job: tuple[int, int, int, int, int, int],
+    job: tuple[int, ...],
     partials: Floats,
     shared: Table,
     scratch: Floats,
     cells: Floats,
+    strips: Floats,
 ) -> bool:
     """Take a count of tiles, and say whether more may be left.
 
     A tile is summed in the thread's own `cells`: neighbours in `partials` share cache
     lines, and writing there for each block halved the speed.
     """
-    fetch, first_row, end_row, first_output, clean, count = job
-    segments, outputs = len(partials), partials.shape[1]
+    fetch, first_row, end_row, first_output, clean, block_rows, turn_y, turn_p, count = job
+    truth, prediction, weight = tables
+    segments, outputs, gaps = len(partials), partials.shape[1], 0
     taken = fetch_add(np.int64(shared.ctypes.data) + 8 * NEXT_TILE, count)
     for tile in range(taken, taken + count):
         first, segment = tile // segments * len(cells), tile % segments
         if first >= outputs or shared[INVALID]:
             return False
-        width = min(len(cells), outputs - first)
+        width, output = min(len(cells), outputs - first), first_output + first
         for k in range(width):
             copy_cells(partials[segment, first + k], cells[k])
 
         start = first_row + segment * SEGMENT_ROWS
-        for row in range(start, min(start + SEGMENT_ROWS, end_row), BLOCK_ROWS):
-            size = min(BLOCK_ROWS, end_row - row)
+        for row in range(start, min(start + SEGMENT_ROWS, end_row), block_rows):
+            size = min(block_rows, end_row - row)
+            has_y = fetch_strip(turn_y, truth, output, row, size, strips[0][:width])
+            has_p = fetch_strip(turn_p, prediction, output, row, size, strips[1][:width])
             for k in range(width):
-                output = first_output + first + k
-                y, p, w = fetch_rows(fetch, tables, output, row, size, scratch)
-                if not absorb_block(program, y, p, w, cells[k], first + k, scratch, clean):
+                y = strips[0, k, :size] if has_y else scratch[0, :size]
+                p = strips[1, k, :size] if has_p else scratch[1, :size]
+                if not has_y:
+                    (y,) = fetch_from(fetch, truth, output + k, row, y)
+                if not has_p:
+                    (p,) = fetch_from(fetch, prediction, output + k, row, p)
+                w = y
+                if len(weight):
+                    (w,) = fetch_from(fetch, weight, output + k, row, scratch[2, :size])
+                gaps = absorb_block(program, y, p, w, cells[k], first + k, scratch, clean, gaps > 0)
+                if gaps < 0:
                     shared[INVALID] = 1
                     return False
 
@@ -145,22 +158,28 @@ def _reduce(
 ) -> Reduced:
     rows, outputs = chunk.rows, len(chunk.outputs)
     segments = -(-rows // SEGMENT_ROWS)
+    strips = NO_STRIPS if as_stored else Strips.of(chunk)
     least = _INTERLEAVED_OUTPUTS if _interleaved(chunk) else 1
-    tile_outputs = min(max(least, SEGMENT_ROWS // rows), _MOST_OUTPUTS, outputs)
+    tile_outputs = min(strips.outputs or max(least, SEGMENT_ROWS // rows), _MOST_OUTPUTS, outputs)
     tiles = segments * -(-outputs // tile_outputs)
     workers = min(threads.worth(rows * outputs), tiles)
 
-    partials = np.empty((segments, outputs, layout.width))
-    partials[:] = layout.identity(outputs)
+    partials = layout.identity(outputs)[None]
+    if segments > 1:
+        partials = partials.repeat(segments, axis=0)
     stores = _new_stores(layout, outputs, workers)
     tables = blocks.describe_chunk(chunk, as_stored)
-    job = (blocks.fetch.address, chunk.span.start, chunk.span.stop, chunk.outputs.start, clean)
+    place = chunk.span.start, chunk.span.stop, chunk.outputs.start
+    job = blocks.fetch.address, *place, clean, strips.rows, *strips.transposers
     programs = [assemble(layout, kernels, stores, thread) for thread in range(workers)]
     shared = np.zeros(2, dtype=np.int64)
     run = _reduce_tiles.run
 
     # The padding keeps each thread's cells off its neighbour's cache lines.
-    spaces = [(new_scratch(), np.empty((tile_outputs + 8, layout.width))[8:]) for _ in programs]
+    spaces = [
+        (new_scratch(), np.empty((tile_outputs + 8, layout.width))[8:], strips.new_scratch())
+        for _ in programs
+    ]
     most = 1 + _VALUES_PER_CALL // (tile_outputs * min(rows + 64, SEGMENT_ROWS))
 
     def work(thread: int) -> bool:

@@ -79,7 +79,10 @@ def _scatterer(operands: int) -> Kernel:
             y[i], p[i] = rows[np.uint64(operands * i)], rows[np.uint64(operands * i + 1)]
             if operands == 3:
                 w[i] = rows[np.uint64(operands * i + 2)]
-        return absorb_block(program, y, p, w if operands == 3 else y, cells, 0, scratch, clean)
+        return (
+            absorb_block(program, y, p, w if operands == 3 else y, cells, 0, scratch, clean, False)
+            >= 0
+        )
 
     @kernel(
         types.boolean(

@@ -1,0 +1,102 @@
+"""Many outputs that lie side by side, as in a C-ordered array: a *strip* is a block of several.
+
+Read an output at a time, each cache line would give one value. So a strip is turned on its side
+into scratch, in squares that stay in vector registers, and in the order that memory has them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmetrics._backends.chunk import Chunk, Operand
+from fastmetrics._backends.cpu.blocks import (
+    ROW_STRIDE,
+    VALUES,
+    Table,
+    address_of,
+)
+from fastmetrics._backends.cpu.loaders import MOST_INTERLEAVED
+from fastmetrics._backends.cpu.program import aligned_empty
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import SQUARE, caller, prefetch, transpose_square
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX
+
+_STRIP_VALUES = 2**14  # those of both operands stay in the second cache
+_WIDEST = 64
+_AHEAD_ROWS = 16
+
+# transpose(address, row stride, rows, strip) fills so many rows of each of the strip's outputs.
+_TRANSPOSE = types.void(types.int64, types.int64, types.int64, MATRIX)
+_transpose = caller(_TRANSPOSE)
+
+
+class Strips(NamedTuple):
+    """The shape of a chunk's strips, and the addresses of its kernels for y and p, or else 0."""
+
+    rows: int
+    outputs: int
+    transposers: tuple[int, int]
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> "Strips":
+        """The rows do not follow the band, which can follow the number of threads."""
+        transposers = _transposer_of(chunk.truth), _transposer_of(chunk.prediction)
+        if not any(transposers):
+            return NO_STRIPS
+        outputs = min(chunk.truth.outputs, _WIDEST)
+        return cls(
+            min(_STRIP_VALUES >> (outputs - 1).bit_length(), BLOCK_ROWS), outputs, transposers
+        )
+
+    def new_scratch(self) -> Floats:
+        """For y and p. At a power of two apart, the outputs would share a few cache sets."""
+        return aligned_empty(2, self.outputs, self.rows + SQUARE) if self.outputs else _NO_SCRATCH
+
+
+NO_STRIPS, _NO_SCRATCH = Strips(BLOCK_ROWS, 0, (0, 0)), np.empty((2, 0, 0))
+
+
+def _transposer_of(operand: Operand) -> int:
+    piece, *others = operand.pieces
+    values = piece.values
+    if others or operand.outputs <= MOST_INTERLEAVED or piece.missing is not None:
+        return 0
+    if values.dtype not in (np.float32, np.float64) or values.strides[-1] != values.itemsize:
+        return 0
+    return _transposer(values.dtype.type).address
+
+
+@variants(np.float32, np.float64)
+def _transposer(word: type) -> Kernel:
+    size = np.dtype(word).itemsize
+
+    @kernel(_TRANSPOSE, internal=True)
+    def transpose(address: int, stride: int, rows: int, strip: Floats) -> None:
+        """The last squares overlap those before them."""
+        outputs, room = strip.shape
+        for down in range(0, rows, SQUARE):
+            row = min(down, rows - SQUARE)
+            source, target = address + row * stride, np.int64(strip.ctypes.data) + 8 * row
+            for across in range(0, outputs, SQUARE):
+                output = min(across, outputs - SQUARE)
+                corner = source + output * size
+                for ahead in range(_AHEAD_ROWS, _AHEAD_ROWS + SQUARE):
+                    prefetch(corner + ahead * stride)
+                transpose_square(corner, stride, word, target + 8 * room * output, 8 * room)
+
+    return transpose
+
+
+@jitable
+def fetch_strip(
+    transposer: int, table: Table, output: int, row: int, rows: int, strip: Floats
+) -> bool:
+    """Whether the strip, of (outputs, room for rows), was filled."""
+    if not transposer or min(rows, len(strip)) < SQUARE:
+        return False
+    piece = table[0]
+    address = address_of(piece, VALUES, output, row)
+    _transpose(transposer, (address, piece[VALUES + ROW_STRIDE], rows, strip))
+    return True
