@@ -80,7 +80,7 @@ class Accumulator:
         ]
         if differences:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
-        self._progress = self._updater.add(self._progress, other._progress.parts)
+        self._progress = self._updater.add(self._progress, other._progress)
         return self
 
     def result(self) -> Report:

@@ -1,8 +1,8 @@
 """The result of `evaluate`."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _MOST_ROWS_SHOWN = 40
 class Groups(NamedTuple):
     keys: tuple[str, ...]
     types: tuple["LabelType", ...]
-    labels: list[Any]  # sorted; tuples where there are several keys
+    labels: Sequence[Any]  # sorted; tuples where there are several keys
     overall: "Report"
 
     def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
@@ -104,7 +104,9 @@ class Report(Mapping[str, Any]):
     @property
     def groups(self) -> list[Any] | None:
         """The sorted labels, as tuples where there are several keys; None without groups."""
-        return self._groups.labels if self._groups else None
+        if self._groups and not isinstance(self._groups.labels, list):  # made when first asked for
+            self._groups = self._groups._replace(labels=list(self._groups.labels))
+        return cast(list[Any], self._groups.labels) if self._groups else None
 
     @property
     def overall(self) -> "Report":

@@ -95,18 +95,18 @@ class Request:
             refuse_no_weight(found, state)
         how = self.checks.averaging, source, self.lenient
         values, caveats = finish(self.metrics, found, *how)
-        counts = state.rows.sum(axis=0).tolist()
-        report = Report(values, counts[SCORED], counts[DROPPED])
+        scored, dropped = (state.rows[:, each].copy() for each in (SCORED, DROPPED))
+        report = Report(values, int(scored.sum()), int(dropped.sum()))
         if state.keys:
             values, more = finish(self.metrics, measured.by_group, *how)
             caveats += more
             label_order = guard.module("_inputs.label_order")
             order = label_order.sorted_order(state.labels, state.types, numerals)
-            labels = [state.labels[group] for group in order.tolist()]
+            labels = guard.module("_inputs.label_lists").taken(state.labels, order)
             report = Report(
-                {name: np.take(scores, order, axis=0) for name, scores in values.items()},
-                state.rows[order, SCORED],
-                state.rows[order, DROPPED],
+                {name: np.asarray(scores)[order] for name, scores in values.items()},
+                scored[order],
+                dropped[order],
                 Groups(state.keys, state.types, labels, report),
             )
         warn(caveats)

@@ -1,6 +1,5 @@
 """The ``by`` argument: columns of any library, turned into small integers and plain labels."""
 
-import contextlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu import groups
-from fastmetrics._backends.cpu.groups import Codes
+from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs import arrow_columns
+from fastmetrics._inputs.factorising import factorise, object_array, of_integers
 from fastmetrics._inputs.gpu_arrays import refused_on_gpu
+from fastmetrics._inputs.label_lists import WholeNumbers
 from fastmetrics._inputs.labels import (
     NUMBERS,
     Label,
@@ -29,22 +29,16 @@ _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
 
 class Factors(NamedTuple):
-    """Each row's code, and what each code stands for. Not every code need occur."""
+    """Each row's code, and what each code stands for. Every code occurs."""
 
     codes: Codes
     keys: list[NDArray[Any]]  # for each key, its label for each code
 
-    @property
-    def size(self) -> int:
-        return len(self.keys[0])
-
-    def occurring(self) -> NDArray[np.bool_]:
-        occurs = np.zeros(self.size, dtype=bool)
-        occurs[self.codes] = True
-        return occurs
-
-    def labels(self, codes: NDArray[np.int64]) -> list[Label]:
-        return by_group([key[codes].tolist() for key in self.keys])
+    def labels(self) -> Sequence[Label]:
+        key, *others = self.keys
+        if not others and key.dtype.kind in "iu" and np.can_cast(key.dtype, np.int64):
+            return WholeNumbers(key.astype(np.int64, copy=False))
+        return by_group([key.tolist() for key in self.keys])
 
 
 class Keys:
@@ -86,16 +80,19 @@ class Keys:
         """The factors of some rows, and the type of each key's labels."""
         types, combined = [], None
         for name, column, declared in zip(self.names, self._columns, self._declared, strict=True):
-            codes, labels = _factorise(name, column[span.start : span.stop])
+            codes, labels = factorise(name, column[span.start : span.stop])
             own_type = NUMBERS
             if labels.dtype.kind not in "iub":
                 plain, own_type = made_plain(name, list(labels))
-                labels = _object_array(plain)
+                labels = object_array(plain)
             types.append(together(name, [own_type, *declared]) if own_type.kind else own_type)
             if combined is None:
                 combined = Factors(codes, [labels])
                 continue
-            codes, pairs = _integers(combined.codes.astype(np.int64) * len(labels) + codes)
+            paired = combined.codes.of_rows().astype(np.int64)
+            paired *= len(labels)
+            paired += codes.of_rows()
+            codes, pairs = of_integers(paired)
             earlier, own = np.divmod(pairs, len(labels))
             combined = Factors(codes, [*(key[earlier] for key in combined.keys), labels[own]])
         assert combined is not None
@@ -114,7 +111,9 @@ def _sliceable(name: str, column: Any, rows: int) -> Any:
         column = column.detach().numpy()
     elif isinstance(column, list | tuple | range):
         column = np.fromiter(column, dtype=object, count=len(column))
-    if is_instance(getattr(column, "dtype", None), "pandas", "ArrowDtype"):
+    if is_instance(getattr(column, "dtype", None), "pandas", "ArrowDtype") or is_instance(
+        column, "pandas.arrays", "ArrowStringArray"
+    ):
         column = column.__arrow_array__()
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         column = arrow_columns.pandas_labels(arrow_columns.without_runs(column))
@@ -158,82 +157,3 @@ def _order(name: str, categories: Any) -> LabelType:
         (arrow_columns.copied(categories) if from_arrow else categories, order)
     )
     return order
-
-
-def _factorise(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
-    if isinstance(column, np.ma.MaskedArray):
-        codes, labels = _factorise(name, column.data)
-        return _with_missing(np.where(column.mask, -1, codes.astype(np.int64)), labels)
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind in "iu":
-            return _integers(column)
-        if column.dtype.kind in "bfmM":
-            return _by_sorting(column)
-        return _objects(name, column.tolist())
-    if is_instance(column, "polars", "Series"):
-        return _from_polars(column)
-    if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
-        return _from_arrow(name, column)
-    codes, distinct = column.factorize()
-    return _with_missing(codes, distinct.tolist())
-
-
-def _from_polars(column: Any) -> tuple[Codes, NDArray[Any]]:
-    fits_numpy = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
-    if fits_numpy and not column.null_count():
-        return _integers(column.to_numpy())
-    distinct = column.drop_nulls().unique()
-    stored = distinct.to_physical()
-    if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
-        return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
-    places = np.arange(len(distinct), dtype=np.int64)
-    codes = column.to_physical().replace_strict(stored, places, default=-1)
-    return _with_missing(codes.to_numpy(), distinct.to_list())
-
-
-def _from_arrow(name: str, column: Any) -> tuple[Codes, NDArray[Any]]:
-    with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
-        if not hasattr(column.type, "storage_type"):
-            encoded = arrow_columns.encoded(column)
-            codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-            return _with_missing(codes, arrow_columns.as_list(encoded.dictionary))
-    return _objects(name, column.to_pylist())
-
-
-def _with_missing(codes: NDArray[Any], labels: Any) -> tuple[Codes, NDArray[Any]]:
-    """Give the code -1 a label of its own."""
-    return (codes + 1).astype(np.uint32), _object_array([None, *labels])
-
-
-def _object_array(items: Sequence[Any]) -> NDArray[Any]:
-    return np.fromiter(items, dtype=object, count=len(items))
-
-
-def _by_sorting(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
-    labels, codes = np.unique(column, return_inverse=True)
-    return codes.astype(np.uint32), labels
-
-
-def _integers(column: NDArray[Any]) -> tuple[Codes, NDArray[Any]]:
-    codes, low, high = groups.narrow(column)
-    if high - low > max(2 * len(column), 4096):
-        return _by_sorting(column)
-    if low:
-        codes -= np.uint32(low % 2**32)  # the range fits, so wrapping does no harm
-    wide = np.uint64 if column.dtype.kind == "u" else np.int64
-    return codes, np.arange(high - low + 1, dtype=wide) + wide(low)
-
-
-def _objects(name: str, items: list[Any]) -> tuple[Codes, NDArray[Any]]:
-    try:
-        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
-    except TypeError as error:
-        raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
-    distinct = list(places)
-    if any(getattr(label, "tzinfo", None) for label in places):
-        # In its own zone, an hour that the clocks repeat equals its double.
-        items = [(label, getattr(label, "fold", 0)) for label in items]
-        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
-        distinct = [label for label, _ in places]
-    codes = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))
-    return codes, _object_array(distinct)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics._inputs.label_lists import WholeNumbers
 from fastmetrics._inputs.labels import Label, LabelType, by_key
 
 NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
@@ -72,8 +73,11 @@ def _comparable(labels: list[Label], own: LabelType, numerals: bool) -> Sequence
 
 def sorted_order(
     labels: Sequence[Label], types: Sequence[LabelType], numerals: bool = False
-) -> NDArray[np.int64]:
+) -> NDArray[np.int64] | slice:
     """The order that sorts groups, with missing labels last."""
+    if isinstance(labels, WholeNumbers) and not types[0].orders:
+        array = labels.array
+        return slice(None) if (array[1:] > array[:-1]).all() else array.argsort(kind="stable")
     comparable, *others = (
         _comparable(column, own, numerals)
         for column, own in zip(by_key(labels, len(types)), types, strict=True)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu import scatter
-from fastmetrics._backends.cpu.groups import Codes
+from fastmetrics._backends.cpu import groups
+from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._backends.cpu.program import merge_into
 from fastmetrics._inputs.factors import Keys
 from fastmetrics._inputs.labels import NUMBERS, Label, LabelType
@@ -51,17 +51,14 @@ def _as_integers(labels: NDArray[Any], own: LabelType) -> Integers:
 
 def _codes(clusters: Keys, span: range, salt: np.uint64, bits: int, seen: set[int]) -> Codes:
     if (whole := clusters.whole_numbers(span)) is not None:
-        return hashed_and_noted(whole, salt, bits, seen)
+        return Codes(hashed_and_noted(whole, salt, bits, seen), 2**bits)
     factors, types = clusters.factorise(span)
-    present = np.flatnonzero(factors.occurring())
-    numbers, *others = (
-        _as_integers(key[present], own) for key, own in zip(factors.keys, types, strict=True)
-    )
+    numbers, *others = map(_as_integers, factors.keys, types)
     for more in others:
         numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
-    codes = np.zeros(factors.size, np.uint32)
-    codes[present] = hashed_and_noted(numbers, salt, bits, seen)
-    return codes.take(factors.codes)
+    return Codes(
+        factors.codes.of_rows(), 2**bits, ranks=hashed_and_noted(numbers, salt, bits, seen)
+    )
 
 
 class Buckets(Source):
@@ -115,6 +112,6 @@ class Buckets(Source):
                     if codes is None:
                         cells = partition.reduce(plan, empty, own.chunk, first_row, salt, bits)
                     else:
-                        cells = scatter.reduce(plan, empty, own.chunk, codes, count)[0]
+                        cells = groups.reduce(plan, empty[None], own.chunk, codes).finished()[0]
                 own.check_domains(plan, cells)
                 yield model, places, cells

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._backends.cpu.groups import Codes, shares
+from fastmetrics._backends.cpu.codes import Words
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Integers, random_bits
@@ -24,7 +24,7 @@ _RECENT_BITS = 14
         types.Array(types.uint32),
     )
 )
-def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Codes) -> None:
+def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Words) -> None:
     if len(numbers):
         for i in range(len(codes)):
             codes[i] = random_bits(numbers[i], salt, shift)
@@ -33,9 +33,9 @@ def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, code
             codes[i] = random_bits(first + i, salt, shift)
 
 
-def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
+def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Words:
     """A code of so many bits for each number."""
-    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+    codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
 
     def work(task: int) -> None:
         own = numbers[cuts[task]]
@@ -57,7 +57,7 @@ def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Codes:
     prefetch=True,
 )
 def _hash_and_note(
-    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Codes, slots: Any, recent: Integers
+    numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Words, slots: Any, recent: Integers
 ) -> int:
     """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
     one, distinct = np.uint64(1), 0
@@ -83,11 +83,11 @@ def _hash_and_note(
     return len(codes)
 
 
-def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Codes:
+def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Words:
     """`hashed`, which also adds each number's hash to `seen` until it has over `MOST_COUNTED`."""
     if len(seen) > MOST_COUNTED:
         return hashed(numbers, salt, bits)
-    codes, cuts = np.empty(len(numbers), np.uint32), shares(len(numbers))
+    codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
     slots = np.zeros((len(cuts), 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
 
     def work(task: int) -> None:

@@ -56,7 +56,7 @@ class FirstRead(Job):
     def merge(self, results: Iterable[State]) -> State | None:
         parts: tuple[State, ...] = ()
         for new in results:
-            parts = add(self.plan, parts, new)
+            parts = add(self.plan, parts, (new,))
             parts = (*parts[:-1], self.fitted(parts[-1], new))
         return merge(parts) if parts else None
 

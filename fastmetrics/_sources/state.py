@@ -4,13 +4,14 @@ A state is never changed once made. So an update that fails or is interrupted le
 whole, and accumulators can share them.
 """
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from fastmetrics import _threads as threads
 from fastmetrics._backends.cpu import program
+from fastmetrics._jit import guard
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import Layout, Summary, Term
@@ -27,6 +28,9 @@ Need: TypeAlias = Summary | Quantile
 
 COUNTS = (total_weight, row_count, negative_weights)
 SCORED, DROPPED, SEEN = range(3)  # rows with any pair scored, with any dropped, and all
+
+_CELLS_AT_ONCE = 2**12  # stay in cache while they are pooled, and each summary is read
+_SMALL_PART = 2048  # groups
 
 
 class Plan(Layout):
@@ -73,14 +77,29 @@ class State(NamedTuple):
     def value_of(self, summary: Summary) -> Floats:
         return self.layout.value_of(summary, self.cells)
 
-    def summarised(self, summaries: Iterable[Summary]) -> dict[Need, Floats]:
+    def summarised(self, summaries: Sequence[Summary]) -> dict[Need, Floats]:
         """Each for each cell. With keys a last line has all rows, as `Source.read` has it."""
         of, cells = self.layout.value_of, self.cells
-        with np.errstate(all="ignore"):
-            if not self.keys:
+        if not self.keys:
+            with np.errstate(all="ignore"):
                 return {each: of(each, cells).copy() for each in summaries}
-            pooled = program.pool(self.layout, cells)
-            return {each: np.vstack([of(each, cells), of(each, pooled)]) for each in summaries}
+        found = np.empty((len(summaries), len(cells) + 1, self.outputs))
+        starts = range(0, len(cells), max(_CELLS_AT_ONCE // self.outputs, 1))
+        pools = np.empty((len(starts), *cells.shape[1:]))
+
+        def read(some: Floats, start: int) -> None:
+            with np.errstate(all="ignore"):
+                for each, values in zip(summaries, found, strict=True):
+                    values[start : start + len(some)] = of(each, some)
+
+        def work(task: int) -> None:
+            some = cells[starts[task] :][: starts.step]
+            pools[task] = program.pool(self.layout, some)[0]
+            read(some, starts[task])
+
+        threads.each(work, len(starts))
+        read(program.pool(self.layout, pools), len(cells))
+        return dict(zip(summaries, found, strict=True))
 
     def relabelled(self, labels: Sequence["Label"]) -> "State":
         """Give the groups other labels, and merge those that then have the same."""
@@ -93,7 +112,7 @@ def merge(parts: Sequence[State]) -> State:
     first, *others = parts
     if not others:
         return first
-    labels, places = _union(first.labels, [part.labels for part in others])
+    labels, places = _union(parts)
     cells = np.empty((len(labels), *first.cells.shape[1:]))
     cells[: len(first.labels)] = first.cells
     cells[len(first.labels) :] = first.layout.identity(first.outputs)
@@ -111,28 +130,33 @@ def merge(parts: Sequence[State]) -> State:
     return first._replace(cells=cells, rows=rows, kept=kept, types=types, labels=labels)
 
 
-def add(plan: Plan, parts: tuple[State, ...], new: State) -> tuple[State, ...]:
-    """Add to a state that is held as parts, in time that follows the size of `new`.
+def add(plan: Plan, parts: tuple[State, ...], more: tuple[State, ...]) -> tuple[State, ...]:
+    """Add to a state that is held as parts, in time that does not follow the largest.
 
-    A part waits to be merged until those before it are not much larger.
+    Small parts join at once. The others wait until they are together twice the largest, so each
+    merge is paid for by the groups that came since the last. The last part has the types of all.
     """
-    _shared_types((*parts, new))
-    while parts and len(parts[-1].labels) <= 2 * len(new.labels) + 2048:
-        parts, new = parts[:-1], merge((parts[-1], new))
-    if plan.bits:
-        new = new._replace(kept={t: k.pooled() if k.unsettled else k for t, k in new.kept.items()})
-    return (*parts, new)
+    if not parts or not more:
+        joined = parts or more
+    else:
+        last = more[-1]._replace(types=_shared_types((parts[-1], more[-1])))
+        joined, seam = (*parts, *more[:-1], last), len(parts) - 1
+        sizes = [len(part.rows) for part in joined]
+        if sum(sizes) + _SMALL_PART >= 2 * max(sizes):
+            joined = (merge(joined),)
+        elif max(sizes[seam : seam + 2]) <= _SMALL_PART:
+            joined = (*joined[:seam], merge(joined[seam : seam + 2]), *joined[seam + 2 :])
+    if plan.bits and joined:
+        kept = {t: k.pooled() if k.unsettled else k for t, k in joined[-1].kept.items()}
+        return (*joined[:-1], joined[-1]._replace(kept=kept))
+    return joined
 
 
-def _union(
-    first: Sequence["Label"], others: list[Sequence["Label"]]
-) -> tuple[Sequence["Label"], list[Integers]]:
-    """All labels, those of `first` first; and the place of each label of the others."""
-    if all(labels == first for labels in others):
-        return first, [np.arange(len(first), dtype=np.int64)] * len(others)
-    union = list(dict.fromkeys(itertools.chain(first, *others)))
-    place = dict(zip(union, range(len(union)), strict=True)).__getitem__
-    return union, [np.fromiter(map(place, labels), np.int64, len(labels)) for labels in others]
+def _union(parts: Sequence[State]) -> tuple[Sequence["Label"], list[Integers]]:
+    if not parts[0].keys:
+        return parts[0].labels, [np.zeros(1, np.int64)] * (len(parts) - 1)
+    union = guard.module("_inputs.label_lists").union
+    return cast(tuple[Sequence["Label"], list[Integers]], union([part.labels for part in parts]))
 
 
 def _grouping(keys: tuple[str, ...]) -> str:

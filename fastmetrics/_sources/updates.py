@@ -1,6 +1,5 @@
 """Chunks that a caller hands over one by one."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +43,8 @@ class Updater:
             check_order({"The last chunk": earlier, f"that at row {first_row}": self._columns})
         return Rows(chunk, self._checks.keys(chunk, by), first_row)
 
-    def add(self, progress: Progress, states: Iterable[State]) -> Progress:
-        parts, rows = progress
-        for new in states:
-            parts, rows = add(self.plan, parts, new), rows + int(new.rows[:, SEEN].sum())
-        return Progress(parts, rows)
+    def add(self, progress: Progress, more: Progress) -> Progress:
+        return Progress(add(self.plan, progress.parts, more.parts), progress.rows + more.rows)
 
     def update(
         self,
@@ -66,7 +62,10 @@ class Updater:
                     new = State(self.plan, cells, old.rows + len(y_true) * _ALL_SCORED)
                     return Progress((new,), progress.rows + len(y_true))
         rows = self.check(progress.rows, y_true, y_pred, sample_weight, by)
-        return self.add(progress, states_of(self.plan, rows))
+        parts = progress.parts
+        for state in states_of(self.plan, rows):
+            parts = add(self.plan, parts, (state,))
+        return Progress(parts, progress.rows + rows.chunk.rows)
 
 
 class Updated(Stream):

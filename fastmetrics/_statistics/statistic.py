@@ -134,7 +134,9 @@ class Layout:
 
     def identity(self, outputs: int) -> Floats:
         """The cells of no rows, shaped (outputs, fields)."""
-        cells = np.zeros((outputs, self.width))
+        # Threads that read a page of `np.zeros` and then write to it would fault twice.
+        cells = np.empty((outputs, self.width))
+        cells.fill(0)
         for statistic, fields in self.fields.items():
             statistic.start(cells[:, fields])
         return cells

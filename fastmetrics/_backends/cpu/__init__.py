@@ -1,4 +1,4 @@
-"""The CPU back end. `reduction` runs a pass; `groups` and `scatter` run one by group."""
+"""The CPU back end. `reduction` runs a pass; `groups` runs one by group."""
 
 from fastmetrics._backends.cpu.reduction import reduce
 from fastmetrics._backends.cpu.scan import count_rows, read_whole, suspects

@@ -130,7 +130,11 @@ def fetch(table: Table, output: int, row: int, scratch: Floats) -> int:
 @jitable
 def fetch_from(fetch: int, table: Table, output: int, row: int, scratch: Floats) -> tuple[Floats]:
     """Call `fetch` by its address. Only in a tuple may a kernel return a new view."""
-    return (floats_at(_fetch(fetch, (table, output, row, scratch)), len(scratch)),)
+    if len(table) == 1 and table[0, IN_PLACE]:  # short runs would feel the call
+        address = address_of(table[0], VALUES, output, row)
+    else:
+        address = _fetch(fetch, (table, output, row, scratch))
+    return (floats_at(address, len(scratch)),)
 
 
 @jitable

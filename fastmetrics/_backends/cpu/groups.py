@@ -1,18 +1,20 @@
-"""Grouped rows on the CPU: sort them by group, then run the usual kernels on each run.
+"""A pass by group: the usual kernels run on each run of a group's rows.
 
-So no statistic has a grouped form. The sort is a stable counting sort, which gives the
-same order however the threads share it.
+So no statistic has a grouped form. Rows that come in runs are read where they lie, and others are
+sorted into runs, a stretch at a time. With few groups, each thread takes some rows and has cells
+of its own, which merge in order. With many, each takes some groups.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks
-from fastmetrics._backends.cpu.blocks import TABLE, Table, fetch_from
+from fastmetrics._backends.cpu import blocks, scan
+from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
+from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._backends.cpu.program import (
     NonFiniteError,
     absorb_block,
@@ -20,167 +22,161 @@ from fastmetrics._backends.cpu.program import (
     assemble,
     cleaner,
     copy_cells,
-    new_scratch,
+    merge_into,
 )
+from fastmetrics._backends.cpu.sorting import MOST_AT_ONCE, Grouped, Sorter
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import prefetch
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX, Layout
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX, Layout
 
-Codes = NDArray[np.uint32]
-_AHEAD = 32
-_CODES = types.Array(types.uint32)
+SORTED_VALUES = 2**20  # at a time, by all threads together
+ROWS_PER_GROUP = 32  # a sort takes more where groups are many, so that each run repays its call
+_STRETCH_VALUES = 2**17  # at a time, by one thread
+_TASK_VALUES = 2**19
+_TASKS_AT_ONCE = 64
 
-
-class Grouped(NamedTuple):
-    """A chunk as float64, with each group's rows together."""
-
-    y: Floats  # (outputs, rows)
-    p: Floats
-    w: Floats  # (outputs, or 1 for all, or 0 without weights; rows)
-    edges: Integers  # where each group's rows begin, and then where the last end
-
-    @property
-    def chunk(self) -> Chunk:
-        return Chunk.of([each.T for each in self[:3] if len(each)], omit_missing=True)
-
-
-def shares(rows: int) -> list[slice]:
-    """An equal stretch of rows for each thread that they repay."""
-    tasks = threads.worth(rows)
-    return [slice(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
+# What is counted of each group's rows: those with no pair to score, with any dropped, and all.
+_UNSCORED, _DROPPED, _SEEN = range(3)
 
 
 @kernel(
-    types.UniTuple(types.int64, 2)(types.Array(types.int64, readonly=True), _CODES), prefetch=True
-)
-def _narrow(labels: Integers, codes: Codes) -> tuple[int, int]:
-    low = high = labels[0]
-    for i in range(len(labels)):
-        low, high = min(low, labels[i]), max(high, labels[i])
-        codes[i] = labels[i]
-    return low, high
-
-
-def narrow(labels: NDArray[Any]) -> tuple[Codes, int, int]:
-    """The low 32 bits of integers, their least and their greatest; int64 in one read."""
-    if labels.dtype != np.int64 or not (labels.flags.c_contiguous and labels.flags.aligned):
-        return labels.astype(np.uint32), int(labels.min()), int(labels.max())
-    codes, cuts = np.empty(len(labels), dtype=np.uint32), shares(len(labels))
-    ends: list[int] = []
-    threads.each(lambda k: ends.extend(_narrow.run(labels[cuts[k]], codes[cuts[k]])), len(cuts))
-    return codes, min(ends), max(ends)
-
-
-@kernel(types.void(_CODES, _CODES))
-def _count(codes: Codes, counts: Codes) -> None:
-    for i in range(len(codes)):
-        counts[codes[i]] += 1
-
-
-@kernel(types.void(_CODES, _CODES))
-def _place(codes: Codes, cursors: Codes) -> None:
-    """Replace each code by its row's place in the sorted order."""
-    for i in range(len(codes)):
-        place = cursors[codes[i]]
-        cursors[codes[i]] = place + 1
-        codes[i] = place
-
-
-@kernel(types.void(types.int64, TABLE, types.int64, types.int64, _CODES, MATRIX, CELL))
-def _scatter(
-    fetch: int, table: Table, output: int, row: int, places: Codes, out: Floats, scratch: Floats
-) -> None:
-    for k in range(len(out)):
-        target = out[k]
-        address = np.int64(target.ctypes.data)
-        for start in range(0, len(places), BLOCK_ROWS):
-            these = places[start : start + BLOCK_ROWS]
-            (block,) = fetch_from(fetch, table, output + k, row + start, scratch[: len(these)])
-            for i in range(len(these)):
-                prefetch(address + 8 * these[min(i + _AHEAD, len(these) - 1)])
-                target[these[i]] = block[i]
-
-
-def sort(chunk: Chunk, codes: Codes, size: int) -> tuple[Grouped, Integers]:
-    """Sort by codes below `size`, which are overwritten. Also gives those that occur."""
-    rows = chunk.rows
-    cuts = shares(rows)
-    parts, tasks = [codes[cut] for cut in cuts], len(cuts)
-    cursors = np.zeros((tasks, size + 32), dtype=np.uint32)  # each on its own cache lines
-    threads.each(lambda task: _count.run(parts[task], cursors[task]), tasks)
-
-    counts = cursors.sum(axis=0, dtype=np.int64)
-    present = np.flatnonzero(counts)
-    ends = counts.cumsum()
-    starts = (ends - counts).astype(np.uint32)
-    for task in range(tasks):
-        starts, cursors[task] = starts + cursors[task], starts
-
-    # One allocation, which the allocator hands back for the next chunk without page faults.
-    outputs = len(chunk.outputs)
-    weights = min(chunk.weight.outputs, outputs) if chunk.weight else 0
-    columns = np.empty((2 * outputs + weights, rows))
-    y, p, w = columns[:outputs], columns[outputs : 2 * outputs], columns[2 * outputs :]
-    tables, first = blocks.describe_chunk(chunk), chunk.outputs.start
-
-    def move(task: int) -> None:
-        _place.run(parts[task], cursors[task])
-        row, scratch = chunk.span.start + cuts[task].start, np.empty(BLOCK_ROWS)
-        for table, out in zip(tables, (y, p, w), strict=True):
-            _scatter.run(blocks.fetch.address, table, first, row, parts[task], out, scratch)
-
-    threads.each(move, tasks)
-    return Grouped(y, p, w, np.append(0, ends[present])), present
-
-
-@kernel(
-    types.boolean(
+    types.int64(
         TABLE,
-        *[MATRIX] * 3,
-        INDEX,
+        TABLES,
+        types.UniTuple(types.int64, 4),
+        types.UniTuple(INDEX, 3),
         MATRIX,
         types.Array(types.float64, 3),
-        MATRIX,
-        types.int64,
+        types.Array(types.int64, 2),
+        types.Array(types.float64, 3),
     )
 )
-def _reduce_groups(
+def _absorb_runs(
     program: Table,
-    y: Floats,
-    p: Floats,
-    w: Floats,
-    edges: Integers,
+    tables: Tables,
+    job: tuple[int, int, int, int],
+    runs: tuple[Integers, Integers, Integers],
     identity: Floats,
     cells: Floats,
+    counts: Table,
     scratch: Floats,
-    clean: int,
-) -> bool:
-    for group in range(len(cells)):
-        for k in range(len(y)):
+) -> int:
+    """Gives the pairs that were left out, or -1. It counts rows only as one output has them."""
+    fetch, clean, first_row, first_output = job
+    starts, ends, owners = runs
+    left_out = gaps = 0
+    for run in range(len(owners)):
+        start, end, group = first_row + starts[run], first_row + ends[run], owners[run]
+        for k in range(len(identity) if end > start else 0):
             own = cells[group, k]
-            copy_cells(identity[k], own)
-            for start in range(edges[group], edges[group + 1], BLOCK_ROWS):
-                end = min(start + BLOCK_ROWS, edges[group + 1])
-                a, b = y[k][start:end], p[k][start:end]
-                c = w[min(k, len(w) - 1)][start:end] if len(w) else a
-                if absorb_block(program, a, b, c, own, k, scratch, clean, False) < 0:
-                    return False
-    return True
+            if not counts[group, _SEEN]:
+                copy_cells(identity[k], own)
+            for row in range(start, end, BLOCK_ROWS):
+                size = min(BLOCK_ROWS, end - row)
+                y, p, w = fetch_rows(fetch, tables, first_output + k, row, size, scratch[0])
+                gaps = absorb_block(program, y, p, w, own, k, scratch[1], clean, gaps > 0)
+                if gaps < 0:
+                    return -1
+                left_out += gaps
+                if gaps and len(identity) == 1:
+                    counts[group, _UNSCORED] += gaps
+                    counts[group, _DROPPED] += gaps
+        counts[group, _SEEN] += end - start
+    return left_out
 
 
-def reduce(layout: Layout, grouped: Grouped, omit_missing: bool) -> Floats:
-    """The cells of a layout without stores, shaped (groups, outputs, fields)."""
-    y, p, w, edges = grouped
-    program = assemble(layout, absorb_kernels(layout, len(w) > 0))
-    identity = layout.identity(len(y))
-    cells = np.empty((len(edges) - 1, *identity.shape))
+class Totals:
+    """The cells of so many groups, and counts of their rows."""
 
-    def work(first: int, end: int) -> None:
-        own = (edges[first : end + 1], identity, cells[first:end], new_scratch())
-        if not _reduce_groups.run(program, y, p, w, *own, cleaner(omit_missing).address):
-            raise NonFiniteError
+    def __init__(self, layout: Layout, identity: Floats, groups: int) -> None:
+        self._layout, self._identity = layout, identity
+        self._cells = np.empty((groups, *identity.shape))  # each is set when it first has rows
+        self._counts = np.full((groups, 3), 0, np.int64)
 
-    threads.each_run(work, edges * len(y))
-    return cells
+    def absorb(self, grouped: Grouped) -> "Totals":
+        """Raises NonFiniteError if a row cannot be scored."""
+        chunk, edges, owners = grouped
+        program = assemble(self._layout, absorb_kernels(self._layout, chunk.weight is not None))
+        tables, clean = blocks.describe_chunk(chunk), cleaner(chunk.omit_missing).address
+        job = blocks.fetch.address, clean, chunk.span.start, chunk.outputs.start
+        runs, firsts, before = (edges[:-1], edges[1:], owners), None, edges
+        if not (owners[1:] > owners[:-1]).all():  # no two threads may share a group
+            order = owners.argsort(kind="stable")
+            runs = runs[0][order], runs[1][order], owners[order]
+            firsts = np.flatnonzero(np.diff(runs[2], prepend=-1, append=-1))
+            before = np.append(0, (runs[1] - runs[0]).cumsum())[firsts]
+        left_out = []
+
+        def work(first: int, end: int) -> None:
+            own = slice(first, end) if firsts is None else slice(firsts[first], firsts[end])
+            some, scratch = tuple(each[own] for each in runs), np.empty((2, 3, BLOCK_ROWS))
+            totals = self._identity, self._cells, self._counts
+            left_out.append(_absorb_runs.run(program, tables, job, some, *totals, scratch))
+            if left_out[-1] < 0:
+                raise NonFiniteError
+
+        threads.each_run(work, before, max(_STRETCH_VALUES // len(chunk.outputs), 1))
+        if any(left_out) and len(chunk.outputs) > 1:
+            scored, dropped = scan.count_in_runs(chunk, edges)
+            np.add.at(self._counts[:, _UNSCORED], owners, np.diff(edges) - scored)
+            np.add.at(self._counts[:, _DROPPED], owners, dropped)
+        return self
+
+    def merge(self, other: "Totals") -> None:
+        seen = np.flatnonzero(other._counts[:, _SEEN]).astype(np.int64, copy=False)
+        self._cells[seen[self._counts[seen, _SEEN] == 0]] = self._identity
+        merge_into(self._layout, self._cells, seen, other._cells, seen)
+        self._counts += other._counts
+
+    def finished(self) -> tuple[Floats, Integers]:
+        """The cells, of (groups, outputs, fields); and the rows scored, dropped and seen."""
+        counts = self._counts
+        self._cells[np.flatnonzero(counts[:, _SEEN] == 0)] = self._identity
+        np.subtract(counts[:, _SEEN], counts[:, _UNSCORED], out=counts[:, _UNSCORED])
+        return self._cells, counts
+
+
+def in_runs(chunk: Chunk, codes: Codes) -> Grouped:
+    """All of a chunk's rows at once."""
+    if codes.edges is None:
+        return Sorter(chunk, codes, chunk.rows).sort(0, chunk.rows)
+    return Grouped(chunk, codes.edges, codes.listed().astype(np.int64))
+
+
+def _within(whole: Grouped, rows: range) -> Grouped:
+    first, last = whole.edges.searchsorted([rows.start, rows.stop - 1], side="right") - 1
+    edges = whole.edges[first : last + 2].clip(rows.start, rows.stop) - rows.start
+    chunk = whole.chunk._replace(span=whole.chunk.span[rows.start : rows.stop])
+    return Grouped(chunk, edges, whole.owners[first : last + 1])
+
+
+def _sorted(chunk: Chunk, codes: Codes, rows: range, step: int) -> Iterator[Grouped]:
+    sorter = Sorter(chunk, codes, min(step, len(rows)))
+    return (sorter.sort(start, min(start + step, rows.stop)) for start in rows[::step])
+
+
+def reduce(layout: Layout, identity: Floats, chunk: Chunk, codes: Codes) -> Totals:
+    """A pass for a layout without stores. Each output's cells start as in `identity`."""
+    outputs, totals = len(chunk.outputs), Totals(layout, identity, codes.size)
+    rows, whole = range(chunk.rows), None if codes.edges is None else in_runs(chunk, codes)
+
+    if codes.size * outputs > MOST_AT_ONCE or chunk.rows * outputs <= _TASK_VALUES:
+        step = max(SORTED_VALUES // outputs, ROWS_PER_GROUP * codes.size)
+        for grouped in [whole] if whole else _sorted(chunk, codes, rows, step):
+            totals.absorb(grouped)
+        return totals
+
+    def task(some: range) -> Totals:
+        own, step = Totals(layout, identity, codes.size), _STRETCH_VALUES // outputs
+        with threads.alone():
+            for grouped in [_within(whole, some)] if whole else _sorted(chunk, codes, some, step):
+                own.absorb(grouped)
+        return own
+
+    size = _TASK_VALUES // outputs
+    tasks = [partial(task, rows[start : start + size]) for start in rows[::size]]
+    for at in range(0, len(tasks), _TASKS_AT_ONCE):
+        for each in threads.in_order(tasks[at : at + _TASKS_AT_ONCE]):
+            totals.merge(each)
+    return totals

@@ -1,7 +1,7 @@
 """Looking at rows, and not scoring them: to find a bad one, to count the gaps, or to sample."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,13 @@ from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_rows
 from fastmetrics._backends.cpu.program import has_gap, new_scratch
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits
 from fastmetrics._statistics.statistic import MATRIX
 from fastmetrics._statistics.sums import Rule
 
 _SCAN_VALUES = 2**17
-_COUNTED_ROWS, _COUNTED_VALUES = 256, 2**20  # in a block, and in a task
+_COUNTED_ROWS = 256
 _COMPLETE, _INCOMPLETE = 1, 2
 
 
@@ -41,39 +40,47 @@ def suspects(
         yield start, blocks.read_chunk(chunk, np.array([start], dtype=np.int64), run)
 
 
-@kernel(types.UniTuple(types.int64, 2)(TABLES, types.UniTuple(types.int64, 5), MATRIX))
-def _count_rows(tables: Tables, job: tuple[int, ...], scratch: Floats) -> tuple[int, int]:
-    """A block's other outputs are not read once each of its rows has shown both kinds of pair."""
-    fetch, first_row, end_row, first_output, end_output = job
-    kinds, scored, dropped = stack_array(_COUNTED_ROWS, np.uint8), 0, 0
-    for row in range(first_row, end_row, _COUNTED_ROWS):
-        size = min(_COUNTED_ROWS, end_row - row)
-        kinds[:size] = 0
+@kernel(types.void(TABLES, types.UniTuple(types.int64, 4), types.Array(types.uint8), MATRIX))
+def _kinds_of_pair(tables: Tables, job: tuple[int, ...], kinds: Any, scratch: Floats) -> None:
+    """A block's other outputs are not read once each of its rows has shown both kinds."""
+    fetch, first_row, first_output, end_output = job
+    kinds[:] = 0
+    for start in range(0, len(kinds), _COUNTED_ROWS):
+        own = kinds[start : start + _COUNTED_ROWS]
         for output in range(first_output, end_output):
-            y, p, w = fetch_rows(fetch, tables, output, row, size, scratch)
+            y, p, w = fetch_rows(fetch, tables, output, first_row + start, len(own), scratch)
             shared = _COMPLETE | _INCOMPLETE
-            for i in range(size):
-                kinds[i] |= _INCOMPLETE if has_gap(y[i], p[i], w[i]) else _COMPLETE
-                shared &= kinds[i]
+            for i in range(len(own)):
+                own[i] |= _INCOMPLETE if has_gap(y[i], p[i], w[i]) else _COMPLETE
+                shared &= own[i]
             if shared == _COMPLETE | _INCOMPLETE:
                 break
-        for i in range(size):
-            scored += kinds[i] & _COMPLETE != 0
-            dropped += kinds[i] & _INCOMPLETE != 0
-    return scored, dropped
+
+
+def count_in_runs(chunk: Chunk, edges: Integers) -> Integers:
+    """`count_rows` for the rows between each two edges, shaped (2, runs)."""
+    tables, outputs = blocks.describe_chunk(chunk), chunk.outputs
+    step = max(_SCAN_VALUES // len(outputs), _COUNTED_ROWS)
+    starts = range(0, chunk.rows, step)
+    before = np.zeros((2, len(edges)), np.int64)  # each edge, counting from its task's start
+    totals = np.zeros((2, len(starts) + 1), np.int64)
+
+    def count(task: int) -> None:
+        start, span = starts[task], chunk.span[starts[task] :][:step]
+        kinds, running = np.empty(len(span), np.uint8), np.zeros(len(span) + 1, np.int64)
+        job = blocks.fetch.address, span.start, outputs.start, outputs.stop
+        _kinds_of_pair.run(tables, job, kinds, new_scratch())
+        own = slice(*edges.searchsorted([start, start + step]))
+        for line, kind in enumerate((_COMPLETE, _INCOMPLETE)):
+            np.cumsum(kinds & kind != 0, out=running[1:])
+            before[line, own], totals[line, task + 1] = running[edges[own] - start], running[-1]
+
+    threads.each(count, len(starts))
+    return np.diff(before + totals.cumsum(axis=1)[:, edges // step])
 
 
 def count_rows(chunk: Chunk) -> tuple[int, int]:
-    tables, outputs = blocks.describe_chunk(chunk), chunk.outputs
-    step = max(_COUNTED_VALUES // len(outputs), _COUNTED_ROWS)
-
-    def count(rows: range) -> tuple[int, int]:
-        job = blocks.fetch.address, rows.start, rows.stop, outputs.start, outputs.stop
-        counts: tuple[int, int] = _count_rows.run(tables, job, new_scratch())
-        return counts
-
-    tasks = [partial(count, chunk.span[at : at + step]) for at in range(0, chunk.rows, step)]
-    scored, dropped = map(sum, zip(*threads.in_order(tasks), strict=True))
+    scored, dropped = count_in_runs(chunk, np.array([0, chunk.rows], np.int64))[:, 0].tolist()
     return scored, dropped
 
 

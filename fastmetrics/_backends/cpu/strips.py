@@ -23,7 +23,7 @@ from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX
 
-_STRIP_VALUES = 2**14  # those of both operands stay in the second cache
+_STRIP_VALUES = 2**15  # those of both operands stay in the second cache
 _WIDEST = 64
 _AHEAD_ROWS = 16
 

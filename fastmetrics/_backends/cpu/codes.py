@@ -1,0 +1,210 @@
+"""Integers as the codes of groups, read where they lie.
+
+One survey of them finds their range, and whether equal ones come in runs. A code is then a value
+less the least, or its rank if the range has gaps. So no array of codes need be written.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics import _threads as threads
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import peek, stack_array
+from fastmetrics._jit.kernel import jitable, kernel, subroutine
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.marks import ROOM, list_marked
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX
+
+Words: TypeAlias = NDArray[np.uint32]
+WORDS = types.Array(types.uint32)
+# For a kernel: the address of the values, their size, the bits to flip, and the least.
+Stored: TypeAlias = tuple[int, int, int, int]
+STORED = types.UniTuple(types.int64, 4)
+
+_SHORTEST_RUNS = 16  # on average, for runs out of order to be quicker than a sort
+_NO_RANKS = np.empty(0, np.uint32)
+
+
+def _flip(dtype: np.dtype[Any]) -> int:
+    """The bits to flip in a value, once widened with zeros, for it to order as an int64."""
+    if dtype.itemsize == 8:
+        return 0 if dtype.kind == "i" else -(2**63)
+    return 1 << (8 * dtype.itemsize - 1) if dtype.kind == "i" else 0
+
+
+class Codes(NamedTuple):
+    """A code below `size` for each row; or with `edges`, for each run of rows."""
+
+    values: NDArray[Any]  # contiguous integers in the machine's byte order
+    size: int
+    least: int = 0  # once flipped
+    ranks: Words = _NO_RANKS
+    edges: Integers | None = None  # where each run begins, and then where the last ends
+    in_place: bool = False  # whether they were made with no array as long as the rows
+
+    def stored(self, start: int = 0) -> Stored:
+        size = self.values.itemsize
+        return self.values.ctypes.data + start * size, size, _flip(self.values.dtype), self.least
+
+    def listed(self, out: Words | None = None) -> Words:
+        """The code of each value."""
+        codes = np.empty(len(self.values), np.uint32) if out is None else out
+        cuts = threads.shares(len(codes))
+        threads.each(
+            lambda k: _list.run(self.stored(cuts[k].start), self.ranks, codes[cuts[k]]), len(cuts)
+        )
+        return codes
+
+    def of_rows(self) -> Words:
+        return self.listed() if self.edges is None else self.listed().repeat(np.diff(self.edges))
+
+
+@subroutine
+def _load(stored: Stored, start: int, block: Integers) -> None:
+    address, size, flip, least = stored
+    address += start * size
+    if size == 8:
+        for i in range(len(block)):
+            block[i] = (peek(address, 8 * i, np.int64, False) ^ flip) - least
+    elif size == 4:
+        for i in range(len(block)):
+            block[i] = (np.int64(peek(address, 4 * i, np.uint32, False)) ^ flip) - least
+    elif size == 2:
+        for i in range(len(block)):
+            block[i] = (np.int64(peek(address, 2 * i, np.uint16, False)) ^ flip) - least
+    else:
+        for i in range(len(block)):
+            block[i] = (np.int64(peek(address, i, np.uint8, False)) ^ flip) - least
+
+
+@jitable
+def load_codes(stored: Stored, ranks: Words, start: int, room: Integers, codes: Words) -> None:
+    """At most a block of them."""
+    block = room[: len(codes)]
+    _load(stored, start, block)
+    if len(ranks):
+        for i in range(len(block)):
+            codes[i] = ranks[np.uint64(block[i])]
+    else:
+        for i in range(len(block)):
+            codes[i] = block[i]
+
+
+@kernel(types.void(STORED, WORDS, WORDS), prefetch=True)
+def _list(stored: Stored, ranks: Words, codes: Words) -> None:
+    room = stack_array(BLOCK_ROWS, np.int64)
+    for start in range(0, len(codes), BLOCK_ROWS):
+        load_codes(stored, ranks, start, room, codes[start : start + BLOCK_ROWS])
+
+
+@kernel(types.UniTuple(types.int64, 3)(STORED, types.int64, INDEX), prefetch=True)
+def _survey(stored: Stored, rows: int, changes: Integers) -> tuple[int, int, int]:
+    """The least, the greatest and the falls. Each block is read with the row after it."""
+    room = stack_array(ROOM, np.int64)
+    _load(stored, 0, room[:1])
+    least, most, falls = room[0], room[0], 0
+    for number in range(len(changes)):
+        block, changed = room[: min(BLOCK_ROWS + 1, rows - number * BLOCK_ROWS)], 0
+        _load(stored, number * BLOCK_ROWS, block)
+        after = block[1:]
+        for i in range(len(after)):
+            least, most = min(least, after[i]), max(most, after[i])
+            changed += after[i] != block[i]
+            falls += after[i] < block[i]
+        changes[number] = changed
+    return least, most, falls
+
+
+@kernel(types.void(STORED, types.int64, types.int64, INDEX, INDEX), prefetch=True)
+def _find_edges(stored: Stored, first: int, rows: int, changes: Integers, edges: Integers) -> None:
+    room = stack_array(ROOM, np.int64)
+    marks, places = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
+    for number in range(len(changes)):
+        if changes[number]:
+            start = number * BLOCK_ROWS
+            block = room[: min(BLOCK_ROWS + 1, rows - start)]
+            _load(stored, start, block)
+            after = block[1:]
+            for i in range(len(after)):
+                marks[i] = after[i] != block[i]
+            for k in range(min(list_marked(marks, len(after), places), changes[number])):
+                edges[k] = first + start + 1 + places[k]
+            edges = edges[changes[number] :]
+
+
+@kernel(types.void(STORED, types.int64, types.Array(types.uint8)), prefetch=True)
+def _note(stored: Stored, rows: int, occurs: Any) -> None:
+    """It stops once the whole range has occurred, which is usually soon."""
+    room, unseen = stack_array(BLOCK_ROWS, np.int64), 0
+    for start in range(0, rows, BLOCK_ROWS):
+        block = room[: min(BLOCK_ROWS, rows - start)]
+        _load(stored, start, block)
+        for i in range(len(block)):
+            if not occurs[np.uint64(block[i])]:  # or the threads would fight over its cache line
+                occurs[np.uint64(block[i])] = 1
+        while unseen < len(occurs) and occurs[unseen]:
+            unseen += 1
+        if unseen == len(occurs):
+            return
+
+
+class Survey:
+    """Of at least one integer."""
+
+    def __init__(self, integers: NDArray[Any]) -> None:
+        native = integers.dtype.newbyteorder("=")
+        self._codes = Codes(np.ascontiguousarray(integers, native), 0)
+        rows, ends = len(integers), []
+        self._changes = np.empty(-(-rows // BLOCK_ROWS), np.int64)
+        self._cuts = threads.cuts(len(self._changes), threads.worth(rows))
+
+        def work(task: int) -> None:
+            start, own = self._cuts[task].start * BLOCK_ROWS, self._changes[self._cuts[task]]
+            ends.append(_survey.run(self._codes.stored(start), rows - start, own))
+
+        threads.each(work, len(self._cuts))
+        least, most, falls = zip(*ends, strict=True)
+        self._least, self._span, self._ascending = (
+            min(least),
+            max(most) - min(least) + 1,
+            not any(falls),
+        )
+
+    def edges(self) -> Integers | None:
+        """Those of the runs of equal values, if the runs are long or in order."""
+        rows, before = len(self._codes.values), self._changes.cumsum() - self._changes
+        runs = int(before[-1] + self._changes[-1]) + 1
+        if not self._ascending and _SHORTEST_RUNS * runs > rows:
+            return None
+        edges = np.empty(runs + 1, np.int64)
+        edges[0], edges[-1] = 0, rows
+
+        def work(task: int) -> None:
+            cut = self._cuts[task]
+            start, own = cut.start * BLOCK_ROWS, edges[1 + before[cut.start] :]
+            _find_edges.run(self._codes.stored(start), start, rows - start, self._changes[cut], own)
+
+        threads.each(work, len(self._cuts))
+        return edges
+
+    def coded(self) -> tuple[Codes, NDArray[Any]] | None:
+        """Codes that all occur, and the value of each, ascending; None if the range is too wide."""
+        values, span = self._codes.values, self._span
+        if span > max(2 * len(values), 4096):
+            return None
+        codes = Codes(values, span, self._least)
+        occurs, cuts = np.zeros(span, np.uint8), threads.shares(len(values))
+        threads.each(
+            lambda k: _note.run(codes.stored(cuts[k].start), len(values[cuts[k]]), occurs),
+            len(cuts),
+        )
+        present = np.flatnonzero(occurs.view(bool)).astype(np.int64, copy=False)
+        if len(present) < span:
+            ranks = np.empty(span, np.uint32)
+            ranks[present] = np.arange(len(present), dtype=np.uint32)
+            codes = codes._replace(size=len(present), ranks=ranks)
+        present += self._least
+        present ^= _flip(values.dtype)
+        return codes, present.astype(values.dtype, copy=False)

@@ -1,0 +1,254 @@
+"""The distinct values of a column, told apart by their bytes, which are hashed where they lie.
+
+What the bytes mean is left to the caller, who then has only the few distinct ones to look at.
+Each thread has a table for its share of the rows, and the tables then join the first. So values
+are numbered in order of first appearance, at any thread count.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics import _threads as threads
+from fastmetrics._backends.cpu.blocks import Table
+from fastmetrics._backends.cpu.codes import WORDS, Codes, Words
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import peek, stack_array
+from fastmetrics._jit.kernel import jitable, kernel
+from fastmetrics._statistics.arithmetic import GOLDEN, Integers
+
+# How values are stored: at a stride; by Arrow's offsets or views; as the entries of another table.
+_FIXED, _OFFSETS, _LARGE_OFFSETS, _VIEWS, _ENTRIES = range(5)
+_ARROW_TEXT = {"string": _OFFSETS, "large_string": _LARGE_OFFSETS, "string_view": _VIEWS}
+_VIEW_BYTES, _INLINE_BYTES = 16, 12
+
+# An entry of a table. The first and last 8 bytes of a value are all of most labels.
+HEAD, TAIL, LENGTH, ADDRESS, HASH, ROW, _FIELDS = range(7)
+_MISSING = -1  # as a length
+
+_BLOCK_ROWS = 256
+_FIRST_ENTRIES, _GROWTH = 2**11, 4
+_SLOTS_PER_ENTRY = 8  # a collision costs a mispredicted branch
+_PAGE_BYTES = 4096
+
+
+class _Column(NamedTuple):
+    """Some rows, as a kernel takes them."""
+
+    kind: int
+    start: int  # the address of the first value, offset, view or entry
+    stride: int
+    data: int  # a fixed value's length; or the address of the text, or of a list of its buffers
+    validity: int  # the address of the first bit of Arrow's bitmap, in bits; or 0
+    rows: int
+
+    def part(self, start: int, end: int) -> "_Column":
+        moved = self.start + start * self.stride, self.stride, self.data
+        return _Column(self.kind, *moved, self.validity and self.validity + start, end - start)
+
+
+@jitable
+def _word(address: int) -> int:
+    return int(peek(address, 0, np.int64, False))
+
+
+@jitable
+def _half(address: int) -> int:
+    return int(np.int64(peek(address, 0, np.int32, False)))
+
+
+@jitable
+def _locate(column: tuple[int, ...], first: int, addresses: Integers, lengths: Integers) -> None:
+    kind, start, stride, data, validity, _ = column
+    for i in range(len(lengths)):
+        at, bit = start + (first + i) * stride, validity + first + i
+        if validity and not np.int64(peek(bit >> 3, 0, np.uint8, False)) >> (bit & 7) & 1:
+            address, length = 0, _MISSING
+        elif kind == _FIXED:
+            address, length = at, data
+        elif kind == _OFFSETS:
+            address, length = data + _half(at), _half(at + 4) - _half(at)
+        elif kind == _LARGE_OFFSETS:
+            address, length = data + _word(at), _word(at + 8) - _word(at)
+        elif kind == _ENTRIES:
+            address, length = _word(at + 8 * ADDRESS), _word(at + 8 * LENGTH)
+        else:
+            address, length = at + 4, _half(at)
+            if length > _INLINE_BYTES:
+                address = _word(data + 8 * _half(at + 8)) + _half(at + 12)
+        addresses[i], lengths[i] = address, length
+
+
+@jitable
+def _ends(address: int, length: int) -> tuple[int, int]:
+    """A short value is read as a whole word and masked, unless that would leave its page."""
+    if length > 0 and (length >= 8 or address & (_PAGE_BYTES - 1) <= _PAGE_BYTES - 8):
+        mask = np.int64(~np.uint64(0) >> np.uint64(64 - 8 * min(length, 8)))
+        return _word(address) & mask, _word(address + max(length - 8, 0)) & mask
+    word = 0
+    for byte in range(length):
+        word |= np.int64(peek(address, byte, np.uint8, False)) << (8 * byte)
+    return word, word
+
+
+@jitable
+def _stirred(state: Any, word: int) -> Any:
+    product = (state ^ np.uint64(word)) * GOLDEN
+    return product ^ (product >> np.uint64(32))
+
+
+@jitable
+def _slot(state: Any, slots: Words) -> Any:
+    return ((state * GOLDEN) >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
+
+
+@jitable
+def _next(slot: Any, slots: Words) -> Any:
+    return (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
+
+
+@jitable
+def _is(entry: Table, head: int, tail: int, address: int, length: int) -> bool:
+    difference = (entry[HEAD] ^ head) | (entry[TAIL] ^ tail) | (entry[LENGTH] ^ length)
+    if difference == 0 and length > 16:
+        at = 8
+        while at < length - 8 and not difference:
+            difference, at = _word(address + at) ^ _word(entry[ADDRESS] + at), at + 8
+    return bool(difference == 0)
+
+
+_TABLE = types.Array(types.int64, 2)
+
+
+@kernel(
+    types.UniTuple(types.int64, 2)(
+        types.UniTuple(types.int64, 6), types.int64, WORDS, _TABLE, types.int64, WORDS
+    )
+)
+def _number(
+    column: tuple[int, ...], row: int, slots: Words, entries: Table, size: int, codes: Words
+) -> tuple[int, int]:
+    """Number rows until the table is full. Gives how many, and the table's size."""
+    addresses, room = stack_array(_BLOCK_ROWS, np.int64), stack_array(_BLOCK_ROWS, np.int64)
+    for first in range(0, len(codes), _BLOCK_ROWS):
+        lengths = room[: min(_BLOCK_ROWS, len(codes) - first)]
+        if size + len(lengths) > len(entries):
+            return first, size
+        _locate(column, first, addresses, lengths)
+        for i in range(len(lengths)):
+            address, length = addresses[i], lengths[i]
+            head, tail = _ends(address, length)
+            state, at = _stirred(_stirred(np.uint64(length) * GOLDEN, head), tail), 8
+            while at < length - 8:
+                state, at = _stirred(state, _word(address + at)), at + 8
+            slot = _slot(state, slots)
+            while slots[slot] and not _is(
+                entries[slots[slot] - np.uint64(1)], head, tail, address, length
+            ):
+                slot = _next(slot, slots)
+            if not slots[slot]:
+                new, size = entries[size], size + 1
+                new[HEAD], new[TAIL], new[LENGTH], new[ADDRESS] = head, tail, length, address
+                new[HASH], new[ROW], slots[slot] = state, row + first + i, size
+            codes[np.uint64(first + i)] = slots[slot] - np.uint64(1)
+    return len(codes), size
+
+
+@kernel(types.void(_TABLE, WORDS))
+def _rehash(entries: Table, slots: Words) -> None:
+    slots[:] = 0
+    for number in range(len(entries)):
+        slot = _slot(np.uint64(entries[number, HASH]), slots)
+        while slots[slot]:
+            slot = _next(slot, slots)
+        slots[slot] = number + 1
+
+
+class _HashTable:
+    def __init__(self) -> None:
+        self._room, self._size = np.empty((0, _FIELDS), np.int64), 0
+        self._grow(_FIRST_ENTRIES)
+
+    @property
+    def entries(self) -> Table:
+        return self._room[: self._size]
+
+    def _grow(self, capacity: int) -> None:
+        old, self._room = self.entries, np.empty((capacity, _FIELDS), np.int64)
+        self.entries[:] = old
+        self._slots = np.empty(_SLOTS_PER_ENTRY * capacity, np.uint32)
+        _rehash.run(old, self._slots)
+
+    def number(self, column: _Column, row: int, codes: Words) -> None:
+        while True:
+            done, self._size = _number.run(column, row, self._slots, self._room, self._size, codes)
+            if done == len(codes):
+                return
+            column, row, codes = column.part(done, column.rows), row + done, codes[done:]
+            self._grow(_GROWTH * len(self._room))
+
+    def join(self, other: "_HashTable") -> Words:
+        """Gives the codes that the other's values have here."""
+        theirs, known = other.entries, self._size
+        codes = np.empty(len(theirs), np.uint32)
+        self.number(_Column(_ENTRIES, theirs.ctypes.data, 8 * _FIELDS, 0, 0, len(theirs)), 0, codes)
+        self.entries[known:, ROW] = theirs[self.entries[known:, ROW], ROW]
+        return codes
+
+
+def _within(columns: list[_Column], cut: slice) -> Iterator[tuple[int, _Column]]:
+    row = 0
+    for column in columns:
+        start, end = max(cut.start - row, 0), min(cut.stop - row, column.rows)
+        if start < end:
+            yield row + start, column.part(start, end)
+        row += column.rows
+
+
+def _numbered(columns: list[_Column]) -> tuple[Words, Table]:
+    codes = np.empty(sum(column.rows for column in columns), np.uint32)
+    cuts = threads.shares(len(codes))
+    tables = [_HashTable() for _ in cuts]
+
+    def work(task: int) -> None:
+        for row, column in _within(columns, cuts[task]):
+            tables[task].number(column, row, codes[row : row + column.rows])
+
+    threads.each(work, len(cuts))
+    for other, cut in zip(tables[1:], cuts[1:], strict=True):
+        Codes(codes[cut], 0, ranks=tables[0].join(other)).listed(out=codes[cut])
+    return codes, tables[0].entries
+
+
+def of_array(values: NDArray[Any]) -> tuple[Words, Integers]:
+    """Each row's code, and the first row that has each code. Objects differ if they are not one."""
+    place = values.ctypes.data, values.strides[0], values.itemsize
+    codes, entries = _numbered([_Column(_FIXED, *place, 0, len(values))])
+    return codes, entries[:, ROW]
+
+
+def is_arrow_text(column: Any) -> bool:
+    return str(column.type) in _ARROW_TEXT and sys.byteorder == "little"
+
+
+def of_arrow_text(column: Any) -> tuple[Words, list[str | None]]:
+    """Each row's code, and the text of each code."""
+    kind, columns, lists = _ARROW_TEXT[str(column.type)], [], []
+    stride = {_OFFSETS: 4, _LARGE_OFFSETS: 8, _VIEWS: _VIEW_BYTES}[kind]
+    for chunk in filter(len, getattr(column, "chunks", [column])):
+        bitmap, start, *text = (
+            buffer.address if buffer is not None else 0 for buffer in chunk.buffers()
+        )
+        lists.append(np.array(text, np.int64))
+        data = lists[-1].ctypes.data if kind == _VIEWS else text[0]
+        whole = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
+        columns.append(whole.part(chunk.offset, chunk.offset + len(chunk)))
+    codes, entries = _numbered(columns)
+    return codes, [
+        None if length == _MISSING else ctypes.string_at(address, length).decode()
+        for address, length in zip(*entries.T[[ADDRESS, LENGTH]].tolist(), strict=True)
+    ]

@@ -1,0 +1,158 @@
+"""One column of any library as codes, each of which occurs, and the value of each code.
+
+A long column is first cut down to its distinct bytes, so that slow code sees only those.
+"""
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._backends.cpu.codes import Codes, Survey
+from fastmetrics._inputs import arrow_columns, distinct
+from fastmetrics._inputs.recognition import is_instance
+
+Coded: TypeAlias = tuple[Codes, NDArray[Any]]
+
+_LONG = 2048  # rows, from which hashing repays its table
+_PROBED_OBJECTS = 2**14
+
+
+def factorise(name: str, column: Any) -> Coded:
+    if isinstance(column, np.ma.MaskedArray):
+        codes, labels = factorise(name, column.data)
+        return _numbered(np.where(column.mask, -1, codes.of_rows().astype(np.int64)), labels.take)
+    if isinstance(column, np.ndarray):
+        return _from_numpy(name, column)
+    if is_instance(column, "polars", "Series"):
+        return _from_polars(name, column)
+    if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
+        return _from_arrow(name, column)
+    if is_instance(column, "pandas", "Categorical"):
+        coded = _numbered(column.codes, lambda codes: column.categories.take(codes).tolist())
+        return _in_place(column.codes, coded)
+    numbers, values = column.factorize()
+    return _listed(numbers, values.tolist())
+
+
+def object_array(items: Sequence[Any]) -> NDArray[Any]:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def of_integers(column: NDArray[Any]) -> Coded:
+    """The values ascend."""
+    survey = Survey(column)
+    if (edges := survey.edges()) is not None:
+        column = column[edges[:-1]]
+        survey = Survey(column)
+    codes, values = survey.coded() or _by_bytes(column, _by_sorting)
+    return codes._replace(edges=edges), values
+
+
+def _in_place(own: NDArray[Any], coded: Coded) -> Coded:
+    """Note whether the codes of a column's own integers needed no copy of them."""
+    codes, values = coded
+    in_place = np.may_share_memory(own, codes.values) or codes.edges is not None
+    return codes._replace(in_place=in_place and own.flags.c_contiguous), values
+
+
+def _numbered(numbers: NDArray[Any], take: Callable[[Any], Any]) -> Coded:
+    """From a number for each row, which is -1 if it has no value."""
+    codes, present = of_integers(numbers)
+    missing = int(present[0] < 0)
+    return codes, object_array([*[None] * missing, *take(present[missing:])])
+
+
+def _listed(numbers: NDArray[Any], values: Sequence[Any]) -> Coded:
+    return _numbered(numbers, object_array(values).take)
+
+
+def _by_bytes(column: NDArray[Any], slowly: Callable[[NDArray[Any]], Coded]) -> Coded:
+    """Other bytes may still be the same value, as 0.0 and -0.0 are."""
+    if len(column) < _LONG:
+        return slowly(column)
+    numbers, firsts = distinct.of_array(column)
+    codes, values = slowly(column[firsts])
+    return Codes(numbers, codes.size, ranks=codes.listed()), values
+
+
+def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
+    kind = column.dtype.kind
+    if kind in "iu":
+        return _in_place(column, of_integers(column))
+    if kind in "bfmM":
+        codes, values = _by_bytes(column, _by_sorting)
+    elif kind == "U" or (kind == "O" and _are_shared(column)):
+        codes, values = _by_bytes(column, partial(_objects, name))
+    else:
+        codes, values = _objects(name, column)
+    edges = Survey(codes.values).edges()
+    return codes if edges is None else codes._replace(
+        values=codes.values[edges[:-1]], edges=edges
+    ), values
+
+
+def _are_shared(objects: NDArray[Any]) -> bool:
+    """Whether rows seem to share their objects, so that telling addresses apart is worth it."""
+    some = objects[:_PROBED_OBJECTS]
+    return len(some) >= _LONG and 2 * len(distinct.of_array(some)[1]) < len(some)
+
+
+def _from_polars(name: str, column: Any) -> Coded:
+    fits_numpy = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
+    if fits_numpy and not column.null_count():
+        return _from_numpy(name, column.to_numpy())
+    long = len(column) >= _LONG
+    if long and str(column.dtype) == "String" and importlib.util.find_spec("pyarrow"):
+        return _from_arrow(name, importlib.import_module("pyarrow").chunked_array(column))
+    if long and is_instance(column.dtype, "polars", "Categorical", "Enum"):
+        stored = column.to_physical()
+        numbers, firsts = distinct.of_array(
+            (stored.cast(int).fill_null(-1) if column.null_count() else stored).to_numpy()
+        )
+        return _listed(numbers, column.gather(firsts).to_list())
+    values = column.drop_nulls().unique(maintain_order=True)
+    stored = values.to_physical()
+    if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
+        return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
+    places = np.arange(len(values), dtype=np.int64)
+    numbers = column.to_physical().replace_strict(stored, places, default=-1)
+    return _listed(numbers.to_numpy(), values.to_list())
+
+
+def _from_arrow(name: str, column: Any) -> Coded:
+    if len(column) >= _LONG and distinct.is_arrow_text(column):
+        return _listed(*distinct.of_arrow_text(column))
+    if str(column.type).startswith(("int", "uint")) and not column.null_count:
+        return _from_numpy(name, column.to_numpy())
+    with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
+        if not hasattr(column.type, "storage_type"):
+            encoded = arrow_columns.encoded(column)
+            numbers = encoded.indices.fill_null(-1).to_numpy()
+            return _listed(numbers, arrow_columns.as_list(encoded.dictionary))
+    return _objects(name, object_array(column.to_pylist()))
+
+
+def _by_sorting(column: NDArray[Any]) -> Coded:
+    values, numbers = np.unique(column, return_inverse=True)
+    return Codes(numbers.astype(np.uint32), len(values)), values
+
+
+def _objects(name: str, column: NDArray[Any]) -> Coded:
+    items = column.tolist()
+    try:
+        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
+    except TypeError as error:
+        raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
+    values = list(places)
+    if any(getattr(label, "tzinfo", None) for label in places):
+        # In its own zone, an hour that the clocks repeat equals its double.
+        items = [(label, getattr(label, "fold", 0)) for label in items]
+        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
+        values = [label for label, _ in places]
+    numbers = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))
+    return Codes(numbers, len(values)), object_array(values)
