@@ -17,7 +17,7 @@ from fastmetrics import _threads as threads
 from fastmetrics._backends.cpu.blocks import Table
 from fastmetrics._backends.cpu.codes import WORDS, Codes, Words
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import peek, stack_array
+from fastmetrics._jit.intrinsics import integers_at, peek, prefetch, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import GOLDEN, Integers
 
@@ -33,7 +33,7 @@ _MISSING = -1  # as a length
 _BLOCK_ROWS = 256
 _FIRST_ENTRIES, _GROWTH = 2**11, 4
 _SLOTS_PER_ENTRY = 8  # a collision costs a mispredicted branch
-_PAGE_BYTES = 4096
+_PAGE_BYTES = _AHEAD_BYTES = 4096
 
 
 class _Column(NamedTuple):
@@ -52,58 +52,73 @@ class _Column(NamedTuple):
 
 
 @jitable
-def _word(address: int) -> int:
-    return int(peek(address, 0, np.int64, False))
+def _word(address: int, offset: int) -> int:
+    return int(peek(address, offset, np.int64, False))
 
 
 @jitable
-def _half(address: int) -> int:
-    return int(np.int64(peek(address, 0, np.int32, False)))
+def _half(address: int, offset: int) -> int:
+    return int(np.int64(peek(address, offset, np.int32, False)))
 
 
 @jitable
 def _locate(column: tuple[int, ...], first: int, addresses: Integers, lengths: Integers) -> None:
     kind, start, stride, data, validity, _ = column
+    start += first * stride
+    if kind == _FIXED:
+        for i in range(len(lengths)):
+            addresses[i], lengths[i] = start + i * stride, data
+    elif kind == _OFFSETS:
+        for i in range(len(lengths)):
+            offset = _half(start, 4 * i)
+            addresses[i], lengths[i] = data + offset, _half(start, 4 * i + 4) - offset
+    elif kind == _LARGE_OFFSETS:
+        for i in range(len(lengths)):
+            offset = _word(start, 8 * i)
+            addresses[i], lengths[i] = data + offset, _word(start, 8 * i + 8) - offset
+    elif kind == _VIEWS:
+        for i in range(len(lengths)):
+            addresses[i], lengths[i] = start + _VIEW_BYTES * i + 4, _half(start, _VIEW_BYTES * i)
+    else:
+        for i in range(len(lengths)):
+            entry = integers_at(start + i * stride, _FIELDS)
+            addresses[i], lengths[i] = entry[ADDRESS], entry[LENGTH]
+    for i in range(len(lengths) if validity else 0):
+        bit = validity + first + i
+        present = np.int64(peek(bit >> 3, 0, np.uint8, False)) >> (bit & 7) & 1
+        lengths[i] = lengths[i] if present else _MISSING
+    if kind == _VIEWS and _longest(lengths) > _INLINE_BYTES:
+        for i in range(len(lengths)):
+            if lengths[i] > _INLINE_BYTES:
+                addresses[i] = _word(data, 8 * _half(addresses[i], 4)) + _half(addresses[i], 8)
+
+
+@jitable
+def _longest(lengths: Integers) -> int:
+    longest = 0
     for i in range(len(lengths)):
-        at, bit = start + (first + i) * stride, validity + first + i
-        if validity and not np.int64(peek(bit >> 3, 0, np.uint8, False)) >> (bit & 7) & 1:
-            address, length = 0, _MISSING
-        elif kind == _FIXED:
-            address, length = at, data
-        elif kind == _OFFSETS:
-            address, length = data + _half(at), _half(at + 4) - _half(at)
-        elif kind == _LARGE_OFFSETS:
-            address, length = data + _word(at), _word(at + 8) - _word(at)
-        elif kind == _ENTRIES:
-            address, length = _word(at + 8 * ADDRESS), _word(at + 8 * LENGTH)
-        else:
-            address, length = at + 4, _half(at)
-            if length > _INLINE_BYTES:
-                address = _word(data + 8 * _half(at + 8)) + _half(at + 12)
-        addresses[i], lengths[i] = address, length
+        longest = max(longest, lengths[i])
+    return longest
 
 
 @jitable
-def _ends(address: int, length: int) -> tuple[int, int]:
-    """A short value is read as a whole word and masked, unless that would leave its page."""
-    if length > 0 and (length >= 8 or address & (_PAGE_BYTES - 1) <= _PAGE_BYTES - 8):
-        mask = np.int64(~np.uint64(0) >> np.uint64(64 - 8 * min(length, 8)))
-        return _word(address) & mask, _word(address + max(length - 8, 0)) & mask
-    word = 0
-    for byte in range(length):
-        word |= np.int64(peek(address, byte, np.uint8, False)) << (8 * byte)
-    return word, word
+def _short(address: int, length: int) -> int:
+    """Fewer than 8 bytes, cut from a word that stays in their page."""
+    if length <= 0:
+        return 0
+    back = 8 - length if address & (_PAGE_BYTES - 1) > _PAGE_BYTES - 8 else 0
+    return _word(address, -back) >> (8 * back) & ((1 << (8 * length)) - 1)
 
 
 @jitable
-def _stirred(state: Any, word: int) -> Any:
-    product = (state ^ np.uint64(word)) * GOLDEN
-    return product ^ (product >> np.uint64(32))
+def _stirred(state: int, word: int) -> int:
+    product = np.uint64(state ^ word) * GOLDEN
+    return int(np.int64(product >> np.uint64(32) | product << np.uint64(32)))
 
 
 @jitable
-def _slot(state: Any, slots: Words) -> Any:
-    return ((state * GOLDEN) >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
+def _slot(state: int, slots: Words) -> Any:
+    return np.uint64(state & (len(slots) - 1))
 
 
 @jitable
@@ -112,13 +127,11 @@ def _next(slot: Any, slots: Words) -> Any:
 
 
 @jitable
-def _is(entry: Table, head: int, tail: int, address: int, length: int) -> bool:
-    difference = (entry[HEAD] ^ head) | (entry[TAIL] ^ tail) | (entry[LENGTH] ^ length)
-    if difference == 0 and length > 16:
-        at = 8
-        while at < length - 8 and not difference:
-            difference, at = _word(address + at) ^ _word(entry[ADDRESS] + at), at + 8
-    return bool(difference == 0)
+def _same_middles(first: int, second: int, length: int) -> bool:
+    difference, at = 0, 8
+    while at < length - 8 and not difference:
+        difference, at = _word(first, at) ^ _word(second, at), at + 8
+    return difference == 0
 
 
 _TABLE = types.Array(types.int64, 2)
@@ -127,34 +140,68 @@ _TABLE = types.Array(types.int64, 2)
 @kernel(
     types.UniTuple(types.int64, 2)(
         types.UniTuple(types.int64, 6), types.int64, WORDS, _TABLE, types.int64, WORDS
-    )
+    ),
+    prefetch=True,
 )
 def _number(
     column: tuple[int, ...], row: int, slots: Words, entries: Table, size: int, codes: Words
 ) -> tuple[int, int]:
-    """Number rows until the table is full. Gives how many, and the table's size."""
+    """Number rows until the table is full. Gives how many, and the table's size.
+
+    Each step is a loop of its own: in one long one, too few rows would be under way at once.
+    """
     addresses, room = stack_array(_BLOCK_ROWS, np.int64), stack_array(_BLOCK_ROWS, np.int64)
+    heads, tails = stack_array(_BLOCK_ROWS, np.int64), stack_array(_BLOCK_ROWS, np.int64)
+    hashes = stack_array(_BLOCK_ROWS, np.int64)
     for first in range(0, len(codes), _BLOCK_ROWS):
-        lengths = room[: min(_BLOCK_ROWS, len(codes) - first)]
-        if size + len(lengths) > len(entries):
+        rows = min(_BLOCK_ROWS, len(codes) - first)
+        if size + rows > len(entries):
             return first, size
+        lengths = room[:rows]
         _locate(column, first, addresses, lengths)
-        for i in range(len(lengths)):
+        longest = _longest(lengths)
+        for i in range(rows):
             address, length = addresses[i], lengths[i]
-            head, tail = _ends(address, length)
-            state, at = _stirred(_stirred(np.uint64(length) * GOLDEN, head), tail), 8
-            while at < length - 8:
-                state, at = _stirred(state, _word(address + at)), at + 8
-            slot = _slot(state, slots)
-            while slots[slot] and not _is(
-                entries[slots[slot] - np.uint64(1)], head, tail, address, length
-            ):
+            prefetch(address + _AHEAD_BYTES)
+            if length < 8:
+                heads[i] = tails[i] = _short(address, length)
+            else:
+                heads[i], tails[i] = _word(address, 0), _word(address, length - 8)
+        for i in range(rows):
+            hashes[i] = _stirred(heads[i], lengths[i] << 56)
+        fixed = column[0] == _FIXED  # then the long loop can be the inner one
+        for at in range(8, longest - 8 if fixed else 0, 8):
+            for i in range(rows):
+                hashes[i] = _stirred(hashes[i], _word(addresses[i], at))
+        for i in range(rows if longest > 16 and not fixed else 0):
+            state, at = hashes[i], 8
+            while at < lengths[i] - 8:
+                state, at = _stirred(state, _word(addresses[i], at)), at + 8
+            hashes[i] = state
+        for i in range(rows):
+            hashes[i] = _stirred(_stirred(hashes[i], tails[i]), 0)
+
+        for i in range(rows):
+            slot, length = _slot(hashes[i], slots), lengths[i]
+            number = slots[slot]
+            while number:
+                entry = entries[number - np.uint64(1)]
+                differs = (
+                    (entry[HEAD] ^ heads[i]) | (entry[TAIL] ^ tails[i]) | (entry[LENGTH] ^ length)
+                )
+                if not differs and (
+                    longest <= 16 or _same_middles(addresses[i], entry[ADDRESS], length)
+                ):
+                    break
                 slot = _next(slot, slots)
-            if not slots[slot]:
+                number = slots[slot]
+            if not number:
                 new, size = entries[size], size + 1
-                new[HEAD], new[TAIL], new[LENGTH], new[ADDRESS] = head, tail, length, address
-                new[HASH], new[ROW], slots[slot] = state, row + first + i, size
-            codes[np.uint64(first + i)] = slots[slot] - np.uint64(1)
+                new[HEAD], new[TAIL], new[LENGTH] = heads[i], tails[i], length
+                new[ADDRESS], new[HASH], new[ROW] = addresses[i], hashes[i], row + first + i
+                slots[slot] = size
+                number = slots[slot]
+            codes[np.uint64(first + i)] = number - np.uint64(1)
     return len(codes), size
 
 
@@ -162,7 +209,7 @@ def _number(
 def _rehash(entries: Table, slots: Words) -> None:
     slots[:] = 0
     for number in range(len(entries)):
-        slot = _slot(np.uint64(entries[number, HASH]), slots)
+        slot = _slot(entries[number, HASH], slots)
         while slots[slot]:
             slot = _next(slot, slots)
         slots[slot] = number + 1

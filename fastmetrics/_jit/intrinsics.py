@@ -172,16 +172,18 @@ def array_over(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any
     return view._getvalue()
 
 
-@Intrinsic
-def floats_at(types: Any, address: Any, size: Any) -> Any:
-    """A float64 array over memory that someone else keeps alive."""
-    kind = types.float64[::1]
+def _array_at(item: str, types: Any, address: Any, size: Any) -> Any:
+    kind = getattr(types, item)[::1]
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = builder.inttoptr(arguments[0], _DOUBLE.as_pointer())
+        data = builder.inttoptr(arguments[0], BYTE_POINTER)
         return array_over(context, builder, kind, data, [arguments[1]])
 
     return kind(types.int64, types.int64), generate
+
+
+# Each makes an array from an address and a size, over memory that someone else keeps alive.
+floats_at, integers_at = Intrinsic(_array_at, "float64"), Intrinsic(_array_at, "int64")
 
 
 @Intrinsic

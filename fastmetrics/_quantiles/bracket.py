@@ -24,7 +24,7 @@ from fastmetrics._quantiles.ranks import Pair, midpoint, plus, reached, tie_widt
 from fastmetrics._quantiles.search import Finding, Range, not_found
 from fastmetrics._quantiles.weighing import Weights, count, weigh
 from fastmetrics._statistics.arithmetic import Floats, add_sum
-from fastmetrics._statistics.marks import ROOM, list_marked
+from fastmetrics._statistics.marks import ROOM, all_marked, list_marked
 from fastmetrics._statistics.statistic import (
     CELL,
     MATRIX,
@@ -176,6 +176,14 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
 
         values, weights = halves(store, weighted)
         slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
+        if slot == page_end and all_marked(marks, len(y)):  # a page of its own, filled as vectors
+            slot = fetch_add(np.int64(store.ctypes.data), len(y))
+            cell[OVERFLOWED] = slot + len(y) > len(values)
+            for i in range(0 if cell[OVERFLOWED] else len(y)):
+                values[np.uint64(slot + i)] = term(y[i], p[i], 0.0)
+                if weighted:
+                    weights[np.uint64(slot + i)] = w[i]
+            return True
         for k in range(list_marked(marks, len(y), rows)):
             if slot == page_end:
                 slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
@@ -212,11 +220,10 @@ def resolve(
     weights: Floats,
     split_up: Callable[..., Weights],
     level: float,
-    padded: bool,
 ) -> tuple[float, float]:
     """The two values whose midpoint is the quantile, each NaN if it lies outside the bracket.
 
-    The values are those between its bounds, and if `padded` some NaN. They are overwritten.
+    The values are those between its bounds, and perhaps some NaN. They are overwritten.
     """
     low, high, tolerance = cell[LOW], cell[HIGH], tie_width(level, cell[TOTAL])
     below, at_low, at_high = _field(cell, BELOW), _field(cell, AT_LOW), _field(cell, AT_HIGH)
@@ -234,9 +241,8 @@ def resolve(
     if reached(excess, at_low, tolerance):
         lower, upper = low, least_above(values, low, following)
     else:
-        if padded or high - low < np.inf:
-            size, excess = close_in(values, weights, split_up, (low, high), excess, tolerance)
-            values = values[:size]
+        size, excess = close_in(values, weights, split_up, excess, tolerance)
+        values = values[:size]
         lower, upper, excess = select(values, weights, split_up, excess, tolerance, following)
         if np.isnan(lower):
             excess = plus(excess, at_high)
@@ -260,7 +266,7 @@ def _select(weighted: bool) -> Kernel:
             if not cells[k, OVERFLOWED]:
                 values, weights = halves(stores[k], weighted)
                 values = values[: bits_of(stores[k, 0])]
-                lower, upper = resolve(cells[k], values, weights, split_up, levels[k], True)
+                lower, upper = resolve(cells[k], values, weights, split_up, levels[k])
             levels[k] = midpoint(lower, upper)
 
     return select_each

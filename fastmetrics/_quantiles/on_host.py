@@ -246,7 +246,7 @@ def _selector(weighted: bool) -> Kernel:
                 coarse, fine = weigh(as_it_is, own, own, weights, 0.0, 0.0, None).total
                 unbounded[TOTAL] = coarse + fine
             fields = brackets[cell] if len(brackets) else unbounded
-            lower, upper = resolve(fields, own, weights, split_up, level, False)
+            lower, upper = resolve(fields, own, weights, split_up, level)
             found[cell, 0], found[cell, 1], found[cell, 2] = midpoint(lower, upper), lower, upper
 
     return select_each

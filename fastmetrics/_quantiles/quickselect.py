@@ -2,8 +2,8 @@
 
 Each round weighs the values against a pivot and keeps one side. The pivot is a median
 of three, except after a round that kept most values: then it halves the range of the
-floats' bits, which can happen at most 64 times. Where the bounds of the values are
-known, interpolation first discards most of them.
+floats' bits, which can happen at most 64 times. Of many values, `close_in` first
+discards most.
 """
 
 from collections.abc import Callable
@@ -18,9 +18,7 @@ from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK_ROWS, as_it_is
 
-_FEW = 1024
-_MARGIN = 1 / 32  # of the range, to either side of an interpolated guess
-_WHOLE, _CEILING = 0, 1  # what `close_in` weighs first and next; last comes the floor
+_FEW, _PIVOTS = 512, 32
 
 
 @jitable
@@ -76,38 +74,50 @@ def keep_between(values: Floats, weights: Floats, low: float, high: float) -> in
     return kept
 
 
+@subroutine
+def _keep_side(values: Floats, weights: Floats, pivot: float, above: bool) -> int:
+    """`keep_between` for about half of the values, which are quicker to move than to list."""
+    kept, sign = np.uint64(0), 1.0 if above else -1.0
+    for i in range(len(values)):
+        values[kept] = value = values[i]
+        if len(weights):
+            weights[kept] = weights[i]
+        kept += np.uint64(sign * value > sign * pivot)
+    return int(np.int64(kept))
+
+
 @jitable
 def close_in(
     values: Floats,
     weights: Floats,
     split_up: Callable[..., Weights],
-    bounds: tuple[float, float],
     excess: Pair,
     tolerance: float,
 ) -> tuple[int, Pair]:
     """Move to the front the values that `select` needs; give their count, and the new excess.
 
-    Between close bounds values lie almost evenly, so interpolation nearly finds the
-    quantile. Weighing checks that guess, and is much faster than moving values is.
-    NaN, with no weight, is passed over.
+    Weighing is much faster than moving. So pivots come from a small sample, and only that is cut
+    down, until two of its values lie close on either side. NaN, with no weight, is passed over.
     """
-    low, high = bounds
     floor = ceiling = np.nan
-    at_floor = excess
-    if len(values) > _FEW and high - low < np.inf:
-        bound = high
-        for step in range(3):  # a loop, so that `split_up` is compiled once
-            split = split_up(as_it_is, values, values, weights, bound, bound, None)
-            if step == _WHOLE:  # with no weight the guess is inf or NaN, which keeps all
-                bound = low + (high - low) * (_MARGIN - excess[0] / split.below[0])
-            elif step == _CEILING:
-                if plus(excess, split.below)[0] > tolerance:
-                    ceiling = bound
-                bound -= (high - low) * (2 * _MARGIN)
-            else:
-                passed = plus(plus(excess, split.below), split.at_low)
-                if passed[0] < -tolerance:
-                    floor, at_floor = bound, passed
+    at_floor, pivots = excess, stack_array(_PIVOTS, np.float64)
+    left = 0
+    for k in range(_PIVOTS if len(values) > _FEW else 0):
+        pivots[left] = value = values[len(values) * (2 * k + 1) // (2 * _PIVOTS)]
+        left += value == value
+    while left:
+        pivot = _median_of_three(pivots[:left])
+        split = split_up(as_it_is, values, values, weights, pivot, pivot, None)
+        before = plus(excess, split.below)
+        passed = plus(before, split.at_low)
+        above = passed[0] < -tolerance
+        if above:
+            floor, at_floor = pivot, passed
+        elif before[0] > tolerance:
+            ceiling = pivot
+        else:
+            break
+        left = _keep_side(pivots[:left], weights[:0], pivot, above)
     return keep_between(values, weights, floor, ceiling), at_floor
 
 
@@ -135,17 +145,16 @@ def select(
         below, at = split.below, split.at_low
 
         before = plus(excess, below)
-        if reached(before, below, tolerance):
-            low, high = np.nan, pivot
+        above = not reached(before, below, tolerance)
+        if not above:
             following = pivot if at[0] + at[1] > 0 else least_above(values, pivot, following)
         else:
-            low, high = pivot, np.nan
             excess = plus(before, at)
             if reached(excess, at, tolerance):
                 if excess[0] > tolerance:
                     return pivot, pivot, excess
                 return pivot, least_above(values, pivot, following), excess
 
-        values = values[: keep_between(values, weights, low, high)]
+        values = values[: _keep_side(values, weights, pivot, above)]
         stalled = not stalled and len(values) > size - size // 8
     return np.nan, np.nan, excess

@@ -38,3 +38,11 @@ def list_marked(marks: Any, size: int, rows: Any) -> int:
             if not word:
                 break
     return listed
+
+
+@jitable
+def all_marked(marks: Any, size: int) -> bool:
+    every = marks[0]
+    for i in range(size):
+        every &= marks[i]
+    return bool(every)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import peek, stack_array
+from fastmetrics._jit.intrinsics import integers_at, peek, stack_array
 from fastmetrics._jit.kernel import jitable, kernel, subroutine
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.marks import ROOM, list_marked
@@ -21,7 +21,7 @@ Words: TypeAlias = NDArray[np.uint32]
 WORDS = types.Array(types.uint32)
 # For a kernel: the address of the values, their size, the bits to flip, and the least.
 Stored: TypeAlias = tuple[int, int, int, int]
-STORED = types.UniTuple(types.int64, 4)
+STORED, _LEAST = types.UniTuple(types.int64, 4), 3
 
 _SHORTEST_RUNS = 16  # on average, for runs out of order to be quicker than a sort
 _NO_RANKS = np.empty(0, np.uint32)
@@ -62,34 +62,40 @@ class Codes(NamedTuple):
 
 
 @subroutine
-def _load(stored: Stored, start: int, block: Integers) -> None:
-    address, size, flip, least = stored
-    address += start * size
+def _widen(address: int, size: int, flip: int, block: Integers) -> None:
     if size == 8:
         for i in range(len(block)):
-            block[i] = (peek(address, 8 * i, np.int64, False) ^ flip) - least
+            block[i] = peek(address, 8 * i, np.int64, False) ^ flip
     elif size == 4:
         for i in range(len(block)):
-            block[i] = (np.int64(peek(address, 4 * i, np.uint32, False)) ^ flip) - least
+            block[i] = np.int64(peek(address, 4 * i, np.uint32, False)) ^ flip
     elif size == 2:
         for i in range(len(block)):
-            block[i] = (np.int64(peek(address, 2 * i, np.uint16, False)) ^ flip) - least
+            block[i] = np.int64(peek(address, 2 * i, np.uint16, False)) ^ flip
     else:
         for i in range(len(block)):
-            block[i] = (np.int64(peek(address, i, np.uint8, False)) ^ flip) - least
+            block[i] = np.int64(peek(address, i, np.uint8, False)) ^ flip
+
+
+@jitable
+def _fetch(stored: Stored, start: int, rows: int, room: Integers) -> tuple[Integers]:
+    """So many values as int64, where they lie or in `room`. Only in a tuple may a view return."""
+    address, size, flip, _ = stored
+    address += start * size
+    if size < 8 or flip:
+        _widen(address, size, flip, room[:rows])
+        address = np.int64(room.ctypes.data)
+    return (integers_at(address, rows),)
 
 
 @jitable
 def load_codes(stored: Stored, ranks: Words, start: int, room: Integers, codes: Words) -> None:
     """At most a block of them."""
-    block = room[: len(codes)]
-    _load(stored, start, block)
-    if len(ranks):
-        for i in range(len(block)):
-            codes[i] = ranks[np.uint64(block[i])]
-    else:
-        for i in range(len(block)):
-            codes[i] = block[i]
+    (block,), least = _fetch(stored, start, len(codes), room), stored[_LEAST]
+    for i in range(len(block)):
+        codes[i] = block[i] - least
+    for i in range(len(block) if len(ranks) else 0):
+        codes[i] = ranks[codes[i]]
 
 
 @kernel(types.void(STORED, WORDS, WORDS), prefetch=True)
@@ -103,12 +109,12 @@ def _list(stored: Stored, ranks: Words, codes: Words) -> None:
 def _survey(stored: Stored, rows: int, changes: Integers) -> tuple[int, int, int]:
     """The least, the greatest and the falls. Each block is read with the row after it."""
     room = stack_array(ROOM, np.int64)
-    _load(stored, 0, room[:1])
-    least, most, falls = room[0], room[0], 0
+    (block,) = _fetch(stored, 0, 1, room)
+    least, most, falls = block[0], block[0], 0
     for number in range(len(changes)):
-        block, changed = room[: min(BLOCK_ROWS + 1, rows - number * BLOCK_ROWS)], 0
-        _load(stored, number * BLOCK_ROWS, block)
-        after = block[1:]
+        start = number * BLOCK_ROWS
+        (block,) = _fetch(stored, start, min(BLOCK_ROWS + 1, rows - start), room)
+        after, changed = block[1:], 0
         for i in range(len(after)):
             least, most = min(least, after[i]), max(most, after[i])
             changed += after[i] != block[i]
@@ -124,8 +130,7 @@ def _find_edges(stored: Stored, first: int, rows: int, changes: Integers, edges:
     for number in range(len(changes)):
         if changes[number]:
             start = number * BLOCK_ROWS
-            block = room[: min(BLOCK_ROWS + 1, rows - start)]
-            _load(stored, start, block)
+            (block,) = _fetch(stored, start, min(BLOCK_ROWS + 1, rows - start), room)
             after = block[1:]
             for i in range(len(after)):
                 marks[i] = after[i] != block[i]
@@ -139,11 +144,11 @@ def _note(stored: Stored, rows: int, occurs: Any) -> None:
     """It stops once the whole range has occurred, which is usually soon."""
     room, unseen = stack_array(BLOCK_ROWS, np.int64), 0
     for start in range(0, rows, BLOCK_ROWS):
-        block = room[: min(BLOCK_ROWS, rows - start)]
-        _load(stored, start, block)
+        (block,) = _fetch(stored, start, min(BLOCK_ROWS, rows - start), room)
         for i in range(len(block)):
-            if not occurs[np.uint64(block[i])]:  # or the threads would fight over its cache line
-                occurs[np.uint64(block[i])] = 1
+            code = np.uint64(block[i] - stored[_LEAST])
+            if not occurs[code]:  # or the threads would fight over its cache line
+                occurs[code] = 1
         while unseen < len(occurs) and occurs[unseen]:
             unseen += 1
         if unseen == len(occurs):
@@ -155,7 +160,7 @@ class Survey:
 
     def __init__(self, integers: NDArray[Any]) -> None:
         native = integers.dtype.newbyteorder("=")
-        self._codes = Codes(np.ascontiguousarray(integers, native), 0)
+        self._codes = Codes(np.require(integers, native, ["C", "A"]), 0)
         rows, ends = len(integers), []
         self._changes = np.empty(-(-rows // BLOCK_ROWS), np.int64)
         self._cuts = threads.cuts(len(self._changes), threads.worth(rows))
@@ -166,11 +171,8 @@ class Survey:
 
         threads.each(work, len(self._cuts))
         least, most, falls = zip(*ends, strict=True)
-        self._least, self._span, self._ascending = (
-            min(least),
-            max(most) - min(least) + 1,
-            not any(falls),
-        )
+        self._least, self._span = min(least), max(most) - min(least) + 1
+        self._ascending = not any(falls)
 
     def edges(self) -> Integers | None:
         """Those of the runs of equal values, if the runs are long or in order."""

@@ -5,7 +5,7 @@ many, rows go first to a partition by their code's high bits, and each partition
 Being stable, it gives the same order however the threads share it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_from
 from fastmetrics._backends.cpu.codes import STORED, WORDS, Codes, Stored, Words, load_codes
 from fastmetrics._backends.cpu.program import copy_cells
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import stack_array
+from fastmetrics._jit.intrinsics import prefetch, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX
 
 MOST_AT_ONCE = 2048  # groups, in one level of the sort
+_NEAR_ROWS = 2**17  # of one column, in the second cache
+_LINE, _AHEAD_BYTES = 8, 4096  # the values in a cache line; how far to prefetch
 _PADDING = 32  # keeps each thread's counts on cache lines of their own
+_LOW = types.Array(types.uint16)
 
 
 class Grouped(NamedTuple):
@@ -34,24 +37,36 @@ class Grouped(NamedTuple):
 
 
 @jitable
-def _tally(codes: Words, shift: int, counts: Words) -> None:
+def _tally(codes: Any, shift: int, counts: Words) -> None:
     for i in range(len(codes)):
         counts[codes[i] >> np.uint32(shift)] += np.uint32(1)
 
 
 @jitable
-def _place(codes: Words, cursors: Words) -> None:
-    """Replace each code by its row's place in the sorted order."""
+def _place(codes: Any, cursors: Words, places: Words) -> None:
+    """Give each row its place in the sorted order."""
     for i in range(len(codes)):
         code = codes[i]
         place = cursors[code]
-        cursors[code], codes[i] = place + np.uint32(1), place
+        cursors[code], places[i] = place + np.uint32(1), place
 
 
 @jitable
-def _scatter(values: Floats, places: Words, target: Floats) -> None:
-    for i in range(len(places)):
-        target[places[i]] = values[i]
+def _scatter(values: Floats, places: Words, target: Floats, far: bool) -> None:
+    """Stores that miss the cache hold up the loads, which must therefore be asked for early.
+
+    A target that is `far`, beyond the core's own cache, is asked for too.
+    """
+    source, end = np.int64(values.ctypes.data) + _AHEAD_BYTES, len(places) - len(places) % _LINE
+    for first in range(0, end, _LINE):
+        prefetch(source + 8 * first)
+        for step in range(_LINE):
+            i = np.uint64(first + step)
+            if far:
+                prefetch(np.int64(target.ctypes.data) + 8 * (places[i] + _LINE))
+            target[places[i]] = values[i]
+    for rest in range(end, len(places)):
+        target[places[rest]] = values[rest]
 
 
 @kernel(types.void(STORED, WORDS, types.int64, WORDS, WORDS), prefetch=True)
@@ -64,9 +79,9 @@ def _count(stored: Stored, ranks: Words, shift: int, codes: Words, counts: Words
         _tally(block, shift, counts)
 
 
-@kernel(types.void(TABLES, types.UniTuple(types.int64, 5), *[WORDS] * 3, MATRIX))
+@kernel(types.void(TABLES, types.UniTuple(types.int64, 5), WORDS, WORDS, _LOW, MATRIX))
 def _move(
-    tables: Tables, job: tuple[int, ...], codes: Words, cursors: Words, low: Words, columns: Floats
+    tables: Tables, job: tuple[int, ...], codes: Words, cursors: Words, low: Any, columns: Floats
 ) -> None:
     """With a shift, the low bits of each code move too."""
     fetch, row, first_output, outputs, shift = job
@@ -77,20 +92,27 @@ def _move(
             part = code >> np.uint32(shift)
             place = cursors[part]
             cursors[part], codes[i] = place + np.uint32(1), place
+            prefetch(np.int64(low.ctypes.data) + 2 * place + 64)
             low[place] = code & ((1 << shift) - 1)
     else:
-        _place(codes, cursors)
+        _place(codes, cursors, codes)
     for column in range(len(columns)):
         table, output = tables[column // outputs], first_output + column % outputs
         for start in range(0, len(codes), BLOCK_ROWS):
             places = codes[start : start + BLOCK_ROWS]
             (block,) = fetch_from(fetch, table, output, row + start, scratch[: len(places)])
-            _scatter(block, places, columns[column])
+            _scatter(block, places, columns[column], columns.shape[1] > _NEAR_ROWS)
 
 
-@kernel(types.void(INDEX, WORDS, WORDS, MATRIX, CELL, INDEX))
+@kernel(types.void(INDEX, _LOW, MATRIX, INDEX, WORDS, WORDS, CELL))
 def _sort_each(
-    parts: Integers, low: Words, cursors: Words, columns: Floats, spare: Floats, edges: Integers
+    parts: Integers,
+    low: Any,
+    columns: Floats,
+    edges: Integers,
+    cursors: Words,
+    places: Words,
+    spare: Floats,
 ) -> None:
     """Sort partitions where they lie, and write where each of their groups begins."""
     for part in range(len(parts) - 1):
@@ -101,10 +123,10 @@ def _sort_each(
         for code in range(len(cursors)):
             edges[part * len(cursors) + code] = start + taken
             cursors[code], taken = taken, taken + cursors[code]
-        _place(codes, cursors)
+        _place(codes, cursors, places)
         for column in range(len(columns)):
             own = columns[column][start:end]
-            _scatter(own, codes, spare)
+            _scatter(own, places[: len(own)], spare, False)
             copy_cells(spare[: len(own)], own)
 
 
@@ -119,16 +141,18 @@ class Sorter:
         outputs = len(chunk.outputs)
         weights = min(chunk.weight.outputs, outputs) if chunk.weight else 0
         # One allocation, which the allocator hands back for the next chunk without page faults.
-        room = np.empty((2 * outputs + weights + 1, rows))
-        self._columns, (self._places, self._low) = (
-            room[:-1],
-            room[-1].view(np.uint32).reshape(2, -1),
+        width = 2 * outputs + weights
+        room = np.empty((8 * width + (6 if self._shift else 4)) * rows, np.uint8)
+        columns, places, low = np.split(room, [8 * width * rows, (8 * width + 4) * rows])
+        self._columns = columns.view(np.float64).reshape(width, rows)
+        self._places, self._low = places.view(np.uint32), low.view(np.uint16)
+        y, p, w = (
+            self._columns[first : first + outputs] for first in range(0, 3 * outputs, outputs)
         )
-        y, p, w = room[:outputs], room[outputs : 2 * outputs], room[2 * outputs : -1]
-        self.copy = Chunk.of([each.T for each in (y, p, w) if len(each)], chunk.omit_missing)
+        self._copy = Chunk.of([each.T for each in (y, p, w) if len(each)], chunk.omit_missing)
 
     def sort(self, start: int, end: int) -> Grouped:
-        """Rows are counted from the start of the chunk. Each group has a run, which may be empty."""
+        """Rows count from the start of the chunk. Each group has a run, which may be empty."""
         chunk, codes, shift = self._chunk, self._codes, self._shift
         cuts = threads.shares(end - start)
         cursors = np.empty((len(cuts), self._parts + _PADDING), np.uint32)
@@ -148,7 +172,7 @@ class Sorter:
         cursors[:] = (counts.cumsum(dtype=np.uint32) - counts).reshape(-1, len(cuts)).T
         edges = cursors[0, : self._parts + 1].astype(np.int64)
         threads.each(move, len(cuts))
-        copy = self.copy._replace(span=range(end - start))
+        copy = self._copy._replace(span=range(end - start))
         return Grouped(copy, self._within(edges) if shift else edges, self._owners)
 
     def _within(self, parts: Integers) -> Integers:
@@ -157,8 +181,8 @@ class Sorter:
 
         def work(first: int, end: int) -> None:
             own, cursors = parts[first : end + 1], np.empty(1 << shift, np.uint32)
-            spare = np.empty(np.diff(own).max())
-            _sort_each.run(own, self._low, cursors, self._columns, spare, edges[first << shift :])
+            room = cursors, self._places[own[0] :], np.empty(np.diff(own).max())
+            _sort_each.run(own, self._low, self._columns, edges[first << shift :], *room)
 
         threads.each_run(work, parts)
         return edges[: self._codes.size + 1]
