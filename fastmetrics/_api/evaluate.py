@@ -1,6 +1,7 @@
 """Many metrics from one read of the data."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -9,6 +10,9 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._metrics.dropin import MultiOutput
+
+# Checking the options takes longer than scoring a short batch.
+_remembered = lru_cache(maxsize=64)(Request)
 
 
 def evaluate(
@@ -61,5 +65,10 @@ def evaluate(
     if isinstance(y_pred, str):
         expected = "an array; evaluate_table takes the names of columns"
         raise invalid_parameter("y_pred", "evaluate", expected, y_pred)
-    request = Request("evaluate", metrics, multioutput, nan_policy)
+    names: Any = tuple(metrics) if type(metrics) is list and metrics else metrics
+    listed = names if type(names) is tuple else () if names is None else (names,)
+    if {*map(type, (*listed, multioutput, nan_policy))} == {str}:
+        request = _remembered("evaluate", names, multioutput, nan_policy)
+    else:
+        request = Request("evaluate", metrics, multioutput, nan_policy)
     return request.score_arrays(y_true, y_pred, sample_weight, by)

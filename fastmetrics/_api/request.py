@@ -16,6 +16,7 @@ from fastmetrics._jit import guard
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
+from fastmetrics._metrics.short import short
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._sources import Source
 from fastmetrics._sources.opening import Checks, open_arrays
@@ -113,5 +114,8 @@ class Request:
         return report
 
     def score_arrays(self, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
+        shortcut = short(*self.metrics.values()).scores
+        if by is None and (scores := shortcut(y_true, y_pred, weight, self.multioutput)):
+            return Report(dict(zip(self.metrics, scores, strict=True)), len(y_true), 0)
         source, _ = open_arrays(self.checks, y_true, y_pred, weight, self.multioutput, by)
         return self.score(source)

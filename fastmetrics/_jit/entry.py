@@ -14,6 +14,7 @@ from numba import types
 from fastmetrics._jit import machine
 from fastmetrics._jit.intrinsics import BYTE_POINTER as _POINTER
 from fastmetrics._jit.intrinsics import INT32, INT64, array_over, call, call_kernel
+from fastmetrics._jit.types import VECTOR, Signature, view
 
 _BYTE = ir.IntType(8)
 # The starts of NumPy's PyArrayObject and PyArray_Descr, which are the same in NumPy 1 and 2.
@@ -21,19 +22,24 @@ _HEAD = ir.ArrayType(_BYTE, object.__basicsize__)
 _DTYPE = ir.LiteralStructType([_HEAD, _POINTER, _BYTE, _BYTE, _BYTE])
 _CHARACTER, _BYTE_ORDER = 3, 4
 _ARRAY = ir.LiteralStructType(
-    [_HEAD, _POINTER, INT32, INT64.as_pointer(), _POINTER, _POINTER, _DTYPE.as_pointer(), INT32]
+    [_HEAD, _POINTER, INT32, *[INT64.as_pointer()] * 2, _POINTER, _DTYPE.as_pointer(), INT32]
 )
-_DATA, _NDIM, _SHAPE, _DESCRIPTOR, _FLAGS = 1, 2, 3, 6, 7
+_DATA, _NDIM, _SHAPE, _STRIDES, _DESCRIPTOR, _FLAGS = 1, 2, 3, 4, 6, 7
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+_SWAPPED = _BYTE(ord(np.dtype(float).newbyteorder().byteorder))
 
 # How PyArg_ParseTuple and Py_BuildValue spell each scalar.
 _UNITS = {types.uint8: "b", types.int64: "L", types.uint64: "K", types.float64: "d"}
 
 
+def _is_array(kind: Any) -> bool:
+    return kind is view or isinstance(kind, types.Array)
+
+
 def _format(kind: Any) -> str:
     if isinstance(kind, types.BaseTuple):
         return f"({''.join(map(_format, kind))})"
-    return "O!" if isinstance(kind, types.Array) else _UNITS[kind]
+    return "O!" if _is_array(kind) else _UNITS[kind]
 
 
 def _leaves(kinds: Any) -> Iterator[Any]:
@@ -76,9 +82,8 @@ def _unbox_array(context: Any, builder: Any, kind: Any, array: Any) -> Any:
         if np.dtype(alias) == dtype and alias not in "nNpP":
             fits = builder.or_(fits, builder.icmp_unsigned("==", character, _BYTE(ord(alias))))
     needed = INT32(_C_CONTIGUOUS | _WRITEABLE * kind.mutable)
-    swapped = _BYTE(ord(np.dtype(float).newbyteorder().byteorder))
     for comparison in (
-        ("!=", _field(builder, descriptor, _BYTE_ORDER), swapped),
+        ("!=", _field(builder, descriptor, _BYTE_ORDER), _SWAPPED),
         ("==", _field(builder, array, _NDIM), INT32(kind.ndim)),
         ("==", builder.and_(_field(builder, array, _FLAGS), needed), needed),
     ):
@@ -90,10 +95,35 @@ def _unbox_array(context: Any, builder: Any, kind: Any, array: Any) -> Any:
     return array_over(context, builder, kind, _field(builder, array, _DATA), shape)
 
 
+def _unbox_view(builder: Any, array: Any) -> list[Any]:
+    descriptor, axes = _field(builder, array, _DESCRIPTOR), _field(builder, array, _NDIM)
+    native = builder.icmp_unsigned("!=", _field(builder, descriptor, _BYTE_ORDER), _SWAPPED)
+    character = builder.zext(_field(builder, descriptor, _CHARACTER), INT64)
+    is_matrix = builder.icmp_unsigned("==", axes, INT32(2))
+    has_rows = builder.or_(is_matrix, builder.icmp_unsigned("==", axes, INT32(1)))
+
+    def item(field: int, axis: int, otherwise: int) -> Any:
+        """An array may have no such axis to read."""
+        with builder.goto_entry_block():
+            default = builder.alloca(INT64)
+        builder.store(INT64(otherwise), default)
+        own = builder.gep(_field(builder, array, field), [INT32(axis)])
+        return builder.load(builder.select(is_matrix if axis else has_rows, own, default))
+
+    address = builder.ptrtoint(_field(builder, array, _DATA), INT64)
+    shape = item(_SHAPE, 0, 0), item(_SHAPE, 1, VECTOR)
+    strides = item(_STRIDES, 0, 0), item(_STRIDES, 1, 0)
+    return [builder.select(native, character, INT64(0)), address, *shape, *strides]
+
+
 def _unbox(context: Any, builder: Any, kind: Any, slots: Iterator[Any]) -> Any:
     if isinstance(kind, types.BaseTuple):
         return context.make_tuple(builder, kind, [_unbox(context, builder, k, slots) for k in kind])
     value = builder.load(next(slots))
+    if kind is view:
+        return context.make_tuple(
+            builder, types.UniTuple(types.int64, 6), _unbox_view(builder, value)
+        )
     return _unbox_array(context, builder, kind, value) if isinstance(kind, types.Array) else value
 
 
@@ -108,25 +138,26 @@ def _box(builder: Any, kind: Any, value: Any) -> Any:
     return _call_with_format(builder, "Py_BuildValue", _POINTER, [_text(builder, spelt)], items)
 
 
-def from_python(context: Any, kernel: Any, signature: Any) -> Any:
+def from_python(context: Any, kernel: Any, signature: Any, declared: Signature) -> Any:
     """Add `PyObject *entry(PyObject *self, PyObject *arguments)` to a kernel's module."""
     entry = ir.Function(kernel.module, ir.FunctionType(_POINTER, [_POINTER] * 2), "entry")
     builder = ir.IRBuilder(entry.append_basic_block())
 
-    slots, targets = [], []
-    for kind in _leaves(signature.args):
-        if isinstance(kind, types.Array):
+    pairs = zip(declared.arguments, signature.args, strict=True)
+    kinds, slots, targets = [view if own == view else kind for own, kind in pairs], [], []
+    for kind in _leaves(kinds):
+        if _is_array(kind):
             targets.append(_symbol(builder, machine.CLASSES[np.ndarray], _BYTE))
             slots.append(builder.alloca(_ARRAY.as_pointer()))
         else:
             slots.append(builder.alloca(context.get_value_type(kind)))
         targets.append(slots[-1])
-    given = [entry.args[1], _text(builder, "".join(map(_format, signature.args)))]
+    given = [entry.args[1], _text(builder, "".join(map(_format, kinds)))]
     parsed = _call_with_format(builder, "PyArg_ParseTuple", INT32, given, targets)
     with builder.if_then(builder.icmp_signed("==", parsed, INT32(0)), likely=False):
         builder.ret(_POINTER(None))
     left = iter(slots)
-    values = [_unbox(context, builder, kind, left) for kind in signature.args]
+    values = [_unbox(context, builder, kind, left) for kind in kinds]
 
     thread = call(builder, "PyEval_SaveThread", _POINTER)
     status, result = call_kernel(context, builder, kernel, signature, values)

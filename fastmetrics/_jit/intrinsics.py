@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from fastmetrics._jit.types import Array, Scalar, Signature, Type
+from fastmetrics._jit.types import Array, Scalar, Signature, Type, view
 
 BYTE_POINTER = ir.IntType(8).as_pointer()
 INT32 = ir.IntType(32)
@@ -40,6 +40,8 @@ class Intrinsic:
 
 
 def _numba_type(types: Any, kind: Type) -> Any:
+    if kind == view:
+        return types.UniTuple(types.int64, 6)
     if isinstance(kind, Scalar):
         return getattr(types, kind.name)
     if isinstance(kind, Array):
@@ -161,15 +163,15 @@ def fetch_add(types: Any, counter: Any, amount: Any) -> Any:
 
 def array_over(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
     """Numba's form of a C-contiguous array that owns no memory."""
-    view = context.make_array(kind)(context, builder)
+    array = context.make_array(kind)(context, builder)
     strides = [INT64(kind.dtype.bitwidth // 8)]
     for size in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], size))
-    data = builder.bitcast(data, view.data.type)
+    data = builder.bitcast(data, array.data.type)
     context.populate_array(
-        view, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
     )
-    return view._getvalue()
+    return array._getvalue()
 
 
 def _array_at(item: str, types: Any, address: Any, size: Any) -> Any:

@@ -147,7 +147,7 @@ def _whole_module(recipe: Recipe) -> Any:
         if recipe.interleave:
             optimiser.interleave_loops(exported, recipe.interleave)
         if not recipe.internal:
-            exported = entry.from_python(_TARGET, exported, signature)
+            exported = entry.from_python(_TARGET, exported, signature, recipe.signature)
         module, *callees = compiled.library.modules().values()
         for callee in callees:
             module.link_in(callee, preserve=True)

@@ -3,19 +3,16 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._backends.cpu.shortcut import absorb_short
 from fastmetrics._driver import measure
 from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
+from fastmetrics._metrics.short import short
 from fastmetrics._sources.opening import Checks, open_arrays
-from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.statistic import Layout, Summary
 from fastmetrics._statistics.sums import total_weight
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,28 +68,6 @@ def drop_in(function: Function) -> Function:
     return function
 
 
-@lru_cache(maxsize=256)
-def _prepared(metric: Metric) -> tuple[Layout, Floats, list[tuple[Any, slice]]] | None:
-    """A one-pass metric's layout, its identity, and how to read each need."""
-    summaries = [need for need in metric.needs if isinstance(need, Summary)]
-    if len(summaries) < len(metric.needs):
-        return None
-    layout = Layout(summary.statistic for summary in summaries)
-    return layout, layout.identity(1)[0], [(s.read, layout.fields[s.statistic]) for s in summaries]
-
-
-def _score_short(metric: Metric, y_true: Any, y_pred: Any, weight: Any) -> float:
-    """The score of short float64 vectors, or else something that is not finite."""
-    if prepared := _prepared(metric):
-        layout, identity, readers = prepared
-        if fields := absorb_short(layout, identity.copy(), y_true, y_pred, weight):
-            try:
-                return float(metric.finish(*[read(fields[span]) for read, span in readers]))
-            except (ZeroDivisionError, ValueError):  # where arrays would give inf or NaN
-                pass
-    return math.nan
-
-
 def score(
     function: str,
     metric: Metric,
@@ -103,11 +78,10 @@ def score(
 ) -> Score:
     """Score one metric as scikit-learn's function of that name does."""
     one_output = multioutput is ONE_OUTPUT
-    if one_output or (type(multioutput) is str and multioutput == UNIFORM):
+    if one_output:
         multioutput = UNIFORM
-        value = _score_short(metric, y_true, y_pred, sample_weight)
-        if math.isfinite(value):
-            return value
+    if scores := short(metric).scores(y_true, y_pred, sample_weight, multioutput, one_output):
+        return scores[0]
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
     source, chunk = open_arrays(Checks(function), y_true, y_pred, sample_weight, multioutput)
@@ -124,8 +98,8 @@ def score(
     measured = measure(plan_for(metrics, lenient), source)
     found = measured.overall
     refuse_no_weight(found, measured.state)
-    scores = finish(metrics, found, averaging, source, lenient)
+    values, caveats = finish(metrics, found, averaging, source, lenient)
     if not found[total_weight].all():
         raise ZeroDivisionError("Weights sum to zero in sample_weight.")
-    warn(scores.caveats)
-    return math.nan if too_few else scores.values[function]
+    warn(caveats)
+    return math.nan if too_few else values[function]

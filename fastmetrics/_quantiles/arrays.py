@@ -5,6 +5,7 @@ the range, in at most seven passes, until a bracket can finish.
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from fastmetrics._backends import cpu
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import scan
+from fastmetrics._backends.cpu.shortcut import absorb_short
 from fastmetrics._quantiles.bracket import Bracket, Gathered, sample_size, store_width
 from fastmetrics._quantiles.radix import STORE_WIDTH, Histogram
 from fastmetrics._quantiles.ranks import SIGMAS, effective_count, sampling_margin
@@ -81,3 +83,16 @@ def _guess(need: Quantile, chunk: Chunk, size: int) -> tuple[Floats, Floats]:
     everything = _bracket(need.term, sample, size)
     gathered: Gathered = cpu.reduce(Layout([everything]), sample).reading(everything)
     return gathered.around(need.level, margin)
+
+
+@lru_cache(maxsize=64)
+def _everything(term: Term, outputs: int) -> tuple[Layout, Floats]:
+    layout = Layout([Bracket(term)])
+    return layout, layout.identity(outputs)
+
+
+def gather_short(term: Term, y: Any, p: Any, w: Any, outputs: int) -> tuple[int, Gathered]:
+    """What the shortcut gives for a bracket with no bounds, and the bracket."""
+    (layout, identity), weighted = _everything(term, outputs), w is not None
+    cells, stores = identity.copy(), np.zeros((outputs, store_width(len(y), weighted, weighted)))
+    return absorb_short(layout, cells, y, p, w, stores), Gathered(cells, stores, weighted)

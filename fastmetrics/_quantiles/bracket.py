@@ -104,13 +104,21 @@ class Gathered(NamedTuple):
         taken = np.array([len(values)], np.int64).view(np.float64)
         return cls(fields[None], np.concatenate([taken, values, weights])[None], len(weights) > 0)
 
+    def in_order(self, rows: int) -> tuple[Floats, Floats | None]:
+        """Each output's values in turn, and any weights, if it gathered all of so many rows."""
+        values = self.stores[:, _HEADER : _HEADER + rows].flatten()
+        if not self.weighted:
+            return values, None
+        return values, np.tile(halves(self.stores[0], True)[1][:rows], len(self.stores))
+
     def copy(self) -> "Gathered":
         return self._replace(stores=self.stores.copy())
 
-    def _quantiles(self, levels: Any) -> Floats:
-        found = np.full(len(self.cells), levels, np.float64)
-        run, tasks = _select(self.weighted).run, threads.worth(_SELECTING * self.stores.size)
-        if tasks == 1 or len(found) == 1:
+    def quantiles(self, levels: Any) -> Floats:
+        """At a level, or one for each output; NaN where the bracket has missed."""
+        found, run = np.empty(len(self.cells)), _select(self.weighted).run
+        found[:] = levels
+        if len(found) == 1 or (tasks := threads.worth(_SELECTING * self.stores.size)) == 1:
             run(self.cells, self.stores, found)
         else:
             cuts = threads.cuts(len(found), min(4 * tasks, len(found)))
@@ -119,7 +127,7 @@ class Gathered(NamedTuple):
 
     def narrow(self, level: float) -> Finding:
         """If any output has missed, all are left to a further read."""
-        found = self._quantiles(level)
+        found = self.quantiles(level)
         if not np.isnan(found).any() or not self.cells[np.isnan(found), TOTAL].any():
             return Finding(found)
         if not np.isfinite(self.cells[:, TOTAL]).all():
@@ -131,7 +139,7 @@ class Gathered(NamedTuple):
         bounds = []
         for side, own in ((-1, self.copy()), (1, self)):
             levels = level + side * margin
-            found = own._quantiles(levels)
+            found = own.quantiles(levels)
             usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
             bounds.append(np.where(usable, found, side * np.inf))
         return bounds[0], bounds[1]

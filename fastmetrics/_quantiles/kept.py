@@ -19,6 +19,7 @@ _LEAST_CELL_BYTES = 2**16
 _LEAST_CELL_ENTRIES = 512
 _BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries several times
 _FIRST_BITS = 10  # how many bits a read first tries to settle
+_MOST_LOOSE = 32
 _SMALL_BATCH = 2**16  # smaller ones are joined, so that their number stays low
 
 
@@ -41,6 +42,7 @@ class Kept(NamedTuple):
     settled: int = 0  # the entries that were left when equal values were last pooled
     shift: int = 0  # the low bits that pooling clears from each value
     on_gpu: tuple[GpuArray, ...] = ()  # more values, exact and ungrouped, that are not counted
+    loose: int = 0  # the last batches, which are short and wait to be joined together
 
     @property
     def is_coarse(self) -> bool:
@@ -59,7 +61,19 @@ class Kept(NamedTuple):
             if len(runs.values):
                 own.append(runs)
                 nbytes += runs.nbytes
-        return self._replace(batches=tuple(own), entries=entries, nbytes=nbytes)
+        return self._replace(batches=tuple(own), entries=entries, nbytes=nbytes, loose=0)
+
+    def plus_short(self, runs: Runs) -> "Kept":
+        """`plus`, for so few values that joining them each time would be most of the cost."""
+        batches, entries, nbytes, *rest, loose = self
+        if loose < _MOST_LOOSE:
+            return Kept(
+                (*batches, runs), entries + len(runs.values), nbytes + runs.nbytes, *rest, loose + 1
+            )
+        waiting = batches[-loose:]
+        entries -= sum([len(each.values) for each in waiting])
+        nbytes -= sum([each.nbytes for each in waiting])
+        return Kept(batches[:-loose], entries, nbytes, *rest).plus([concatenate([*waiting, runs])])
 
     def joined(self, other: "Kept") -> "Kept":
         """Both, which are then as coarse as the coarser."""
@@ -93,6 +107,10 @@ class Kept(NamedTuple):
     def unsettled(self) -> bool:
         """Whether enough has been added to repay pooling again."""
         return self.entries > 2 * self.settled + _SMALL_BATCH
+
+    def settling(self) -> "Kept":
+        """For a sketch that the caller asked for."""
+        return self.pooled() if self.unsettled else self
 
     def fitted(self, budget: Budget, n_cells: int, open_bits: int = MANTISSA_BITS) -> "Kept":
         """The values as they are while they fit a budget, and after that an ever coarser sketch.

@@ -32,7 +32,7 @@ class Runs(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in self if each is not None)
+        return 16 * len(self.cells) + len(self.values) * (8 if self.weights is None else 16)
 
     def moved(self, cells: Integers) -> "Runs":
         """The same values, with each run given to another cell."""

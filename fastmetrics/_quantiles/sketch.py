@@ -43,6 +43,9 @@ def round_to(value: float, bits: int) -> float:
 
 
 def rounded(values: Floats, bits: int) -> Floats:
+    """To so many significant bits; at 0, as they are."""
+    if not bits:
+        return values
     found = np.empty(len(values))
     _round_all.run(values, bits, found)
     return found

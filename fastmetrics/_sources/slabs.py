@@ -5,13 +5,12 @@ to bound the copy. With many groups a slab grows, so that each group's run repay
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fastmetrics._backends import cpu
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import groups
 from fastmetrics._backends.cpu.codes import Codes
-from fastmetrics._inputs.factors import Factors
-from fastmetrics._inputs.labels import LabelType
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.keeping import keep_runs
 from fastmetrics._quantiles.kept import Kept
@@ -20,6 +19,10 @@ from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.statistic import Term
+
+if TYPE_CHECKING:  # a stream without groups does not wait for these to load
+    from fastmetrics._inputs.factors import Factors
+    from fastmetrics._inputs.labels import LabelType
 
 _SLAB_VALUES = groups.SORTED_VALUES
 _CODED_SLABS = 2  # at a time, if only codes are copied
@@ -64,9 +67,7 @@ def _kept(plan: Plan, chunk: Chunk, edges: Integers | None = None) -> dict[Term,
     kept = {}
     for term in plan.terms:
         runs = keep_runs(term, chunk, edges)
-        if plan.bits:
-            runs = runs._replace(values=rounded(runs.values, plan.bits))
-        kept[term] = Kept().plus([runs])
+        kept[term] = Kept().plus([runs._replace(values=rounded(runs.values, plan.bits))])
     return kept
 
 
@@ -76,7 +77,7 @@ def _ungrouped(plan: Plan, slab: Rows) -> State:
     return state._replace(kept=_kept(plan, slab.chunk), unit=slab.chunk.unit)
 
 
-def _grouped(plan: Plan, slab: Rows, factors: Factors, types: tuple[LabelType, ...]) -> State:
+def _grouped(plan: Plan, slab: Rows, factors: "Factors", types: tuple["LabelType", ...]) -> State:
     assert slab.keys
     chunk, codes, kept = slab.chunk, factors.codes, {}
     identity = plan.identity(len(chunk.outputs))

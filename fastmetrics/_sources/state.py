@@ -147,7 +147,7 @@ def add(plan: Plan, parts: tuple[State, ...], more: tuple[State, ...]) -> tuple[
         elif max(sizes[seam : seam + 2]) <= _SMALL_PART:
             joined = (*joined[:seam], merge(joined[seam : seam + 2]), *joined[seam + 2 :])
     if plan.bits and joined:
-        kept = {t: k.pooled() if k.unsettled else k for t, k in joined[-1].kept.items()}
+        kept = {t: k.settling() for t, k in joined[-1].kept.items()}
         return (*joined[:-1], joined[-1]._replace(kept=kept))
     return joined
 

@@ -1,11 +1,16 @@
 """Chunks that a caller hands over one by one."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends.cpu.shortcut import absorb_short
+from fastmetrics._backends.cpu.shortcut import ALL_ROWS, absorb_short, outputs_of
 from fastmetrics._inputs.alignment import aligned, check_order, column_labels
+from fastmetrics._inputs.short import as_arrays
+from fastmetrics._quantiles.arrays import gather_short
+from fastmetrics._quantiles.runs import Runs
+from fastmetrics._quantiles.sketch import rounded
 from fastmetrics._sources.dask import computed
 from fastmetrics._sources.jobs import Job
 from fastmetrics._sources.opening import Checks
@@ -13,9 +18,19 @@ from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.slabs import states_of
 from fastmetrics._sources.state import SCORED, SEEN, Plan, State, add, merge
 from fastmetrics._sources.stream import Stream
+from fastmetrics._statistics.arithmetic import Integers
 
-_ALL_SCORED = np.zeros((1, 3), dtype=np.int64)
-_ALL_SCORED[0, [SCORED, SEEN]] = 1
+
+@lru_cache(maxsize=64)
+def _all_scored(rows: int) -> Integers:
+    counts = np.zeros((1, 3), dtype=np.int64)
+    counts[0, [SCORED, SEEN]] = rows
+    return counts
+
+
+@lru_cache(maxsize=64)
+def _equal_runs(outputs: int, rows: int) -> tuple[Integers, Integers]:
+    return np.arange(outputs, dtype=np.int64), np.full(outputs, rows, np.int64)
 
 
 class Progress(NamedTuple):
@@ -54,18 +69,37 @@ class Updater:
         sample_weight: Any = None,
         by: Any = None,
     ) -> Progress:
-        if by is None and progress.parts and not self.plan.terms:
+        if by is None and progress.parts:
             old = progress.parts[0]
-            if not (old.keys or old.unit) and old.cells.shape[1] == 1:
-                cells = old.cells.copy()
-                if absorb_short(self.plan, cells[0, 0], y_true, y_pred, sample_weight):
-                    new = State(self.plan, cells, old.rows + len(y_true) * _ALL_SCORED)
-                    return Progress((new,), progress.rows + len(y_true))
+            if not (old.keys or old.unit) and (
+                new := self._by_shortcut(old, y_true, y_pred, sample_weight)
+            ):
+                self._columns = None
+                return Progress((new,), progress.rows + len(y_true))
         rows = self.check(progress.rows, y_true, y_pred, sample_weight, by)
         parts = progress.parts
         for state in states_of(self.plan, rows):
             parts = add(self.plan, parts, (state,))
         return Progress(parts, progress.rows + rows.chunk.rows)
+
+    def _by_shortcut(self, old: State, y: Any, p: Any, w: Any) -> State | None:
+        if not (outputs := outputs_of(y, p, w)):
+            y, p, w = as_arrays(y, p, w)
+            outputs = outputs_of(y, p, w)
+        if outputs != old.cells.shape[1]:
+            return None
+        plan, cells, kept = self.plan, old.cells.copy(), {}
+        for term in plan.terms:
+            done, gathered = gather_short(term, y, p, w, outputs)
+            if done != ALL_ROWS:
+                return None
+            values, weights = gathered.in_order(len(y))
+            runs = Runs(*_equal_runs(outputs, len(y)), rounded(values, plan.bits), weights)
+            own = old.kept[term].plus_short(runs)
+            kept[term] = own.settling() if plan.bits else own
+        if not absorb_short(plan, cells[0], y, p, w, finite=bool(kept)):
+            return None
+        return State(plan, cells, old.rows + _all_scored(len(y)), kept)
 
 
 class Updated(Stream):

@@ -1,7 +1,7 @@
 """The columns that a caller names, and a batch of their rows."""
 
 import reprlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fastmetrics._errors import suggestion
@@ -46,26 +46,42 @@ def _folded(name: Any) -> str:
     return " ".join(str(name).split()).casefold()
 
 
-def matches(name: Name, available: Sequence[Any]) -> list[int]:
-    """The columns of exactly this name; or else, ignoring letter case and stray spaces."""
-    exact = [i for i, each in enumerate(available) if each == name]
-    folded = _folded(name)
-    return exact or [i for i, each in enumerate(available) if _folded(each) == folded]
+class Columns:
+    """The names that a source has, to look up."""
+
+    def __init__(self, available: Iterable[Any]) -> None:
+        self._available = list(available)
+        self._exact = self._places(self._available)
+        self._folded: dict[Any, list[int]] = {}
+
+    @staticmethod
+    def _places(names: Iterable[Any]) -> dict[Any, list[int]]:
+        places: dict[Any, list[int]] = {}
+        for place, name in enumerate(names):
+            places.setdefault(name, []).append(place)
+        return places
+
+    def matching(self, name: Name) -> list[int]:
+        """The columns of exactly this name; or else, ignoring letter case and stray spaces."""
+        if name in self._exact:
+            return self._exact[name]
+        self._folded = self._folded or self._places(map(_folded, self._available))
+        return self._folded.get(_folded(name), [])
 
 
 def locate(
     names: Sequence[Name], available: Sequence[Any], source: str, elsewhere: Collection[str] = ()
 ) -> dict[Name, int]:
     """The position of each name. Those that are found `elsewhere` may be left out."""
-    positions = {}
+    positions, own, others = {}, Columns(available), Columns(elsewhere)
     for name in names:
-        found = matches(name, available)
+        found = own.matching(name)
         if len(found) > 1:
             twins = " and ".join(repr(available[i]) for i in found[:2])
             raise ValueError(f"{source} has several columns for {name!r}: {twins}. Rename one.")
         if found:
             positions[name] = found[0]
-        elif not matches(name, list(elsewhere)):
+        elif not others.matching(name):
             raise ValueError(unknown_column(name, [*available, *elsewhere], source))
     return positions
 

@@ -74,6 +74,14 @@ def new_scratch() -> Floats:
 
 
 @jitable
+def run_statistic(
+    step: Table, y: Floats, p: Floats, w: Floats, cells: Floats, store: Floats, finite: bool
+) -> bool:
+    cell = cells[step[FIRST_FIELD] : step[END_FIELD]]
+    return bool(_absorb(step[KERNEL], (y, p, w, cell, store, finite)))
+
+
+@jitable
 def run_block(
     program: Table, y: Floats, p: Floats, w: Floats, cells: Floats, output: int, finite: bool
 ) -> bool:
@@ -82,8 +90,7 @@ def run_block(
         step = program[line]
         width = step[STORE_WIDTH]
         store = floats_at(step[STORE] + 8 * output * width, width)
-        cell = cells[step[FIRST_FIELD] : step[END_FIELD]]
-        if not _absorb(step[KERNEL], (y, p, w, cell, store, finite or line > 0)):
+        if not run_statistic(step, y, p, w, cells, store, finite or line > 0):
             return False
     return True
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from fastmetrics._tables.columns import Name, Wanted, locate, matches, setting
+from fastmetrics._tables.columns import Columns, Name, Wanted, locate, setting
 from fastmetrics._tables.csv.bytestream import ByteStream
 from fastmetrics._tables.csv.cells import is_number
 from fastmetrics._tables.csv.decoding import decode
@@ -71,7 +71,7 @@ def read_header(
     if (said := _SEP_LINE.fullmatch(lines[0])) and can_delimit(said[1]):
         delimiter, lines[0] = delimiter or said[1], "\n"
 
-    needed = [each for each in wanted.names if not matches(each, list(elsewhere))]
+    needed = list(itertools.filterfalse(Columns(elsewhere).matching, wanted.names))
     found = _search(lines, delimiter or _DELIMITERS, needed, name)
     if isinstance(found, list):
         raise _not_found(found, needed, name, elsewhere, head)
@@ -197,9 +197,9 @@ def _search(
 
 def _is_header(record: _Record, needed: list[Name], above: list[_Record]) -> bool:
     """Whether it has the names, and taking it would not drop rows of data above it."""
-    positions = []
+    positions, columns = [], Columns(record.cells)
     for each in needed:
-        if not (found := matches(each, record.cells)):
+        if not (found := columns.matching(each)):
             return False
         positions.append(found[0])
 
@@ -226,7 +226,7 @@ def _not_found(
     shapes = collections.Counter((each.delimiter, len(each.cells)) for each in tried)
 
     def likeness(record: _Record) -> tuple[int, bool, int, int]:
-        names = sum(bool(matches(each, record.cells)) for each in needed)
+        names = sum(map(bool, map(Columns(record.cells).matching, needed)))
         full = sum(map(bool, record.cells)) > 1
         return names, full, shapes[record.delimiter, len(record.cells)], full * len(record.cells)
 

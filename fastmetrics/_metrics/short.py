@@ -1,0 +1,95 @@
+"""Scoring short arrays by the shortcut, and finishing with Python's own floats.
+
+Whatever would need an error or a warning gives None, and is left to the general path.
+"""
+
+import math
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from fastmetrics._backends.cpu.shortcut import absorb_short, outputs_of
+from fastmetrics._inputs.multioutput import RAW, UNIFORM
+from fastmetrics._inputs.short import as_arrays
+from fastmetrics._metrics.metric import Metric
+from fastmetrics._quantiles.arrays import gather_short
+from fastmetrics._quantiles.search import Quantile
+from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.statistic import Layout, Summary
+
+
+class Short:
+    """How to score some metrics so."""
+
+    def __init__(self, metrics: tuple[Metric, ...]) -> None:
+        needs = dict.fromkeys(need for metric in metrics for need in metric.needs)
+        summaries = [need for need in needs if isinstance(need, Summary)]
+        self._quantiles = [need for need in needs if isinstance(need, Quantile)]
+        self._layout = layout = Layout(summary.statistic for summary in summaries)
+        self._readers = [(each.read, layout.fields[each.statistic]) for each in summaries]
+        places = [*summaries, *self._quantiles].index
+        self._formulas = [
+            (metric.finish, _picker(*map(places, metric.needs))) for metric in metrics
+        ]
+        self._possible = not any(need.loss for need in self._quantiles)
+        self._identities: dict[int, Floats] = {}
+
+    def scores(
+        self, y: Any, p: Any, w: Any, multioutput: Any, one_output: bool = False
+    ) -> list[Any] | None:
+        """One for each metric."""
+        if not (outputs := outputs_of(y, p, w)):
+            y, p, w = as_arrays(y, p, w)
+            outputs = outputs_of(y, p, w)
+        plain = type(multioutput) is str and multioutput in (UNIFORM, RAW)
+        fits = outputs == 1 or (outputs and not one_output)
+        if not (fits and plain and self._possible and y.size > outputs):
+            return None
+        try:
+            if not (found := self._found(y, p, w, outputs)):
+                return None
+            if outputs == 1:
+                means = scores = [float(finish(*pick(found))) for finish, pick in self._formulas]
+            else:
+                scores = [list(map(finish, *pick(found))) for finish, pick in self._formulas]
+                means = [float(sum(each)) / outputs for each in scores]
+        except (ArithmeticError, ValueError):  # where arrays would give inf or NaN
+            return None
+        if not math.isfinite(sum(means)):
+            return None
+        return means if multioutput == UNIFORM else [np.array(s, float, ndmin=1) for s in scores]
+
+    def _found(self, y: Any, p: Any, w: Any, outputs: int) -> list[Any] | None:
+        """Each need: a float, or with several outputs a list of them."""
+        found = []
+        if self._readers:
+            if outputs not in self._identities:
+                self._identities[outputs] = self._layout.identity(outputs)
+            cells = self._identities[outputs].copy()
+            if not absorb_short(self._layout, cells, y, p, w):
+                return None
+            if outputs == 1:
+                (fields,) = cells.tolist()
+                found = [read(fields[own]) for read, own in self._readers]
+            else:
+                fields = cells.T
+                found = [read(fields[own]).tolist() for read, own in self._readers]
+        for need in self._quantiles:
+            done, gathered = gather_short(need.term, y, p, w, outputs)
+            if not done:
+                return None
+            values = gathered.quantiles(need.level).tolist()
+            found.append(values[0] if outputs == 1 else values)
+        return found
+
+
+def _picker(*places: int) -> Any:
+    """Gives a sequence even for one place, as `itemgetter` of that place would not."""
+    return itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
+
+
+@lru_cache(maxsize=256)
+def short(*metrics: Metric) -> Short:
+    return Short(metrics)
