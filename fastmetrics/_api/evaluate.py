@@ -1,6 +1,6 @@
 """Many metrics from one read of the data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from fastmetrics._errors import invalid_parameter
 from fastmetrics._metrics.dropin import MultiOutput
 
 # Checking the options takes longer than scoring a short batch.
-_remembered = lru_cache(maxsize=64)(Request)
+_remembered: Callable[..., Request] = lru_cache(maxsize=64)(Request)
 
 
 def evaluate(

@@ -24,7 +24,8 @@ class WholeNumbers(Sequence[Label]):
         return self.array[place].tolist()
 
     def __iter__(self) -> Iterator[Label]:
-        return iter(self.array.tolist())
+        listed: list[Label] = self.array.tolist()
+        return iter(listed)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WholeNumbers) and np.array_equal(self.array, other.array)

@@ -35,7 +35,8 @@ def _viewer(kind: type) -> Callable[[Any, list[Any]], Any] | None:
 
 def as_arrays(y_true: Any, y_pred: Any, weight: Any) -> list[Any]:
     """Each as an array if that is cheap and changes nothing, and otherwise as it is."""
-    arrays, indexes = [y_true, y_pred, weight], []
+    arrays = [y_true, y_pred, weight]
+    indexes: list[Any] = []
     for place, given in enumerate(arrays):
         viewer = _viewer(given.__class__)
         if viewer and (view := viewer(given, indexes)) is not None:

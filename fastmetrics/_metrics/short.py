@@ -47,6 +47,7 @@ class Short:
         fits = outputs == 1 or (outputs and not one_output)
         if not (fits and plain and self._possible and y.size > outputs):
             return None
+        scores: list[Any]
         try:
             if not (found := self._found(y, p, w, outputs)):
                 return None

@@ -65,15 +65,15 @@ class Kept(NamedTuple):
 
     def plus_short(self, runs: Runs) -> "Kept":
         """`plus`, for so few values that joining them each time would be most of the cost."""
-        batches, entries, nbytes, *rest, loose = self
+        batches, entries, nbytes, settled, shift, on_gpu, loose = self
         if loose < _MOST_LOOSE:
-            return Kept(
-                (*batches, runs), entries + len(runs.values), nbytes + runs.nbytes, *rest, loose + 1
-            )
+            entries, nbytes = entries + len(runs.values), nbytes + runs.nbytes
+            return Kept((*batches, runs), entries, nbytes, settled, shift, on_gpu, loose + 1)
         waiting = batches[-loose:]
         entries -= sum([len(each.values) for each in waiting])
         nbytes -= sum([each.nbytes for each in waiting])
-        return Kept(batches[:-loose], entries, nbytes, *rest).plus([concatenate([*waiting, runs])])
+        earlier = self._replace(batches=batches[:-loose], entries=entries, nbytes=nbytes)
+        return earlier.plus([concatenate([*waiting, runs])])
 
     def joined(self, other: "Kept") -> "Kept":
         """Both, which are then as coarse as the coarser."""

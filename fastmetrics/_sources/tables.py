@@ -1,5 +1,6 @@
 """The named columns of a table, of files or of a cluster's frame, as a source."""
 
+import bisect
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator
@@ -121,7 +122,7 @@ def open_partitions(
         scheduler = dask.of_frame(frame, [names[i] for i in chosen])
         return scheduler, partial(_read_pandas, checks, roles), warning
     require("pyarrow", "Scoring a Spark DataFrame")
-    positions = {name: chosen.index(i) for name, i in found.items()}
+    positions = {name: bisect.bisect_left(chosen, i) for name, i in found.items()}
     return spark.of_frame(frame, chosen), partial(_read_arrow, checks, roles, positions), warning
 
 

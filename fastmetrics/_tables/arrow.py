@@ -1,5 +1,6 @@
 """Typed columns: Parquet, Arrow IPC and streams of Arrow batches."""
 
+import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_run
 from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
 from fastmetrics._tables.csv import cells
 
+_MOST_SHARES = 16  # of the columns, and of the row groups
 _BUFFER_BYTES = 2**16
 
 
@@ -130,7 +132,7 @@ def read_ipc(
     batches = reader
     if has_footer:
         fields = sorted(set(positions.values()))
-        positions = {each: fields.index(i) for each, i in positions.items()}
+        positions = {each: bisect.bisect_left(fields, i) for each, i in positions.items()}
         reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
         batches = map(reader.get_batch, range(reader.num_record_batches))
 
@@ -162,16 +164,14 @@ def read_parquet(
     columns = {each: schema.field(i).name for each, i in positions.items()}
     fields = list(dict.fromkeys(columns.values()))
     # Text labels are read as they are stored: as codes.
-    coded = [
-        field
-        for each, field in columns.items()
-        if each not in wanted.numbers and is_text(schema.field(field).type)
-    ]
+    labels = [columns[each] for each in columns.keys() - wanted.numbers]
+    coded = [field for field in labels if is_text(schema.field(field).type)]
     open_ = partial(open_, metadata=metadata, read_dictionary=coded)
     size = _batch_rows(len(fields))
 
-    def column(field: str, groups: list[int]) -> Any:
-        return open_().read_row_groups(groups, [field], use_threads=False)[field]
+    def read(some: list[str], groups: list[int]) -> dict[str, Any]:
+        table = open_().read_row_groups(groups, some, use_threads=False)
+        return {field: table[field] for field in some}
 
     def named(table: dict[str, Any]) -> dict[Name, Any]:
         own = {each: table[field] for each, field in columns.items()}
@@ -186,10 +186,15 @@ def read_parquet(
                 for batch in open_().iter_batches(size, run, fields, use_threads=several):
                     yield {field: pa.chunked_array([batch[field]]) for field in fields}
                 continue
-            step = -(-len(run) // 16)
-            shares = [run[start : start + step] for start in range(0, len(run), step)]
-            parts = iter(threads.in_order(partial(column, f, s) for f in fields for s in shares))
-            yield {field: cells.joined([next(parts) for _ in shares]) for field in fields}
+            # Each task opens the file, in time that follows all its columns.
+            tasks = (
+                partial(read, some, share) for some in _shared(fields) for share in _shared(run)
+            )
+            parts: dict[str, list[Any]] = {field: [] for field in fields}
+            for table in threads.in_order(tasks):
+                for field, part in table.items():
+                    parts[field].append(part)
+            yield {field: cells.joined(own) for field, own in parts.items()}
 
     done = 0
     for batch in _typed(map(named, tables()), positions, name, wanted, mark):
@@ -197,6 +202,10 @@ def read_parquet(
         yield batch._replace(done=done / max(metadata.num_rows, 1))
     if done != metadata.num_rows:
         raise ValueError(f"{name} is damaged: it holds {done:,} of its {metadata.num_rows:,} rows.")
+
+
+def _shared(items: list[Any]) -> list[list[Any]]:
+    return [items[cut] for cut in threads.cuts(len(items), min(len(items), _MOST_SHARES))]
 
 
 def _runs(sizes: list[int], most: int) -> Iterator[list[int]]:

@@ -84,7 +84,7 @@ def _fetch(stored: Stored, start: int, rows: int, room: Integers) -> tuple[Integ
     address += start * size
     if size < 8 or flip:
         _widen(address, size, flip, room[:rows])
-        address = np.int64(room.ctypes.data)
+        address = int(np.int64(room.ctypes.data))
     return (integers_at(address, rows),)
 
 

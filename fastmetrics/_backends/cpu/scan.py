@@ -76,7 +76,8 @@ def count_in_runs(chunk: Chunk, edges: Integers) -> Integers:
             before[line, own], totals[line, task + 1] = running[edges[own] - start], running[-1]
 
     threads.each(count, len(starts))
-    return np.diff(before + totals.cumsum(axis=1)[:, edges // step])
+    before += totals.cumsum(axis=1)[:, edges // step]
+    return np.diff(before)
 
 
 def count_rows(chunk: Chunk) -> tuple[int, int]:
