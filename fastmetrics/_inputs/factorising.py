@@ -45,9 +45,9 @@ def object_array(items: Sequence[Any]) -> NDArray[Any]:
 
 def of_integers(column: NDArray[Any]) -> Coded:
     """The values ascend."""
-    survey = Survey(column)
-    if (edges := survey.edges()) is not None:
-        column = column[edges[:-1]]
+    survey, edges = Survey(column), None
+    if runs := survey.runs():
+        edges, column = runs
         survey = Survey(column)
     codes, values = survey.coded() or _by_bytes(column, _by_sorting)
     return codes._replace(edges=edges), values
@@ -90,10 +90,9 @@ def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
         codes, values = _by_bytes(column, partial(_objects, name))
     else:
         codes, values = _objects(name, column)
-    edges = Survey(codes.values).edges()
-    return codes if edges is None else codes._replace(
-        values=codes.values[edges[:-1]], edges=edges
-    ), values
+    if runs := Survey(codes.values).runs():
+        codes = codes._replace(edges=runs[0], values=runs[1])
+    return codes, values
 
 
 def _are_shared(objects: NDArray[Any]) -> bool:

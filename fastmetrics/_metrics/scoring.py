@@ -1,5 +1,6 @@
 """From what was measured to scores, with the reason for each score that is not a number."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -104,7 +105,7 @@ def _finish(
             caveats.append(Caveat(text, too_few_rows=True))
 
     inputs.append(found[total_weight])
-    if not np.isfinite(sum(inputs, scores)).all():
+    if not math.isfinite(sum([each.sum() for each in (scores, *inputs)])):
         suspect = metric.domain is not EVERYWHERE and np.isnan(inputs[0]).any()
         if suspect and (complaint := outside_domain(name)):
             caveats.append(Caveat(f"{name} is NaN. {complaint} To leave it out, name the metrics."))

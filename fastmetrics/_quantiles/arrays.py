@@ -49,9 +49,10 @@ class Allowance(NamedTuple):
         narrowing = 8 * STORE_WIDTH * get_num_threads()
         return cls(sample, capacity, max(capacity * row_bytes, sample * sample_bytes, narrowing))
 
-    def first(self, need: Quantile, chunk: Chunk) -> Statistic:
-        bounds = _guess(need, chunk, self.sample) if self.sample else ()
-        return _bracket(need.term, chunk, self.capacity, *bounds)
+    def first(self, needs: list[Quantile], chunk: Chunk) -> list[Statistic]:
+        guesses = _guesses(needs, chunk, self.sample) if self.sample else [() for _ in needs]
+        pairs = zip(needs, guesses, strict=True)
+        return [_bracket(need.term, chunk, self.capacity, *bounds) for need, bounds in pairs]
 
     def further(self, probe: Probe, chunk: Chunk) -> Statistic:
         term, target = probe.need.term, probe.target
@@ -73,16 +74,22 @@ def _bracket(
     return Bracket(term, low, high, weighted, store_width(capacity, segments, weighted))
 
 
-def _guess(need: Quantile, chunk: Chunk, size: int) -> tuple[Floats, Floats]:
-    """Bounds that very probably hold the quantile."""
+def _guesses(needs: list[Quantile], chunk: Chunk, size: int) -> list[tuple[Floats, ...]]:
+    """Bounds that very probably hold each quantile, from one sample."""
     values = scan.sample(chunk, size)
     with np.errstate(all="ignore"):
         weights = np.where(scan.complete(values), values[2] if chunk.weight else 1.0, 0.0)
-        margin = sampling_margin(need.level, effective_count(weights))
+        effective = effective_count(weights)
     sample = Chunk.of(values, chunk.omit_missing)
-    everything = _bracket(need.term, sample, size)
-    gathered: Gathered = cpu.reduce(Layout([everything]), sample).reading(everything)
-    return gathered.around(need.level, margin)
+    everything = {need.term: _bracket(need.term, sample, size) for need in needs}
+    reduced = cpu.reduce(Layout(everything.values()), sample)
+    return [_guess(reduced.reading(everything[each.term]), each.level, effective) for each in needs]
+
+
+def _guess(sample: Gathered, level: float, effective: Floats) -> tuple[Floats, ...]:
+    with np.errstate(all="ignore"):
+        margin = sampling_margin(level, effective)
+    return sample.around(level, margin)
 
 
 @lru_cache(maxsize=64)

@@ -74,6 +74,10 @@ class Bracket(Statistic):
     width = WIDTH
     cost = 2
 
+    @property
+    def starts_alike(self) -> bool:
+        return not np.ndim(self.low)
+
     def start(self, cells: Floats) -> None:
         cells[:, LOW], cells[:, HIGH] = self.low, self.high
 
@@ -137,9 +141,9 @@ class Gathered(NamedTuple):
     def around(self, level: float, margin: Any) -> tuple[Floats, Floats]:
         """The quantiles at a margin to either side of a level; infinite where there is none."""
         bounds = []
-        for side, own in ((-1, self.copy()), (1, self)):
+        for side in (-1, 1):
             levels = level + side * margin
-            found = own.quantiles(levels)
+            found = self.copy().quantiles(levels)
             usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
             bounds.append(np.where(usable, found, side * np.inf))
         return bounds[0], bounds[1]

@@ -1,7 +1,9 @@
 """A source that is one chunk in the CPU's memory, so it can be sampled and read again at will."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from fastmetrics import _threads as threads
 from fastmetrics._backends import cpu
 from fastmetrics._quantiles.arrays import NO_ALLOWANCE, Allowance
 from fastmetrics._quantiles.search import Finding, Probe
@@ -14,6 +16,7 @@ from fastmetrics._statistics.sums import Domain
 # Working memory is held to this much, and this share of the input.
 _BUDGET_BYTES = 8 * 2**20
 _BUDGET_SHARE = 0.03
+_ROWS_PER_GATHERED = 8  # roughly, in the time that each takes
 
 
 class Arrays(Source):
@@ -31,22 +34,25 @@ class Arrays(Source):
             return [self]
         budget = _BUDGET_BYTES + int(_BUDGET_SHARE * chunk.nbytes)
         allowance = Allowance.of(budget, searches, chunk) if searches else NO_ALLOWANCE
+        # Each segment's cells and their total; or for one segment, those of the last band too.
         cells = 2 + chunk.rows // SEGMENT_ROWS
-        width = max(1, budget // (2 * cells * 8 * plan.width + searches * allowance.nbytes))
+        width = max(1, budget // (cells * 8 * plan.width + searches * allowance.nbytes))
         return [
             Arrays(self._rows, chunk.outputs[k:][:width], allowance) for k in chunk.outputs[::width]
         ]
 
     def read(self, plan: Plan) -> tuple[State, list[Finding]]:
         with self._rows.naming_bad_values():
-            brackets = [self._allowance.first(need, self._chunk) for need in plan.quantiles]
+            brackets = self._allowance.first(plan.quantiles, self._chunk)
             reduced = cpu.reduce(
                 Layout([*plan.fields, *brackets]) if brackets else plan, self._chunk
             )
         state = self._rows.state(reduced)
         self._rows.check_weights(plan, state)
         readings = zip(plan.quantiles, map(reduced.reading, brackets), strict=True)
-        return state, [need.finding(gathered) for need, gathered in readings]
+        tasks = [partial(need.finding, gathered) for need, gathered in readings]
+        shared = len(tasks) > 1 and threads.worth(self._chunk.rows // _ROWS_PER_GATHERED) > 1
+        return state, threads.in_order(tasks) if shared else [task() for task in tasks]
 
     def reread(self, probes: list[Probe]) -> list[Finding]:
         statistics = [self._allowance.further(probe, self._chunk) for probe in probes]

@@ -1,5 +1,6 @@
 """From a caller's arrays to a source. Each kind of source loads only when it is needed."""
 
+import dataclasses
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -55,7 +56,8 @@ class Checks(NamedTuple):
 def source_of(rows: Rows) -> Source:
     """The source for rows that are all in one chunk."""
     if rows.keys:
-        return cast(Source, guard.module("_sources.stream").Chunks(lambda _: [rows]))
+        only = [dataclasses.replace(rows, is_all=True)]
+        return cast(Source, guard.module("_sources.stream").Chunks(lambda _: only))
     if rows.chunk.truth.on_gpu:
         return cast(Source, guard.module("_sources.gpu").GpuArrays(rows))
     return Arrays(rows)

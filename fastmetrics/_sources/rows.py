@@ -68,6 +68,7 @@ class Rows:
     first_row: int = 0  # the chunk's place in its stream
     locate: Locate = str
     advice: str = OMIT_OPTION  # how to leave out missing values
+    is_all: bool = False  # whether a grouped source has no other rows
     _incomplete: tuple[int, int] | None = field(default=None, init=False)
 
     @property
@@ -76,7 +77,8 @@ class Rows:
 
     def slab(self, start: int, end: int) -> "Rows":
         chunk = self.chunk._replace(span=self.chunk.span[start:end])
-        return Rows(chunk, self.keys, self.first_row + start, self.locate, self.advice)
+        is_all = self.is_all and chunk.rows == self.chunk.rows
+        return Rows(chunk, self.keys, self.first_row + start, self.locate, self.advice, is_all)
 
     def of_prediction(self, number: int) -> "Rows":
         """The same rows, with no groups."""

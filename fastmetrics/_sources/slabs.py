@@ -27,6 +27,8 @@ if TYPE_CHECKING:  # a stream without groups does not wait for these to load
 _SLAB_VALUES = groups.SORTED_VALUES
 _CODED_SLABS = 2  # at a time, if only codes are copied
 _MOST_SLAB_ROWS = 2**26
+# Pooling so many groups takes as long as a pass of its own over so many rows, or over none.
+_ROWS_PER_MERGE, _MERGES_PER_PASS = 64, 2**14
 
 
 def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
@@ -94,6 +96,8 @@ def _grouped(plan: Plan, slab: Rows, factors: "Factors", types: tuple["LabelType
 
     labels = factors.labels()
     state = State(plan, *totals.finished(), kept, chunk.unit, slab.keys.names, types, labels)
+    if slab.is_all and codes.size > max(chunk.rows // _ROWS_PER_MERGE, _MERGES_PER_PASS):
+        state = state._replace(overall=cpu.reduce(plan, chunk).cells[None])
     # Labels that differed may have become one, as NaN and None do.
     may_repeat = any(key.dtype == object for key in factors.keys)
     return state.relabelled(labels) if may_repeat and len(set(labels)) < len(labels) else state

@@ -65,6 +65,7 @@ class State(NamedTuple):
     keys: tuple[str, ...] = ()
     types: tuple["LabelType", ...] = ()  # of each key's labels
     labels: Sequence["Label"] = ((),)  # in order of first appearance
+    overall: Floats | None = None  # (1, outputs, fields), where pooling the groups would be slower
 
     @classmethod
     def empty(cls, layout: Layout, outputs: int) -> "State":
@@ -94,11 +95,12 @@ class State(NamedTuple):
 
         def work(task: int) -> None:
             some = cells[starts[task] :][: starts.step]
-            pools[task] = program.pool(self.layout, some)[0]
+            if self.overall is None:
+                pools[task] = program.pool(self.layout, some)[0]
             read(some, starts[task])
 
         threads.each(work, len(starts))
-        read(program.pool(self.layout, pools), len(cells))
+        read(program.pool(self.layout, pools) if self.overall is None else self.overall, len(cells))
         return dict(zip(summaries, found, strict=True))
 
     def relabelled(self, labels: Sequence["Label"]) -> "State":
@@ -127,7 +129,9 @@ def merge(parts: Sequence[State]) -> State:
             moved = values.regrouped(own, first.outputs)
             kept[term] = kept[term].joined(moved) if term in kept else moved
     types = _shared_types(parts)
-    return first._replace(cells=cells, rows=rows, kept=kept, types=types, labels=labels)
+    return first._replace(
+        cells=cells, rows=rows, kept=kept, types=types, labels=labels, overall=None
+    )
 
 
 def add(plan: Plan, parts: tuple[State, ...], more: tuple[State, ...]) -> tuple[State, ...]:

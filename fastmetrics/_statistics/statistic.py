@@ -80,6 +80,11 @@ class Statistic(ABC):
     shares_store: ClassVar[bool] = True
 
     @property
+    def starts_alike(self) -> bool:
+        """Whether every output has the same identity."""
+        return type(self).start is Statistic.start
+
+    @property
     @abstractmethod
     def width(self) -> int:
         """The number of fields in a cell."""
@@ -134,9 +139,7 @@ class Layout:
 
     def identity(self, outputs: int) -> Floats:
         """The cells of no rows, shaped (outputs, fields)."""
-        # Threads that read a page of `np.zeros` and then write to it would fault twice.
-        cells = np.empty((outputs, self.width))
-        cells.fill(0)
+        cells = np.zeros((outputs, self.width))
         for statistic, fields in self.fields.items():
             statistic.start(cells[:, fields])
         return cells

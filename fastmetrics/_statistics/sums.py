@@ -105,6 +105,10 @@ class Sum(Statistic):
     width = BASELINE + 1
     cost = 3
 
+    @property
+    def starts_alike(self) -> bool:
+        return self.baselines is None
+
     def start(self, cells: Floats) -> None:
         cells[:, PARAMETER] = self.parameter
         if self.baselines is not None:

@@ -21,7 +21,7 @@ Words: TypeAlias = NDArray[np.uint32]
 WORDS = types.Array(types.uint32)
 # For a kernel: the address of the values, their size, the bits to flip, and the least.
 Stored: TypeAlias = tuple[int, int, int, int]
-STORED, _LEAST = types.UniTuple(types.int64, 4), 3
+STORED, _FLIP, _LEAST = types.UniTuple(types.int64, 4), 2, 3
 
 _SHORTEST_RUNS = 16  # on average, for runs out of order to be quicker than a sort
 _NO_RANKS = np.empty(0, np.uint32)
@@ -123,8 +123,10 @@ def _survey(stored: Stored, rows: int, changes: Integers) -> tuple[int, int, int
     return least, most, falls
 
 
-@kernel(types.void(STORED, types.int64, types.int64, INDEX, INDEX), prefetch=True)
-def _find_edges(stored: Stored, first: int, rows: int, changes: Integers, edges: Integers) -> None:
+@kernel(types.void(STORED, types.int64, types.int64, *[INDEX] * 3), prefetch=True)
+def _find_runs(
+    stored: Stored, first: int, rows: int, changes: Integers, edges: Integers, values: Integers
+) -> None:
     room = stack_array(ROOM, np.int64)
     marks, places = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
     for number in range(len(changes)):
@@ -135,8 +137,11 @@ def _find_edges(stored: Stored, first: int, rows: int, changes: Integers, edges:
             for i in range(len(after)):
                 marks[i] = after[i] != block[i]
             for k in range(min(list_marked(marks, len(after), places), changes[number])):
-                edges[k] = first + start + 1 + places[k]
-            edges = edges[changes[number] :]
+                edges[k], values[k] = (
+                    first + start + 1 + places[k],
+                    after[places[k]] ^ stored[_FLIP],
+                )
+            edges, values = edges[changes[number] :], values[changes[number] :]
 
 
 @kernel(types.void(STORED, types.int64, types.Array(types.uint8)), prefetch=True)
@@ -174,22 +179,24 @@ class Survey:
         self._least, self._span = min(least), max(most) - min(least) + 1
         self._ascending = not any(falls)
 
-    def edges(self) -> Integers | None:
-        """Those of the runs of equal values, if the runs are long or in order."""
-        rows, before = len(self._codes.values), self._changes.cumsum() - self._changes
-        runs = int(before[-1] + self._changes[-1]) + 1
-        if not self._ascending and _SHORTEST_RUNS * runs > rows:
+    def runs(self) -> tuple[Integers, NDArray[Any]] | None:
+        """The edges of the runs of equal values, and each one's value; if long or in order."""
+        integers, before = self._codes.values, self._changes.cumsum() - self._changes
+        rows, count = len(integers), int(before[-1] + self._changes[-1]) + 1
+        if not self._ascending and _SHORTEST_RUNS * count > rows:
             return None
-        edges = np.empty(runs + 1, np.int64)
-        edges[0], edges[-1] = 0, rows
+        edges, values = np.empty(count + 1, np.int64), np.empty(count, np.int64)
 
         def work(task: int) -> None:
             cut = self._cuts[task]
-            start, own = cut.start * BLOCK_ROWS, edges[1 + before[cut.start] :]
-            _find_edges.run(self._codes.stored(start), start, rows - start, self._changes[cut], own)
+            start, first = cut.start * BLOCK_ROWS, 1 + before[cut.start]
+            own = self._changes[cut], edges[first:], values[first:]
+            _find_runs.run(self._codes.stored(start), start, rows - start, *own)
 
         threads.each(work, len(self._cuts))
-        return edges
+        firsts = values.astype(integers.dtype, copy=False)
+        edges[0], edges[-1], firsts[0] = 0, rows, integers[0]
+        return edges, firsts
 
     def coded(self) -> tuple[Codes, NDArray[Any]] | None:
         """Codes that all occur, and the value of each, ascending; None if the range is too wide."""

@@ -1,18 +1,24 @@
 """A pass by group: the usual kernels run on each run of a group's rows.
 
-So no statistic has a grouped form. Rows that come in runs are read where they lie, and others are
-sorted into runs, a stretch at a time. With few groups, each thread takes some rows and has cells
-of its own, which merge in order. With many, each takes some groups.
+So no statistic has a grouped form, and a route only brings a group's rows together:
+
+| rows | route |
+|---|---|
+| in runs already | are read where they lie |
+| in a few groups, of one output | go through `buffers` |
+| any others | go through `sorting`, a batch at a time |
+
+With few groups, each thread takes some rows and has cells of its own, which merge in order. With
+many, each takes some groups.
 """
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks, scan
+from fastmetrics._backends.cpu import blocks, buffers, scan
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._backends.cpu.program import (
@@ -31,10 +37,10 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX, Layout
 
 SORTED_VALUES = 2**20  # at a time, by all threads together
-ROWS_PER_GROUP = 32  # a sort takes more where groups are many, so that each run repays its call
-_STRETCH_VALUES = 2**17  # at a time, by one thread
-_TASK_VALUES = 2**19
-_TASKS_AT_ONCE = 64
+ROWS_PER_GROUP = 48  # a sort takes more where groups are many, so that each run repays its call
+_STRETCH_VALUES = 2**17  # in a task that takes some groups
+_TASK_VALUES = 2**19  # in one that takes some rows
+_TASKS_AT_ONCE = 10  # for each thread; their cells then merge
 
 # What is counted of each group's rows: those with no pair to score, with any dropped, and all.
 _UNSCORED, _DROPPED, _SEEN = range(3)
@@ -123,6 +129,13 @@ class Totals:
             np.add.at(self._counts[:, _DROPPED], owners, dropped)
         return self
 
+    def scatter(self, chunk: Chunk, codes: Codes, rows: range) -> "Totals":
+        """The first rows that these totals are given, by way of buffers."""
+        self._cells[:] = self._identity
+        seen, dropped = buffers.absorb(self._layout, self._cells[:, 0], chunk, codes, rows)
+        self._counts[:, _SEEN], self._counts[:, :_SEEN] = seen, dropped[:, None]
+        return self
+
     def merge(self, other: "Totals") -> None:
         seen = np.flatnonzero(other._counts[:, _SEEN]).astype(np.int64, copy=False)
         self._cells[seen[self._counts[seen, _SEEN] == 0]] = self._identity
@@ -151,32 +164,30 @@ def _within(whole: Grouped, rows: range) -> Grouped:
     return Grouped(chunk, edges, whole.owners[first : last + 1])
 
 
-def _sorted(chunk: Chunk, codes: Codes, rows: range, step: int) -> Iterator[Grouped]:
-    sorter = Sorter(chunk, codes, min(step, len(rows)))
-    return (sorter.sort(start, min(start + step, rows.stop)) for start in rows[::step])
-
-
 def reduce(layout: Layout, identity: Floats, chunk: Chunk, codes: Codes) -> Totals:
     """A pass for a layout without stores. Each output's cells start as in `identity`."""
     outputs, totals = len(chunk.outputs), Totals(layout, identity, codes.size)
     rows, whole = range(chunk.rows), None if codes.edges is None else in_runs(chunk, codes)
 
-    if codes.size * outputs > MOST_AT_ONCE or chunk.rows * outputs <= _TASK_VALUES:
+    few = codes.size * outputs <= MOST_AT_ONCE and chunk.rows * outputs > _TASK_VALUES
+    if whole and not few:
+        return totals.absorb(whole)
+    if not (whole or (few and outputs == 1)):
         step = max(SORTED_VALUES // outputs, ROWS_PER_GROUP * codes.size)
-        for grouped in [whole] if whole else _sorted(chunk, codes, rows, step):
-            totals.absorb(grouped)
+        sorter = Sorter(chunk, codes, min(step, chunk.rows))
+        for start in rows[::step]:
+            totals.absorb(sorter.sort(start, min(start + step, chunk.rows)))
         return totals
 
     def task(some: range) -> Totals:
-        own, step = Totals(layout, identity, codes.size), _STRETCH_VALUES // outputs
+        own = Totals(layout, identity, codes.size)
         with threads.alone():
-            for grouped in [_within(whole, some)] if whole else _sorted(chunk, codes, some, step):
-                own.absorb(grouped)
-        return own
+            return own.absorb(_within(whole, some)) if whole else own.scatter(chunk, codes, some)
 
     size = _TASK_VALUES // outputs
     tasks = [partial(task, rows[start : start + size]) for start in rows[::size]]
-    for at in range(0, len(tasks), _TASKS_AT_ONCE):
-        for each in threads.in_order(tasks[at : at + _TASKS_AT_ONCE]):
+    at_once = _TASKS_AT_ONCE * threads.get_num_threads()
+    for at in range(0, len(tasks), at_once):
+        for each in threads.in_order(tasks[at : at + at_once]):
             totals.merge(each)
     return totals

@@ -55,6 +55,7 @@ NEXT_TILE, INVALID = range(2)
         TABLE,
         TABLES,
         types.UniTuple(types.int64, 9),
+        MATRIX,
         types.Array(types.float64, 3),
         INDEX,
         *[MATRIX] * 2,
@@ -65,6 +66,7 @@ def _reduce_tiles(
     program: Table,
     tables: Tables,
     job: tuple[int, ...],
+    identity: Floats,
     partials: Floats,
     shared: Table,
     scratch: Floats,
@@ -86,7 +88,7 @@ def _reduce_tiles(
             return False
         width, output = min(len(cells), outputs - first), first_output + first
         for k in range(width):
-            copy_cells(partials[segment, first + k], cells[k])
+            copy_cells(identity[min(first + k, len(identity) - 1)], cells[k])
 
         start = first_row + segment * SEGMENT_ROWS
         for row in range(start, min(start + SEGMENT_ROWS, end_row), block_rows):
@@ -164,9 +166,8 @@ def _reduce(
     tiles = segments * -(-outputs // tile_outputs)
     workers = min(threads.worth(rows * outputs), tiles)
 
-    partials = layout.identity(outputs)[None]
-    if segments > 1:
-        partials = partials.repeat(segments, axis=0)
+    identity = layout.identity(1 if all(each.starts_alike for each in layout.fields) else outputs)
+    partials = np.empty((segments, outputs, layout.width))
     stores = _new_stores(layout, outputs, workers)
     tables = blocks.describe_chunk(chunk, as_stored)
     place = chunk.span.start, chunk.span.stop, chunk.outputs.start
@@ -186,7 +187,7 @@ def _reduce(
         # Long stretches of memory are read fastest; short ones let the threads end together.
         left = tiles - shared.item(NEXT_TILE)
         count = min(most, 1 + left // (2 * workers - 1))
-        own = (*job, count), partials, shared, *spaces[thread]
+        own = (*job, count), identity, partials, shared, *spaces[thread]
         return left > 0 and bool(run(programs[thread], tables, *own))
 
     def stop() -> None:

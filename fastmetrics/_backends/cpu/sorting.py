@@ -23,7 +23,7 @@ from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX
 
 MOST_AT_ONCE = 2048  # groups, in one level of the sort
 _NEAR_ROWS = 2**17  # of one column, in the second cache
-_LINE, _AHEAD_BYTES = 8, 4096  # the values in a cache line; how far to prefetch
+_LINE, AHEAD_BYTES = 8, 4096  # the values in a cache line; how far to prefetch
 _PADDING = 32  # keeps each thread's counts on cache lines of their own
 _LOW = types.Array(types.uint16)
 
@@ -57,7 +57,7 @@ def _scatter(values: Floats, places: Words, target: Floats, far: bool) -> None:
 
     A target that is `far`, beyond the core's own cache, is asked for too.
     """
-    source, end = np.int64(values.ctypes.data) + _AHEAD_BYTES, len(places) - len(places) % _LINE
+    source, end = np.int64(values.ctypes.data) + AHEAD_BYTES, len(places) - len(places) % _LINE
     for first in range(0, end, _LINE):
         prefetch(source + 8 * first)
         for step in range(_LINE):
