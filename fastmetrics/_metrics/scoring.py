@@ -94,7 +94,7 @@ def _finish(
 ) -> tuple[Floats, list[Caveat]]:
     """An output with too few rows is NaN, unless it `counts` for nothing in the average."""
     inputs = [found[need] for need in metric.needs]
-    scores = np.array(metric.finish(*inputs), dtype=np.float64)
+    scores = np.require(metric.finish(*inputs), np.float64, "O")  # the needs are views
     caveats = []
     if metric.title and (too_few := (found[row_count] < 2) & ~unscored).any():
         unscored = unscored | too_few

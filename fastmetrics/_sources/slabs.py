@@ -24,8 +24,9 @@ if TYPE_CHECKING:  # a stream without groups does not wait for these to load
     from fastmetrics._inputs.factors import Factors
     from fastmetrics._inputs.labels import LabelType
 
-_SLAB_VALUES = groups.SORTED_VALUES
+_SLAB_VALUES = 2**20
 _CODED_SLABS = 2  # at a time, if only codes are copied
+_ROWS_PER_GROUP = 32
 _MOST_SLAB_ROWS = 2**26
 # Pooling so many groups takes as long as a pass of its own over so many rows, or over none.
 _ROWS_PER_MERGE, _MERGES_PER_PASS = 64, 2**14
@@ -40,12 +41,7 @@ def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
     while start < chunk.rows:
         slab = rows.slab(start, start + size)
         if rows.keys:
-            factors, types = rows.keys.factorise(slab.chunk.span)
-            wanted = min(max(size, _rows_for(plan, factors.codes)), _MOST_SLAB_ROWS)
-            if not start and min(wanted, chunk.rows) > size:
-                slab = rows.slab(0, wanted)
-                factors, types = rows.keys.factorise(slab.chunk.span)
-            state, size = _grouped(plan, slab, factors, types), wanted
+            slab, state, size = _of_groups(plan, rows, start, size)
         elif chunk.truth.on_gpu:
             state = guard.module("_sources.gpu").state_of(plan, slab)
         else:
@@ -56,12 +52,24 @@ def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
         yield state
 
 
+def _of_groups(plan: Plan, rows: Rows, start: int, size: int) -> tuple[Rows, State, int]:
+    """A slab, its state, and the size for the next. The first may grow once its labels are seen."""
+    assert rows.keys
+    slab = rows.slab(start, start + size)
+    factors, types = rows.keys.factorise(slab.chunk.span)
+    wanted = min(max(size, _rows_for(plan, factors.codes)), _MOST_SLAB_ROWS)
+    if not start and min(wanted, rows.chunk.rows) > size:
+        slab = rows.slab(0, wanted)
+        factors, types = rows.keys.factorise(slab.chunk.span)
+    return slab, _grouped(plan, slab, factors, types), wanted
+
+
 def _rows_for(plan: Plan, codes: Codes) -> int:
     """How long a slab should be, going by the codes of one."""
     if not plan.terms and codes.in_place:
         return _MOST_SLAB_ROWS
     if codes.edges is None:
-        return groups.ROWS_PER_GROUP * codes.size
+        return _ROWS_PER_GROUP * codes.size
     return 0
 
 

@@ -26,6 +26,7 @@ from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, MATRIX, L
 
 _BUFFER_ROWS = 128
 _BUFFER_STRIDE = _BUFFER_ROWS + 4  # at a power of two, all buffers would share a few cache sets
+_CODED_ROWS = AHEAD_BYTES // 8  # so that reading these labels prefetches just the next
 
 _FILL = types.int64(BLOCK, BLOCK, BLOCK, WORDS, types.int64, WORDS, CELL)
 _fill = caller(_FILL)
@@ -102,7 +103,7 @@ def _scatterer(operands: int) -> Kernel:
         codes, done, row, rest, gaps = block[:0], 0, 0, 0, 0
         while rest < len(cells):  # one loop, so that absorbing is compiled once
             if row == len(codes) and done < rows:
-                codes = block[: min(BLOCK_ROWS, rows - done)]
+                codes = block[: min(_CODED_ROWS, rows - done)]
                 load_codes(stored, ranks, done, room, codes)
                 y, p, w = fetch_rows(
                     fetch, tables, output, first_row + done, len(codes), scratch[0]

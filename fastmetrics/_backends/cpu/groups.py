@@ -36,8 +36,8 @@ from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX, Layout
 
-SORTED_VALUES = 2**20  # at a time, by all threads together
-ROWS_PER_GROUP = 48  # a sort takes more where groups are many, so that each run repays its call
+_SORTED_VALUES = 2**20  # at a time, by all threads together
+_ROWS_PER_GROUP = 48  # a sort takes more where groups are many, so that each run repays its call
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in one that takes some rows
 _TASKS_AT_ONCE = 10  # for each thread; their cells then merge
@@ -173,7 +173,7 @@ def reduce(layout: Layout, identity: Floats, chunk: Chunk, codes: Codes) -> Tota
     if whole and not few:
         return totals.absorb(whole)
     if not (whole or (few and outputs == 1)):
-        step = max(SORTED_VALUES // outputs, ROWS_PER_GROUP * codes.size)
+        step = max(_SORTED_VALUES // outputs, _ROWS_PER_GROUP * codes.size)
         sorter = Sorter(chunk, codes, min(step, chunk.rows))
         for start in rows[::step]:
             totals.absorb(sorter.sort(start, min(start + step, chunk.rows)))

@@ -24,8 +24,8 @@ from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX
 
 _STRIP_VALUES = 2**15  # those of both operands stay in the second cache
-_WIDEST = 64
-_AHEAD_ROWS = 16
+_WIDEST = 128
+_AHEAD_ROWS = 32
 
 # transpose(address, row stride, rows, strip) fills so many rows of each of the strip's outputs.
 _TRANSPOSE = types.void(types.int64, types.int64, types.int64, MATRIX)
