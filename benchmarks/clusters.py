@@ -16,9 +16,10 @@ import pyarrow as pa
 from pyarrow import parquet
 
 import fastmetrics as fm
-from benchmarks.streams import THE_FOUR
 from benchmarks.timing import at_least, best_times, heading, milliseconds, row
 from fastmetrics._sources import dask as engine
+
+THE_FOUR = ("rmse", "mae", "r2", "explained_variance")
 
 _SQL = """
 select sqrt(avg(e * e)), avg(abs(e)), percentile(abs(e), 0.5), avg(l * l),

@@ -52,8 +52,11 @@ def missing(y, p, w):
 
 def groups(y, p, w):
     rows = np.arange(len(y))
-    for by in (rows % 5, rows // 40, rows % (len(y) // 4) * 10**9, (rows % 3).astype(str)):
+    text = (rows % 3).astype(str)
+    for by in (rows % 5, rows // 40, rows % (len(y) // 4) * 10**9, text, pa.array(text)):
         fm.evaluate(y, p, METRICS, sample_weight=w, by=by)
+    twice = [v if v is None else np.tile(v, 2) for v in (y, p, w, rows % 5)]
+    fm.evaluate(*twice[:2], "r2", sample_weight=twice[2], by=twice[3])
 
 
 def streams(y, p, w):

@@ -14,12 +14,12 @@ from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows, is_weighted
+from fastmetrics._backends.cpu.gaps import cleaner
 from fastmetrics._backends.cpu.program import (
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
-    cleaner,
     merge_into,
     new_scratch,
 )

@@ -19,7 +19,7 @@ _DOUBLE = ir.DoubleType()
 _ANY_ORDER = ("reassoc", "nsz")
 _FMA = "llvm.fmuladd.f64"
 LATE_CONSTANT = "late_constant"
-SQUARE = 8  # the side of `transpose_square`
+LINE = 8  # the float64 values in a cache line
 
 # What kernels may call and Numba has yet to be told of, each with whether to inline it.
 CALLEES: list[tuple[Callable[..., Any], bool]] = []
@@ -234,27 +234,40 @@ def peek(types: Any, address: Any, offset: Any, dtype: Any, swapped: Any) -> Any
 
 
 @Intrinsic
+def copy_line(types: Any, source: Any, target: Any) -> Any:
+    """Copy `LINE` float64 values from one address to another, as a vector."""
+
+    def emit(builder: Any, source: Any, target: Any) -> Any:
+        pointer = ir.VectorType(_DOUBLE, LINE).as_pointer()
+        values = builder.load(builder.inttoptr(source, pointer), align=1)
+        builder.store(values, builder.inttoptr(target, pointer), align=1)
+        return target
+
+    return _operation(types.int64(types.int64, types.int64), emit)
+
+
+@Intrinsic
 def transpose_square(
     types: Any, source: Any, down: Any, dtype: Any, target: Any, across: Any
 ) -> Any:
-    """Write the columns of a square of floats as rows of float64. Both strides are in bytes."""
+    """Write the columns of `LINE` by `LINE` floats as rows of float64. Strides are in bytes."""
     scalar = dtype.instance_type
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         source, down, _, target, across = arguments
-        stored, wide = (ir.VectorType(t, SQUARE) for t in (context.get_value_type(scalar), _DOUBLE))
+        stored, wide = (ir.VectorType(t, LINE) for t in (context.get_value_type(scalar), _DOUBLE))
 
         def line(start: Any, stride: Any, number: int, kind: Any) -> Any:
             address = builder.add(start, builder.mul(stride, INT64(number)))
             return builder.inttoptr(address, kind.as_pointer())
 
-        lines = [builder.load(line(source, down, k, stored), align=1) for k in range(SQUARE)]
+        lines = [builder.load(line(source, down, k, stored), align=1) for k in range(LINE)]
         for step in (1, 2, 4):  # swap the off-diagonal parts of ever larger squares
-            first = [k + SQUARE - step if k & step else k for k in range(SQUARE)]
-            picks = [ir.VectorType(INT32, SQUARE)([k + by for k in first]) for by in (0, step)]
+            first = [k + LINE - step if k & step else k for k in range(LINE)]
+            picks = [ir.VectorType(INT32, LINE)([k + by for k in first]) for by in (0, step)]
             lines = [
                 builder.shuffle_vector(lines[k & ~step], lines[k | step], picks[bool(k & step)])
-                for k in range(SQUARE)
+                for k in range(LINE)
             ]
         for k, values in enumerate(lines):
             values = values if stored == wide else builder.fpext(values, wide)

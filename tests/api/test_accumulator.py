@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
+from fastmetrics._inputs import label_lists
 from fastmetrics._sources import slabs
 from tests.helpers import ERRORS, LEVEL_NAMES, METRICS, assert_exact
 
@@ -249,3 +250,18 @@ def test_every_error_is_placed_in_the_stream():
     ):
         with pytest.raises(ValueError, match=message):
             scores.update(y, [1, 1])
+
+
+@pytest.mark.parametrize("into_the_new", [False, True])
+@pytest.mark.parametrize("kind", [int, str])
+def test_the_groups_that_are_merged_follow_those_that_come(into_the_new, kind, monkeypatch):
+    merged, union = [], label_lists.union
+    monkeypatch.setattr(label_lists, "union", lambda lists: merged.extend(lists) or union(lists))
+    total, labels = fm.Accumulator(["mae", "medae"]), np.arange(200_000)[::-1].astype(kind)
+    for own in np.split(labels, 80):
+        new = fm.Accumulator(["mae", "medae"]).update(own.astype(float), np.zeros(len(own)), by=own)
+        total = new.merge(total) if into_the_new else total.merge(new)
+    report = total.result()
+    assert report.groups == np.sort(labels).tolist()
+    assert report["mae"].tolist() == report["medae"].tolist() == list(map(float, report.groups))
+    assert sum(map(len, merged)) < 4 * len(labels)

@@ -46,3 +46,13 @@ def test_tensors_that_are_not_dense_on_the_cpu():
         fm.max_error([1], torch.ones(1, device="meta"))
     with pytest.raises(TypeError, match="y_true is a sparse tensor"):
         fm.max_error(torch.ones(1).to_sparse(), [1])
+
+
+def test_short_tensors_take_the_shortcut(passes):
+    y, p = torch.rand((2, 64, 1), generator=torch.Generator().manual_seed(0))
+    scores = fm.Accumulator().update(y, p)
+    passes.clear()
+    p.requires_grad_()
+    assert fm.mean_squared_error(y, p) == fm.mean_squared_error(y.numpy(), p.detach().numpy())
+    assert scores.update(y, p).result() == pytest.approx(fm.evaluate(y, p), rel=1e-13)
+    assert not passes

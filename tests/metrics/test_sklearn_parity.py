@@ -271,5 +271,6 @@ def test_the_shortcut_for_short_vectors_gives_the_same_bits(name, rows, passes):
     for options in combinations(name, sample_weight=[None, w], power=[1.5]):
         passes.clear()
         short = function(y, p, **options)
-        assert bool(passes) == bool(re.search("median|d2_pin|d2_abs", name))
-        assert short == function(y[:, None], p[:, None], **options)
+        assert bool(passes) == bool(re.search("d2_pin|d2_abs", name))
+        assert short == function(np.ma.array(y), p, **options)
+        assert passes

@@ -10,12 +10,12 @@ from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.cpu.codes import STORED, WORDS, Codes, Stored, Words, load_codes
+from fastmetrics._backends.cpu.gaps import cleaner
 from fastmetrics._backends.cpu.program import (
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
-    cleaner,
 )
 from fastmetrics._backends.cpu.sorting import AHEAD_BYTES
 from fastmetrics._jit import types

@@ -21,12 +21,12 @@ from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks, buffers, scan
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._backends.cpu.codes import Codes
+from fastmetrics._backends.cpu.gaps import cleaner
 from fastmetrics._backends.cpu.program import (
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
-    cleaner,
     copy_cells,
     merge_into,
 )

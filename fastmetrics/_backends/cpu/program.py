@@ -6,17 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastmetrics._backends.cpu.blocks import TABLE, Table
+from fastmetrics._backends.cpu.gaps import CLEAN, is_same
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import caller, floats_at, stack_array
-from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
+from fastmetrics._jit.intrinsics import caller, floats_at
+from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import (
     ABSORB,
-    BLOCK,
     BLOCK_ROWS,
     CELL,
-    MATRIX,
     MERGE,
     Layout,
     Statistic,
@@ -25,13 +23,10 @@ from fastmetrics._statistics.statistic import (
 # A program has a line for each statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
-# clean(y, p, w, scratch) counts the rows of a block that are to be scored, or gives -1. If they
-# are not all, it packs them into scratch.
-_CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
-GIVE_UP = 0  # in place of the address of such a kernel
+GIVE_UP = 0  # in place of the address of a `cleaner`
 
 _IN_ORDER = np.empty(0, np.int64)
-_clean = caller(_CLEAN)
+_clean = caller(CLEAN)
 _absorb = caller(ABSORB)
 _merge = caller(MERGE)
 
@@ -96,43 +91,6 @@ def run_block(
 
 
 @jitable
-def has_gap(y: float, p: float, w: float) -> bool:
-    return (y != y) | (p != p) | (w != w)
-
-
-@jitable
-def _same(first: Floats, second: Floats) -> bool:
-    return bool(first.ctypes.data == second.ctypes.data)
-
-
-@variants(False, True)
-def cleaner(omit_missing: bool) -> Kernel:
-    @kernel(_CLEAN, internal=True, prefetch=True)
-    def clean(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
-        """Each gap is filled from the block's end, so the other rows move only as vectors."""
-        marks, gaps = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-        missing, infinite = 0, False
-        for i in range(len(y)):
-            a, b, c = y[i], p[i], w[i]
-            infinite |= (abs(a) == np.inf) | (abs(b) == np.inf) | (abs(c) == np.inf)
-            marks[i] = gap = has_gap(a, b, c)
-            missing += gap
-        if infinite or (missing and not omit_missing):
-            return -1
-        if 0 < missing < len(y):
-            list_marked(marks, len(y), gaps)
-            for k in range(2 if _same(w, y) else 3):
-                block, packed = y if k == 0 else p if k == 1 else w, scratch[k]
-                if not _same(block, packed):
-                    copy_cells(block, packed)
-                for done in range(1, missing + 1):
-                    packed[gaps[np.uint64(missing - done)]] = packed[np.uint64(len(y) - done)]
-        return len(y) - missing
-
-    return clean
-
-
-@jitable
 def absorb_block(
     program: Table,
     y: Floats,
@@ -156,7 +114,11 @@ def absorb_block(
         if kept <= 0:
             return kept or rows
         if kept < rows:
-            y, p, w = scratch[0, :kept], scratch[1, :kept], scratch[0 if _same(w, y) else 2, :kept]
+            y, p, w = (
+                scratch[0, :kept],
+                scratch[1, :kept],
+                scratch[0 if is_same(w, y) else 2, :kept],
+            )
 
 
 @jitable

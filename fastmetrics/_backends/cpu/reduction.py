@@ -16,13 +16,13 @@ from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks, loaders
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_from
+from fastmetrics._backends.cpu.gaps import cleaner
 from fastmetrics._backends.cpu.program import (
     GIVE_UP,
     NonFiniteError,
     absorb_block,
     absorb_kernels,
     assemble,
-    cleaner,
     copy_cells,
     new_scratch,
     pool,

@@ -10,7 +10,8 @@ from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk, Operand
 from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_rows
-from fastmetrics._backends.cpu.program import has_gap, new_scratch
+from fastmetrics._backends.cpu.gaps import has_gap
+from fastmetrics._backends.cpu.program import new_scratch
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits

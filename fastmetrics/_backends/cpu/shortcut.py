@@ -120,7 +120,7 @@ def outputs_of(y: Any, p: Any, w: Any) -> int:
     """How many the shortcut would take of these arguments; 0 if they are not for it."""
     if type(y) is not np.ndarray or type(p) is not np.ndarray or y.size > MOST_VALUES:
         return 0
-    outputs: int = y.shape[1] if y.ndim == 2 else 1
+    outputs: int = y.shape[1] if y.ndim == 2 else int(y.ndim == 1)
     return outputs if outputs <= MOST_OUTPUTS and (w is None or type(w) is np.ndarray) else 0
 
 

@@ -16,14 +16,14 @@ from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_from
 from fastmetrics._backends.cpu.codes import STORED, WORDS, Codes, Stored, Words, load_codes
 from fastmetrics._backends.cpu.program import copy_cells
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import prefetch, stack_array
+from fastmetrics._jit.intrinsics import LINE, prefetch, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, INDEX, MATRIX
 
 MOST_AT_ONCE = 2048  # groups, in one level of the sort
 _NEAR_ROWS = 2**17  # of one column, in the second cache
-_LINE, AHEAD_BYTES = 8, 4096  # the values in a cache line; how far to prefetch
+AHEAD_BYTES = 4096  # how far a loop that scatters rows prefetches them
 _PADDING = 32  # keeps each thread's counts on cache lines of their own
 _LOW = types.Array(types.uint16)
 
@@ -57,13 +57,13 @@ def _scatter(values: Floats, places: Words, target: Floats, far: bool) -> None:
 
     A target that is `far`, beyond the core's own cache, is asked for too.
     """
-    source, end = np.int64(values.ctypes.data) + AHEAD_BYTES, len(places) - len(places) % _LINE
-    for first in range(0, end, _LINE):
+    source, end = np.int64(values.ctypes.data) + AHEAD_BYTES, len(places) - len(places) % LINE
+    for first in range(0, end, LINE):
         prefetch(source + 8 * first)
-        for step in range(_LINE):
+        for step in range(LINE):
             i = np.uint64(first + step)
             if far:
-                prefetch(np.int64(target.ctypes.data) + 8 * (places[i] + _LINE))
+                prefetch(np.int64(target.ctypes.data) + 8 * (places[i] + LINE))
             target[places[i]] = values[i]
     for rest in range(end, len(places)):
         target[places[rest]] = values[rest]

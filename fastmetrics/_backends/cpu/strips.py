@@ -18,7 +18,7 @@ from fastmetrics._backends.cpu.blocks import (
 from fastmetrics._backends.cpu.loaders import MOST_INTERLEAVED
 from fastmetrics._backends.cpu.program import aligned_empty
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import SQUARE, caller, prefetch, transpose_square
+from fastmetrics._jit.intrinsics import LINE, caller, prefetch, transpose_square
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX
@@ -52,7 +52,7 @@ class Strips(NamedTuple):
 
     def new_scratch(self) -> Floats:
         """For y and p. At a power of two apart, the outputs would share a few cache sets."""
-        return aligned_empty(2, self.outputs, self.rows + SQUARE) if self.outputs else _NO_SCRATCH
+        return aligned_empty(2, self.outputs, self.rows + LINE) if self.outputs else _NO_SCRATCH
 
 
 NO_STRIPS, _NO_SCRATCH = Strips(BLOCK_ROWS, 0, (0, 0)), np.empty((2, 0, 0))
@@ -76,13 +76,13 @@ def _transposer(word: type) -> Kernel:
     def transpose(address: int, stride: int, rows: int, strip: Floats) -> None:
         """The last squares overlap those before them."""
         outputs, room = strip.shape
-        for down in range(0, rows, SQUARE):
-            row = min(down, rows - SQUARE)
+        for down in range(0, rows, LINE):
+            row = min(down, rows - LINE)
             source, target = address + row * stride, np.int64(strip.ctypes.data) + 8 * row
-            for across in range(0, outputs, SQUARE):
-                output = min(across, outputs - SQUARE)
+            for across in range(0, outputs, LINE):
+                output = min(across, outputs - LINE)
                 corner = source + output * size
-                for ahead in range(_AHEAD_ROWS, _AHEAD_ROWS + SQUARE):
+                for ahead in range(_AHEAD_ROWS, _AHEAD_ROWS + LINE):
                     prefetch(corner + ahead * stride)
                 transpose_square(corner, stride, word, target + 8 * room * output, 8 * room)
 
@@ -94,7 +94,7 @@ def fetch_strip(
     transposer: int, table: Table, output: int, row: int, rows: int, strip: Floats
 ) -> bool:
     """Whether the strip, of (outputs, room for rows), was filled."""
-    if not transposer or min(rows, len(strip)) < SQUARE:
+    if not transposer or min(rows, len(strip)) < LINE:
         return False
     piece = table[0]
     address = address_of(piece, VALUES, output, row)

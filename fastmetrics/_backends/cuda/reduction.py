@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu.program import NonFiniteError, absorb_kernels, cleaner, pool
+from fastmetrics._backends.cpu.gaps import cleaner
+from fastmetrics._backends.cpu.program import NonFiniteError, absorb_kernels, pool
 from fastmetrics._backends.cuda import device
 from fastmetrics._backends.cuda.lanes import (
     FLOATS,
