@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fastmetrics import _threads as threads
 from fastmetrics._backends.cpu.blocks import Table
 from fastmetrics._backends.cpu.codes import WORDS, Codes, Words
+from fastmetrics._backends.cpu.sorting import AHEAD_BYTES
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import integers_at, peek, prefetch, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
@@ -31,9 +32,10 @@ HEAD, TAIL, LENGTH, ADDRESS, HASH, ROW, _FIELDS = range(7)
 _MISSING = -1  # as a length
 
 _BLOCK_ROWS = 256
-_FIRST_ENTRIES, _GROWTH = 2**11, 4
-_SLOTS_PER_ENTRY = 8  # a collision costs a mispredicted branch
-_PAGE_BYTES = _AHEAD_BYTES = 4096
+_FIRST_ENTRIES = 2**11
+_SLOTS_PER_ENTRY, _LEAST_SLOTS = 4, 2**15  # a collision costs a mispredicted branch
+_PROBED_ROWS = 2**14
+_PAGE_BYTES = 4096
 
 
 class _Column(NamedTuple):
@@ -162,7 +164,7 @@ def _number(
         longest = _longest(lengths)
         for i in range(rows):
             address, length = addresses[i], lengths[i]
-            prefetch(address + _AHEAD_BYTES)
+            prefetch(address + AHEAD_BYTES)
             if length < 8:
                 heads[i] = tails[i] = _short(address, length)
             else:
@@ -227,7 +229,7 @@ class _HashTable:
     def _grow(self, capacity: int) -> None:
         old, self._room = self.entries, np.empty((capacity, _FIELDS), np.int64)
         self.entries[:] = old
-        self._slots = np.empty(_SLOTS_PER_ENTRY * capacity, np.uint32)
+        self._slots = np.empty(max(_SLOTS_PER_ENTRY * capacity, _LEAST_SLOTS), np.uint32)
         _rehash.run(old, self._slots)
 
     def number(self, column: _Column, row: int, codes: Words) -> None:
@@ -236,7 +238,7 @@ class _HashTable:
             if done == len(codes):
                 return
             column, row, codes = column.part(done, column.rows), row + done, codes[done:]
-            self._grow(_GROWTH * len(self._room))
+            self._grow(2 * len(self._room))
 
     def join(self, other: "_HashTable") -> Words:
         """Gives the codes that the other's values have here."""
@@ -258,24 +260,33 @@ def _within(columns: list[_Column], cut: slice) -> Iterator[tuple[int, _Column]]
 
 def _numbered(columns: list[_Column]) -> tuple[Words, Table]:
     codes = np.empty(sum(column.rows for column in columns), np.uint32)
-    cuts = threads.shares(len(codes))
-    tables = [_HashTable() for _ in cuts]
+    first = _HashTable()
 
-    def work(task: int) -> None:
-        for row, column in _within(columns, cuts[task]):
-            tables[task].number(column, row, codes[row : row + column.rows])
+    def number(table: _HashTable, cut: slice) -> None:
+        for row, column in _within(columns, cut):
+            table.number(column, row, codes[row : row + column.rows])
 
-    threads.each(work, len(cuts))
-    for other, cut in zip(tables[1:], cuts[1:], strict=True):
-        Codes(codes[cut], 0, ranks=tables[0].join(other)).listed(out=codes[cut])
-    return codes, tables[0].entries
+    number(first, slice(0, _PROBED_ROWS))
+    # Where values are many, each thread's table would come to hold them all.
+    cuts = (
+        threads.shares(len(codes))
+        if 2 * len(first.entries) < _PROBED_ROWS
+        else [slice(0, len(codes))]
+    )
+    cuts[0] = slice(_PROBED_ROWS, cuts[0].stop)
+    tables = [first, *(_HashTable() for _ in cuts[1:])]
+    threads.each(lambda task: number(tables[task], cuts[task]), len(cuts))
+    for cut in cuts[1:]:
+        ranks = first.join(tables.pop(1))
+        Codes(codes[cut], len(first.entries), ranks=ranks).listed(out=codes[cut])
+    return codes, first.entries
 
 
 def of_array(values: NDArray[Any]) -> tuple[Words, Integers]:
     """Each row's code, and the first row that has each code. Objects differ if they are not one."""
     place = values.ctypes.data, values.strides[0], values.itemsize
     codes, entries = _numbered([_Column(_FIXED, *place, 0, len(values))])
-    return codes, entries[:, ROW]
+    return codes, entries[:, ROW].copy()
 
 
 def is_arrow_text(column: Any) -> bool:
@@ -295,7 +306,8 @@ def of_arrow_text(column: Any) -> tuple[Words, list[str | None]]:
         whole = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
         columns.append(whole.part(chunk.offset, chunk.offset + len(chunk)))
     codes, entries = _numbered(columns)
-    return codes, [
-        None if length == _MISSING else ctypes.string_at(address, length).decode()
-        for address, length in zip(*entries.T[[ADDRESS, LENGTH]].tolist(), strict=True)
-    ]
+    return codes, list(map(_text, entries[:, ADDRESS].data, entries[:, LENGTH].data))
+
+
+def _text(address: int, length: int) -> str | None:
+    return None if length == _MISSING else ctypes.string_at(address, length).decode()

@@ -22,19 +22,47 @@ _LONG = 2048  # rows, from which hashing repays its table
 _PROBED_OBJECTS = 2**14
 
 
-def factorise(name: str, column: Any) -> Coded:
+def own_integers(column: Any) -> NDArray[Any] | None:
+    """The integers that a column holds, if they tell its labels apart and need no copy."""
+    if is_instance(column, "pandas", "Categorical"):
+        column = column.codes
+    elif is_instance(column, "polars", "Series") and _is_whole(column) and column.n_chunks() == 1:
+        column = column.to_numpy()
+    elif is_instance(column, "pyarrow", "Array", "ChunkedArray") and _is_whole(column):
+        first, *others = getattr(column, "chunks", [column])
+        column = None if others else first.to_numpy()
+    plain = isinstance(column, np.ndarray) and not isinstance(column, np.ma.MaskedArray)
+    if not (plain and column.dtype.kind in "iu" and column.dtype.isnative):
+        return None
+    return column if column.flags.c_contiguous and column.flags.aligned else None
+
+
+def _is_whole(column: Any) -> bool:
+    """Whether a column of Polars or Arrow holds integers that NumPy has, and no null."""
+    if hasattr(column, "type"):
+        return str(column.type).startswith(("int", "uint")) and not column.null_count
+    fits = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
+    return bool(fits and not column.null_count())
+
+
+def factorise(name: str, column: Any, survey: Survey | None = None) -> Coded:
+    """Any survey is that of `own_integers`."""
+    if is_instance(column, "pandas", "Categorical"):
+        coded = of_integers(column.codes, survey)
+        return _numbered(coded, lambda codes: column.categories.take(codes).tolist())
+    if survey:
+        return of_integers(survey.integers, survey)
     if isinstance(column, np.ma.MaskedArray):
         codes, labels = factorise(name, column.data)
-        return _numbered(np.where(column.mask, -1, codes.of_rows().astype(np.int64)), labels.take)
+        numbers = codes.of_rows().view(np.int32)
+        numbers[column.mask] = -1
+        return _numbered(of_integers(numbers), labels.take)
     if isinstance(column, np.ndarray):
         return _from_numpy(name, column)
     if is_instance(column, "polars", "Series"):
         return _from_polars(name, column)
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         return _from_arrow(name, column)
-    if is_instance(column, "pandas", "Categorical"):
-        coded = _numbered(column.codes, lambda codes: column.categories.take(codes).tolist())
-        return _in_place(column.codes, coded)
     numbers, values = column.factorize()
     return _listed(numbers, values.tolist())
 
@@ -43,9 +71,9 @@ def object_array(items: Sequence[Any]) -> NDArray[Any]:
     return np.fromiter(items, dtype=object, count=len(items))
 
 
-def of_integers(column: NDArray[Any]) -> Coded:
+def of_integers(column: NDArray[Any], survey: Survey | None = None) -> Coded:
     """The values ascend."""
-    survey, edges = Survey(column), None
+    survey, edges = survey or Survey(column), None
     if runs := survey.runs():
         edges, column = runs
         survey = Survey(column)
@@ -53,22 +81,15 @@ def of_integers(column: NDArray[Any]) -> Coded:
     return codes._replace(edges=edges), values
 
 
-def _in_place(own: NDArray[Any], coded: Coded) -> Coded:
-    """Note whether the codes of a column's own integers needed no copy of them."""
-    codes, values = coded
-    in_place = np.may_share_memory(own, codes.values) or codes.edges is not None
-    return codes._replace(in_place=in_place and own.flags.c_contiguous), values
-
-
-def _numbered(numbers: NDArray[Any], take: Callable[[Any], Any]) -> Coded:
-    """From a number for each row, which is -1 if it has no value."""
-    codes, present = of_integers(numbers)
+def _numbered(coded: Coded, take: Callable[[Any], Any]) -> Coded:
+    """From the codes of numbers that `take` looks up. A row with no value has -1."""
+    codes, present = coded
     missing = int(present[0] < 0)
     return codes, object_array([*[None] * missing, *take(present[missing:])])
 
 
 def _listed(numbers: NDArray[Any], values: Sequence[Any]) -> Coded:
-    return _numbered(numbers, object_array(values).take)
+    return _numbered(of_integers(numbers), object_array(values).take)
 
 
 def _by_bytes(column: NDArray[Any], slowly: Callable[[NDArray[Any]], Coded]) -> Coded:
@@ -83,7 +104,7 @@ def _by_bytes(column: NDArray[Any], slowly: Callable[[NDArray[Any]], Coded]) -> 
 def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
     kind = column.dtype.kind
     if kind in "iu":
-        return _in_place(column, of_integers(column))
+        return of_integers(column)
     if kind in "bfmM":
         codes, values = _by_bytes(column, _by_sorting)
     elif kind == "U" or (kind == "O" and _are_shared(column)):
@@ -102,9 +123,8 @@ def _are_shared(objects: NDArray[Any]) -> bool:
 
 
 def _from_polars(name: str, column: Any) -> Coded:
-    fits_numpy = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
-    if fits_numpy and not column.null_count():
-        return _from_numpy(name, column.to_numpy())
+    if _is_whole(column):
+        return of_integers(column.to_numpy())
     long = len(column) >= _LONG
     if long and str(column.dtype) == "String" and importlib.util.find_spec("pyarrow"):
         return _from_arrow(name, importlib.import_module("pyarrow").chunked_array(column))
@@ -126,8 +146,8 @@ def _from_polars(name: str, column: Any) -> Coded:
 def _from_arrow(name: str, column: Any) -> Coded:
     if len(column) >= _LONG and distinct.is_arrow_text(column):
         return _listed(*distinct.of_arrow_text(column))
-    if str(column.type).startswith(("int", "uint")) and not column.null_count:
-        return _from_numpy(name, column.to_numpy())
+    if _is_whole(column):
+        return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
         if not hasattr(column.type, "storage_type"):
             encoded = arrow_columns.encoded(column)

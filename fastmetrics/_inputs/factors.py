@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu.codes import Codes
+from fastmetrics._backends.cpu.codes import Codes, Survey
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs import arrow_columns
-from fastmetrics._inputs.factorising import factorise, object_array, of_integers
+from fastmetrics._inputs.factorising import factorise, object_array, of_integers, own_integers
 from fastmetrics._inputs.gpu_arrays import refused_on_gpu
 from fastmetrics._inputs.label_lists import WholeNumbers
 from fastmetrics._inputs.labels import (
@@ -76,11 +76,19 @@ class Keys:
             return None
         return np.require(column[span.start : span.stop], np.int64, ["C", "A"])
 
-    def factorise(self, span: range) -> tuple[Factors, tuple[LabelType, ...]]:
+    def light_survey(self, span: range) -> Survey | None:
+        """For `factorise`, if with it the codes of so many rows would take little memory."""
+        column, *others = self._columns
+        integers = None if others else own_integers(column[span.start : span.stop])
+        return survey if integers is not None and (survey := Survey(integers)).is_light else None
+
+    def factorise(
+        self, span: range, survey: Survey | None = None
+    ) -> tuple[Factors, tuple[LabelType, ...]]:
         """The factors of some rows, and the type of each key's labels."""
         types, combined = [], None
         for name, column, declared in zip(self.names, self._columns, self._declared, strict=True):
-            codes, labels = factorise(name, column[span.start : span.stop])
+            codes, labels = factorise(name, column[span.start : span.stop], survey)
             own_type = NUMBERS
             if labels.dtype.kind not in "iub":
                 plain, own_type = made_plain(name, list(labels))

@@ -14,6 +14,8 @@ from fastmetrics._statistics.arithmetic import Integers
 
 
 class WholeNumbers(Sequence[Label]):
+    """Gives Python's integers. Like a tuple, it equals only its own kind."""
+
     def __init__(self, array: Integers) -> None:
         self.array = array
 

@@ -14,13 +14,13 @@ from numba import types
 from fastmetrics._jit import machine
 from fastmetrics._jit.intrinsics import BYTE_POINTER as _POINTER
 from fastmetrics._jit.intrinsics import INT32, INT64, array_over, call, call_kernel
-from fastmetrics._jit.types import VECTOR, Signature, view
+from fastmetrics._jit.types import OTHER_DTYPE, VECTOR, Signature, view
 
 _BYTE = ir.IntType(8)
 # The starts of NumPy's PyArrayObject and PyArray_Descr, which are the same in NumPy 1 and 2.
 _HEAD = ir.ArrayType(_BYTE, object.__basicsize__)
-_DTYPE = ir.LiteralStructType([_HEAD, _POINTER, _BYTE, _BYTE, _BYTE])
-_CHARACTER, _BYTE_ORDER = 3, 4
+_DTYPE = ir.LiteralStructType([_HEAD, _POINTER, *[_BYTE] * 4, INT32])
+_CHARACTER, _BYTE_ORDER, _NUMBER = 3, 4, 6
 _ARRAY = ir.LiteralStructType(
     [_HEAD, _POINTER, INT32, *[INT64.as_pointer()] * 2, _POINTER, _DTYPE.as_pointer(), INT32]
 )
@@ -98,7 +98,8 @@ def _unbox_array(context: Any, builder: Any, kind: Any, array: Any) -> Any:
 def _unbox_view(builder: Any, array: Any) -> list[Any]:
     descriptor, axes = _field(builder, array, _DESCRIPTOR), _field(builder, array, _NDIM)
     native = builder.icmp_unsigned("!=", _field(builder, descriptor, _BYTE_ORDER), _SWAPPED)
-    character = builder.zext(_field(builder, descriptor, _CHARACTER), INT64)
+    number = builder.zext(_field(builder, descriptor, _NUMBER), INT64)
+    usual = builder.and_(native, builder.icmp_unsigned("<", number, INT64(OTHER_DTYPE)))
     is_matrix = builder.icmp_unsigned("==", axes, INT32(2))
     has_rows = builder.or_(is_matrix, builder.icmp_unsigned("==", axes, INT32(1)))
 
@@ -113,7 +114,7 @@ def _unbox_view(builder: Any, array: Any) -> list[Any]:
     address = builder.ptrtoint(_field(builder, array, _DATA), INT64)
     shape = item(_SHAPE, 0, 0), item(_SHAPE, 1, VECTOR)
     strides = item(_STRIDES, 0, 0), item(_STRIDES, 1, 0)
-    return [builder.select(native, character, INT64(0)), address, *shape, *strides]
+    return [builder.select(usual, number, INT64(OTHER_DTYPE)), address, *shape, *strides]
 
 
 def _unbox(context: Any, builder: Any, kind: Any, slots: Iterator[Any]) -> Any:

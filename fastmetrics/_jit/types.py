@@ -38,9 +38,10 @@ void, boolean, float64 = map(Scalar, ("void", "boolean", "float64"))
 int8, int32, int64 = map(Scalar, ("int8", "int32", "int64"))
 uint8, uint16, uint32, uint64 = map(Scalar, ("uint8", "uint16", "uint32", "uint64"))
 
-# A NumPy array of any dtype and strides. The kernel gets its dtype's character (0 if the bytes are
-# swapped), address, rows, columns, and two strides. It has no rows unless it has one or two axes.
+# A NumPy array of any dtype and strides. The kernel gets its dtype's number, address, rows,
+# columns, and two strides. It has no rows unless it has one or two axes.
 view = Scalar("view")
 View: TypeAlias = tuple[int, int, int, int, int, int]
-CHARACTER, ROWS, COLUMNS = 0, 2, 3
+DTYPE, ROWS, COLUMNS = 0, 2, 3
 VECTOR = -1  # the columns of an array with one axis
+OTHER_DTYPE = 24  # the number for one that is not NumPy's own, or whose bytes are swapped

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.cpu.shortcut import absorb_short, outputs_of
+from fastmetrics._backends.cpu.shortcut import absorb_short
 from fastmetrics._inputs.multioutput import RAW, UNIFORM
-from fastmetrics._inputs.short import as_arrays
+from fastmetrics._inputs.short import for_shortcut
 from fastmetrics._metrics.metric import Metric
 from fastmetrics._quantiles.arrays import gather_short
 from fastmetrics._quantiles.search import Quantile
@@ -40,9 +40,7 @@ class Short:
         self, y: Any, p: Any, w: Any, multioutput: Any, one_output: bool = False
     ) -> list[Any] | None:
         """One for each metric."""
-        if not (outputs := outputs_of(y, p, w)):
-            y, p, w = as_arrays(y, p, w)
-            outputs = outputs_of(y, p, w)
+        y, p, w, outputs = for_shortcut(y, p, w)
         plain = type(multioutput) is str and multioutput in (UNIFORM, RAW)
         fits = outputs == 1 or (outputs and not one_output)
         if not (fits and plain and self._possible and y.size > outputs):

@@ -34,8 +34,8 @@ class Arrays(Source):
             return [self]
         budget = _BUDGET_BYTES + int(_BUDGET_SHARE * chunk.nbytes)
         allowance = Allowance.of(budget, searches, chunk) if searches else NO_ALLOWANCE
-        # Each segment's cells and their total; or for one segment, those of the last band too.
-        cells = 2 + chunk.rows // SEGMENT_ROWS
+        # Each segment's cells, their total and the last band's. A search makes copies of its own.
+        cells = (2 + chunk.rows // SEGMENT_ROWS) * (2 if searches else 1)
         width = max(1, budget // (cells * 8 * plan.width + searches * allowance.nbytes))
         return [
             Arrays(self._rows, chunk.outputs[k:][:width], allowance) for k in chunk.outputs[::width]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from fastmetrics._backends import cpu
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import groups
-from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.keeping import keep_runs
 from fastmetrics._quantiles.kept import Kept
@@ -33,44 +32,50 @@ _ROWS_PER_MERGE, _MERGES_PER_PASS = 64, 2**14
 
 
 def states_of(plan: Plan, rows: Rows) -> Iterator[State]:
-    """The state of each slab. Raises ValueError at the first row that cannot be scored."""
+    """The state of each slab. Raises ValueError in the first that cannot be scored."""
     chunk = rows.chunk
     copies = (rows.keys or plan.terms) and not chunk.truth.on_gpu
     least = max(_SLAB_VALUES // max(len(chunk.outputs), 1), 1) if copies else chunk.rows
-    start, size = 0, least if plan.terms else least * _CODED_SLABS
+    cutter = _Cutter(plan, rows, least) if rows.keys else None
+    start = 0
     while start < chunk.rows:
-        slab = rows.slab(start, start + size)
-        if rows.keys:
-            slab, state, size = _of_groups(plan, rows, start, size)
+        if cutter:
+            slab, state = cutter.take(start)
         elif chunk.truth.on_gpu:
-            state = guard.module("_sources.gpu").state_of(plan, slab)
+            slab, state = rows, guard.module("_sources.gpu").state_of(plan, rows)
         else:
-            state = _ungrouped(plan, slab)
+            state = _ungrouped(plan, slab := rows.slab(start, start + least))
         slab.check_weights(plan, state)
         slab.check_domains(plan, state.cells)
         start += slab.chunk.rows
         yield state
 
 
-def _of_groups(plan: Plan, rows: Rows, start: int, size: int) -> tuple[Rows, State, int]:
-    """A slab, its state, and the size for the next. The first may grow once its labels are seen."""
-    assert rows.keys
-    slab = rows.slab(start, start + size)
-    factors, types = rows.keys.factorise(slab.chunk.span)
-    wanted = min(max(size, _rows_for(plan, factors.codes)), _MOST_SLAB_ROWS)
-    if not start and min(wanted, rows.chunk.rows) > size:
-        slab = rows.slab(0, wanted)
-        factors, types = rows.keys.factorise(slab.chunk.span)
-    return slab, _grouped(plan, slab, factors, types), wanted
+class _Cutter:
+    """Takes slabs of grouped rows, each as long as its labels allow."""
 
+    def __init__(self, plan: Plan, rows: Rows, least: int) -> None:
+        assert rows.keys
+        self._plan, self._rows, self._keys = plan, rows, rows.keys
+        self._size = least if plan.terms or rows.keys.names[1:] else least * _CODED_SLABS
+        self._most = 0 if plan.terms else _MOST_SLAB_ROWS  # to try, where nothing is copied
 
-def _rows_for(plan: Plan, codes: Codes) -> int:
-    """How long a slab should be, going by the codes of one."""
-    if not plan.terms and codes.in_place:
-        return _MOST_SLAB_ROWS
-    if codes.edges is None:
-        return _ROWS_PER_GROUP * codes.size
-    return 0
+    def take(self, start: int) -> tuple[Rows, State]:
+        plan, rows, keys = self._plan, self._rows, self._keys
+        while min(self._most, rows.chunk.rows - start) > self._size:
+            slab = rows.slab(start, start + self._most)
+            if survey := keys.light_survey(slab.chunk.span):
+                return slab, _grouped(plan, slab, *keys.factorise(slab.chunk.span, survey))
+            self._most = slab.chunk.rows // 4
+
+        slab = rows.slab(start, start + self._size)
+        factors, types = keys.factorise(slab.chunk.span)
+        if factors.codes.edges is None:
+            self._size = max(self._size, min(_ROWS_PER_GROUP * factors.codes.size, _MOST_SLAB_ROWS))
+        if not start and min(self._size, rows.chunk.rows) > slab.chunk.rows:
+            slab = rows.slab(0, self._size)
+            factors, types = keys.factorise(slab.chunk.span)
+        return slab, _grouped(plan, slab, factors, types)
 
 
 def _kept(plan: Plan, chunk: Chunk, edges: Integers | None = None) -> dict[Term, Kept]:

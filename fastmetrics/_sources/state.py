@@ -137,7 +137,7 @@ def merge(parts: Sequence[State]) -> State:
 def add(plan: Plan, parts: tuple[State, ...], more: tuple[State, ...]) -> tuple[State, ...]:
     """Add to a state that is held as parts, in time that does not follow the largest.
 
-    Small parts join at once. The others wait until they are together twice the largest, so each
+    Small parts join at once. Others wait until the rest have as many groups as the largest, so each
     merge is paid for by the groups that came since the last. The last part has the types of all.
     """
     if not parts or not more:

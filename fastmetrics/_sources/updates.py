@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends.cpu.shortcut import ALL_ROWS, absorb_short, outputs_of
+from fastmetrics._backends.cpu.shortcut import ALL_ROWS, absorb_short
 from fastmetrics._inputs.alignment import aligned, check_order, column_labels
-from fastmetrics._inputs.short import as_arrays
+from fastmetrics._inputs.short import for_shortcut
 from fastmetrics._quantiles.arrays import gather_short
 from fastmetrics._quantiles.runs import Runs
 from fastmetrics._quantiles.sketch import rounded
@@ -83,9 +83,7 @@ class Updater:
         return Progress(parts, progress.rows + rows.chunk.rows)
 
     def _by_shortcut(self, old: State, y: Any, p: Any, w: Any) -> State | None:
-        if not (outputs := outputs_of(y, p, w)):
-            y, p, w = as_arrays(y, p, w)
-            outputs = outputs_of(y, p, w)
+        y, p, w, outputs = for_shortcut(y, p, w)
         if outputs != old.cells.shape[1]:
             return None
         plan, cells, kept = self.plan, old.cells.copy(), {}

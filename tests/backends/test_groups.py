@@ -1,10 +1,13 @@
 """Each way of bringing a group's rows together, around its thresholds."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._backends.cpu import groups
+from fastmetrics._backends.cpu import codes, groups
 from fastmetrics._backends.cpu.codes import Survey
 from fastmetrics._sources import slabs, state
 from tests.helpers import RAW, assert_exact
@@ -52,21 +55,21 @@ def test_every_route_meets_the_oracle(order, count, outputs, hard, small_tasks, 
         set_threads(3)
         again = fm.evaluate(y, p, metrics, by=by, sample_weight=w, **RAW)
         assert (again, again.overall) == (report, report.overall)
-        labels, codes = np.unique(by, return_inverse=True)
+        labels, numbers = np.unique(by, return_inverse=True)
         assert report.groups == labels.tolist()
-        assert report.n.tolist() == np.bincount(codes, ~np.isnan(p).all(axis=1)).tolist()
-        assert report.n_omitted.tolist() == np.bincount(codes, np.isnan(p).any(axis=1)).tolist()
+        assert report.n.tolist() == np.bincount(numbers, ~np.isnan(p).all(axis=1)).tolist()
+        assert report.n_omitted.tolist() == np.bincount(numbers, np.isnan(p).any(axis=1)).tolist()
         whole = fm.evaluate(y, p, metrics, sample_weight=w, **RAW)
         for name in metrics:
             np.testing.assert_allclose(report.overall[name], whole[name], rtol=1e-12)
 
         shares = np.where(np.isnan(p[:, -1]), 0, 1 if w is None else w)
-        errors = np.bincount(codes, shares * np.nan_to_num(np.abs(y - p)[:, -1]))
+        errors = np.bincount(numbers, shares * np.nan_to_num(np.abs(y - p)[:, -1]))
         with np.errstate(invalid="ignore"):
-            expected = errors / np.bincount(codes, shares)
+            expected = errors / np.bincount(numbers, shares)
         np.testing.assert_allclose(report["mae"][:, -1], expected, rtol=1e-11)
         for group in (1, 2, 3, count // 2, count - 1):
-            own = (codes == group) & ~np.isnan(p[:, -1])
+            own = (numbers == group) & ~np.isnan(p[:, -1])
             for name in metrics if shares[own].any() else ():
                 assert_exact(name, report[name][group, -1], y[own, -1], p[own, -1], shares[own])
 
@@ -87,9 +90,9 @@ def test_codes_at_the_ends_of_each_dtype(dtype, end):
     edge = getattr(np.iinfo(dtype), end)
     steps = np.random.default_rng(0).choice([0, 1, 5, 200], 5000).tolist()
     values = np.array([edge + (step if end == "min" else -step) for step in steps], dtype)
-    codes, labels = Survey(values).coded()
+    numbers, labels = Survey(values).coded()
     assert labels.tolist() == sorted(set(values.tolist()))
-    assert (labels[codes.listed()] == values).all()
+    assert (labels[numbers.listed()] == values).all()
     assert Survey(values).runs() is None
     edges, firsts = Survey(np.sort(values)).runs()
     assert (firsts.repeat(np.diff(edges)) == np.sort(values)).all()
@@ -101,3 +104,21 @@ def test_runs_that_end_at_the_edges_of_blocks_and_of_threads(set_threads):
     values = np.array([9, 3, 9, 4, 5, 9, 1, 2, 7, 8])
     found = Survey(values.repeat(np.diff(edges))).runs()
     assert (found[0].tolist(), found[1].tolist()) == (edges, values.tolist())
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.Categorical, pl.Series, pa.array])
+def test_a_slab_is_long_only_while_its_labels_need_no_copy(hold, small_tasks, monkeypatch):
+    def slab_rows(by):
+        seen.clear()
+        report = fm.evaluate(by, 0 * by, "mae", by=hold(by))
+        assert report["mae"].tolist() == report.groups == np.unique(by).tolist()
+        return list(seen)
+
+    seen, reduce = [], groups.reduce
+    monkeypatch.setattr(groups, "reduce", lambda *a: seen.append(a[2].rows) or reduce(*a))
+    monkeypatch.setattr(codes, "_FEW_RUNS", 5000)
+    rows = np.arange(400_000)
+    assert slab_rows(rows % 100) == slab_rows(rows // 4) == [400_000]
+    assert slab_rows(rows // 25 % 100) == [100_000] * 4
+    if hold is not pd.Categorical:
+        assert slab_rows(np.append(rows[1:] % 100, 2**40)) == [*[100_000] * 3, 2**16, 34_464]

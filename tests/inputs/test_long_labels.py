@@ -106,3 +106,7 @@ def test_short_values_beside_memory_that_cannot_be_read():
             codes, firsts = distinct.of_array(values)
             assert (values[firsts][codes] == values).all()
             assert len(firsts) == len(set(values.tolist()))
+
+
+def test_what_lies_under_a_mask_is_no_label():
+    check(np.ma.array(["a", 1, "a"], mask=[0, 1, 0], dtype=object), ["a", None, "a"])

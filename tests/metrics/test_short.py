@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,3 +119,9 @@ def test_series(passes):
 def test_a_single_value_is_no_batch():
     with pytest.raises(TypeError, match="at least 1 dimension"):
         fm.Accumulator().update(Y[:, 0], P[:, 0]).update(np.array(1.0), np.array(1.0))
+
+
+def test_a_dtype_from_elsewhere_is_not_taken_for_one_of_numpys():
+    assert fm.mean_absolute_error(np.zeros(4, "L"), np.ones(4)) == 1
+    for kind in (ml_dtypes.float8_e4m3b11fnuz, ml_dtypes.bfloat16):  # the first is spelt "L" too
+        assert fm.mean_absolute_error(np.full(16, 3).astype(kind)[:4], np.ones(4)) == 2

@@ -24,6 +24,8 @@ Stored: TypeAlias = tuple[int, int, int, int]
 STORED, _FLIP, _LEAST = types.UniTuple(types.int64, 4), 2, 3
 
 _SHORTEST_RUNS = 16  # on average, for runs out of order to be quicker than a sort
+# For `is_light`. Runs in order are not limited, since each is a group and needs a cell.
+_FEW_RUNS, _NARROW_RANGE, _ROWS_PER_VALUE = 2**18, 2**20, 16
 _NO_RANKS = np.empty(0, np.uint32)
 
 
@@ -34,6 +36,11 @@ def _flip(dtype: np.dtype[Any]) -> int:
     return 1 << (8 * dtype.itemsize - 1) if dtype.kind == "i" else 0
 
 
+def _stored(values: NDArray[Any], start: int, least: int = 0) -> Stored:
+    size = values.itemsize
+    return values.ctypes.data + start * size, size, _flip(values.dtype), least
+
+
 class Codes(NamedTuple):
     """A code below `size` for each row; or with `edges`, for each run of rows."""
 
@@ -42,11 +49,9 @@ class Codes(NamedTuple):
     least: int = 0  # once flipped
     ranks: Words = _NO_RANKS
     edges: Integers | None = None  # where each run begins, and then where the last ends
-    in_place: bool = False  # whether they were made with no array as long as the rows
 
     def stored(self, start: int = 0) -> Stored:
-        size = self.values.itemsize
-        return self.values.ctypes.data + start * size, size, _flip(self.values.dtype), self.least
+        return _stored(self.values, start, self.least)
 
     def listed(self, out: Words | None = None) -> Words:
         """The code of each value."""
@@ -165,33 +170,41 @@ class Survey:
 
     def __init__(self, integers: NDArray[Any]) -> None:
         native = integers.dtype.newbyteorder("=")
-        self._codes = Codes(np.require(integers, native, ["C", "A"]), 0)
+        self.integers = np.require(integers, native, ["C", "A"])
         rows, ends = len(integers), []
         self._changes = np.empty(-(-rows // BLOCK_ROWS), np.int64)
         self._cuts = threads.cuts(len(self._changes), threads.worth(rows))
 
         def work(task: int) -> None:
             start, own = self._cuts[task].start * BLOCK_ROWS, self._changes[self._cuts[task]]
-            ends.append(_survey.run(self._codes.stored(start), rows - start, own))
+            ends.append(_survey.run(_stored(self.integers, start), rows - start, own))
 
         threads.each(work, len(self._cuts))
         least, most, falls = zip(*ends, strict=True)
         self._least, self._span = min(least), max(most) - min(least) + 1
-        self._ascending = not any(falls)
+        self._ascending, self._runs = not any(falls), int(self._changes.sum()) + 1
+        self._has_runs = self._ascending or _SHORTEST_RUNS * self._runs <= rows
+
+    @property
+    def is_light(self) -> bool:
+        """Whether the codes would take little memory beside that of the groups."""
+        if self._has_runs:
+            return self._ascending or self._runs <= _FEW_RUNS
+        return bool(self._span <= max(_NARROW_RANGE, len(self.integers) // _ROWS_PER_VALUE))
 
     def runs(self) -> tuple[Integers, NDArray[Any]] | None:
         """The edges of the runs of equal values, and each one's value; if long or in order."""
-        integers, before = self._codes.values, self._changes.cumsum() - self._changes
-        rows, count = len(integers), int(before[-1] + self._changes[-1]) + 1
-        if not self._ascending and _SHORTEST_RUNS * count > rows:
+        if not self._has_runs:
             return None
+        integers, before = self.integers, self._changes.cumsum() - self._changes
+        rows, count = len(integers), self._runs
         edges, values = np.empty(count + 1, np.int64), np.empty(count, np.int64)
 
         def work(task: int) -> None:
             cut = self._cuts[task]
             start, first = cut.start * BLOCK_ROWS, 1 + before[cut.start]
             own = self._changes[cut], edges[first:], values[first:]
-            _find_runs.run(self._codes.stored(start), start, rows - start, *own)
+            _find_runs.run(_stored(self.integers, start), start, rows - start, *own)
 
         threads.each(work, len(self._cuts))
         firsts = values.astype(integers.dtype, copy=False)
@@ -200,7 +213,7 @@ class Survey:
 
     def coded(self) -> tuple[Codes, NDArray[Any]] | None:
         """Codes that all occur, and the value of each, ascending; None if the range is too wide."""
-        values, span = self._codes.values, self._span
+        values, span = self.integers, self._span
         if span > max(2 * len(values), 4096):
             return None
         codes = Codes(values, span, self._least)

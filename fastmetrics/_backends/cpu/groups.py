@@ -5,7 +5,7 @@ So no statistic has a grouped form, and a route only brings a group's rows toget
 | rows | route |
 |---|---|
 | in runs already | are read where they lie |
-| in a few groups, of one output | go through `buffers` |
+| very many, in a few groups of one output | go through `buffers` |
 | any others | go through `sorting`, a batch at a time |
 
 With few groups, each thread takes some rows and has cells of its own, which merge in order. With
@@ -37,7 +37,7 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX, Layout
 
 _SORTED_VALUES = 2**20  # at a time, by all threads together
-_ROWS_PER_GROUP = 48  # a sort takes more where groups are many, so that each run repays its call
+_ROWS_PER_GROUP = 40  # a sort takes more where groups are many, so that each run repays its call
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in one that takes some rows
 _TASKS_AT_ONCE = 10  # for each thread; their cells then merge
@@ -100,6 +100,9 @@ class Totals:
         self._cells = np.empty((groups, *identity.shape))  # each is set when it first has rows
         self._counts = np.full((groups, 3), 0, np.int64)
 
+    def another(self) -> "Totals":
+        return Totals(self._layout, self._identity, len(self._cells))
+
     def absorb(self, grouped: Grouped) -> "Totals":
         """Raises NonFiniteError if a row cannot be scored."""
         chunk, edges, owners = grouped
@@ -143,7 +146,7 @@ class Totals:
         self._counts += other._counts
 
     def finished(self) -> tuple[Floats, Integers]:
-        """The cells, of (groups, outputs, fields); and the rows scored, dropped and seen."""
+        """The cells, and the counts as a `State` has them. This uses the totals up."""
         counts = self._counts
         self._cells[np.flatnonzero(counts[:, _SEEN] == 0)] = self._identity
         np.subtract(counts[:, _SEEN], counts[:, _UNSCORED], out=counts[:, _UNSCORED])
@@ -167,24 +170,28 @@ def _within(whole: Grouped, rows: range) -> Grouped:
 def reduce(layout: Layout, identity: Floats, chunk: Chunk, codes: Codes) -> Totals:
     """A pass for a layout without stores. Each output's cells start as in `identity`."""
     outputs, totals = len(chunk.outputs), Totals(layout, identity, codes.size)
-    rows, whole = range(chunk.rows), None if codes.edges is None else in_runs(chunk, codes)
-
+    whole = None if codes.edges is None else in_runs(chunk, codes)
     few = codes.size * outputs <= MOST_AT_ONCE and chunk.rows * outputs > _TASK_VALUES
-    if whole and not few:
+    if few and (whole or outputs == 1):
+        return _by_rows(totals, chunk, codes, whole)
+    if whole:
         return totals.absorb(whole)
-    if not (whole or (few and outputs == 1)):
-        step = max(_SORTED_VALUES // outputs, _ROWS_PER_GROUP * codes.size)
-        sorter = Sorter(chunk, codes, min(step, chunk.rows))
-        for start in rows[::step]:
-            totals.absorb(sorter.sort(start, min(start + step, chunk.rows)))
-        return totals
+    step = max(_SORTED_VALUES // outputs, _ROWS_PER_GROUP * codes.size)
+    sorter = Sorter(chunk, codes, min(step, chunk.rows))
+    for start in range(0, chunk.rows, step):
+        totals.absorb(sorter.sort(start, min(start + step, chunk.rows)))
+    return totals
+
+
+def _by_rows(totals: Totals, chunk: Chunk, codes: Codes, whole: Grouped | None) -> Totals:
+    """Tasks that each take some rows: of the runs, if there are any, or else through buffers."""
 
     def task(some: range) -> Totals:
-        own = Totals(layout, identity, codes.size)
+        own = totals.another()
         with threads.alone():
             return own.absorb(_within(whole, some)) if whole else own.scatter(chunk, codes, some)
 
-    size = _TASK_VALUES // outputs
+    rows, size = range(chunk.rows), _TASK_VALUES // len(chunk.outputs)
     tasks = [partial(task, rows[start : start + size]) for start in rows[::size]]
     at_once = _TASKS_AT_ONCE * threads.get_num_threads()
     for at in range(0, len(tasks), at_once):

@@ -22,7 +22,7 @@ from fastmetrics._jit.intrinsics import (
     stack_array,
 )
 from fastmetrics._jit.kernel import jitable, kernel
-from fastmetrics._jit.types import CHARACTER, COLUMNS, ROWS, VECTOR, View
+from fastmetrics._jit.types import COLUMNS, DTYPE, OTHER_DTYPE, ROWS, VECTOR, View
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX, SEGMENT_ROWS, Layout
 
@@ -31,26 +31,26 @@ MOST_VALUES, MOST_OUTPUTS = SEGMENT_ROWS, 64
 _NO_LOADER, DECLINED, SOME_ROWS, ALL_ROWS = range(-1, 3)
 _NO_STORES = np.empty((MOST_OUTPUTS, 0))
 
-# For each dtype's character, once it has been met: its loader at any stride, and when contiguous.
-_LOADERS = np.zeros((128, 3), np.int64)
+# For each dtype's number, once it has been met: its loader at any stride, and when contiguous.
+_LOADERS = np.zeros((OTHER_DTYPE + 1, 3), np.int64)
 _STRIDED, _CONTIGUOUS, _SIZE = range(3)
-_FLOAT64 = ord("d")
+_FLOAT64 = np.dtype(np.float64).num
 _load = caller(loaders.LOAD)
 
 
 @jitable
-def _in_place(view: View) -> bool:
-    character, address, _, _, down, across = view
-    return character == _FLOAT64 and down == 8 and (address | across) % 8 == 0
+def _is_plain(view: View) -> bool:
+    dtype, address, _, _, down, across = view
+    return dtype == _FLOAT64 and down == 8 and (address | across) % 8 == 0
 
 
 @jitable
 def _block(known: Table, view: View, output: int, row: int, scratch: Floats) -> tuple[Floats]:
-    character, address, _, _, down, across = view
+    dtype, address, _, _, down, across = view
     address += row * down + output * across
-    if _in_place(view):
+    if _is_plain(view):
         return (floats_at(address, len(scratch)),)
-    loader = known[character, _CONTIGUOUS if down == known[character, _SIZE] else _STRIDED]
+    loader = known[dtype, _CONTIGUOUS if down == known[dtype, _SIZE] else _STRIDED]
     _load(loader, (address, down, scratch))
     return (scratch,)
 
@@ -73,7 +73,7 @@ def _absorb(
     if abs(y[COLUMNS]) != outputs or abs(p[COLUMNS]) != outputs:
         return DECLINED
     for view in (y, p, w):
-        if not (_in_place(view) or known[view[CHARACTER], _STRIDED]):
+        if not (_is_plain(view) or known[view[DTYPE], _STRIDED]):
             return _NO_LOADER
 
     first, second = stack_array(BLOCK_ROWS, np.float64), stack_array(BLOCK_ROWS, np.float64)
@@ -108,9 +108,14 @@ def _program(layout: Layout, weighted: bool) -> Table:
 
 
 def _learn(dtype: np.dtype[Any]) -> bool:
-    if dtype.kind not in "biuf" or dtype.itemsize > 8 or not dtype.isnative:
+    if (
+        dtype.num >= OTHER_DTYPE
+        or dtype.kind not in "biuf"
+        or dtype.itemsize > 8
+        or not dtype.isnative
+    ):
         return False
-    values, line = np.empty(2, dtype), _LOADERS[ord(dtype.char)]
+    values, line = np.empty(2, dtype), _LOADERS[dtype.num]
     line[_SIZE], line[_CONTIGUOUS] = dtype.itemsize, loaders.loader(Piece(values)).address
     line[_STRIDED] = loaders.loader(Piece(values[::-1])).address  # last, for other threads
     return True
