@@ -26,6 +26,11 @@ def has_gap(y: float, p: float, w: float) -> bool:
 
 
 @jitable
+def has_infinity(y: float, p: float, w: float) -> bool:
+    return (abs(y) == np.inf) | (abs(p) == np.inf) | (abs(w) == np.inf)
+
+
+@jitable
 def is_same(first: Floats, second: Floats) -> bool:
     return bool(first.ctypes.data == second.ctypes.data)
 
@@ -53,7 +58,7 @@ def cleaner(omit_missing: bool) -> Kernel:
         spare, missing, infinite = stack_array(BLOCK_ROWS, np.float64), 0, False
         for i in range(len(y)):
             a, b, c = y[i], p[i], w[i]
-            infinite |= (abs(a) == np.inf) | (abs(b) == np.inf) | (abs(c) == np.inf)
+            infinite |= has_infinity(a, b, c)
             marks[i] = gap = has_gap(a, b, c)
             missing += gap
         if infinite or (missing and not omit_missing):

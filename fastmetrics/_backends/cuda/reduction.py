@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu.gaps import cleaner
+from fastmetrics._backends.cpu.gaps import has_gap, has_infinity
 from fastmetrics._backends.cpu.program import NonFiniteError, absorb_kernels, pool
 from fastmetrics._backends.cuda import device
 from fastmetrics._backends.cuda.lanes import (
@@ -92,13 +92,22 @@ def _absorb(steps: _Steps, readers: tuple[Reader, ...], weighted: bool, omit: bo
     """After the layout's fields, a lane has one that tells whether its rows were refused."""
     absorb, refused = _absorber(steps), steps[-1][2]
     width = refused + 1
-    clean: Any = cleaner(omit)
     fill_y, fill_p, fill_w = (each.fill for each in readers)
 
     def fill(blocks: Any, columns: Any, output: int, first: int, lanes: int) -> None:
         fill_y(blocks[0], columns[0], output, first, lanes)
         fill_p(blocks[1], columns[1], output, first, lanes)
         fill_w(blocks[2], columns[2], output, first, lanes)
+
+    def clean(y: Floats, p: Floats, w: Floats, packed: Floats) -> int:
+        """As the CPU's `cleaner`, a row at a time."""
+        kept, infinite = 0, False
+        for i in range(len(y)):
+            a, b, c = y[i], p[i], w[i]
+            packed[0, kept], packed[1, kept], packed[2, kept] = a, b, c
+            infinite |= has_infinity(a, b, c)
+            kept += 0 if has_gap(a, b, c) else 1
+        return -1 if infinite or (kept < len(y) and not omit) else kept
 
     @gpu_kernel(*(each.column for each in readers), GRID, FLOATS, FLOATS)
     def absorb_lane(
