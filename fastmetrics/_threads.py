@@ -8,6 +8,7 @@ import contextlib
 import math
 import numbers
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -170,6 +171,22 @@ def each(task: Callable[[int], None], count: int) -> None:
         return True
 
     share(work, min(get_num_threads(), count), left.clear)
+
+
+def folded(task: Callable[[int], Result], count: int, fold: Callable[[Result], None]) -> None:
+    """`each`, and `fold` their results in order as they come, on whichever thread is free."""
+    waiting: dict[int, Result] = {}
+    lock, done = threading.Lock(), 0
+
+    def run(number: int) -> None:
+        nonlocal done
+        waiting[number] = task(number)
+        with lock:
+            while done in waiting:
+                fold(waiting.pop(done))
+                done += 1
+
+    each(run, count)
 
 
 def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:

@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 
@@ -53,3 +54,17 @@ def test_setting_the_count(set_threads, bad, error):
     with pytest.raises(error, match="number of threads"):
         set_threads(bad)
     assert fm.get_num_threads() == 3
+
+
+def test_results_are_folded_in_order_whichever_ends_first(set_threads):
+    set_threads(3)
+    second_ended, seen = threading.Event(), []
+
+    def task(number):
+        assert number or second_ended.wait(60)
+        if number == 2:
+            second_ended.set()
+        return number
+
+    _threads.folded(task, 20, seen.append)
+    assert seen == list(range(20))

@@ -9,26 +9,27 @@ import numpy as np
 from fastmetrics._backends.chunk import Chunk
 from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
-from fastmetrics._backends.cpu.codes import STORED, WORDS, Codes, Stored, Words, load_codes
+from fastmetrics._backends.cpu.codes import STORED, WORDS, Codes, Stored, Words, fetch_codes
 from fastmetrics._backends.cpu.gaps import cleaner
 from fastmetrics._backends.cpu.program import (
     NonFiniteError,
     absorb_block,
     absorb_kernels,
+    aligned_empty,
     assemble,
 )
 from fastmetrics._backends.cpu.sorting import AHEAD_BYTES
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import caller, prefetch, stack_array
-from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
+from fastmetrics._jit.intrinsics import LINE, caller, floats_at, prefetch, stack_array
+from fastmetrics._jit.kernel import Kernel, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, MATRIX, Layout
+from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, INDEX, MATRIX, Layout
 
 _BUFFER_ROWS = 128
-_BUFFER_STRIDE = _BUFFER_ROWS + 4  # at a power of two, all buffers would share a few cache sets
-_CODED_ROWS = AHEAD_BYTES // 8  # so that reading these labels prefetches just the next
+# From one operand's buffer to the next. At a power of two, all would share a few cache sets.
+_STRIDE = _BUFFER_ROWS + LINE
 
-_FILL = types.int64(BLOCK, BLOCK, BLOCK, WORDS, types.int64, WORDS, CELL)
+_FILL = types.int64(BLOCK, BLOCK, BLOCK, INDEX, types.int64, types.int64, WORDS, CELL)
 _fill = caller(_FILL)
 
 
@@ -38,21 +39,29 @@ def _filler(operands: int) -> Kernel:
 
     @kernel(_FILL, internal=True)
     def fill(
-        y: Floats, p: Floats, w: Floats, codes: Words, row: int, held: Words, buffers: Floats
+        y: Floats,
+        p: Floats,
+        w: Floats,
+        numbers: Integers,
+        least: int,
+        row: int,
+        held: Words,
+        buffers: Floats,
     ) -> int:
-        """Go on until a buffer is full, and give the next row. A row's values lie side by side."""
-        while row < len(codes):
+        """Go on until a buffer is full, and give the next row."""
+        while row < len(numbers):
             i, row = np.uint64(row), row + 1
             prefetch(np.int64(y.ctypes.data) + 8 * row + AHEAD_BYTES)
             prefetch(np.int64(p.ctypes.data) + 8 * row + AHEAD_BYTES)
-            group, a, b = codes[i], y[i], p[i]
-            slot = np.int64(held[group])
-            held[group] = slot + 1
-            at = operands * (np.int64(group) * _BUFFER_STRIDE + slot)
-            buffers[np.uint64(at)], buffers[np.uint64(at + 1)] = a, b
+            prefetch(np.int64(numbers.ctypes.data) + 8 * row + AHEAD_BYTES)
+            group, a, b = numbers[i] - least, y[i], p[i]
+            slot = np.int64(held[np.uint64(group)])
+            held[np.uint64(group)] = slot + 1
+            at = operands * _STRIDE * group + slot
+            buffers[np.uint64(at)], buffers[np.uint64(at + _STRIDE)] = a, b
             if operands == 3:
                 prefetch(np.int64(w.ctypes.data) + 8 * row + AHEAD_BYTES)
-                buffers[np.uint64(at + 2)] = w[i]
+                buffers[np.uint64(at + 2 * _STRIDE)] = w[i]
             if slot == _BUFFER_ROWS - 1:
                 break
         return row
@@ -60,72 +69,61 @@ def _filler(operands: int) -> Kernel:
     return fill
 
 
-@variants(2, 3)
-def _scatterer(operands: int) -> Kernel:
-    @jitable
-    def unpacked(buffer: Floats, size: int, scratch: Floats) -> tuple[Floats, Floats, Floats]:
-        y, p, w = scratch[0, :size], scratch[1, :size], scratch[2, :size]
-        for i in range(size):
-            y[i], p[i] = buffer[np.uint64(operands * i)], buffer[np.uint64(operands * i + 1)]
-            if operands == 3:
-                w[i] = buffer[np.uint64(operands * i + 2)]
-        return y, p, w if operands == 3 else y
-
-    @kernel(
-        types.boolean(
-            TABLE,
-            TABLES,
-            types.UniTuple(types.int64, 6),
-            STORED,
-            *[WORDS] * 2,
-            CELL,
-            MATRIX,
-            types.Array(types.int64, 2),
-            types.Array(types.float64, 3),
-        ),
-        prefetch=True,
+@kernel(
+    types.boolean(
+        TABLE,
+        TABLES,
+        types.UniTuple(types.int64, 6),
+        STORED,
+        *[WORDS] * 2,
+        types.Array(types.float64, 3),
+        MATRIX,
+        types.Array(types.int64, 2),
+        types.Array(types.float64, 3),
+    ),
+    prefetch=True,
+)
+def _scatter(
+    program: Table,
+    tables: Tables,
+    job: tuple[int, ...],
+    stored: Stored,
+    ranks: Words,
+    held: Words,
+    buffers: Floats,
+    cells: Floats,
+    counts: Table,
+    scratch: Floats,
+) -> bool:
+    fetch, fill, clean, output, first_row, rows = job
+    room, flat = (
+        stack_array(BLOCK_ROWS, np.int64),
+        floats_at(np.int64(buffers.ctypes.data), buffers.size),
     )
-    def scatter(
-        program: Table,
-        tables: Tables,
-        job: tuple[int, ...],
-        stored: Stored,
-        ranks: Words,
-        held: Words,
-        buffers: Floats,
-        cells: Floats,
-        counts: Table,
-        scratch: Floats,
-    ) -> bool:
-        fetch, fill, clean, output, first_row, rows = job
-        room, block = stack_array(BLOCK_ROWS, np.int64), stack_array(BLOCK_ROWS, np.uint32)
-        y = p = w = scratch[0, 0]
-        codes, done, row, rest, gaps = block[:0], 0, 0, 0, 0
-        while rest < len(cells):  # one loop, so that absorbing is compiled once
-            if row == len(codes) and done < rows:
-                codes = block[: min(_CODED_ROWS, rows - done)]
-                load_codes(stored, ranks, done, room, codes)
-                y, p, w = fetch_rows(
-                    fetch, tables, output, first_row + done, len(codes), scratch[0]
-                )
-                done, row = done + len(codes), 0
-            if row < len(codes):
-                row = _fill(fill, (y, p, w, codes, row, held, buffers))
-                group, least = np.int64(codes[row - 1]), _BUFFER_ROWS
-            else:
-                group, least, rest = np.int64(rest), 1, rest + 1
-            size = int(np.int64(held[group]))
-            if size >= least:
-                a, b, c = unpacked(buffers[operands * _BUFFER_STRIDE * group :], size, scratch[1])
-                gaps = absorb_block(program, a, b, c, cells[group], 0, scratch[1], clean, gaps > 0)
-                if gaps < 0:
-                    return False
-                held[group] = 0
-                counts[0, group] += size
-                counts[1, group] += gaps
-        return True
-
-    return scatter
+    y = p = w = scratch[0, 0]
+    numbers, least, done, row, rest, gaps = room[:0], 0, 0, 0, 0, 0
+    while rest < len(cells):  # one loop, so that absorbing is compiled once
+        if row == len(numbers) and done < rows:
+            size = min(BLOCK_ROWS, rows - done)
+            numbers, least = fetch_codes(stored, ranks, done, size, room)
+            y, p, w = fetch_rows(fetch, tables, output, first_row + done, size, scratch[0])
+            done, row = done + size, 0
+        if row < len(numbers):
+            row = _fill(fill, (y, p, w, numbers, least, row, held, flat))
+            group, enough = numbers[row - 1] - least, _BUFFER_ROWS
+        else:
+            group, enough, rest = rest, 1, rest + 1
+        size = int(np.int64(held[group]))
+        if size >= enough:
+            own = buffers[group]
+            a, b, c = own[0, :size], own[1, :size], own[2 if len(own) == 3 else 0, :size]
+            gaps = absorb_block(program, a, b, c, cells[group], 0, scratch[1], clean, gaps > 0)
+            if gaps < 0:
+                return False
+            held[group] = 0
+            counts[0, group] += size
+            counts[1, group] += gaps
+    return True
 
 
 def absorb(layout: Layout, cells: Floats, chunk: Chunk, codes: Codes, rows: range) -> Integers:
@@ -135,8 +133,8 @@ def absorb(layout: Layout, cells: Floats, chunk: Chunk, codes: Codes, rows: rang
     helpers = blocks.fetch.address, _filler(operands).address, cleaner(chunk.omit_missing).address
     job = *helpers, chunk.outputs.start, chunk.span.start + rows.start, len(rows)
     source = blocks.describe_chunk(chunk), job, codes.stored(rows.start), codes.ranks
-    buffers = np.zeros(codes.size, np.uint32), np.empty(codes.size * operands * _BUFFER_STRIDE)
+    buffers = np.zeros(codes.size, np.uint32), aligned_empty(codes.size, operands, _STRIDE)
     own = *buffers, cells, counts, np.empty((2, 3, BLOCK_ROWS))
-    if not _scatterer(operands).run(program, *source, *own):
+    if not _scatter.run(program, *source, *own):
         raise NonFiniteError
     return counts

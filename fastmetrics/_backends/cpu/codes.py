@@ -94,13 +94,23 @@ def _fetch(stored: Stored, start: int, rows: int, room: Integers) -> tuple[Integ
 
 
 @jitable
+def fetch_codes(
+    stored: Stored, ranks: Words, start: int, rows: int, room: Integers
+) -> tuple[Integers, int]:
+    """At most a block of numbers, and what to take from each for its code."""
+    (block,), least = _fetch(stored, start, rows, room), stored[_LEAST]
+    if not len(ranks):
+        return block, least
+    for i in range(rows):
+        room[i] = ranks[np.uint64(block[i] - least)]
+    return integers_at(np.int64(room.ctypes.data), rows), 0
+
+
+@jitable
 def load_codes(stored: Stored, ranks: Words, start: int, room: Integers, codes: Words) -> None:
-    """At most a block of them."""
-    (block,), least = _fetch(stored, start, len(codes), room), stored[_LEAST]
+    block, least = fetch_codes(stored, ranks, start, len(codes), room)
     for i in range(len(block)):
         codes[i] = block[i] - least
-    for i in range(len(block) if len(ranks) else 0):
-        codes[i] = ranks[codes[i]]
 
 
 @kernel(types.void(STORED, WORDS, WORDS), prefetch=True)

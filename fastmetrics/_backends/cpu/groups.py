@@ -12,8 +12,6 @@ With few groups, each thread takes some rows and has cells of its own, which mer
 many, each takes some groups.
 """
 
-from functools import partial
-
 import numpy as np
 
 from fastmetrics import _threads as threads
@@ -40,7 +38,6 @@ _SORTED_VALUES = 2**20  # at a time, by all threads together
 _ROWS_PER_GROUP = 40  # a sort takes more where groups are many, so that each run repays its call
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in one that takes some rows
-_TASKS_AT_ONCE = 10  # for each thread; their cells then merge
 
 # What is counted of each group's rows: those with no pair to score, with any dropped, and all.
 _UNSCORED, _DROPPED, _SEEN = range(3)
@@ -185,16 +182,14 @@ def reduce(layout: Layout, identity: Floats, chunk: Chunk, codes: Codes) -> Tota
 
 def _by_rows(totals: Totals, chunk: Chunk, codes: Codes, whole: Grouped | None) -> Totals:
     """Tasks that each take some rows: of the runs, if there are any, or else through buffers."""
+    parts = -(-chunk.rows * len(chunk.outputs) // _TASK_VALUES)
+    # An even number, for two threads to end together.
+    cuts = threads.cuts(chunk.rows, parts + parts % 2)
 
-    def task(some: range) -> Totals:
-        own = totals.another()
+    def task(number: int) -> Totals:
+        own, some = totals.another(), range(chunk.rows)[cuts[number]]
         with threads.alone():
             return own.absorb(_within(whole, some)) if whole else own.scatter(chunk, codes, some)
 
-    rows, size = range(chunk.rows), _TASK_VALUES // len(chunk.outputs)
-    tasks = [partial(task, rows[start : start + size]) for start in rows[::size]]
-    at_once = _TASKS_AT_ONCE * threads.get_num_threads()
-    for at in range(0, len(tasks), at_once):
-        for each in threads.in_order(tasks[at : at + at_once]):
-            totals.merge(each)
+    threads.folded(task, len(cuts), totals.merge)
     return totals
