@@ -66,5 +66,5 @@ def test_results_are_folded_in_order_whichever_ends_first(set_threads):
             second_ended.set()
         return number
 
-    _threads.folded(task, 20, seen.append)
+    threads.folded(task, 20, seen.append)
     assert seen == list(range(20))
