@@ -384,3 +384,21 @@ def test_only_a_near_name_is_suggested(name, meant):
             pa.table({"actual": [1], "Prediction": [1], "prior": [1]}), "actual", name
         )
     assert (f"mean {meant!r}?" in str(error.value)) if meant else "mean" not in str(error.value)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "csv"])
+def test_many_named_columns_in_any_order(kind, tmp_path):
+    values = np.random.default_rng(0).random((100, 90))
+    frame, path = (
+        pl.DataFrame({f"C{k}": own for k, own in enumerate(values)}),
+        tmp_path / f"t.{kind}",
+    )
+    if kind == "parquet":
+        frame.write_parquet(path, row_group_size=5)
+    else:
+        (frame.write_ipc if kind == "arrow" else frame.write_csv)(path)
+    true, predicted = range(99, 59, -1), range(1, 41)
+    names = [f"C{k}" for k in true], [f"c{k}" for k in predicted]
+    report = fm.evaluate_table(path, *names, "mae", multioutput="raw_values")
+    expected = np.abs(values[true] - values[predicted]).mean(axis=1)
+    np.testing.assert_allclose(report["mae"], expected, rtol=1e-13)
