@@ -124,8 +124,11 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
     Ctrl-C between calls, and `stop` must then make `work` return False.
     """
 
+    # The pool lets go of a task only when its thread next runs, and `work` may hold large arrays.
+    lent = [work]
+
     def drain(thread: int) -> None:
-        while work(thread):
+        while lent[0](thread):
             pass
 
     helpers: list[Future[None]] = []
@@ -139,6 +142,7 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        lent[0] = lambda _: False
 
 
 def worth(values: int) -> int:

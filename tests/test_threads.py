@@ -1,5 +1,6 @@
 import os
 import threading
+import weakref
 
 import pytest
 
@@ -68,3 +69,19 @@ def test_results_are_folded_in_order_whichever_ends_first(set_threads):
 
     threads.folded(task, 20, seen.append)
     assert seen == list(range(20))
+
+
+def test_a_helper_that_never_came_holds_nothing(set_threads):
+    class Large:
+        def task(self, _):
+            pass
+
+    set_threads(2)
+    free, large = threading.Event(), Large()
+    busy, held = threads._pool(1).submit(free.wait, 60), weakref.ref(large)
+    threads.each(large.task, 4)
+    del large
+    alive = held()
+    free.set()
+    assert busy.result()
+    assert alive is None
