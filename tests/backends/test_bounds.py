@@ -3,13 +3,20 @@
 import numpy as np
 import pytest
 
-import fastmetrics as fm
+from fastmetrics._backends import cpu
+from fastmetrics._backends.chunk import Chunk
+from fastmetrics._backends.cpu.shortcut import absorb_short
 from fastmetrics._jit.kernel import CHECKS_BOUNDS
+from fastmetrics._metrics.metric import truth_m2
 from fastmetrics._statistics.moments import Moments
+from fastmetrics._statistics.statistic import Layout
 
 
 @pytest.mark.skipif(not CHECKS_BOUNDS, reason="for `nox -s bounds`")
 def test_an_error_in_a_statistic_reaches_python(monkeypatch):
     monkeypatch.setattr(Moments, "width", Moments.width - 1)
+    layout, ones = Layout([truth_m2.statistic]), np.ones((3, 1))  # a call's own would be cached
     with pytest.raises(IndexError):
-        fm.evaluate(np.ones(3), np.ones(3), "mse")
+        cpu.reduce(layout, Chunk.of([ones, ones], omit_missing=False))
+    with pytest.raises(IndexError):
+        absorb_short(layout, layout.identity(1), ones, ones, None)
