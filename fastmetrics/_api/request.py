@@ -114,8 +114,9 @@ class Request:
         return report
 
     def score_arrays(self, y_true: Any, y_pred: Any, weight: Any, by: Any = None) -> Report:
-        shortcut = short(*self.metrics.values()).scores
-        if by is None and (scores := shortcut(y_true, y_pred, weight, self.multioutput)):
-            return Report(dict(zip(self.metrics, scores, strict=True)), len(y_true), 0)
+        if by is None:
+            scores = short(*self.metrics.values()).scores(y_true, y_pred, weight, self.multioutput)
+            if scores:
+                return Report(dict(zip(self.metrics, scores, strict=True)), len(y_true), 0)
         source, _ = open_arrays(self.checks, y_true, y_pred, weight, self.multioutput, by)
         return self.score(source)

@@ -49,14 +49,14 @@ def union(lists: list[Sequence[Label]]) -> tuple[Sequence[Label], list[Integers]
     if len(arrays) == len(lists):
         every = np.concatenate(arrays)
         _, firsts, ranks = np.unique(every, return_index=True, return_inverse=True)
-        firsts = firsts[ranks]
+        whole, firsts = WholeNumbers(every[np.sort(firsts)]), firsts[ranks]
     else:
         # One visit to the table for each label: in a large one, each misses the cache.
         found: dict[Label, int] = {}
         rows = map(found.setdefault, itertools.chain(*lists), itertools.count())
         firsts = np.fromiter(rows, np.int64, sum(map(len, lists)))
+        whole = list(found)
     is_first = firsts == np.arange(len(firsts), dtype=np.int64)
-    whole = WholeNumbers(every[is_first]) if len(arrays) == len(lists) else list(found)
     places = (is_first.cumsum(dtype=np.int64) - 1)[firsts]
     edges = list(itertools.accumulate(map(len, lists)))
     return whole, [places[start:end] for start, end in itertools.pairwise(edges)]

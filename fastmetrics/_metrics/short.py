@@ -21,7 +21,7 @@ from fastmetrics._statistics.statistic import Layout, Summary
 
 
 class Short:
-    """How to score some metrics so."""
+    """What the shortcut needs for some metrics, worked out once."""
 
     def __init__(self, metrics: tuple[Metric, ...]) -> None:
         needs = dict.fromkeys(need for metric in metrics for need in metric.needs)
@@ -40,10 +40,10 @@ class Short:
         self, y: Any, p: Any, w: Any, multioutput: Any, one_output: bool = False
     ) -> list[Any] | None:
         """One for each metric."""
+        if not (self._possible and type(multioutput) is str and multioutput in (UNIFORM, RAW)):
+            return None
         y, p, w, outputs = for_shortcut(y, p, w)
-        plain = type(multioutput) is str and multioutput in (UNIFORM, RAW)
-        fits = outputs == 1 or (outputs and not one_output)
-        if not (fits and plain and self._possible and y.size > outputs):
+        if not outputs or (one_output and outputs > 1) or len(y) < 2:
             return None
         scores: list[Any]
         try:

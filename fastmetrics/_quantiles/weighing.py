@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastmetrics._jit.intrinsics import (
-    accumulate,
-    accumulate_product,
-)
+from fastmetrics._jit.intrinsics import accumulate, accumulate_product
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._quantiles.ranks import Pair
 from fastmetrics._statistics.arithmetic import Floats

@@ -95,6 +95,7 @@ class Totals:
     def __init__(self, layout: Layout, identity: Floats, groups: int) -> None:
         self._layout, self._identity = layout, identity
         self._cells = np.empty((groups, *identity.shape))  # each is set when it first has rows
+        # Not `np.zeros`, whose pages would fault when they are read and again when written.
         self._counts = np.full((groups, 3), 0, np.int64)
 
     def another(self) -> "Totals":

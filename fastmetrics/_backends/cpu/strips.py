@@ -9,12 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmetrics._backends.chunk import Chunk, Operand
-from fastmetrics._backends.cpu.blocks import (
-    ROW_STRIDE,
-    VALUES,
-    Table,
-    address_of,
-)
+from fastmetrics._backends.cpu.blocks import ROW_STRIDE, VALUES, Table, address_of
 from fastmetrics._backends.cpu.loaders import MOST_INTERLEAVED
 from fastmetrics._backends.cpu.program import aligned_empty
 from fastmetrics._jit import types
