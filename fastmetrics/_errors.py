@@ -22,7 +22,8 @@ def invalid_parameter(
     name: str, function: str, expected: str, got: object
 ) -> InvalidParameterError:
     shown = reprlib.repr(got)
-    shown = f"a {type(got).__name__} with a URI" if "://" in shown else shown  # and its secrets
+    if re.search(r"://|\w\w:[/\\]", shown):  # what is left of it may hold its secrets
+        shown = f"a {type(got).__name__} with a URI"
     return InvalidParameterError(
         f"The {name!r} parameter of {function} must be {expected}. Got {shown} instead."
     )
@@ -59,12 +60,19 @@ def suggestion(unknown: str, known: Iterable[str]) -> str:
     return f" Did you mean {names[near[0]]!r}?" if near else ""
 
 
+def printable(text: str) -> str:
+    """Text with its control codes spelled out, so that a terminal does not act on them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def warn_caller(text: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside the package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastmetrics."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(text, category, stacklevel=level)
+    warnings.warn(printable(text), category, stacklevel=level)
 
 
 def require(package: str, purpose: str) -> Any:
@@ -79,7 +87,8 @@ def require(package: str, purpose: str) -> Any:
 
 def without_credentials(text: str) -> str:
     """With no user, password or query in any URI, even one that a `Path` has mangled."""
-    return re.sub(rf"(\w://|\w\w:/(?!/))(?:{LOGIN}|[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\4", text)
+    scheme = r"\w://|\w\w:/(?!/)|\w\w:\\+"  # a Path leaves one slash, and on Windows reverses it
+    return re.sub(rf"({scheme})(?:{LOGIN}|[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\4", text)
 
 
 def whole_number(name: str, function: str, value: Any, least: int) -> int:

@@ -66,7 +66,7 @@ def test_each_command(command):
     FRAME.assign(sold=Y, forecast=P, old=P, new=(Y + P) / 2).to_csv("sales.csv")
     Path("test.csv.gz").write_bytes(gzip.compress(FRAME.to_csv().encode()))
     FRAME.assign(series=FRAME["store"], day=range(200)).to_csv("test.csv")
-    Path("train.csv").write_bytes(Path("test.csv").read_bytes())
+    FRAME.assign(series=FRAME["store"], day=range(-200, 0)).to_csv("train.csv")
     FRAME.assign(p10=P, p90=P + W).to_parquet("test.parquet")
     for name, y in (("truth", Y), ("live", P), ("entry", Y + W / 9)):
         FRAME.assign(y=y).to_csv(f"{name}.csv", index_label="id")

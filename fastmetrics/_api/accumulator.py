@@ -9,7 +9,7 @@ from fastmetrics._api.chunks import updater_for
 from fastmetrics._api.codec import Saved
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Metrics, Request, listed
-from fastmetrics._inputs.alignment import check_order
+from fastmetrics._errors import printable
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._metrics.dropin import MultiOutput
@@ -63,7 +63,6 @@ class Accumulator:
     def _begin(self, request: Request, progress: Progress, form: Form | None = None) -> None:
         """The first rows fix the form of the prediction, and with it any default metrics."""
         self._asked, self._progress = request, progress
-        self._columns: tuple[str, Any] | None = None  # the labels of the first rows' outputs
         self._request = request.of(form) if progress.rows else request
         self._updater = updater_for(self._request)
 
@@ -86,7 +85,6 @@ class Accumulator:
             updater = updater_for(request := self._asked.of(form_of(y_pred)))
             progress = updater.update(Progress(), y_true, y_pred, sample_weight, by)
             self._request, self._updater, self._progress = request, updater, progress
-            self._columns = request.output_labels(y_true)
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -108,10 +106,14 @@ class Accumulator:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
         if not self._progress.rows:
             self._begin(self._asked, other._progress, other._request.checks.form)
-            self._columns = other._columns
         elif other._progress.rows:
             check_alike(self._request.checks.form, other._request.checks.form)
-            check_order({"This accumulator": self._columns, "the other": other._columns})
+            forms = self._request.checks.form, other._request.checks.form
+            if len({bool(form and form.scored_by_point) for form in forms}) > 1:
+                raise ValueError(
+                    "These accumulators cannot merge: one was saved in format 3, whose pinball "
+                    "metrics took the median or mean in place of their level. Score its rows again."
+                )
             self._progress = self._updater.add(self._progress, other._progress)
         return self
 
@@ -120,9 +122,9 @@ class Accumulator:
 
         `history` is as in `evaluate`.
         """
-        history = self._request.history_for(history, self._columns)
+        scales = self._request.history_for(history, self._progress.naming)
         source = Updated(self._progress, self._request.checks.outputs)
-        return self._request.score(source, history=history)
+        return self._request.score(source, history=scales)
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
@@ -152,5 +154,5 @@ class Accumulator:
         self._begin(*codec.decode(*state if isinstance(state, tuple) else (state, [])))
 
     def __repr__(self) -> str:
-        metrics = ", ".join(self._request.metrics)
+        metrics = printable(", ".join(self._request.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"

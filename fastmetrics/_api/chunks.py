@@ -8,8 +8,10 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.request import Metrics, Request
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._metrics.dropin import MultiOutput
+from fastmetrics._sources.opening import Arguments
 from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.stream import Chunks
 from fastmetrics._sources.updates import Progress, Updated, Updater
@@ -61,18 +63,23 @@ def score_chunks(
     rest = each(1)
     peeked = list(itertools.islice(rest, 1))  # for the form of its prediction
     request = request.of(form_of(peeked[0]["y_pred"])) if peeked else request
-    columns = request.output_labels(peeked[0]["y_true"]) if peeked else None
-    history = request.history_for(history, columns)
     updater, outputs = updater_for(request), request.checks.outputs
 
+    def named(earlier: Naming, first_row: int, arguments: Mapping[str, Any]) -> Naming:
+        return updater.naming(earlier, first_row, *map(arguments.get, ("y_true", "y_pred", "by")))
+
+    history = request.history_for(history, named(Naming(), 0, peeked[0]) if peeked else Naming())
+
     def first_read() -> Iterator[Mapping[str, Any]]:
-        if peeked:
-            yield peeked.pop()
-        yield from rest
+        while arguments := peeked.pop() if peeked else next(rest, None):
+            if history:
+                request.refuse_leak(history, Arguments(**arguments))
+            yield arguments
 
     def checked(number: int) -> Iterator[Rows]:
-        first_row = 0
+        first_row, naming = 0, Naming()
         for arguments in first_read() if number == 1 else each(number):
+            naming = named(naming, first_row, arguments)
             for rows in updater.check(first_row, **arguments):
                 yield rows
                 first_row += rows.chunk.rows

@@ -21,7 +21,9 @@ from fastmetrics._api.request import Request, by_name
 from fastmetrics._inputs.axes import to_axes
 from fastmetrics._inputs.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
 from fastmetrics._inputs.multioutput import check_outputs
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import checked_levels
+from fastmetrics._metrics.forms import lacks_point
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._quantiles.kept import Kept
 from fastmetrics._quantiles.runs import Runs
@@ -78,6 +80,11 @@ def encode(request: Request, progress: Progress) -> bytes:
             header["totals"]["crossed"] = state.crossed
         if form := request.checks.form:
             header["prediction"] = {"levels": form.levels}
+            if form.scored_by_point:
+                header["prediction"]["scored_by_point"] = True
+        naming = progress.naming
+        outputs = naming.outputs and [naming.outputs[0], naming.output_names]
+        header["names"] = {"outputs": outputs, "key": naming.key, "lost": naming.is_lost}
 
     text = json.dumps(header, separators=(",", ":")).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
@@ -131,15 +138,26 @@ def decode(data: Saved, own: list[OwnMetric]) -> tuple[Request, Progress, Form |
         axes = to_axes("Accumulator", options.pop("axis", None), options.pop("dim", None))
         request, progress = Request("Accumulator", **options, axes=axes), Progress()
         form = _form(**header["prediction"]) if "prediction" in header else None
+        if form and version < 4 and any(lacks_point(m, form) for m in request.metrics.values()):
+            form = form._replace(scored_by_point=True)
         if header["totals"] is not None:
             state = _state(request.of(form), reader, **header["totals"])
-            progress = Progress((state,), int(state.rows[:, SEEN].sum()))
+            naming = _naming(**header["names"]) if version >= 4 else Naming(is_lost=True)
+            progress = Progress((state,), int(state.rows[:, SEEN].sum()), naming)
         _require(not reader.left, "its length")
     return request, progress, form
 
 
-def _form(levels: Any) -> Form:
-    return Form(None if levels is None else tuple(sorted(checked_levels(levels))))
+def _form(levels: Any, scored_by_point: Any = False) -> Form:
+    levels = None if levels is None else tuple(sorted(checked_levels(levels)))
+    return Form(levels, scored_by_point is True)
+
+
+def _naming(outputs: Any, key: Any, lost: Any) -> Naming:
+    what, names = ("", []) if outputs is None else outputs
+    texts = [what, *names, "" if key is None else key]
+    _require(type(names) is list and all(type(each) is str for each in texts), "a name")
+    return Naming((what, names) if names else None, key, lost is True)
 
 
 @contextlib.contextmanager

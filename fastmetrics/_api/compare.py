@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 from fastmetrics._api.comparing import compared
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.request import Metrics, Request
-from fastmetrics._api.table import Columns, to_reading
+from fastmetrics._api.table import Columns, to_reading, with_history
 from fastmetrics._errors import invalid_parameter, whole_number
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._intervals.buckets import Resampling
 from fastmetrics._sources.inputs import with_predictions
 from fastmetrics._sources.models import of_arrays, of_table
+from fastmetrics._sources.opening import Arguments
 from fastmetrics._sources.tables import Roles, column_names, to_prediction
 from fastmetrics._tables.columns import Name
 
@@ -38,7 +40,9 @@ def to_resampling(
             raise ValueError(
                 "Give block or cluster, and not both: each says which rows go together."
             )
-    return Resampling(float(confidence), int(seed), block) if confidence else None
+    return (
+        Resampling(float(confidence), int(seed), block, cluster is not None) if confidence else None
+    )
 
 
 def compare(
@@ -66,7 +70,8 @@ def compare(
         As in `evaluate`.
     cluster : array-like of shape (n_samples,), optional
         Labels of rows that depend on each other, such as those of one store or one series.
-        They are resampled together. Without it, rows are taken to be independent.
+        They are resampled together. Without it or `block`, runs of consecutive rows are, and
+        their length is chosen from the correlation of their errors.
     nan_policy : {"raise", "omit"}
         With ``"omit"``, a row that is missing in any model is dropped for all.
     confidence : float or None, default 0.95
@@ -78,7 +83,7 @@ def compare(
         gives that of each group.
     block : int, optional
         The rows are in time order, and runs of so many are resampled together. It excludes
-        `cluster`. Within a group, the runs are of its own rows.
+        `cluster`. Within a group, the runs are of its own rows. 1 declares the rows independent.
 
     Returns
     -------
@@ -104,9 +109,11 @@ def compare(
         )
         raise invalid_parameter("models", request.function, expected, models)
     request = request.of(*map(form_of, models.values()))
-    history = request.history_for(history, request.output_labels(y_true))
+    first = next(iter(models.values()))
+    scales = request.history_for(history, Naming.of_arrays(None, y_true, None, by))
     data = of_arrays(request.checks, y_true, models, sample_weight, cluster, by)
-    return compared(request, data, list(models), how, by is not None, history, numerals=False)
+    request.refuse_leak(scales, Arguments(y_true, first, sample_weight, by))
+    return compared(request, data, list(models), how, by is not None, scales, numerals=False)
 
 
 def compare_table(
@@ -148,7 +155,8 @@ def compare_table(
     """
     request = Request("compare_table", metrics, nan_policy=nan_policy)
     function = request.function
-    how = to_resampling(function, confidence, seed, block, cluster)
+    clusters = column_names(function, "cluster", cluster, optional=True, distinct=True)
+    how = to_resampling(function, confidence, seed, block, clusters or None)
     named = _named(function, models, predictions)
     request = request.of(*map(form_of, named.values()))
     roles = Roles(
@@ -156,15 +164,15 @@ def compare_table(
         tuple(to_prediction(function, "models", each, several=False) for each in named.values()),
         column_names(function, "sample_weight", sample_weight, several=False, optional=True),
         column_names(function, "by", by, optional=True, distinct=True),
-        column_names(function, "cluster", cluster, optional=True, distinct=True),
+        clusters,
     )
-    history = request.history_for(history, ("columns", roles.y_true))
+    scales, roles = with_history(request, history, roles)
     reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding)
     omit = request.checks.omit_missing
     inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
     with inputs.reader(hold=bool(how or request.plan.quantiles)) as reader:
         data = of_table(request.checks, reader, roles)
-        return compared(request, data, list(named), how, bool(roles.by), history, numerals=True)
+        return compared(request, data, list(named), how, bool(roles.by), scales, numerals=True)
 
 
 def _named(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:

@@ -3,16 +3,19 @@
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._api.comparison import Comparison, Terms
 from fastmetrics._api.report import Groups, Report
 from fastmetrics._api.request import Request
-from fastmetrics._intervals.bootstrap import Estimate, Estimates, estimate
+from fastmetrics._intervals.bootstrap import estimate
 from fastmetrics._intervals.buckets import FEWER_BUCKETS, Resampling
 from fastmetrics._intervals.by_group import each_group
-from fastmetrics._intervals.series import ONE_SERIES, over_series
+from fastmetrics._intervals.estimates import Estimate, Estimates
+from fastmetrics._intervals.series import ONE_SERIES, over_series, resampling_units
 from fastmetrics._metrics.scoring import Caveat, warn
 from fastmetrics._sources.models import Models
 
@@ -86,8 +89,8 @@ def compared(
     scaled = request.scaled
     if how and not (grouped or scaled):  # resampling gives the scores too
         pooled = estimate(request.metrics, request.lenient, data, len(names), how)
-        warn(list(pooled.caveats))
-        return Comparison(terms, pooled)
+        warn(list(pooled.caveats), may_refuse=False)
+        return Comparison(terms, pooled._replace(unpredicted=data.unpredicted))
 
     resamples_rows = bool(how) and len(scaled) < len(request.metrics)
     reports, caveats = _reports(request, data, len(names), resamples_rows, history, numerals)
@@ -98,13 +101,18 @@ def compared(
     if how:
         pooled = _with_intervals(request, pooled, data, how)
     if how and groups:
-        series: Any = scaled and history._places(groups, omit=True)
-        for own, report in zip(pooled.by_model, reports, strict=True):
-            own |= {k: over_series(own[k].value, report[k], series, how) for k in scaled}
+        if groups.series:
+            units = resampling_units(data, groups.labels, groups.types, groups.series, how)
+            for name in scaled:
+                scores = [cast(Any, each._groups).series.scores[name] for each in reports]
+                values = [own[name].value for own in pooled.by_model]
+                found = over_series(values, np.array(scores), units, how)
+                for own, each_model in zip(pooled.by_model, found, strict=True):
+                    own[name] = each_model
         rows = (
             each_group(data, groups.labels, groups.types) if resamples_rows else [None] * len(each)
         )
         within = partial(_with_intervals, request, how=how._replace(buckets=FEWER_BUCKETS))
         each = threads.in_order(partial(within, *pair) for pair in zip(each, rows, strict=True))
-    warn(caveats)
-    return Comparison(terms, pooled, groups, each)
+    warn(caveats, may_refuse=False)  # a model that has diverged is NaN, and spares the others
+    return Comparison(terms, pooled._replace(unpredicted=data.unpredicted), groups, each, reports)

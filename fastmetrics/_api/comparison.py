@@ -6,16 +6,25 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from fastmetrics._api.report import Convert, Groups, as_arrow_column, as_column, as_json, strict
+import numpy as np
+
+from fastmetrics._api.report import (
+    Convert,
+    Groups,
+    Report,
+    as_arrow_column,
+    as_column,
+    as_json,
+    strict,
+)
 from fastmetrics._errors import require
 from fastmetrics._inputs.labels import made_plain
-from fastmetrics._intervals.bootstrap import Estimate, Estimates
+from fastmetrics._intervals.estimates import Estimate, Estimates
 from fastmetrics._intervals.resampling import bounds
 from fastmetrics._metrics.metric import Better
+from fastmetrics._statistics.arithmetic import ROUNDING
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
-
-_ROUNDING = 1e-12  # the accuracy of a score, within which nothing is a difference
 
 
 class Terms(NamedTuple):
@@ -28,7 +37,7 @@ class Terms(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A score; or with a baseline, a difference."""
+    """A score; or with a baseline, the difference that decides a verdict."""
 
     model: Any
     baseline: Any
@@ -45,7 +54,7 @@ class Interval:
     """A score, or a difference of two, with its confidence interval.
 
     Where the method does not hold, `low` and `high` are NaN and `note` says why.
-    Beside bounds, a `note` says why they may be too narrow. Otherwise it is None.
+    Beside bounds, a `note` says which blocks of rows were chosen for them. Otherwise it is None.
     """
 
     value: float
@@ -63,11 +72,13 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         estimates: Estimates,
         groups: Groups | None = None,
         of_groups: Sequence[Estimates] = (),
+        reports: Sequence[Report] = (),  # of each model, by group
     ) -> None:
         self._terms, self._better = terms, terms.directions
         self._estimates = dict(zip(terms.models, estimates.by_model, strict=True))
         self._n, self._n_omitted = estimates.n, estimates.n_omitted
         self._clusters, self._groups, self._of_groups = estimates.clusters, groups, of_groups
+        self._reports, self._unpredicted = reports, estimates.unpredicted
         self._places: dict[Any, int] = {}
 
     def _model(self, name: Any) -> dict[str, Estimate]:
@@ -130,31 +141,43 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         )
 
     def _combined(self, metric: str, new: Estimate, old: Estimate, sign: int) -> Interval:
-        """The difference; or with a sign of 1, the sum of their distances above the ideal."""
+        """Return the difference; or with a sign of 1, the sum of the distances above the ideal."""
         better, ideal = self._better[metric]
-        relative_to_one, shift = better is Better.HIGHER, (1 + sign) * ideal
+        shift = (1 + sign) * ideal
         value = new.value + sign * old.value - shift
         if new.draws is None or old.draws is None:
-            return Interval(value, math.nan, math.nan, new.note or old.note)
-        noise = _ROUNDING * max(abs(new.value), abs(old.value), relative_to_one)
-        low, high = bounds(value, new.draws + sign * old.draws - shift, new.tail)
-        low, high = 0.0 if 0 < low <= noise else low, 0.0 if -noise <= high < 0 else high
-        return Interval(value, low, high, new.note)
+            return Interval(value, math.nan, math.nan, new.note if new.draws is None else old.note)
+        draws = new.draws + sign * old.draws - shift
+        # Each resample has its own rounding: one without an outlier may be far smaller.
+        sizes = np.maximum(np.abs(new.draws), np.abs(old.draws)).clip(better is Better.HIGHER)
+        draws[np.abs(draws) <= ROUNDING * sizes] = 0.0
+        return Interval(value, *bounds(value, draws, new.tail), new.note)
 
-    def _verdict(self, metric: str, new: Estimate, old: Estimate) -> str | None:
+    def _deciding(self, metric: str, new: Estimate, old: Estimate) -> Interval:
+        """Return the difference; or where nearer an ideal is better, that of the distances."""
+        (better, ideal), gap = self._better[metric], self._combined(metric, new, old, -1)
+        if better is not Better.NEARER:
+            return gap
+        value = abs(new.value - ideal) - abs(old.value - ideal)
+        if math.isnan(gap.low):
+            return Interval(value, gap.low, gap.high, gap.note)
+        # abs(a) - abs(b) is the smaller in size of a - b and a + b, with the sign of their
+        # product. Unlike abs(a), those two can be resampled near 0.
+        total = self._combined(metric, new, old, 1)
+        corners = [
+            math.copysign(min(abs(one), abs(other)), one * other) + 0.0
+            for one in (gap.low, gap.high)
+            for other in (total.low, total.high)
+        ]
+        return Interval(value, min(*corners, value), max(*corners, value), gap.note)
+
+    def _verdict(self, metric: str, gap: Interval) -> str | None:
         better, _ = self._better[metric]
-        if new.draws is None or old.draws is None or better is Better.NEITHER:
+        if math.isnan(gap.low) or better is Better.NEITHER:
             return None
-
-        def side(sign: int) -> int:
-            interval = self._combined(metric, new, old, sign)
-            return (interval.low > 0) - (interval.high < 0)
-
-        # abs(a) - abs(b) has the sign of (a - b) (a + b).
-        growth = side(-1) * side(1) if better is Better.NEARER else side(-1)
-        if not growth:
+        if gap.low <= 0 <= gap.high:
             return ALIKE
-        return BETTER if (growth > 0) == (better is Better.HIGHER) else WORSE
+        return BETTER if (gap.low > 0) == (better is Better.HIGHER) else WORSE
 
     def _rows(self) -> list[Row]:
         first, *others = self
@@ -164,8 +187,9 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
             for metric, own in estimates.items()
         ]
         for model in others:
-            for metric, gap in self.difference(model, first).items():
-                verdict = self._verdict(metric, *(self._model(m)[metric] for m in (model, first)))
+            for metric, own in self._model(model).items():
+                gap = self._deciding(metric, own, self._model(first)[metric])
+                verdict = self._verdict(metric, gap)
                 rows.append(
                     Row(model, first, metric, gap.value, gap.low, gap.high, verdict, gap.note)
                 )
@@ -186,7 +210,8 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
     def to_pandas(self) -> Any:
         """A DataFrame of each model's scores, and then of its differences from the first.
 
-        With groups it has their rows alone, each after its keys.
+        For bias and coverage, a difference is that of the distances from the ideal, which decides
+        the verdict. With groups it has their rows alone, each after its keys.
         """
         return require("pandas", "Comparison.to_pandas").DataFrame(columns(self, as_column))
 

@@ -4,12 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-
-def printable(text: str) -> str:
-    """Text with its control codes spelled out, so that a terminal does not act on them."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+from fastmetrics._errors import printable
 
 
 def _width(text: str) -> int:

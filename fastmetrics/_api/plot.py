@@ -28,7 +28,9 @@ _MOST_POINTS = 500
 
 def plot_request(function: str, nan_policy: str, form: Form | None) -> Request:
     require("matplotlib", "A plot")
-    return Request(function, None if form else list(_TITLES), nan_policy=nan_policy).of(form)
+    request = Request(function, None if form else list(_TITLES), nan_policy=nan_policy).of(form)
+    request.lenient = set(request.metrics)  # the rows can be drawn without a score
+    return request
 
 
 class _Sample:

@@ -10,6 +10,7 @@ from fastmetrics._api.display import Table, ends, number
 from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import require
 from fastmetrics._metrics.own import OwnMetric
+from fastmetrics._metrics.scoring import SeriesScores
 from fastmetrics._statistics.arithmetic import Floats, Integers
 
 if TYPE_CHECKING:  # a call without groups does not wait for this to load
@@ -26,6 +27,7 @@ class Groups(NamedTuple):
     types: tuple["LabelType", ...]
     labels: Sequence[Any]  # sorted; tuples where there are several keys
     overall: "Report"
+    series: SeriesScores | None = None  # if there are scaled errors
 
     def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
         from fastmetrics._inputs.labels import by_key
@@ -99,10 +101,11 @@ class Report(Mapping[str, Any]):
         pairs: int | Integers,  # of each output; or a number of outputs, if each has n
         axes: KeptAxes | None = None,
         groups: Groups | None = None,
+        seen: int | Integers | None = None,  # all rows, scored or not; n if none was omitted
     ) -> None:
         """The outputs may be flat, along the last axis. This gives them the shape of `axes`."""
         self._n, self._n_omitted, self._pairs = n, n_omitted, pairs
-        self._axes, self._groups = axes, groups
+        self._axes, self._groups, self._seen = axes, groups, n if seen is None else seen
         for value in (*scores.values(), n, n_omitted, pairs):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
@@ -116,7 +119,7 @@ class Report(Mapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         counts = self._n, self._n_omitted, self._pairs
-        return Report, (self._scores, *counts, self._axes, self._groups)
+        return Report, (self._scores, *counts, self._axes, self._groups, self._seen)
 
     def __getitem__(self, name: Any) -> Any:
         if isinstance(name, OwnMetric):
@@ -233,12 +236,14 @@ def _numbers(report: Report) -> dict[str, Any]:
     """The columns that follow the keys, as arrays."""
     groups, first = np.size(report.n), next(iter(report.values()))
     outputs = np.size(first) // groups
-    table = (
-        {"output": np.tile(np.arange(outputs, dtype=np.int64), groups)}
-        if np.ndim(first) > np.ndim(report.n)
-        else {}
-    )
-    table |= {"n": np.repeat(report.n, outputs), "n_omitted": np.repeat(report.n_omitted, outputs)}
+    table = {"n": np.ravel(report.n), "n_omitted": np.ravel(report.n_omitted)}
+    if np.ndim(first) > np.ndim(report.n):  # each output has a row, with its own counts
+        pairs = np.ravel(report.n_pairs)
+        table = {
+            "output": np.tile(np.arange(outputs, dtype=np.int64), groups),
+            "n": pairs,
+            "n_omitted": np.repeat(report._seen, outputs) - pairs,
+        }
     return table | {name: np.ravel(score) for name, score in report.items()}
 
 

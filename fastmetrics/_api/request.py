@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -11,18 +11,19 @@ from fastmetrics._api import NAN_POLICIES, THE_SIX
 from fastmetrics._api.report import Groups, Report
 from fastmetrics._driver import measure
 from fastmetrics._errors import invalid_parameter
-from fastmetrics._inputs.alignment import column_labels
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.multioutput import RAW, UNIFORM, check_kind, to_averaging
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._jit import guard
 from fastmetrics._metrics.forms import default_names, for_forms
-from fastmetrics._metrics.metric import Metric
+from fastmetrics._metrics.metric import Metric, Scale
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._metrics.scoring import (
     Caveat,
     finish,
+    finish_by_series,
     mean_over_groups,
     of_crossing,
     plan_for,
@@ -33,9 +34,13 @@ from fastmetrics._metrics.short import short
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._sources import Source
 from fastmetrics._sources.opening import Arguments, Checks, open_arrays
-from fastmetrics._sources.state import DROPPED, SCORED, Plan
+from fastmetrics._sources.state import DROPPED, SCORED, SEEN, Plan
+from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.columns import Form, are_alike
 from fastmetrics._statistics.sums import row_count
+
+if TYPE_CHECKING:  # a call without a history does not wait for this to load
+    from fastmetrics._history.scales import Scales
 
 MetricLike: TypeAlias = str | OwnMetric
 Metrics: TypeAlias = MetricLike | Iterable[MetricLike] | None
@@ -136,8 +141,8 @@ class Request:
     def scaled(self) -> list[str]:
         return [name for name, metric in self.metrics.items() if metric.scale]
 
-    def history_for(self, history: Any, columns: tuple[str, Any] | None) -> Any:
-        """With its outputs in the order of the truth's columns; None if no metric takes one."""
+    def history_for(self, history: Any, naming: Naming) -> "Scales | None":
+        """Match a history to the names of a call. Return None if no metric takes one."""
         if history is not None:
             guard.module("_api.history").check(self.function, history, self.default_metrics)
         elif self.scaled:
@@ -145,11 +150,12 @@ class Request:
                 f"{self.scaled[0]} is scaled by each series' past, so {self.function} needs "
                 "history=fastmetrics.History(...)."
             )
-        return history._for_columns(columns) if self.scaled else None
+        return history._scales.for_call(naming) if self.scaled else None
 
-    def output_labels(self, y_true: Any) -> tuple[str, Any] | None:
-        in_columns = not self.on_grid or (self.checks.axes or Axes()).axis == (0,)
-        return column_labels(y_true) if in_columns and getattr(y_true, "ndim", 2) == 2 else None
+    def refuse_leak(self, scales: "Scales | None", given: Arguments) -> None:
+        """Raise ValueError if the labels of arrays show that the history holds a scored row."""
+        if scales:
+            guard.module("_history.leaks").refuse_in_arguments(scales, self.checks, given)
 
     def options(self) -> dict[str, Any]:
         """The arguments that make an equal request, as plain values."""
@@ -164,39 +170,59 @@ class Request:
             "dim": axes.dim,
         }
 
-    def score(self, source: Source, numerals: bool = False, history: Any = None) -> Report:
+    def score(
+        self, source: Source, numerals: bool = False, history: "Scales | None" = None
+    ) -> Report:
         """With `numerals`, as for a table, text labels that are all numbers sort as numbers."""
         report, caveats = self.scored(source, numerals, history)
         warn(caveats)
         return report
 
-    def scored(self, source: Source, numerals: bool, history: Any) -> tuple[Report, list[Caveat]]:
+    def scored(
+        self, source: Source, numerals: bool, history: "Scales | None"
+    ) -> tuple[Report, list[Caveat]]:
         measured = measure(self.plan, source)
-        found, state = measured.overall, measured.state
+        found, state, averaging = measured.overall, measured.state, self.checks.averaging
         if source.refuses_no_weight:
             refuse_no_weight(found, state)
-        scaled, scales, unscaled = self.scaled, {}, []
-        if scaled:
-            scales, unscaled = history._scales_for(state, scaled, self.checks.omit_missing)
-        how = self.checks.averaging, source, self.lenient, scales
+        scaled = {name: self.metrics[name] for name in self.scaled}
+        scales: Mapping[Scale, Floats] = {}
+        unscaled: list[Caveat] = []
+        if history:
+            series, scales, unscaled = history.of_groups(state, scaled, self.checks.omit_missing)
+            guard.module("_history.leaks").refuse_in_groups(history, state, series)
+        how = averaging, source, self.lenient, scales
         pooled = {k: each for k, each in self.metrics.items() if not (each.scale and state.keys)}
         values, caveats = finish(pooled, found, *how)
-        if state.keys:
-            by_group, more = finish(self.metrics, measured.by_group, *how)
-            means = {name: mean_over_groups(np.asarray(by_group[name])) for name in scaled}
-            values, caveats = by_group | values | means, caveats + more
 
-        scored, dropped = (state.rows[:, each].copy() for each in (SCORED, DROPPED))
-        pairs, axes = measured.found[row_count].astype(np.int64), state.kept_axes
-        report = Report(values, int(scored.sum()), int(dropped.sum()), pairs[-1], axes)
-        if state.keys:
-            label_order = guard.module("_inputs.label_order")
-            order = label_order.sorted_order(state.labels, state.types, numerals)
-            labels = guard.module("_inputs.label_lists").taken(state.labels, order)
-            values = {name: np.asarray(scores)[order] for name, scores in by_group.items()}
-            groups = Groups(state.keys, state.types, labels, report)
-            report = Report(values, scored[order], dropped[order], pairs[:-1][order], axes, groups)
-        return report, caveats + unscaled + of_crossing(state.crossed)
+        counts, axes = [int(column.sum()) for column in state.rows.T], state.kept_axes
+        pairs = measured.found[row_count].astype(np.int64)
+
+        def overall(values: dict[str, Any]) -> Report:
+            return Report(
+                values, counts[SCORED], counts[DROPPED], pairs[-1], axes, None, counts[SEEN]
+            )
+
+        if not state.keys:
+            return overall(values), caveats + unscaled + of_crossing(state.crossed)
+
+        by_group, more = finish(self.metrics, measured.by_group, *how)
+        order = guard.module("_inputs.label_order").sorted_order(
+            state.labels, state.types, numerals
+        )
+        labels = guard.module("_inputs.label_lists").taken(state.labels, order)
+        by_series = None
+        if history:
+            sums = {need: own[order] for need, own in measured.by_group.items()}
+            scales = {scale: own[order] for scale, own in scales.items()}
+            by_series = finish_by_series(scaled, sums, series[order], averaging, source, scales)
+            values |= {name: mean_over_groups(own) for name, own in by_series.scores.items()}
+        whole = overall({name: values[name] for name in self.metrics})
+        groups = Groups(state.keys, state.types, labels, whole, by_series)
+        values = {name: np.asarray(scores)[order] for name, scores in by_group.items()}
+        scored, dropped, seen = (state.rows[:, each][order] for each in (SCORED, DROPPED, SEEN))
+        report = Report(values, scored, dropped, pairs[:-1][order], axes, groups, seen)
+        return report, caveats + more + unscaled + of_crossing(state.crossed)
 
     def score_arrays(
         self, y_true: Any, y_pred: Any, weight: Any, by: Any = None, history: Any = None
@@ -208,7 +234,10 @@ class Request:
                 named = dict(zip(self.metrics, scores, strict=True))
                 return Report(named, rows, 0, outputs[0] if outputs else 1)
         request = self.of(form_of(y_pred))
-        history = request.history_for(history, self.output_labels(y_true))
+        scales = request.history_for(
+            history, Naming.of_arrays(self.checks.axes, y_true, y_pred, by)
+        )
         given = Arguments(y_true, y_pred, weight, by)
         source, _ = open_arrays(request.checks, given, self.multioutput)
-        return request.score(source, history=history)
+        request.refuse_leak(scales, given)
+        return request.score(source, history=scales)

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from fastmetrics._api.chunks import score_chunks
 from fastmetrics._api.request import MetricLike, Request, definition_of, listed, name_of
-from fastmetrics._errors import invalid_parameter
+from fastmetrics._errors import invalid_parameter, printable
+from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.arguments import inconsistent_lengths
 from fastmetrics._inputs.recognition import is_array_like, is_instance
 from fastmetrics._metrics.metric import Better
@@ -83,6 +84,9 @@ def score(
     request = Request("score", metric)
     if request.scaled:
         raise ValueError(f"score takes no history. For {metric}, give evaluate the predictions.")
+    check_order(
+        {"X": row_labels(X), "y": row_labels(y), "sample_weight": row_labels(sample_weight)}
+    )
     if batch_size is not None:
         if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
             raise invalid_parameter("batch_size", "score", "at least 1, or None", batch_size)
@@ -128,9 +132,13 @@ class _Scoring:
                     "a scorer has no history" if metric.scale else "neither more nor less is better"
                 )
                 raise ValueError(f"{name} cannot be a scorer: {why}.")
+        # scikit-learn's own names keep its conventions, and if there are no others its pairing.
+        theirs = [name for scoring, name in self.names.items() if scoring.lower() in _SKLEARN_NAMES]
+        conventions = {name: request.metrics[name].in_sklearn for name in theirs}
         self._request = request.with_metrics(
-            {name: metric.in_sklearn or metric for name, metric in request.metrics.items()}
+            {name: conventions.get(name) or metric for name, metric in request.metrics.items()}
         )
+        self._request.checks = request.checks._replace(like_sklearn=len(theirs) == len(self.names))
         if lenient:
             self._request.lenient = set(self._request.metrics)
 
@@ -150,10 +158,11 @@ class _ScoreFunction:
 
     def __init__(self, scoring: MetricLike) -> None:
         self._scoring = _Scoring([scoring], lenient=False)
-        (self.__name__,) = self._scoring.names
+        (self.__name__,) = map(printable, self._scoring.names)
 
     def __call__(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-        return self._scoring.scores(y_true, y_pred, sample_weight)[self.__name__]
+        (value,) = self._scoring.scores(y_true, y_pred, sample_weight).values()
+        return value
 
 
 class _MultiScorer:

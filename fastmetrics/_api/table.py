@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Metrics, Request
-from fastmetrics._errors import invalid_parameter, warn_caller
+from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.alignment import check_order, row_labels
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
@@ -20,6 +21,7 @@ from fastmetrics._tables.opening import Reading
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
+    from fastmetrics._history.scales import Scales
 
 Columns = Name | Sequence[Name]
 
@@ -32,6 +34,12 @@ def to_reading(
     )
 
 
+def with_history(request: Request, history: Any, roles: Roles) -> tuple["Scales | None", Roles]:
+    """Match a history to the columns of a call, and have the table checked for a leak."""
+    scales = request.history_for(history, Naming.of_table(roles.y_true, roles.by))
+    return scales, guard.module("_history.leaks").guarded(roles, scales) if scales else roles
+
+
 def _score_partitions(request: Request, inputs: Inputs, roles: Roles, history: Any) -> Report:
     from tqdm import tqdm
 
@@ -39,10 +47,7 @@ def _score_partitions(request: Request, inputs: Inputs, roles: Roles, history: A
     parts = partitions.Partitions(frame, inputs.wanted)
     with tqdm(unit=" passes") if inputs.reading.progress else contextlib.nullcontext() as bar:
         source = parts.cluster(request.checks, roles, list if bar is None else bar.update)
-        report = request.score(source, True, history)
-    if parts.warning:
-        warn_caller(parts.warning)
-    return report
+        return request.score(source, True, history)
 
 
 def evaluate_table(
@@ -117,7 +122,7 @@ def evaluate_table(
     request = Request("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
     roles = to_roles(request.function, y_true, y_pred, sample_weight, by)
     request = request.of(form_of(y_pred))
-    history = request.history_for(history, ("columns", roles.y_true))
+    scales, roles = with_history(request, history, roles)
     check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})
     reading = to_reading(request.function, progress, filesystem, delimiter, decimal, encoding)
     if isinstance(predictions, Mapping):
@@ -127,6 +132,6 @@ def evaluate_table(
     inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
     library = partitions.library_of(source)
     if library and (predictions is None or library is partitions.library_of(predictions)):
-        return _score_partitions(request, inputs, roles, history)
+        return _score_partitions(request, inputs, roles, scales)
     with inputs.reader(hold=False) as reader:
-        return request.score(open_table(request.checks, reader, roles), True, history)
+        return request.score(open_table(request.checks, reader, roles), True, scales)

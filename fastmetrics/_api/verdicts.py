@@ -5,12 +5,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row
-from fastmetrics._api.display import Table, ends, number, printable
+from fastmetrics._api.display import Table, ends, number
+from fastmetrics._errors import printable
 from fastmetrics._intervals.hashing import MOST_COUNTED
 from fastmetrics._metrics.metric import Better
+from fastmetrics._statistics.arithmetic import Floats
 
 _MOST_GROUPS_SHOWN, _MOST_DRAWN, _MOST_NAMED = 20, 12, 5
+_TWICE_AS_BAD = 0.5  # as `_regressions` measures it
 
 
 def _level(comparison: Comparison) -> str | None:
@@ -45,14 +50,27 @@ def _pooled(comparison: Comparison) -> list[Table | str]:
         if level:
             own += [_span(row, sign), *[row.verdict or "no verdict"] * bool(sign)]
         if row.note:
-            opening = "No interval for" if math.isnan(row.low) else "Take care with"
+            opening = "No interval for" if math.isnan(row.low) else "For"
             notes.setdefault((opening, row.note), {})[row.metric] = None
     rows = [row + [""] * (len(header) - len(row)) for own in cells.values() for row in own.values()]
     return [
         Table([header, *rows], 2, bool(others and level)),
         f"n {number(comparison.n)}, n_omitted {number(comparison.n_omitted)}",
         *(f"{opening} {', '.join(names)}: {note}." for (opening, note), names in notes.items()),
+        *(
+            f"For {metric}, the differences are of {_compared(comparison, metric)}."
+            for metric in (cells if others else ())
+            if _compared(comparison, metric) != metric
+        ),
     ]
+
+
+def _compared(comparison: Comparison, metric: str) -> str:
+    """Name the quantity whose difference decides a metric's verdict."""
+    better, ideal = comparison._better[metric]
+    if better is not Better.NEARER:
+        return metric
+    return f"abs({metric} - {ideal:g})" if ideal else f"abs({metric})"
 
 
 def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
@@ -68,24 +86,50 @@ def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
     )
 
 
-def _worst_first(comparison: Comparison, rows: Sequence[Row]) -> list[int]:
-    """The order of the groups, given one score or difference of each."""
-    sign = 1 if comparison._better[rows[0].metric][0] is Better.HIGHER else -1
-    values = [math.inf if math.isnan(row.value) else sign * row.value for row in rows]
-    return sorted(range(len(rows)), key=lambda k: (rows[k].verdict != WORSE, values[k]))
+def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
+    """Return how much worse than the baseline a model is in each group, from -1 to 1.
+
+    It is the difference of their distances from the best score, over the larger of those. For the
+    baseline itself it is that distance alone.
+    """
+    (better, ideal), number = comparison._better[metric], list(comparison).index(model)
+    own, baseline = (comparison._reports[k][metric] for k in (number, 0))
+    if better is Better.HIGHER:
+        own, baseline = 1 - own, 1 - baseline
+    elif better is Better.NEARER:
+        own, baseline = abs(own - ideal), abs(baseline - ideal)
+    with np.errstate(all="ignore"):
+        found = (own - baseline) / np.maximum(abs(own), abs(baseline)) if number else own
+    return np.where(np.isnan(found), -np.inf, found)
+
+
+def _worst_first(
+    comparison: Comparison, shown: Sequence[tuple[Any, str]], every: list[list[Row]]
+) -> list[int]:
+    """Order the groups by the largest regression among some pairs of model and metric.
+
+    Those that are found worse come first, with any that are too small to judge but twice as bad.
+    The others follow by the first metric.
+    """
+    regressions = {pair: _regressions(comparison, *pair) for pair in shown}
+    first = np.max([own for (_, metric), own in regressions.items() if metric == shown[0][1]], 0)
+    flagged = np.full(len(first), -np.inf)
+    for group, rows in enumerate(every):
+        own = [row for row in rows if row.baseline is not None and (row.model, row.metric) in shown]
+        worse = [regressions[row.model, row.metric][group] for row in own if row.verdict == WORSE]
+        unjudged = not any(row.verdict for row in own) and first[group] >= _TWICE_AS_BAD
+        flagged[group] = first[group] if unjudged else max(worse, default=-np.inf)
+    return list(np.lexsort((-first, -flagged)).tolist())
 
 
 def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
-    """The baseline's scores and the others' differences. Groups with a `worse` come first."""
-    groups, first = comparison._groups, next(iter(comparison))
+    """The baseline's scores and the others' differences, with the worst groups first."""
+    groups, (first, *others) = comparison._groups, comparison
     assert groups
     count, metrics = len(groups.labels), list(comparison[first])
     every = [own._rows() for own in comparison._each_group()] if _level(comparison) else []
-    worse = [sum(row.verdict == WORSE for row in rows) for rows in every]
-    order = sorted(range(count), key=lambda group: -worse[group]) if every else range(count)
-    if every and not any(row.verdict for rows in every for row in rows):
-        column = min(len(comparison) * len(metrics), len(every[0]) - 1)  # the first difference
-        order = _worst_first(comparison, [rows[column] for rows in every])
+    pairs = [(model, metric) for model in others for metric in metrics]
+    order = _worst_first(comparison, pairs or [(first, metrics[0])], every)
     marked = any(row.verdict in (BETTER, WORSE) for rows in every for row in rows)
 
     def cell(row: Row) -> str:
@@ -108,7 +152,7 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
 
     lines: list[str] = []
     for rows in zip(*every, strict=True):
-        if found := [group for group, row in enumerate(rows) if row.verdict == WORSE]:
+        if found := [group for group in order if rows[group].verdict == WORSE]:
             names = [" ".join(groups.as_text(group)) for group in found[:_MOST_NAMED]]
             listed = ", ".join(names + ["..."] * (len(found) > _MOST_NAMED))
             where = f"{len(found):,} of {count:,} groups: {listed}"
@@ -121,9 +165,8 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
             if row.note and math.isnan(row.low):
                 notes.setdefault((f"No interval for {row.metric}", row.note), set()).add(group)
             elif row.note:
-                notes.setdefault(("Take care", "neighbouring errors are correlated"), set()).add(
-                    group
-                )
+                why = "neighbouring rows are correlated"
+                notes.setdefault(("Blocks were resampled", why), set()).add(group)
     lines += [f"{what} in {len(own):,} of the groups: {why}." for (what, why), own in notes.items()]
     return ["", Table(table, len(groups.keys) + 1), *lines]
 
@@ -160,12 +203,12 @@ def picture(comparison: Comparison) -> Any:
         own = [row for row in pooled if row.metric == metric]
         panels[metric] = [panel(metric, own[: len(models)], models)]
         if models[1:]:
-            title = f"{metric}, minus that of {models[0]}"
+            title = f"{_compared(comparison, metric)}, minus that of {models[0]}"
             panels[metric].append(panel(title, own[len(models) :], models, shares_rows=True))
     for rows in zip(*every, strict=True):
         first = rows[0]
         if groups and (first.baseline is not None or not models[1:]):
-            order = _worst_first(comparison, rows)
+            order = _worst_first(comparison, [(first.model, first.metric)], every)
             title = (
                 f"{first.model}: the worst groups"
                 if order[_MOST_DRAWN:]
@@ -183,8 +226,6 @@ def picture(comparison: Comparison) -> Any:
     within = f" in {count} {units}{'s' * (clusters != 1)}" if clusters else ""
     lines = [f"{f'{level} intervals' if level else 'Scores'} from {comparison.n:,} rows{within}"]
     if any(row.note and not math.isnan(row.low) for row in pooled):
-        lines.append(
-            "Neighbouring rows' errors are correlated, so the intervals may be too narrow."
-        )
+        lines.append("Neighbouring rows are correlated, so blocks of them were resampled.")
     lines += filter(None, [_by_chance(comparison, every)])
     return draw(list(panels.values()), "\n".join(lines), has_intervals=bool(level))

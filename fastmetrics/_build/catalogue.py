@@ -13,7 +13,7 @@ import numpy as np
 import fastmetrics
 from fastmetrics._backends.chunk import Piece
 from fastmetrics._backends.cpu import digest, loaders  # noqa: F401
-from fastmetrics._intervals.split import Split
+from fastmetrics._intervals.split import Split, squared_weights
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import examples
 from fastmetrics._quantiles import keeping
@@ -54,7 +54,8 @@ def common_kernels() -> dict[str, Kernel]:
         loaders.loader(piece)
     layouts = list(filter(None, map(loaders.direct_storage, _pieces())))
 
-    needs = [*COUNTS, FLAGS, *(need for metric in examples() for need in metric.needs)]
+    metrics = [each for metric in examples() for each in (metric, metric.in_sklearn) if each]
+    needs = [*COUNTS, FLAGS, squared_weights, *(need for each in metrics for need in each.needs)]
     statistics = [Fingerprint(), *(each for need in needs for each in _statistics(need))]
     for statistic, weighted in itertools.product(statistics, (False, True)):
         statistic.merge()

@@ -12,13 +12,12 @@ import numpy as np
 
 from fastmetrics._api import THE_SIX
 from fastmetrics._api.compare import compare_table
-from fastmetrics._api.display import printable
 from fastmetrics._api.plot import plot, plot_request, plot_rows
 from fastmetrics._api.report import Report
 from fastmetrics._api.request import Request
-from fastmetrics._api.table import to_reading
+from fastmetrics._api.table import to_reading, with_history
 from fastmetrics._cli import forecasts, requirements, results
-from fastmetrics._errors import warn_caller
+from fastmetrics._errors import printable
 from fastmetrics._inputs.axes import to_axes
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._metrics.forms import default_names
@@ -68,6 +67,11 @@ def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, A
     if len(options.files) != 2:
         raise ValueError("Give two .npy files: the true values, and then the predictions.")
     y_true, y_pred = map(_map_npy, options.files)
+    if os.path.samefile(*options.files):
+        raise ValueError(
+            f"The truth and the prediction are the same file, {options.files[0]}. Give the file of "
+            "predictions second."
+        )
     if options.plot and y_true.ndim > 2:
         raise ValueError(f"--plot takes one output, and {options.files[0]} is {y_true.shape}.")
     try:
@@ -95,17 +99,17 @@ def _score_files(request: Request, y_pred: Any, options: argparse.Namespace) -> 
         to_reading(_COMMAND, sys.stderr.isatty(), None, *text),
         request.checks.omit_missing,
     )
+    request = request.of(form := form_of(y_pred))
+    scales, roles = with_history(request, forecasts.history(options, request), roles)
     inputs, roles = with_predictions(
         reading, options.files, roles, options.predictions, options.on, omit
     )
-    request = request.of(form := form_of(y_pred))
     with inputs.reader(hold=bool(options.plot)) as reader:
-        history = forecasts.history(options, request)
-        report = request.score(open_table(request.checks, reader, roles), True, history)
+        report = request.score(open_table(request.checks, reader, roles), True, scales)
         if not options.plot:
             return report, None
         request = plot_request(_COMMAND, request.nan_policy, form)
-        data = of_table(request.checks, reader, roles._replace(by=()))
+        data = of_table(request.checks, reader, roles._replace(by=(), check=None))
         names = printable(options.true[0]), "" if form else printable(options.pred[0])
         return report, plot_rows(request, data, names)
 
@@ -128,8 +132,6 @@ def score(options: argparse.Namespace) -> list[str]:
     with results.with_flags():
         report, figure = _score_files(request, y_pred, options)
     results.deliver(options, report, figure)
-    if _are_npy(options.files) and os.path.samefile(*options.files):
-        warn_caller("Every error is 0: the truth and the prediction are the same file.")
     return [failure for test in tests if (failure := test.failure(report))]
 
 

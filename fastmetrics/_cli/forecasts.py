@@ -5,7 +5,6 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.request import Request
-from fastmetrics._errors import warn_caller
 from fastmetrics._inputs.uncertain import Ensemble, Quantiles, checked_levels
 from fastmetrics._jit import guard
 from fastmetrics._tables import paths
@@ -31,14 +30,17 @@ def history(options: argparse.Namespace, request: Request) -> "History | None":
     if not options.history:
         if scaled:
             raise ValueError(f"{scaled[0]} is scaled by each series' past: give --history FILE.")
-        if options.time or options.season is not None or options.trim_zeros:
-            raise ValueError("--time, --season and --trim-zeros are for --history.")
+        if options.time or options.season is not None or options.trim_zeros or options.step:
+            raise ValueError("--time, --season, --step and --trim-zeros are for --history.")
         return None
     if not scaled:
         raise ValueError("--history is for mase, rmsse and msis. Name one in --metrics.")
     keys = [key for key in options.by or () if key != options.time]
-    if not (keys or options.time):
-        warn_caller("With no --by, all rows of the history are taken as one series.")
+    if not (keys or options.time or options.step == "rows"):
+        raise ValueError(
+            "The history may hold several series. Name their column with --by, or that of the "
+            "times with --time; or if it is one series in time order, say --step rows."
+        )
     piped = paths.STANDARD_INPUT in options.history
     if piped and paths.STANDARD_INPUT in options.files:
         raise ValueError("Only one of the files and --history can be standard input.")
@@ -55,10 +57,15 @@ def history(options: argparse.Namespace, request: Request) -> "History | None":
                 delimiter=options.delimiter,
                 decimal=options.decimal,
                 encoding=options.encoding,
+                step=options.step,
             )
             return found
         except AbsentColumnError as error:
-            if piped or error.name not in keys or not keys[1:]:
+            if piped or error.name not in keys:
                 raise
+            if not options.time:  # repeated times would show that a key is needed
+                raise ValueError(
+                    f"{error} If that key tells series apart, give it one name in both files. If "
+                    "it does not, as a horizon does not, give --time."
+                ) from None
             keys.remove(error.name)
-            warn_caller(f"The history has no column {error.name!r}: its series are by {keys}.")

@@ -9,8 +9,8 @@ from typing import Any
 
 from fastmetrics._api import comparison, verdicts
 from fastmetrics._api.comparison import Comparison
-from fastmetrics._api.display import printable
 from fastmetrics._api.report import Report, columns, display, strict
+from fastmetrics._errors import printable
 from fastmetrics._inputs.label_order import NUMERAL
 
 

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import TextIO
 
-from fastmetrics._api.display import printable
 from fastmetrics._cli.options import parser
+from fastmetrics._errors import printable
 from fastmetrics._threads import set_num_threads
 
 _DONE, _UNMET, _BAD_INPUT = range(3)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from fastmetrics import __version__
 from fastmetrics._api import NAN_POLICIES, THE_SIX
-from fastmetrics._errors import without_credentials
+from fastmetrics._errors import printable, without_credentials
 
 FORMATS = ("table", "json", "csv", "html")
 
@@ -44,7 +44,7 @@ def _epilog(examples: str, gate: str) -> str:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(without_credentials(message))
+        super().error(printable(without_credentials(message)))
 
 
 def _axes(text: str) -> list[int]:
@@ -52,6 +52,13 @@ def _axes(text: str) -> list[int]:
         return [int(each) for each in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not whole numbers, as in 0,2") from None
+
+
+def _number_or_text(text: str) -> float | str:
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return text
 
 
 def _level_and_column(text: str) -> tuple[float, str]:
@@ -67,7 +74,9 @@ def _add_history(command: argparse.ArgumentParser) -> None:
     past = "each series' past, with the columns of --true and --by (repeatable)"
     add("--history", action="append", metavar="FILE", help=past)
     add("--time", metavar="COL", help="the order of its rows (default: as they come)")
-    add("--season", type=int, metavar="N", help="rows in a season (default: 1)")
+    add("--season", type=int, metavar="N", help="steps in a season (default: 1)")
+    step = "between times, as 1d, 1mo or 5, if some are absent; or rows (default: they are even)"
+    add("--step", type=_number_or_text, metavar="STEP", help=step)
     add(
         "--trim-zeros",
         action="store_true",
@@ -111,7 +120,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
             "--block",
             type=int,
             metavar="N",
-            help="resample runs of N rows, which are in time order",
+            help="resample runs of N rows; 1 for independent rows (default: chosen from the data)",
         )
     add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
 
@@ -134,7 +143,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
         help="refuse a missing value (the default), or leave its row out",
     )
     if comparing:
-        gate = "exit 1 if any pooled verdict is worse, or unless every one is better"
+        gate = "exit 1 if any pooled verdict is worse or missing, or unless every one is better"
         add("--fail-if", choices=("worse", "not-better"), help=gate)
     else:
         add(

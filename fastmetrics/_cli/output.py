@@ -26,6 +26,16 @@ def is_standard_output(path: str | None) -> bool:
     return path in (None, "-") or _is_open_as(1, path or "")
 
 
+def are_one(path: str, other: str | None) -> bool:
+    """Whether two destinations are one file. None is standard output."""
+    if is_standard_output(other):
+        return is_standard_output(path)
+    assert other is not None
+    if os.path.exists(path) and os.path.exists(other):
+        return os.path.samefile(path, other)
+    return len({os.path.normcase(os.path.realpath(each)) for each in (path, other)}) == 1
+
+
 def _is_open_as(descriptor: int, path: str) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
@@ -47,7 +57,8 @@ def check_writable(path: str, inputs: list[str]) -> None:
             os.stat(os.path.join(os.path.dirname(os.path.realpath(path)), ""))
     elif os.path.isfile(path) and any(
         _is_open_as(0, path) if each == STANDARD_INPUT else os.path.samefile(each, path)
-        for each in expand(local)
+        for found in expand(local)
+        for each in found.tables
     ):
         raise ValueError(f"Cannot write {path}: it is also an input.")
 

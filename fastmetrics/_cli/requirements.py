@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.comparison import BETTER, WORSE, Comparison
+from fastmetrics._api.comparison import ALIKE, BETTER, WORSE, Comparison
 from fastmetrics._api.report import Report
-from fastmetrics._errors import warn_caller
 from fastmetrics._metrics.names import resolve
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _GRAMMAR = re.compile(r"([^<>=]+)([<>]=?)([^<>=]+)")
+_MOST_UNPREDICTED = 0.01  # the share of the baseline's rows that another model may lack
 
 
 class Requirement(NamedTuple):
@@ -26,7 +26,9 @@ class Requirement(NamedTuple):
     def failure(self, report: Report) -> str | None:
         """On a grid, every cell must pass."""
         scores = np.asarray(report.overall[self.metric])
-        failed = np.argwhere(~_COMPARISONS[self.comparison](scores, self.bound))
+        failed = np.argwhere(
+            ~(_COMPARISONS[self.comparison](scores, self.bound) & np.isfinite(scores))
+        )
         if not len(failed):
             return None
         value = scores[index := tuple(failed[0].tolist())].item()
@@ -53,17 +55,18 @@ def parse(text: str, metrics: list[str]) -> Requirement:
 
 
 def unmet(comparison: Comparison, fail_if: str) -> list[str]:
-    """A gate that passes on no verdict, or on a doubtful one, says so."""
-    gaps = [row for row in comparison._rows() if row.baseline is not None]
-    failed = [
-        row for row in gaps if (row.verdict == WORSE if fail_if == WORSE else row.verdict != BETTER)
+    """Return the reasons why a comparison fails the gate. It passes only on a verdict."""
+    passing = (BETTER, ALIKE) if fail_if == WORSE else (BETTER,)
+    reasons = [
+        f"{row.model} against {row.baseline} in {row.metric}: "
+        + (f"{row.verdict}, at {row.value:+.6g}." if row.verdict else f"no verdict ({row.note}).")
+        for row in comparison._rows()
+        if row.baseline is not None and row.verdict not in passing
     ]
-    if not failed:
-        for note in dict.fromkeys(row.note for row in gaps if row.note):
-            names = ", ".join(dict.fromkeys(row.metric for row in gaps if row.note == note))
-            warn_caller(f"--fail-if is not sure of {names}: {note}.")
-    return [
-        f"--fail-if {fail_if}: {row.model} against {row.baseline} in {row.metric}: "
-        f"{row.verdict or f'no verdict ({row.note})'}, at {row.value:+.6g}."
-        for row in failed
-    ]
+    for model, rows in zip(comparison, comparison._unpredicted, strict=False):
+        if rows > _MOST_UNPREDICTED * (comparison.n + rows):
+            reasons.append(
+                f"{model} has no prediction for {rows:,} rows that the baseline has, so was judged "
+                f"on only {comparison.n:,}. Predict them, or take them out of the truth."
+            )
+    return [f"--fail-if {fail_if}: {reason}" for reason in reasons]

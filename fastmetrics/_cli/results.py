@@ -20,6 +20,8 @@ _FLAGS = {
     "fastmetrics.Quantiles in place of y_pred, which is": "--quantile, and here there is",
     "fastmetrics.Ensemble in place of y_pred, which is": "--member, and here there is",
     "The 'season' parameter of History.from_table": "--season",
+    "The 'step' parameter of History.from_table": "--step",
+    "the history's `time`": "--time",
     "`by`": "--by",
     "predictions and on go": "--predictions and --on go",
     "Give block or cluster": "Give --block or --cluster",
@@ -46,8 +48,10 @@ def check_destinations(options: argparse.Namespace, predictions: Iterable[str]) 
             raise ValueError(
                 f"--plot needs a path that ends in one of: .{', .'.join(PICTURE_FORMATS)}."
             )
-        if options.plot == options.output:
-            raise ValueError("--plot and --output name the same file.")
+        if output.are_one(options.plot, options.output):
+            raise ValueError(
+                "The plot and the result would go to the same file. Give --plot another."
+            )
     if paths.suffix(options.output or "") in (
         *paths.PARQUET_SUFFIXES,
         *paths.IPC_SUFFIXES,

@@ -1,23 +1,26 @@
 """Arguments that label their own rows, columns or dimensions.
 
-Dimensions are paired by name. Rows and columns are paired by position, as in scikit-learn, but the
-same labels in another order are almost surely a slip, and get a warning. Other labels do not: a
-series is often scored against a shifted copy of itself.
+Dimensions are paired by name. Rows and columns are paired by position, but the same labels in
+another order are almost surely a slip. They are refused; scikit-learn's functions and scorers only
+warn of them. Other labels are allowed, since a series is often scored against a shifted copy of
+itself. The coordinates of DataArrays must agree.
 """
 
 import sys
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._errors import warn_caller
-from fastmetrics._jit import types
+from fastmetrics._jit import guard, types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import GOLDEN, Integers, random_bits
+
+Labels: TypeAlias = tuple[str, Any]  # what messages call them, and a list or an Index of them
 
 _BLOCK_ROWS = 2**18
 _FEW = 1000
@@ -57,22 +60,22 @@ def is_xarray(data: Any) -> bool:
     return _library(data.__class__) == "xarray"
 
 
-def _coordinate(data: Any, axis: int) -> tuple[str, Any] | None:
+def _coordinate(data: Any, axis: int) -> Labels | None:
     if axis < data.ndim and (name := data.dims[axis]) in data.indexes:
         return f"coordinate {name!r}", data.indexes[name]
     return None
 
 
-def row_labels(data: Any) -> tuple[str, Any] | None:
-    """What to call them, and an Index of them."""
+def row_labels(data: Any) -> Labels | None:
+    """Return the labels of the first axis, if it has any."""
     library = _library(data.__class__)
     if library == "xarray":
         return _coordinate(data, 0)
     return ("index", data.index) if library == "pandas" else None
 
 
-def column_labels(data: Any) -> tuple[str, Any] | None:
-    """What to call them, and a list or an Index of them."""
+def column_labels(data: Any) -> Labels | None:
+    """Return the labels of the second axis, if it has any."""
     library = _library(data.__class__)
     if library == "xarray":
         return _coordinate(data, 1)
@@ -144,7 +147,7 @@ def is_reordered(first: Any, second: Any) -> bool:
     if first is second or len(first) != len(second):
         return False
     if isinstance(first, list) or isinstance(second, list):
-        return _lists_reordered(list(first), list(second))
+        return _lists_reordered(list(map(str, first)), list(map(str, second)))
     if first.is_(second) or (len(first) <= _FEW and first.equals(second)):
         return False
     if type(first) is type(second) is sys.modules["pandas"].RangeIndex:
@@ -156,23 +159,27 @@ def is_reordered(first: Any, second: Any) -> bool:
     return _values_reordered(first, second)
 
 
-def warn_of_order(what: str, first: str, second: str) -> None:
-    warn_caller(
-        f"{first} and {second} have the same labels in their {what}, but in another order. They "
-        "are paired by position. To pair them by label, put them in one order first; to keep "
-        "this pairing, pass arrays."
+def refuse_order(what: str, first: str, second: str, like_sklearn: bool = False) -> None:
+    """Raise ValueError for two arguments whose labels are reordered, or as scikit-learn's warn."""
+    fault = f"{first} and {second} have the same labels in their {what}, but in another order."
+    remedies = (
+        "To pair them by label, reindex one like the other; to pair them by position, pass "
+        "arrays, as to_numpy() gives."
     )
+    if not like_sklearn:
+        raise ValueError(f"{fault} {remedies}")
+    warn_caller(f"{fault} They are paired by position, as in scikit-learn. {remedies}")
 
 
-def check_order(labels: Mapping[str, tuple[str, Any] | None]) -> None:
-    """Warn of the first argument whose labels are those of an earlier one, reordered."""
+def check_order(labels: Mapping[str, Labels | None], like_sklearn: bool = False) -> None:
+    """Refuse the first argument whose labels are those of an earlier one, reordered."""
     earlier: list[tuple[str, Any]] = []
     for name, found in labels.items():
         if found:
             what, own = found
             for other_name, other in earlier:
                 if is_reordered(other, own):
-                    return warn_of_order(what, other_name, name)
+                    return refuse_order(what, other_name, name, like_sklearn)
             if not any(own is other for _, other in earlier):
                 earlier.append((name, own))
     return None
@@ -201,6 +208,7 @@ def aligned(
     predictions: Mapping[str, Any],
     sample_weight: Any,
     multioutput: Any = None,
+    like_sklearn: bool = False,
     **labels: Any,
 ) -> list[Any]:
     """The predictions, with the dimensions of the truth. `labels` are arguments such as `by`."""
@@ -217,9 +225,14 @@ def aligned(
                 f"{name} lies along {given.dims[0]!r}, and the rows of y_true along "
                 f"{y_true.dims[0]!r}. Transpose y_true."
             )
-    check_order({name: row_labels(each) for name, each in (scored | of_rows).items()})
+    rows = {name: row_labels(each) for name, each in (scored | of_rows).items()}
     columns = {name: column_labels(each) for name, each in scored.items()}
-    check_order(columns | {"multioutput": row_labels(multioutput)})
+    check_order(rows, like_sklearn)
+    check_order(columns | {"multioutput": row_labels(multioutput)}, like_sklearn)
+    given = scored | of_rows | {"multioutput": multioutput}
+    arrays = {name: each for name, each in given.items() if is_xarray(each)}
+    if len(arrays) > 1 and not like_sklearn:
+        guard.module("_inputs.dimensions").check_coordinates(arrays)
     return list(scored.values())[1:]
 
 

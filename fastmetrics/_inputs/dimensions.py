@@ -31,7 +31,7 @@ def paired(
     named = {name: each for name, each in given.items() if is_xarray(each)}
     for name, each in named.items():
         _check_dimensions(name, each, first, like, must_have_all=name in scored)
-    _check_coordinates(named)
+    check_coordinates(named)
     if "multioutput" in named and multioutput.dims != kept:
         raise ValueError(
             f"multioutput has the dimensions {multioutput.dims}, and the scores {kept}."
@@ -73,8 +73,8 @@ def _check_dimensions(name: str, array: Any, first: str, like: Any, must_have_al
         )
 
 
-def _check_coordinates(arrays: Mapping[str, Any]) -> None:
-    """One with no dimension, such as the name of a model, may differ."""
+def check_coordinates(arrays: Mapping[str, Any]) -> None:
+    """Refuse a coordinate that differs, unless it has no dimension, as a model's name has not."""
     known: dict[Hashable, tuple[str, Any]] = {}
     for name, array in arrays.items():
         for key, own in array.coords.variables.items():
@@ -140,7 +140,7 @@ def check_same_cells(first: str, own: KeptAxes, second: str, other: KeptAxes) ->
     if own.dims != other.dims:
         raise ValueError(f"{first} keeps the dimensions {own.dims}, and {second} {other.dims}.")
     if own.coords is not None and other.coords is not None:
-        _check_coordinates({first: own, second: other})
+        check_coordinates({first: own, second: other})
 
 
 def joined(earlier: KeptAxes, later: KeptAxes) -> KeptAxes:
@@ -153,7 +153,7 @@ def joined(earlier: KeptAxes, later: KeptAxes) -> KeptAxes:
         )
     coords = later.coords if earlier.coords is None else earlier.coords
     if later.coords is not None and later.coords is not coords:
-        _check_coordinates({"The earlier rows": earlier, "these": later})
+        check_coordinates({"The earlier rows": earlier, "these": later})
         others = later.coords.variables
         unlike = [
             key

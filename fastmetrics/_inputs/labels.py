@@ -24,6 +24,8 @@ Label = Any
 _MICROSECOND = datetime.timedelta(microseconds=1)
 # Three zeros may be a thousand, and leading zeros belong to a code.
 WHOLE_NUMERAL = re.compile(r"(-?[1-9]\d*|0)[.,](?:00?|0{4,})", re.ASCII)
+# No-break spaces and the other kinds that look like a space.
+OTHER_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
 
 
 class Kind:
@@ -149,7 +151,7 @@ class _Written(Kind):
 
     def meaning(self, label: Label) -> Label:
         if not label.isascii():
-            return unicodedata.normalize("NFC", label)
+            return unicodedata.normalize("NFC", OTHER_SPACE.sub(" ", label))
         whole = label.endswith("0") and WHOLE_NUMERAL.fullmatch(label)
         return whole[1] if whole else label
 

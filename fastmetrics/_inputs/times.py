@@ -1,45 +1,89 @@
-"""The ``time`` of a history's rows, as integers that are in the same order."""
+"""A column of times, in any library or as text, as a NumPy array that is in the same order."""
 
 import contextlib
 import datetime
 import re
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu.lags import NO_TIME
 from fastmetrics._inputs.containers import as_operand
 from fastmetrics._inputs.factorising import factorise
 from fastmetrics._inputs.factors import declared_orders
 from fastmetrics._inputs.label_order import NUMERAL
 from fastmetrics._inputs.labels import Label, made_plain
 from fastmetrics._inputs.recognition import is_instance
-from fastmetrics._statistics.arithmetic import Integers
 
-_EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
+NUMBERS, TIMES, ZONED, DURATIONS = "numbers", "times", "times with a zone", "durations"
+
 _MONTH_OR_QUARTER = re.compile(r"(\d{4})(?:-(\d\d)|[- ]?Q([1-4]))", re.ASCII)
 
 
 class Times(NamedTuple):
-    keys: Integers
-    kind: str  # keys of one kind can be compared
+    values: NDArray[Any]  # int64, float64, timedelta64, or datetime64, which for a zone is UTC
+    kind: str  # values of one kind can be compared
+    local: NDArray[Any]  # the same on the clock of their zone, if they have one
+    missing: NDArray[np.bool_] | None = None
+
+    @property
+    def are_dates(self) -> bool:
+        return self.kind in (TIMES, ZONED)
+
+    @property
+    def are_categories(self) -> bool:
+        return self.kind not in (NUMBERS, TIMES, ZONED, DURATIONS)
+
+    def shown(self, value: Any) -> str:
+        """Write a time like these, or an interval between two, for a message."""
+        if isinstance(value, np.datetime64):
+            return f"{np.datetime_as_string(value, 'auto')}{' UTC' * (self.kind == ZONED)}"
+        if isinstance(value, np.timedelta64):
+            return str(value.astype("m8[us]").item() or value).removesuffix(", 0:00:00")
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def _counted(column: Any) -> Times | None:
-    """Without a visit to each value, if they are stored as whole numbers and none is missing."""
-    if is_instance(column, "polars", "Series") and column.dtype.is_temporal():
-        found = _counted(column.to_physical())
-        return found and found._replace(kind=str(column.dtype))
+def _without_zone(column: Any) -> Any:
+    """Return a column of zoned times as its own clock shows them; None for any other column."""
+    if getattr(getattr(column, "dtype", None), "time_zone", None):
+        return column.dt.replace_time_zone(None)
+    if getattr(getattr(column, "dtype", None), "tz", None):
+        return column.tz_localize(None)
+    if getattr(getattr(column, "type", None), "tz", None):
+        from pyarrow import compute
+
+        return compute.local_timestamp(column)
+    return None
+
+
+def _stored(column: Any) -> NDArray[Any] | None:
+    """Return the values with no visit to each, if they are whole numbers or NumPy's times."""
+    if is_instance(getattr(column, "dtype", None), "polars", "Time"):
+        column = column.to_physical()
     with contextlib.suppress(TypeError, ValueError):  # as for text
         dtype = as_operand("time", column[:1]).pieces[0].values.dtype
         of_time = dtype.kind in "mM" and dtype.isnative
         pieces = as_operand("time", column).pieces if of_time or np.can_cast(dtype, "i8") else []
         if pieces and all(each.missing is None and each.values.dtype == dtype for each in pieces):
             values = np.concatenate([k.values for k in pieces]) if pieces[1:] else pieces[0].values
-            keys = np.require(values.view(np.int64) if of_time else values, np.int64, ["C", "A"])
-            return Times(keys, dtype.name if of_time else "integers")
+            if dtype.kind == "M" and np.datetime_data(dtype)[0] in ("Y", "M", "W"):
+                dtype = np.dtype("M8[D]")
+            return np.require(values, dtype if of_time else np.int64, ["C", "A"])
     return None
+
+
+def _of_stored(column: Any) -> Times | None:
+    if (values := _stored(column)) is None:
+        return None
+    if values.dtype.kind == "i":
+        return Times(values, NUMBERS, values)
+    has_gaps = values.view(np.int64).min() == np.iinfo(np.int64).min  # which is NaT
+    missing = np.isnat(values) if has_gaps else None
+    if (naive := _without_zone(column)) is not None and (local := _stored(naive)) is not None:
+        return Times(values, ZONED, local, missing)
+    return Times(values, TIMES if values.dtype.kind == "M" else DURATIONS, values, missing)
 
 
 def _parsed(text: str) -> Any:
@@ -51,41 +95,53 @@ def _parsed(text: str) -> Any:
     return datetime.datetime.fromisoformat(text.partition("/")[0])  # pandas writes a week as a span
 
 
-def _key(label: Label) -> tuple[int, str]:
+def _time_of(label: Label) -> tuple[Any, str, Any]:
+    """Return a label's value, kind and local value, as `Times` has them."""
     value = _parsed(label) if isinstance(label, str) else label
     if isinstance(value, datetime.timedelta):
-        return value // _MICROSECOND, "durations"
-    if isinstance(value, datetime.datetime) and value.tzinfo:
-        return (value - _EPOCH.replace(tzinfo=datetime.UTC)) // _MICROSECOND, "times with a zone"
+        return np.timedelta64(value, "us"), DURATIONS, np.timedelta64(value, "us")
+    if isinstance(value, datetime.datetime) and (offset := value.utcoffset()) is not None:
+        local = np.datetime64(value.replace(tzinfo=None), "us")
+        return local - np.timedelta64(offset, "us"), ZONED, local
     if isinstance(value, datetime.date):
-        time = getattr(value, "time", datetime.time)()
-        return (datetime.datetime.combine(value, time) - _EPOCH) // _MICROSECOND, "times"
-    if isinstance(value, int) and 2**53 <= abs(value) < 2**63:
-        return value, "integers beyond 2**53"
-    bits = int(np.float64(abs(value)).view(np.int64))  # which order as the floats do
-    return -bits if value < 0 else bits, "numbers"
+        return np.datetime64(value, "us"), TIMES, np.datetime64(value, "us")
+    number = value if isinstance(value, int) and 2**53 <= abs(value) < 2**63 else float(value)
+    return number, NUMBERS, number
+
+
+def _ranks(column: Any) -> dict[Label, int]:
+    """Return the place of each ordered category, unless they are just numbers or times in order."""
+    orders = {order for own in declared_orders("time", column) for order in own.orders}
+    order = min(orders) if len(orders) == 1 else ()
+    if order and not isinstance(order[0], str) and list(order) == sorted(order):
+        return {}
+    return {label: rank for rank, label in enumerate(order)}
 
 
 def to_times(column: Any, where: Callable[[int], str]) -> Times:
-    """For a column that is `sliceable`. A missing time has the key NO_TIME."""
-    orders = {order for own in declared_orders("time", column) for order in own.orders}
-    if not orders and (times := _counted(column)):
+    """Convert a column that is `sliceable`. `where` gives the place of a row, for messages."""
+    if not (ranks := _ranks(column)) and (times := _of_stored(column)):
         return times
-    ranks = {label: rank for rank, label in enumerate(min(orders))} if len(orders) == 1 else {}
-    ranked = f"categories in some order ({hash(tuple(ranks)) % 2**16:x})"
+    ranked = f"categories in some order ({zlib.crc32(repr(ranks).encode()):x})"
     codes, values = factorise("time", column)
-    rows, keys, kinds = codes.of_rows(), np.full(len(values), NO_TIME), set()
-    for code, label in enumerate(made_plain("time", list(values))[0]):
+    rows, labels = codes.of_rows(), made_plain("time", list(values))[0]
+    found = {}
+    for code, label in enumerate(labels):
         if label is not None:
             try:
-                keys[code], kind = (ranks[label], ranked) if ranks else _key(label)
+                found[code] = (ranks[label], ranked, ranks[label]) if ranks else _time_of(label)
             except ValueError:
                 raise ValueError(
                     f"The time at {where(int((rows == code).argmax()))} is {label!r}, whose order "
                     "is not certain. Give numbers, dates or times; or text as in 2024-03-31, "
                     "2024-03-31T12:00, 2024-03 or 2024Q1."
                 ) from None
-            kinds.add(kind)
-    if len(kinds) > 1:
-        raise ValueError(f"The times of the history mix {' and '.join(sorted(kinds))}.")
-    return Times(keys[rows], next(iter(kinds), ""))
+    stand_in = next(iter(found.values()), (0, NUMBERS, 0))  # for those that are missing
+    own, kinds, local = zip(*(found.get(k, stand_in) for k in range(len(labels))), strict=True)
+    if len(set(kinds)) > 1:
+        raise ValueError(f"The times mix {' and '.join(sorted(set(kinds)))}.")
+    dtype = np.int64 if all(type(each) is int for each in own) else None
+    absent = np.array([label is None for label in labels])
+    converted = np.array(own, dtype)[rows]
+    on_clock = np.array(local)[rows] if kinds[0] == ZONED else converted
+    return Times(converted, kinds[0], on_clock, absent[rows] if absent.any() else None)

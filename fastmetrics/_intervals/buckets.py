@@ -1,11 +1,7 @@
-"""A source whose groups are buckets for resampling: rows, clusters or blocks go to one by a hash.
-
-Dealing rows in turn would not do. Sorted rows would make the buckets too much alike, and the
-intervals too narrow.
-"""
+"""Sources whose groups are the buckets that the bootstrap resamples."""
 
 import hashlib
-from collections.abc import Iterator
+from abc import abstractmethod
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,9 +13,8 @@ from fastmetrics._backends.cpu.codes import SHORTEST_RUNS, Codes, Words
 from fastmetrics._backends.cpu.program import merge_into
 from fastmetrics._inputs.factors import Keys
 from fastmetrics._inputs.labels import NUMBERS, Label, LabelType
-from fastmetrics._intervals import partition, resampling
+from fastmetrics._intervals import resampling
 from fastmetrics._intervals.hashing import hashed_and_noted
-from fastmetrics._intervals.neighbours import Neighbours
 from fastmetrics._quantiles.search import Finding, Probe
 from fastmetrics._sources import Source
 from fastmetrics._sources.digests import Passes
@@ -65,90 +60,117 @@ def cluster_numbers(clusters: Keys, span: range) -> Integers:
 
 
 class Resampling(NamedTuple):
+    """The caller's options for intervals."""
+
     confidence: float
     seed: int
     block: int | None = None
-    buckets: int = BUCKETS
+    clustered: bool = False
+    buckets: int = BUCKETS  # the most that are resampled
+
+    @property
+    def units(self) -> str:
+        """What is resampled, as messages call it."""
+        return "blocks" if self.block else "clusters" if self.clustered else "rows"
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the data must show which rows go together."""
+        return not (self.block or self.clustered)
 
 
 class Buckets(Source):
-    """Its outputs are the models, so a plan's parameters may differ for each. It meets only sums.
+    """Sums of every model by bucket. A subclass says which bucket each row goes to.
 
-    Rows that were omitted are all counted in the first bucket.
+    The outputs are the models, so a plan's parameters may differ for each. Rows that were omitted
+    are all counted in the first bucket.
     """
 
-    def __init__(self, models: Models, count: int, how: Resampling) -> None:
-        self._models, self._count, self._crossed = models, count, 0
-        self._block, self._most = how.block, how.buckets
-        self._salt = np.random.SeedSequence(how.seed).generate_state(1, np.uint64)[0]
+    def __init__(self, models: Models, count: int, buckets: int) -> None:
+        self._models, self._count, self._buckets = models, count, buckets
+        self._copies_codes = False  # whether `_assign` takes memory for each row
         self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
-        self.neighbours = Neighbours(count)
 
-    def _buckets_for(self, rows: int) -> int:
-        """Many rows have fewer buckets, which stay in cache. Each stands for some neighbours."""
-        return self._most if rows <= 2**20 else FEWER_BUCKETS
+    @abstractmethod
+    def _make_room(self, plan: Plan, cells: Floats, rows: int) -> Floats:
+        """Merge buckets as so many rows in all require, and return the new cells."""
+
+    @abstractmethod
+    def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:
+        """Return a code for each row of a slab, and the bucket of each code."""
 
     def read(self, plan: Plan) -> tuple[State, list[Finding]]:
-        by_model = [np.tile(own, (self._most, 1, 1)) for own in plan.identity(self._count)]
-        seen = 0
+        return self._read_buckets(plan), []
+
+    def reread(self, probes: list[Probe]) -> list[Finding]:
+        raise TypeError("Buckets have no quantiles: `Models.source` finds those.")
+
+    def _read_buckets(self, plan: Plan) -> State:
+        cells = np.tile(plan.identity(self._count), (self._buckets, 1, 1))
+        seen = crossed = 0
         for rows, clusters in self._models.read():
-            for model, places, cells in self._reduce(plan, rows, clusters, seen):
-                merge_into(plan, by_model[model], places, cells)
-            if not (clusters or self._block):
-                self.neighbours.take(rows.chunk, seen)
+            cells = self._make_room(plan, cells, seen + rows.chunk.rows)
+            copies = self._copies_codes or any(each.members for each in rows.chunk.predictions)
+            step = _SLAB_ROWS if copies else rows.chunk.rows
+            for start in range(0, rows.chunk.rows, step):
+                slab = rows.slab(start, start + step)
+                codes, places = self._assign(clusters, slab.chunk.span, seen + start)
+                by_model = [self._reduce(plan, slab, model, codes) for model in range(self._count)]
+                merge_into(plan, cells, places, np.concatenate([k for k, _ in by_model], axis=1))
+                crossed += sum(pairs for _, pairs in by_model)
             seen += rows.chunk.rows
-        cells = np.concatenate(by_model, axis=1)
-        while len(cells) > self._buckets_for(seen):
-            cells = resampling.in_pairs(plan, cells)
 
         counts = np.zeros((len(cells), 3), dtype=np.int64)
         counts[:, SCORED] = plan.value_of(row_count, cells)[:, 0]
         counts[0, DROPPED] = seen - counts[:, SCORED].sum()
         counts[:, SEEN] = counts[:, SCORED] + counts[:, DROPPED]
         state = State(plan, cells, counts, keys=("bucket",), types=(NUMBERS,))
-        return state._replace(labels=range(len(cells)), crossed=self._crossed), []
+        return state._replace(labels=range(len(cells)), crossed=crossed)
 
-    def reread(self, probes: list[Probe]) -> list[Finding]:
-        raise TypeError("Buckets have no quantiles: `Models.source` finds those.")
+    def _reduce(self, plan: Plan, slab: Rows, model: int, codes: Codes) -> tuple[Floats, int]:
+        """Return one model's cells for each code, and the number of rows whose quantiles cross."""
+        passes, cells = Passes(plan, slab.of_prediction(model)), []
+        for part, rows in passes.each:
+            identity = part.identity(self._count)[model : model + 1]
+            with rows.naming_bad_values():
+                cells.append(groups.reduce(part, identity, rows.chunk, codes).finished()[0])
+            rows.check_domains(part, partial(part.value_of, cells=cells[-1]))
+        return passes.joined(cells), passes.crossed
 
-    def _codes(self, clusters: Keys | None, span: range, first_row: int, bits: int) -> Codes | None:
-        """None where each row goes its own way."""
+
+class Hashed(Buckets):
+    """Buckets of the caller's clusters or blocks, each of which goes to one by a seeded hash.
+
+    Dealing them in turn would not do. Sorted rows would make the buckets too much alike, and the
+    intervals too narrow.
+    """
+
+    def __init__(self, models: Models, count: int, how: Resampling) -> None:
+        super().__init__(models, count, how.buckets)
+        self._copies_codes, self._block = True, how.block or 1
+        self._salt = np.random.SeedSequence(how.seed).generate_state(1, np.uint64)[0]
+
+    def _make_room(self, plan: Plan, cells: Floats, rows: int) -> Floats:
+        """Many rows have fewer buckets, which stay in cache."""
+        while rows > 2**20 and self._buckets > FEWER_BUCKETS:
+            cells, self._buckets = resampling.in_pairs(plan, cells), self._buckets // 2
+        return cells
+
+    def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:
+        return self._codes(clusters, span, first_row), np.arange(self._buckets, dtype=np.int64)
+
+    def _codes(self, clusters: Keys | None, span: range, first_row: int) -> Codes:
+        count, size = self._buckets, self._block
+        bits = count.bit_length() - 1
         hashed = partial(hashed_and_noted, salt=self._salt, bits=bits, seen=self.clusters)
         if clusters:
             numbers, codes = _numbered(clusters, span)
             if codes is None:
-                return Codes(hashed(numbers), 2**bits)
-            return Codes(codes, 2**bits, ranks=hashed(numbers))
-        if not (size := self._block):
-            return None
+                return Codes(hashed(numbers), count)
+            return Codes(codes, count, ranks=hashed(numbers))
         numbers = np.arange(first_row // size, -(-(first_row + len(span)) // size), dtype=np.int64)
+        if size == 1:
+            return Codes(hashed(numbers), count)
         edges = np.append((numbers * size - first_row).clip(0), len(span))
-        of_runs = Codes(hashed(numbers), 2**bits, edges=edges)
-        return of_runs if size >= SHORTEST_RUNS else Codes(of_runs.of_rows(), 2**bits)
-
-    def _reduce(
-        self, plan: Plan, rows: Rows, clusters: Keys | None, first_row: int
-    ) -> Iterator[tuple[int, Integers, Floats]]:
-        """For each slab and model: the model's number, some buckets and their cells."""
-        count, salt = self._buckets_for(first_row + rows.chunk.rows), self._salt
-        bits = count.bit_length() - 1
-        places = np.arange(0, self._most, self._most // count, dtype=np.int64)
-        copies = clusters or self._block or any(each.members for each in rows.chunk.predictions)
-        step = _SLAB_ROWS if copies else rows.chunk.rows
-        for start in range(0, rows.chunk.rows, step):
-            slab = rows.slab(start, start + step)
-            codes = self._codes(clusters, slab.chunk.span, first_row + start, bits)
-            for model in range(self._count):
-                passes, cells = Passes(plan, slab.of_prediction(model)), []
-                for part, own in passes.each:
-                    empty = part.identity(self._count)[model]
-                    with own.naming_bad_values():
-                        if codes is None:
-                            how = first_row + start, salt, bits
-                            cells.append(partition.reduce(part, empty, own.chunk, *how))
-                        else:
-                            totals = groups.reduce(part, empty[None], own.chunk, codes)
-                            cells.append(totals.finished()[0])
-                    own.check_domains(part, partial(part.value_of, cells=cells[-1]))
-                self._crossed += passes.crossed
-                yield model, places, passes.joined(cells)
+        of_runs = Codes(hashed(numbers), count, edges=edges)
+        return of_runs if size >= SHORTEST_RUNS else Codes(of_runs.of_rows(), count)

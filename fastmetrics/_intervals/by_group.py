@@ -1,8 +1,10 @@
 """Each group's rows, as models of their own. All rows are copied, in order of group."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._backends.chunk import Chunk, Members, Operand, Piece
 from fastmetrics._backends.cpu import blocks
@@ -35,16 +37,21 @@ def _like(operand: Operand, values: Floats) -> Operand:
     return Operand(operand.name, values.shape[:1], [], None, members)
 
 
+def group_numbers(rows: Rows, labels: Sequence[Label], types: Sequence[LabelType]) -> NDArray[Any]:
+    """Return the place of each row's group among the labels."""
+    assert rows.keys
+    factors, own = rows.keys.factorise(rows.chunk.span)
+    small = np.min_scalar_type(len(labels))  # which NumPy sorts by its radix
+    return places_among(labels, types, factors.labels(), own).astype(small)[factors.codes.of_rows()]
+
+
 def each_group(data: Models, labels: Sequence[Label], types: Sequence[LabelType]) -> list[Models]:
     """For rows that have been scored already, by these groups."""
-    held, small = [], np.min_scalar_type(len(labels))  # which NumPy sorts by its radix
+    held = []
     for rows, clusters in data.read():
-        assert rows.keys
         chunk = rows.chunk
-        factors, own = rows.keys.factorise(chunk.span)
-        places = places_among(labels, types, factors.labels(), own).astype(small)
         numbers = [cluster_numbers(clusters, chunk.span)] if clusters else []
-        held.append([places[factors.codes.of_rows()], *_columns(chunk), *numbers])
+        held.append([group_numbers(rows, labels, types), *_columns(chunk), *numbers])
     parts = [list(each) for each in zip(*held, strict=True)]
     del held
     if any(len({each.shape[1:] for each in column}) > 1 for column in parts):

@@ -18,32 +18,12 @@ _RECENT_BITS = 14
 
 @kernel(
     types.void(
-        types.Array(types.int64, readonly=True),
-        types.int64,
-        *[types.uint64] * 2,
-        types.Array(types.uint32),
+        types.Array(types.int64, readonly=True), *[types.uint64] * 2, types.Array(types.uint32)
     )
 )
-def _hash(numbers: Integers, first: int, salt: np.uint64, shift: np.uint64, codes: Words) -> None:
-    if len(numbers):
-        for i in range(len(codes)):
-            codes[i] = random_bits(numbers[i], salt, shift)
-    else:
-        for i in range(len(codes)):
-            codes[i] = random_bits(first + i, salt, shift)
-
-
-def hashed(numbers: Integers | range, salt: np.uint64, bits: int) -> Words:
-    """A code of so many bits for each number."""
-    codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
-
-    def work(task: int) -> None:
-        own = numbers[cuts[task]]
-        given = (np.empty(0, np.int64), own.start) if isinstance(own, range) else (own, 0)
-        _hash.run(*given, int(salt), 64 - bits, codes[cuts[task]])
-
-    threads.each(work, len(cuts))
-    return codes
+def _hash(numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Words) -> None:
+    for i in range(len(codes)):
+        codes[i] = random_bits(numbers[i], salt, shift)
 
 
 @kernel(
@@ -84,17 +64,17 @@ def _hash_and_note(
 
 
 def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Words:
-    """`hashed`, which also adds each number's hash to `seen` until it has over `MOST_COUNTED`."""
-    if len(seen) > MOST_COUNTED:
-        return hashed(numbers, salt, bits)
+    """Hash each number to so many bits, and add it to `seen` until that has over `MOST_COUNTED`."""
     codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
-    slots = np.zeros((len(cuts), 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
+    counting = len(seen) <= MOST_COUNTED
+    slots = np.zeros((len(cuts) * counting, 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
 
     def work(task: int) -> None:
-        own, into = numbers[cuts[task]], codes[cuts[task]]
-        recent = np.arange(2**_RECENT_BITS, dtype=np.int64) ^ 1  # none is at its own place
-        done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task], recent)
-        _hash.run(own[done:], 0, int(salt), 64 - bits, into[done:])
+        own, into, done = numbers[cuts[task]], codes[cuts[task]], 0
+        if counting:
+            recent = np.arange(2**_RECENT_BITS, dtype=np.int64) ^ 1  # none is at its own place
+            done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task], recent)
+        _hash.run(own[done:], int(salt), 64 - bits, into[done:])
 
     threads.each(work, len(cuts))
     seen.update(slots[slots != 0].tolist())

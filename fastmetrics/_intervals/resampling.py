@@ -18,25 +18,39 @@ from fastmetrics._backends.cpu.program import merge_into, merged
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import kernel
-from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import MATRIX, Layout
 
 _RESAMPLES = 2000  # are drawn at a time
 _IN_EACH_TAIL = 40
 MOST_RESAMPLES = 200_000
+_FEW = 16  # buckets; one resample in ten million draws none of so many
 
 
 def in_pairs(layout: Layout, cells: Floats) -> Floats:
     return merged(layout, cells[::2], cells[1::2])
 
 
+def padded(layout: Layout, cells: Floats, count: int) -> Floats:
+    """Add empty buckets, to make so many."""
+    empty = np.tile(layout.identity(cells.shape[1]), (count - len(cells), 1, 1))
+    return np.concatenate([cells, empty])
+
+
+def block_numbers(runs: int, blocks: int) -> Integers:
+    """Return the block of each run, when neighbours are merged into so many blocks."""
+    return np.arange(runs, dtype=np.int64) * blocks // runs
+
+
 def all_but_one(layout: Layout, cells: Floats) -> Floats:
-    """For each of a power of two of cells, all the others merged."""
-    siblings: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
-    if len(cells) == 2:
-        return siblings
-    others = all_but_one(layout, in_pairs(layout, cells))
-    return merged(layout, others.repeat(2, axis=0), siblings)
+    """Return, for each bucket, all the others merged."""
+    count = len(cells)
+    cells = padded(layout, cells, count + 1) if count % 2 else cells
+    others: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
+    if len(cells) > 2:
+        other_pairs = all_but_one(layout, in_pairs(layout, cells))
+        others = merged(layout, other_pairs.repeat(2, axis=0), others)
+    return others[:count]
 
 
 def shares(whole: float, without: Floats) -> Floats:
@@ -46,8 +60,8 @@ def shares(whole: float, without: Floats) -> Floats:
     return own - (own.sum() - whole) * (np.abs(own) / size) if size else own + whole / len(own)
 
 
-def tail_share(confidence: float, count: float) -> float:
-    """The share of resamples to leave beyond each bound.
+def tail_share(confidence: float, count: float, widening: float = 1.0) -> float:
+    """The share of resamples to leave beyond each bound, for an interval so many times as wide.
 
     Plain percentiles are too narrow for few buckets, as the normal is beside Student's t. This is
     Hesterberg's expansion, with the t quantile from its series in 1 / degrees of freedom.
@@ -58,7 +72,7 @@ def tail_share(confidence: float, count: float) -> float:
         + inverse * (5 * z**5 + 16 * z**3 + 3 * z) / 96
         + inverse**2 * (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
     )
-    return math.erfc(t * math.sqrt(count * inverse / 2)) / 2
+    return math.erfc(widening * t * math.sqrt(count * inverse / 2)) / 2
 
 
 def resamples_for(tail: float) -> int:
@@ -70,14 +84,21 @@ def _picks(seed: int, batch: int, buckets: int) -> NDArray[np.int64]:
 
 
 def is_lopsided(table: Floats) -> bool:
-    """Whether one bucket has too much of some need's shares for `deviations`."""
-    return bool((np.abs(table).max(axis=1) > np.abs(table).sum(axis=1) / 4).any())
+    """Whether some need's shares are too uneven for `resampled_sums`.
+
+    They are if one bucket has a quarter of them, or if a few dwarf the rest: a resample without
+    those few would then be lost in their rounding.
+    """
+    sizes = np.sort(np.abs(table))
+    totals, rest = sizes.sum(axis=1), sizes[:, :-_FEW].sum(axis=1)
+    dwarfed = rest < 1e-9 * totals if table.shape[1] > _FEW else False
+    return bool(((sizes[:, -1] > totals / 4) | dwarfed).any())
 
 
 def merged_resamples(
     layout: Layout, identity: Floats, cells: Floats, seed: int, resamples: int
 ) -> Floats:
-    """The cells of the resamples that `deviations` stands for."""
+    """The cells of the resamples that `resampled_sums` stands for."""
     totals = np.tile(identity, (resamples, 1, 1))
     for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
         places = np.arange(_RESAMPLES, dtype=np.int64).repeat(len(cells))
@@ -85,12 +106,12 @@ def merged_resamples(
     return totals
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=16)
 def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
-    """How much more often than once each resample draws each bucket."""
+    """How often each resample draws each bucket."""
     picks = _picks(seed, batch, buckets)
     picks += buckets * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
-    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8) - 1
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8)
 
 
 @kernel(types.void(MATRIX, types.Array(types.int8, 2), MATRIX))
@@ -104,8 +125,8 @@ def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
             out[need, resample] = total
 
 
-def deviations(table: Floats, seed: int, resamples: int) -> Floats:
-    """From shares, as (needs, buckets): how far each need moves, as (needs, resamples)."""
+def resampled_sums(table: Floats, seed: int, resamples: int) -> Floats:
+    """Add up shares, shaped (needs, buckets), in each resample. Return (needs, resamples)."""
     out = np.empty((resamples // _RESAMPLES, len(table), _RESAMPLES))
     for batch, own in enumerate(out):
         _product.run(table, _draws(seed, batch, table.shape[1]), own)

@@ -1,33 +1,92 @@
-"""Intervals for a mean over groups, as the scaled errors are. Whole series are resampled."""
+"""Intervals for the scaled errors, which are means over series. Whole series are resampled."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from fastmetrics._inputs.labels import Label, LabelType
 from fastmetrics._intervals import resampling
-from fastmetrics._intervals.bootstrap import Estimate, tail_for
-from fastmetrics._intervals.buckets import BUCKETS, Resampling
+from fastmetrics._intervals.buckets import Resampling, cluster_numbers
+from fastmetrics._intervals.by_group import group_numbers
+from fastmetrics._intervals.dependence import Blocks, choose_blocks
+from fastmetrics._intervals.estimates import UNDEFINED, Estimate, percentiles_for
+from fastmetrics._metrics.scoring import SeriesScores
 from fastmetrics._quantiles.ranks import effective_count
+from fastmetrics._sources.models import Models
 from fastmetrics._statistics.arithmetic import Floats, Integers
 
 ONE_SERIES = "it takes several series to resample; within one, compare mae or rmse"
 
 
-def over_series(value: float, scores: Floats, series: Integers, how: Resampling) -> Estimate:
-    """From the score and the series of each group. `value` is the mean of those that have one."""
-    scored = ~np.isnan(scores)
-    if not np.isfinite(value):
-        return Estimate(value, note="the score is undefined")
-    _, firsts, units = np.unique(series[scored], return_index=True, return_inverse=True)
-    if len(firsts) == 1:
-        return Estimate(value, note=ONE_SERIES)
-    # In the order of the groups, so that nothing depends on that of the history.
-    dealt = np.random.default_rng(how.seed).permutation(len(firsts)) % BUCKETS
-    buckets = dealt[firsts.argsort().argsort()][units]
-    table = np.array([np.bincount(buckets, scores[scored]), np.bincount(buckets)], float)
-    tail, note = tail_for(how.confidence, float(effective_count(table[1])), "series")
-    if note:
-        return Estimate(value, note=note)
-    moves = resampling.deviations(table, how.seed, resampling.resamples_for(tail))
-    totals, counts = table.sum(axis=1, keepdims=True) + moves
-    return Estimate(
-        value, *resampling.bounds(value, totals / counts, tail), None, totals / counts, tail
+def resampling_units(
+    data: Models,
+    labels: Sequence[Label],
+    types: Sequence[LabelType],
+    series: SeriesScores,
+    how: Resampling,
+) -> Integers:
+    """Return a number for each series, which those that must be resampled together share.
+
+    Raises ValueError if the caller's clusters or blocks cut across the series.
+    """
+    has_score = ~np.isnan(next(iter(series.scores.values())))
+    units = np.arange(len(has_score), dtype=np.int64)
+    if how.is_automatic or how.block == 1 or has_score.sum() < 2:
+        return units
+    parts, first_row = [], 0
+    for rows, clusters in data.read():
+        span = rows.chunk.span
+        positions = np.arange(first_row, first_row + len(span), dtype=np.int64)
+        numbers = cluster_numbers(clusters, span) if clusters else positions // (how.block or 1)
+        owners = series.of_groups[group_numbers(rows, labels, types)]
+        parts.append((owners[has_score[owners]], numbers[has_score[owners]]))
+        first_row += len(span)
+    owners, numbers = map(np.concatenate, zip(*parts, strict=True))
+
+    cluster_of_series = units.copy()
+    cluster_of_series[owners] = numbers
+    if (cluster_of_series[owners] == numbers).all():
+        return cluster_of_series
+    _, firsts, codes = np.unique(numbers, return_index=True, return_inverse=True)
+    if (owners[firsts][codes] == owners).all():  # each cluster lies within one series
+        return units
+    raise ValueError(
+        f"The interval of {next(iter(series.scores))} resamples whole series, and these "
+        f"{how.units} cut across them. Give a cluster that holds whole series; or with these "
+        f"{how.units}, compare a metric that needs no history, such as mae."
     )
+
+
+def over_series(
+    values: Sequence[float], scores: Floats, units: Integers, how: Resampling
+) -> list[Estimate]:
+    """Give an interval to each model's mean of its `scores`, which are shaped (models, series)."""
+    finite = np.isfinite(values)
+    scored = ~np.isnan(scores[finite]).all(axis=0) if finite.any() else np.zeros(len(units), bool)
+    scores, count = scores[:, scored], int(scored.sum())
+    if count < 2:
+        return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
+
+    if how.is_automatic:  # the series are in the order of their labels
+        blocks = choose_blocks(scores, how.buckets)
+        buckets = resampling.block_numbers(count, blocks.number)
+    else:
+        distinct, codes = np.unique(units[scored], return_inverse=True)
+        blocks = Blocks(min(len(distinct), how.buckets))
+        buckets = np.random.default_rng(how.seed).permutation(len(distinct))[codes] % blocks.number
+    worth = float(effective_count(np.bincount(buckets).astype(float)))
+    counted = how.units if len(np.unique(units[scored])) < count else "series"
+    tail, resamples, note = percentiles_for(how.confidence, worth, counted, blocks, count)
+
+    def estimate(value: float, own: Floats) -> Estimate:
+        if not (resamples and np.isfinite(value)):
+            return Estimate(value, note=note if np.isfinite(value) else UNDEFINED)
+        present = ~np.isnan(own)
+        table = np.array(
+            [np.bincount(buckets, k) for k in (np.where(present, own, 0), present)], float
+        )
+        totals, counts = resampling.resampled_sums(table, how.seed, resamples)
+        draws = totals / counts
+        return Estimate(value, *resampling.bounds(value, draws, tail), note, draws, tail)
+
+    return list(map(estimate, values, scores))

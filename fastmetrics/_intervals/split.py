@@ -1,8 +1,10 @@
-"""The weight below a quantile, and at it. A bracket would tell, but is slower in many buckets."""
+"""The statistics that the interval of a quantile needs from each bucket."""
 
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 
+from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import Kernel
 from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics.arithmetic import Floats, add, add_sum
@@ -13,6 +15,8 @@ BOUND, BELOW, _, AT, _ = range(5)
 
 @dataclass(frozen=True, eq=False)
 class Split(Statistic):
+    """The weight below a quantile, and at it. A bracket would tell, but is slower."""
+
     term: Term
     bounds: Floats  # for each output
 
@@ -56,3 +60,38 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
 def _merge(cell: Floats, other: Floats) -> None:
     add_sum(cell, other, BELOW)
     add_sum(cell, other, AT)
+
+
+@dataclass(frozen=True)
+class SquaredWeights(Statistic):
+    """The sum of the squares of the weights, which tells how many equal rows they are worth."""
+
+    width = 1
+    cost = 0
+
+    def absorb(self, weighted: bool) -> Kernel:
+        return _absorb_squares(weighted)
+
+    def merge(self) -> Kernel:
+        return _merge_squares
+
+
+squared_weights = Summary(SquaredWeights(), itemgetter(0))
+
+
+@cache
+def _absorb_squares(weighted: bool) -> Kernel:
+    @absorb_kernel
+    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        total = 0.0 if weighted else float(len(y))
+        for i in range(len(y) if weighted else 0):
+            total = accumulate_product(total, w[i], w[i])
+        cell[0] += total if finite else 0.0
+        return finite
+
+    return absorb
+
+
+@merge_kernel
+def _merge_squares(cell: Floats, other: Floats) -> None:
+    cell[0] += other[0]

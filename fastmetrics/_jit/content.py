@@ -19,7 +19,7 @@ import numpy as np
 
 from fastmetrics._jit.intrinsics import Intrinsic
 
-_COMPILER = ("entry", "foreign", "intrinsics", "lowering", "machine", "optimiser")
+_COMPILER = ("entry", "foreign", "intrinsics", "loss_checks", "lowering", "machine", "optimiser")
 _COMMENTS_AND_SPACE = re.compile(rb'(?s)""".*?"""|#[^\n]*|\s+')
 _LIBRARIES = ("math", "numpy")  # Numba compiles what a kernel takes from these by its name
 _CONSTANT = frozenset(dis.hasconst)

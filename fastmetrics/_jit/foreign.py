@@ -9,25 +9,28 @@ import math
 from functools import cache
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import config
 
 from fastmetrics._jit.frozen import CompileError, Frozen, nan_unless_finite
+from fastmetrics._jit.loss_checks import MAY_OVERFLOW, CheckingCompiler, jitted
 
 _PAIR = (types.float64, types.float64)
 _REAL = (types.Float, types.Integer, types.Boolean)
 
 
-def _jitted(function: Any) -> Any:
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="python", forceinline=True, _nrt=True, **wrappers)
-
-
 @cache
-def _compiled(loss: Frozen) -> Any:
-    function, checked, theirs = loss.built(_jitted), _jitted(nan_unless_finite), config.BOUNDSCHECK
+def _compiled(loss: Frozen) -> tuple[Any, list[Any]]:
+    """Return the compiled loss, and Numba's dispatcher of each function that it is made of."""
+    parts: list[Any] = []
+
+    def part(function: Any) -> Any:
+        parts.append(jitted(function, pipeline_class=CheckingCompiler))
+        return parts[-1]
+
+    function = loss.built(part)
+    checked, theirs = jitted(nan_unless_finite), config.BOUNDSCHECK
 
     def as_float(y: float, p: float) -> Any:
         return checked(types.float64(function(y, p)))
@@ -43,18 +46,24 @@ def _compiled(loss: Frozen) -> Any:
         boxed = isinstance(kind, types.Array) and not kind.ndim
         if not isinstance(kind.dtype if boxed else kind, _REAL):
             raise TypeError(f"It must return a real number, and not {kind}.")
-        outer = _jitted(only_item if boxed else as_float)
+        outer = jitted(only_item if boxed else as_float)
         outer.compile(_PAIR)
-        return outer.overloads[_PAIR]
+        return outer.overloads[_PAIR], parts
     except Exception as error:  # of many kinds, and not all of them Numba's own
         raise CompileError(str(error).strip()) from None
     finally:
         config.BOUNDSCHECK = theirs
 
 
+def may_overflow(loss: Frozen) -> bool:
+    """Whether a loss takes powers or products of integers, which only the CPU's code checks."""
+    _, parts = _compiled(loss)
+    return any(MAY_OVERFLOW in each.metadata for part in parts for each in part.overloads.values())
+
+
 def definition(loss: Frozen) -> Any:
     """As an `Intrinsic` has it."""
-    compiled = _compiled(loss)
+    compiled, _ = _compiled(loss)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         context.add_linking_libs([compiled.library])

@@ -5,10 +5,12 @@ function that it calls. That data gives its key, travels to a cluster by value, 
 functions for whichever compiler needs them. So nothing that the user changes later can reach it.
 """
 
+import builtins
 import collections
 import dis
 import hashlib
 import importlib
+import inspect
 import marshal
 import os
 import sys
@@ -26,7 +28,9 @@ _LIBRARIES = (
     *("builtins", "cmath", "heapq", "_heapq", "math", "operator", "_operator", "random"),
     *("numba", "numpy", "scipy"),
 )
+_STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_ARRAYS = (np.ndarray, np.memmap, np.recarray)
 
 _MADE: dict[str, "Frozen"] = {}  # for good, since machine code may hold the address of an array
 
@@ -49,6 +53,7 @@ class _Call(NamedTuple):
 class _Module(NamedTuple):
     name: str
     attributes: dict[str, Any] | None  # None for a library's
+    constants: dict[str, Any] | None = None  # those that are read from a library's
 
 
 class _Tuple(NamedTuple):
@@ -69,19 +74,23 @@ class Frozen(Intrinsic):
 
     def built(self, decorate: Callable[[FunctionType], Any]) -> Any:
         """A new copy of the function. It and each that it calls are decorated."""
-        plain = []
-        for own in self._functions:
-            scope = {"__name__": __name__, "__builtins__": __builtins__}
-            cells = tuple(CellType() for _ in own.cells)
-            plain.append(FunctionType(marshal.loads(own.code), scope, closure=cells))
-        for own, function in zip(self._functions, plain, strict=True):
-            function.__defaults__ = tuple(_thawed(each, plain) for each in own.defaults) or None
-        decorated = list(map(decorate, plain))
-        for own, function in zip(self._functions, plain, strict=True):
-            function.__globals__.update({k: _thawed(v, decorated) for k, v in own.names.items()})
-            for cell, value in zip(function.__closure__ or (), own.cells, strict=True):
-                cell.cell_contents = _thawed(value, decorated)
-        return decorated[0]
+        return _built(self._functions, decorate)
+
+
+def _built(functions: list[_Function], decorate: Callable[[FunctionType], Any]) -> Any:
+    plain = []
+    for own in functions:
+        scope = {"__name__": __name__, "__builtins__": __builtins__}
+        cells = tuple(CellType() for _ in own.cells)
+        plain.append(FunctionType(marshal.loads(own.code), scope, closure=cells))
+    for own, function in zip(functions, plain, strict=True):
+        function.__defaults__ = tuple(_thawed(each, plain) for each in own.defaults) or None
+    decorated = list(map(decorate, plain))
+    for own, function in zip(functions, plain, strict=True):
+        function.__globals__.update({k: _thawed(v, decorated) for k, v in own.names.items()})
+        for cell, value in zip(function.__closure__ or (), own.cells, strict=True):
+            cell.cell_contents = _thawed(value, decorated)
+    return decorated[0]
 
 
 def nan_unless_finite(value: float) -> float:
@@ -99,6 +108,8 @@ def _unpickled(python: str, key: str, functions: list[_Function], lasting: bool)
             f"A loss was pickled as the bytecode of {python}, and this is "
             f"{sys.implementation.cache_tag}. Use the same version of Python on both sides."
         )
+    if lasting and key not in _MADE:  # the key may be that of another release
+        return freeze(_built(functions, lambda function: function))
     return _one_of(key, functions, lasting)
 
 
@@ -134,6 +145,13 @@ def _is_of_library(module: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
+def _may_change(value: Any) -> bool:
+    """Whether an attribute of a library's module is data or may lead to some, or is a user's."""
+    if isinstance(value, (*_SCALARS, tuple, np.ndarray, np.generic, ModuleType)):
+        return True
+    return bool(_python_function(value)) and not _is_of_library(value.__module__)
+
+
 class _Freezer:
     def __init__(self) -> None:
         self.functions: list[_Function] = []
@@ -145,9 +163,10 @@ class _Freezer:
         self.facts.append(("function", self._numbers.get(function)))
         if function not in self._numbers:
             self._numbers[function] = len(self.functions)
-            code, scope = function.__code__, function.__globals__
+            code, scope = function.__code__, vars(builtins) | function.__globals__
             self.functions.append(own := _Function(marshal.dumps(code), {}, [], []))
-            self.facts.append(code)
+            # A call may give its arguments by name.
+            self.facts += [code, *((k.co_varnames, k.co_flags & _STARS) for k in _all_code(code))]
             steps = [step for each in _all_code(code) for step in dis.get_instructions(each)]
             attributes = {name for each in _all_code(code) for name in each.co_names}
             read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
@@ -168,8 +187,9 @@ class _Freezer:
         home, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
         if type(value) in _SCALARS:
             self.facts.append(value)
-        elif type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
-            value = np.array(value, order="C")[() if isinstance(value, np.generic) else ...]
+        elif type(value) in _ARRAYS or isinstance(value, np.generic):
+            copy = np.array(value, order="C", subok=type(value) is np.recarray).copy()
+            value = copy[() if isinstance(value, np.generic) else ...]
             digest = hashlib.sha256(value.tobytes()).hexdigest()
             self.facts.append((type(value), str(value.dtype), value.shape, digest))
         elif isinstance(value, tuple):
@@ -178,7 +198,8 @@ class _Freezer:
         elif isinstance(value, ModuleType):
             if _is_of_library(value.__name__):
                 self.facts.append(("library", value.__name__))
-                return _Module(value.__name__, None)
+                names = {k for k in attributes & vars(value).keys() if _may_change(vars(value)[k])}
+                return _Module(value.__name__, None, self._values(vars(value), names, attributes))
             return _Module(value.__name__, self._values(vars(value), attributes, attributes))
         elif isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
             self.facts.append(value)
@@ -208,8 +229,12 @@ def _thawed(value: Any, functions: list[Any]) -> Any:
         return named("Constants", value.fields)(*items) if value.fields else items
     if not isinstance(value, _Module):
         return value
-    if value.attributes is None:
-        return importlib.import_module(value.name)
     module = ModuleType(value.name)
-    vars(module).update({k: _thawed(v, functions) for k, v in value.attributes.items()})
+    if value.attributes is None:
+        library = importlib.import_module(value.name)
+        if not value.constants:
+            return library
+        vars(module).update(vars(library))
+    own = value.attributes or value.constants or {}
+    vars(module).update({k: _thawed(v, functions) for k, v in own.items()})
     return module

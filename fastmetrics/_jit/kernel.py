@@ -85,15 +85,25 @@ class Kernel:
         symbol, level = self.symbol, machine.level()
         name = cache.name(symbol, level)
         code = cache.find(name)
-        if code is None:
+        if code is None or _absent_symbols(code):
             cache.report_failed_build()
             code = self.compile([level])[level]
+            if absent := _absent_symbols(code):
+                raise RuntimeError(f"A compiled kernel calls {absent[0]}, which is not loaded.")
             if TRANSIENT.encode() not in code:
                 cache.save(name, code)
-        if NEEDS_NUMBA.encode() in code:
-            guard.module("_jit.lowering")
         with guard.undisturbed():
             return machine.load(code, symbol)
+
+
+def _absent_symbols(code: bytes) -> list[str]:
+    """List the symbols that the code lacks, once Numba is loaded if it may provide them."""
+    with guard.undisturbed():
+        absent = machine.absent_symbols(code)
+    if not (absent or NEEDS_NUMBA.encode() in code):
+        return []
+    guard.module("_jit.lowering")
+    return machine.absent_symbols(code)
 
 
 def kernel(signature: Signature, **options: Any) -> Callable[..., Kernel]:

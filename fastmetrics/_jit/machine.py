@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from llvmlite import binding as llvm
 
+from fastmetrics._jit import symbols
+
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
@@ -65,11 +67,18 @@ def target(level: str) -> Any:
 
 @cache
 def _engine() -> Any:
+    llvm.check_jit_execution()  # raises OSError where running new code would crash the process
     far = llvm.get_host_cpu_name() in _FAR_SIGHTED
     llvm.add_symbol(PREFETCH_BYTES, _FAR_AHEAD_BYTES if far else AHEAD_BYTES)
     for kind, symbol in CLASSES.items():
         llvm.add_symbol(symbol, id(kind))
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target(level()))
+
+
+def absent_symbols(code: bytes) -> list[str]:
+    """List what an object file needs and this process lacks."""
+    _engine()  # which lets LLVM search the process
+    return [name for name in symbols.undefined(code) if not llvm.address_of_symbol(name)]
 
 
 def load(code: bytes, symbol: str) -> int:

@@ -63,11 +63,25 @@ _EPSILON = sys.float_info.epsilon
 
 
 @jitable
-def _percentage_error(y: float, p: float, _: float) -> float:
+def _clamped_percentage_error(y: float, p: float, _: float) -> float:
     return abs(y - p) / max(abs(y), _EPSILON)
 
 
-MAPE = register("mape", "mean_absolute_percentage_error", mean_of(_percentage_error))
+@jitable
+def _percentage_error(y: float, p: float, _: float) -> float:
+    return abs(y - p) / abs(y) if y != 0 else 0.0 if p == 0 else math.nan
+
+
+MAPE = register(
+    "mape",
+    "mean_absolute_percentage_error",
+    Metric(
+        (Sum(_percentage_error, spares_weightless=True).total, total_weight),
+        quotient,
+        in_sklearn=mean_of(_clamped_percentage_error),
+        undefined="y_true is 0 in a row that has an error. wape and smape allow that",
+    ),
+)
 
 
 @drop_in
@@ -92,6 +106,8 @@ def mean_absolute_percentage_error(
 
 @jitable
 def _symmetric_percentage_error(y: float, p: float, _: float) -> float:
+    scale = 0.5 if max(abs(y), abs(p)) > 1e300 else 1.0  # so that their sum fits
+    y, p = scale * y, scale * p
     size = abs(y) + abs(p)
     return 2 * (abs(y - p) / size) if size > 0 else 0.0
 

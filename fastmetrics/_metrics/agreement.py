@@ -41,7 +41,7 @@ _PEARSON = register(
     "pearson",
     None,
     Metric(
-        (_PAIR.comoment, _PAIR.m2_u, _PAIR.m2_v, total_weight),
+        (_PAIR.comoment, _PAIR.divisor_u, _PAIR.divisor_v, total_weight),
         _correlation,
         better=Better.HIGHER,
         title="Pearson",

@@ -1,16 +1,25 @@
 """Tweedie deviances, and the share of them that a model explains."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.dropin import drop_in, score
-from fastmetrics._metrics.explained import R2
-from fastmetrics._metrics.metric import Better, Metric, explained_or_limit, mean_of, truth_m2
+from fastmetrics._metrics.explained import R2, nan_for_constant
+from fastmetrics._metrics.metric import (
+    CONSTANT_TRUTH,
+    Better,
+    Metric,
+    explained_or_limit,
+    explained_or_nan,
+    mean_of,
+    truth_m2,
+)
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.squared import MSE
 from fastmetrics._statistics.arithmetic import Numbers, where
@@ -111,24 +120,35 @@ def mean_gamma_deviance(
     return float(score("mean_tweedie_deviance", GAMMA, y_true, y_pred, sample_weight))
 
 
-def _explained_deviance(deviance: Numbers, baseline: Numbers, m2: Numbers = 1.0) -> Numbers:
-    return explained_or_limit(deviance, where(m2 == 0, 0.0, baseline))
+def _explained_deviance(
+    explained: Callable[[Numbers, Numbers], Numbers],
+    deviance: Numbers,
+    baseline: Numbers,
+    m2: Numbers = 1.0,
+) -> Numbers:
+    return explained(deviance, where(m2 == 0, 0.0, baseline))
 
 
 @lru_cache(maxsize=256)
 def _d2_tweedie(power: float) -> Metric:
     if not power:
-        return replace(R2, title="D^2", variance=None)
+        return nan_for_constant(replace(R2, title="D^2", variance=None), "D^2")
     deviance = _tweedie(power)
     needs = (deviance.needs[0], Dispersion(power).total)
-    return Metric(
+    in_sklearn = Metric(
         # A negative constant is no centre for a deviance, so only its variance reveals it.
         (*needs, truth_m2) if power < 0 else needs,
-        _explained_deviance,
+        partial(_explained_deviance, explained_or_limit),
         deviance.domain,
         Better.HIGHER,
         title="D^2",
         undefined="the mean of y_true is outside the domain of this power",
+    )
+    return replace(
+        in_sklearn,
+        finish=partial(_explained_deviance, explained_or_nan),
+        in_sklearn=in_sklearn,
+        undefined=f"{CONSTANT_TRUTH}; or {in_sklearn.undefined}",
     )
 
 

@@ -75,8 +75,13 @@ def score(
     y_pred: Any,
     sample_weight: Any,
     multioutput: Any = ONE_OUTPUT,
+    like_sklearn: bool = True,
 ) -> Score:
-    """Score one metric as scikit-learn's function of that name does."""
+    """Score one metric as scikit-learn's function of that name does.
+
+    Without `like_sklearn`, labelled arguments are paired as `evaluate` pairs them.
+    """
+    metric = metric.in_sklearn or metric
     one_output = multioutput is ONE_OUTPUT
     if one_output:
         multioutput = UNIFORM
@@ -85,7 +90,9 @@ def score(
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
     source, chunk = open_arrays(
-        Checks(function), Arguments(y_true, y_pred, sample_weight), multioutput
+        Checks(function, like_sklearn=like_sklearn),
+        Arguments(y_true, y_pred, sample_weight),
+        multioutput,
     )
     if one_output and len(chunk.outputs) > 1:
         raise ValueError(

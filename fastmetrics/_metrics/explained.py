@@ -9,33 +9,48 @@ from numpy.typing import ArrayLike
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
+    CONSTANT_TRUTH,
     Better,
     Metric,
+    absolute_errors,
     error_m2,
     explained,
     explained_or_limit,
+    explained_or_nan,
     squared_errors,
     truth_m2,
 )
 from fastmetrics._metrics.names import register
 
-R2 = register(
-    "r2",
-    "r2_score",
-    Metric(
-        (squared_errors, truth_m2),
-        explained_or_limit,
-        better=Better.HIGHER,
-        title="R^2",
-        variance=truth_m2,
-    ),
+# As scikit-learn has them. It gives 0 for a constant y_true, and for explained variance gives a
+# single row the perfect score, which would top any table of groups.
+R2 = Metric(
+    (squared_errors, truth_m2),
+    explained_or_limit,
+    better=Better.HIGHER,
+    title="R^2",
+    variance=truth_m2,
 )
-# scikit-learn gives a single row the perfect score, which would top any table of groups.
 EXPLAINED_VARIANCE = replace(R2, needs=(error_m2, truth_m2), title=None)
+
+
+def nan_for_constant(metric: Metric, title: str) -> Metric:
+    """Make a metric of scikit-learn's NaN for a constant y_true that is not predicted exactly."""
+    return replace(
+        metric,
+        needs=(*metric.needs, absolute_errors),
+        finish=explained_or_nan,
+        title=title,
+        in_sklearn=metric,
+        undefined=CONSTANT_TRUTH,
+    )
+
+
+register("r2", "r2_score", nan_for_constant(R2, "R^2"))
 register(
     "explained_variance",
     "explained_variance_score",
-    replace(EXPLAINED_VARIANCE, title="Explained variance", in_sklearn=EXPLAINED_VARIANCE),
+    nan_for_constant(EXPLAINED_VARIANCE, "Explained variance"),
 )
 
 _UNFORCED = {

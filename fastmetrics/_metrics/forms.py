@@ -1,10 +1,19 @@
 """Which metrics each form of prediction has, and which it gets by default."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fastmetrics._metrics.metric import Metric
-from fastmetrics._sources.state import COUNTS, own_column
-from fastmetrics._statistics.columns import Form, OverLevels, are_alike, described
+from fastmetrics._quantiles.search import Quantile
+from fastmetrics._sources.state import COUNTS, Need, own_column
+from fastmetrics._statistics.arithmetic import Numbers
+from fastmetrics._statistics.columns import Form, OverLevels, are_alike, at_level, described
+
+_SCORED_BY_POINT = (
+    "this state was saved in format 3, which summed the loss of the median or mean in place of "
+    "that of the level. Score its rows again"
+)
 
 
 def default_names(form: Form) -> list[str]:
@@ -16,8 +25,15 @@ def default_names(form: Form) -> list[str]:
 
 def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric:
     """The metric as it scores predictions of all those forms. Raises ValueError if it cannot."""
+    if any(form and form.scored_by_point and lacks_point(metric, form) for form in forms):
+        return replace(metric, finish=_nan, of_quantiles=None, undefined=_SCORED_BY_POINT)
     of_quantiles = metric.of_quantiles or metric
     for form in forms:
+        if form and not form.levels and lacks_point(metric, form):
+            raise ValueError(
+                f"{name} scores a quantile, and y_pred is an Ensemble. Take that quantile of the "
+                "members, as numpy.quantile does, and pass it; or score them all by crps."
+            )
         _check(name, of_quantiles if form and form.levels else metric, form)
         if isinstance(own_column(metric.needs[0]), OverLevels) and not are_alike(forms[0], form):
             raise ValueError(
@@ -27,9 +43,28 @@ def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric
     return of_quantiles if any(form and form.levels for form in forms) else metric
 
 
+def lacks_point(metric: Metric, form: Form) -> bool:
+    """Whether it is a pinball metric that the form's median or mean must not stand in for.
+
+    The pinball loss itself is left out for quantiles, since it never took their median.
+    """
+    column = metric.of_quantiles and own_column(metric.of_quantiles.needs[0])
+    has_baseline = any(map(_is_baseline, metric.needs))
+    return bool(column and 0.5 not in column.levels and (has_baseline or not form.levels))
+
+
+def _is_baseline(need: Need) -> bool:
+    return isinstance(need, Quantile) and bool(need.loss)
+
+
+def _nan(first: Numbers, *_: Numbers) -> Numbers:
+    return first * math.nan
+
+
 def _check(name: str, metric: Metric, form: Form | None) -> None:
+    point = form and (at_level(0.5) if form.levels else form.point)
     for need in metric.needs:
-        if need in COUNTS or not (column := own_column(need) or (form and form.point)):
+        if need in COUNTS or _is_baseline(need) or not (column := own_column(need) or point):
             continue
         if not (form and column.suits(form)):
             wanted = "Quantiles" if column.of_quantiles else "Ensemble"

@@ -13,6 +13,7 @@ from fastmetrics._statistics.statistic import Summary, Term
 from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
 
 EVERYWHERE = Domain((anything, anything), "")
+CONSTANT_TRUTH = "y_true is constant, and the predictions differ from it"
 
 
 class Better(Enum):
@@ -70,7 +71,8 @@ def absolute_error(y: float, p: float, _: float) -> float:
 _MOMENTS = Moments(truth, error)
 absolute_errors = _MOMENTS.absolute_v
 squared_errors = _MOMENTS.squared_v
-truth_m2 = _MOMENTS.m2_u
+squared_errors_for_root = _MOMENTS.squared_v_for_root
+truth_m2 = _MOMENTS.divisor_u
 error_m2 = _MOMENTS.m2_v
 truth_total = _MOMENTS.total_u
 truth_by_error = _MOMENTS.comoment
@@ -108,6 +110,12 @@ def explained(loss: Numbers, baseline: Numbers) -> Numbers:
 
 
 def explained_or_limit(loss: Numbers, baseline: Numbers) -> Numbers:
-    """`explained`, except that a baseline with no loss gives 1 if matched and else 0."""
+    """`explained` as scikit-learn has it: a baseline with no loss gives 1 if matched, else 0."""
     undefined = (baseline == 0) & (loss == loss)
     return where(undefined, where(loss == 0, 1.0, 0.0), explained(loss, baseline))
+
+
+def explained_or_nan(loss: Numbers, baseline: Numbers, errors: Numbers | None = None) -> Numbers:
+    """`explained`, but a baseline with no loss gives 1 if there are no errors, and else NaN."""
+    perfect = (loss if errors is None else errors) == 0
+    return where(baseline == 0, where(perfect, 1.0, math.nan), explained(loss, baseline))

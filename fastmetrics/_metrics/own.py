@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._errors import invalid_parameter
+from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput, Score, score
 from fastmetrics._metrics.metric import Better, Metric, quotient
@@ -32,7 +32,10 @@ class OwnMetric:
     def __init__(self, loss: "Frozen", name: str, higher: bool, finish: Finish | None) -> None:
         self.__name__, self._made_of = name, (loss, name, higher, finish)
         total = Sum(loss)
-        complaint = f"The loss {name!r} must be finite in every row, and raise nothing."
+        complaint = (
+            f"The loss {name!r} must be finite in every row, raise nothing, and keep its integers "
+            "within 64 bits."
+        )
         self._metric = Metric(
             (total.total, total_weight),
             partial(_finished, finish) if finish else quotient,
@@ -49,7 +52,8 @@ class OwnMetric:
         sample_weight: ArrayLike | None = None,
         multioutput: MultiOutput = "uniform_average",
     ) -> Score:
-        return score(self.__name__, self._metric, y_true, y_pred, sample_weight, multioutput)
+        given = y_true, y_pred, sample_weight, multioutput
+        return score(self.__name__, self._metric, *given, like_sklearn=False)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where it can be imported, as a function is. Otherwise by value."""
@@ -58,7 +62,7 @@ class OwnMetric:
         return name if importable and self.__module__ != "__main__" else (OwnMetric, self._made_of)
 
     def __repr__(self) -> str:
-        return f"<metric {self.__name__}>"
+        return f"<metric {printable(self.__name__)}>"
 
 
 def _finished(finish: Finish, total: Numbers, weight: Numbers) -> Numbers:
@@ -161,6 +165,8 @@ def _compiled(function: Any, name: str) -> "Frozen":
         source = "".join(linecache.getlines(file, function.__globals__)[first - 1 : last])
         raise TypeError(
             f"The loss {name!r} does not compile as a function of two floats. {error}\n\n"
+            "A loss is that of one row, and the metric is its mean. So for RMSE, write "
+            "metric(lambda y, p: (y - p) ** 2, finish=math.sqrt).\n\n"
             f'The loss, from "{file}", line {first}:\n{source.rstrip()}'
         ) from None
     return loss

@@ -6,12 +6,14 @@ from functools import lru_cache
 from numpy.typing import ArrayLike
 
 from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.absolute import MAE
 from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.metric import (
     Better,
     Metric,
     absolute_error,
     explained_or_limit,
+    explained_or_nan,
     itself,
     mean_of,
     quotient,
@@ -19,10 +21,14 @@ from fastmetrics._metrics.metric import (
 )
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._quantiles.search import Quantile
+from fastmetrics._statistics.arithmetic import Numbers
 from fastmetrics._statistics.columns import SumOf, at_level
 from fastmetrics._statistics.sums import total_weight
 
 ALPHA = Parameter("alpha", 0.5, lambda alpha: 0 <= alpha <= 1, "a number from 0 to 1", 0.9)
+_NO_BASELINE_LOSS = (
+    "a constant has no loss, as when y_true is constant, and the predictions have some"
+)
 
 
 @lru_cache(maxsize=256)
@@ -63,8 +69,15 @@ def pinball_loss(y: float, p: float, alpha: float) -> float:
 def _pinball(alpha: float) -> Metric:
     of_level = SumOf(pinball_loss, alpha, column=at_level(alpha)).total
     return replace(
-        mean_of(pinball_loss, alpha), of_quantiles=Metric((of_level, total_weight), quotient)
+        mean_of(pinball_loss, alpha),
+        of_quantiles=Metric((of_level, total_weight), quotient),
+        # scikit-learn's is then exactly half the MAE, so it must come from the same sum.
+        in_sklearn=replace(MAE, finish=_half_mean) if alpha == 0.5 else None,
     )
+
+
+def _half_mean(total: Numbers, weight: Numbers) -> Numbers:
+    return total / weight / 2
 
 
 register_family("pinball", "mean_pinball_loss", _pinball, ALPHA)
@@ -94,10 +107,15 @@ def mean_pinball_loss(
 
 @lru_cache(maxsize=256)
 def _d2_pinball(alpha: float) -> Metric:
-    baseline = Quantile(truth, alpha, pinball_loss)
-    return Metric(
-        (_pinball(alpha).needs[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
+    loss, baseline = _pinball(alpha), Quantile(truth, alpha, pinball_loss)
+    in_sklearn = Metric(
+        (loss.needs[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
     )
+    own = replace(in_sklearn, finish=explained_or_nan, undefined=_NO_BASELINE_LOSS)
+    assert loss.of_quantiles
+    # The level 0.5 is what a metric of plain predictions scores anyway.
+    of_level = replace(own, needs=(loss.of_quantiles.needs[0], baseline)) if alpha != 0.5 else None
+    return replace(own, of_quantiles=of_level, in_sklearn=in_sklearn)
 
 
 register_family("d2_pinball", "d2_pinball_score", _d2_pinball, ALPHA)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from fastmetrics._metrics.absolute import MAE
 from fastmetrics._metrics.metric import Metric, Scale
 from fastmetrics._metrics.names import register, register_family
-from fastmetrics._metrics.squared import MSE
+from fastmetrics._metrics.squared import RMSE
 from fastmetrics._metrics.uncertain import COVERAGE, winkler
 from fastmetrics._statistics.arithmetic import Numbers, sqrt
 
@@ -16,11 +16,11 @@ def _scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
 
 
 def _root_scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
-    return sqrt(_scaled(total, weight, scale))
+    return sqrt(total / weight) / sqrt(scale)
 
 
 register("mase", None, replace(MAE, finish=_scaled, scale=Scale.ABSOLUTE))
-register("rmsse", None, replace(MSE, finish=_root_scaled, scale=Scale.SQUARED))
+register("rmsse", None, replace(RMSE, finish=_root_scaled, scale=Scale.SQUARED))
 
 
 @lru_cache(maxsize=256)

@@ -9,20 +9,30 @@ import numpy as np
 
 from fastmetrics._errors import warn_caller
 from fastmetrics._inputs.multioutput import BY_VARIANCE, RAW, Averaging
-from fastmetrics._metrics.metric import EVERYWHERE, Metric, Scale
+from fastmetrics._metrics.metric import EVERYWHERE, Metric, Scale, explained, itself, quotient
 from fastmetrics._sources import Source
-from fastmetrics._sources.state import DROPPED, Need, Plan, State
-from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._sources.state import COUNTS, DROPPED, Need, Plan, State
+from fastmetrics._statistics.arithmetic import SMALLEST_SUM, Floats, Integers
 from fastmetrics._statistics.statistic import Summary
 from fastmetrics._statistics.sums import negative_weights, row_count, total_weight
 
 # For each need, an array of (outputs,) or (groups, outputs).
 Found: TypeAlias = Mapping[Need, Floats]
 
+_RESCALE = "Multiply y_true and y_pred, or the weights, by a number that brings them nearer 1."
+
 
 class Caveat(NamedTuple):
     text: str
     too_few_rows: bool = False
+    is_refusal: bool = False  # whether it is an error, where the call has one result to give
+
+
+class SeriesScores(NamedTuple):
+    """The scaled errors of each series, over all the groups that it has."""
+
+    of_groups: Integers  # the series of each group
+    scores: dict[str, Floats]
 
 
 class Scores(NamedTuple):
@@ -94,7 +104,8 @@ def finish(
                     weights = np.where(unscaled, 0.0, 1.0 if weights is None else weights)
             counts = True if weights is None else weights != 0
             scores, reasons = _finish(name, metric, inputs, found, unscored, counts, outside_domain)
-            caveats += reasons
+            refuses = name not in lenient and scores.ndim == 1  # a group alone is only NaN
+            caveats += [each._replace(is_refusal=each.is_refusal and refuses) for each in reasons]
             any_empty |= bool(some_weightless and (weightless & counts).any())
             values[name] = _average(scores, averaging, weights)
     if any_empty:
@@ -123,16 +134,25 @@ def _finish(
                 text += f" Groups with so few: {too_few.any(axis=1).sum():,} of {len(too_few):,}."
             caveats.append(Caveat(text, too_few_rows=True))
 
-    inputs.append(found[total_weight])
-    if not math.isfinite(sum([each.sum() for each in (scores, *inputs)])):
+    weight = np.abs(found[total_weight])
+    faint = metric.finish is not itself and weight.min() < SMALLEST_SUM
+    if faint or not math.isfinite(sum([each.sum() for each in (scores, *inputs, weight)])):
+        spoilt = np.isinf(inputs).any(axis=0) | np.isinf(weight) | faint & (weight < SMALLEST_SUM)
+        # An infinite mean, maximum or quantile says rightly that it is too large to hold.
+        too_large = np.isinf(scores) & (metric.finish in (quotient, itself))
+        spoilt &= ~(unscored | too_large)
+        spreads = metric.finish is explained  # with force_finite=False, even at a weight of 0
         suspect = metric.domain is not EVERYWHERE and np.isnan(inputs[0]).any()
         if suspect and (complaint := outside_domain(name)):
             caveats.append(Caveat(f"{name} is NaN. {complaint} To leave it out, name the metrics."))
-        elif (np.isinf(inputs) & ~unscored).any():
-            advice = "Scale y_true, y_pred or the weights down."
-            caveats.append(Caveat(f"{name} is unreliable: it overflowed float64. {advice}"))
-        elif (~np.isfinite(scores) & ~unscored).any():
+        elif spoilt.any():
+            text = f"{name} has no score: its sums are too large or too small for float64."
+            caveats.append(Caveat(f"{text} {_RESCALE}", is_refusal=True))
+        elif (too_large & np.isinf(inputs[0]) & ~unscored).any():
+            caveats.append(Caveat(f"{name} is infinite: it overflowed float64. {_RESCALE}"))
+        elif (~np.isfinite(scores) & ~unscored & (counts | spreads)).any():
             caveats.append(Caveat(f"{name} is not finite: {metric.undefined}."))
+        unscored = unscored | spoilt | (np.isnan(scores) & (not spreads))
     scores[unscored] = np.nan
     if counts is not True:
         scores[unscored & ~counts] = 0
@@ -171,6 +191,29 @@ def _weighted_mean(scores: Floats, weights: Floats) -> Any:
     return (scores * weights).sum(axis=-1) / weights.sum(axis=-1)
 
 
+def finish_by_series(
+    metrics: Mapping[str, Metric],
+    by_group: Found,
+    series: Integers,
+    averaging: Averaging,
+    source: Source,
+    scales: Mapping[Scale, Floats],
+) -> SeriesScores:
+    """Score each series over all its groups, given the series and the scales of each group.
+
+    The series are numbered in the order of their first groups.
+    """
+    _, firsts, numbers = np.unique(series, return_index=True, return_inverse=True)
+    numbers, firsts = firsts.argsort().argsort()[numbers], np.sort(firsts)
+    pooled = {}
+    for need in {*COUNTS, *(need for metric in metrics.values() for need in metric.needs)}:
+        pooled[need] = np.zeros((len(firsts), by_group[need].shape[1]))
+        np.add.at(pooled[need], numbers, by_group[need])
+    own = {scale: values[firsts] for scale, values in scales.items()}
+    values, _ = finish(metrics, pooled, averaging, source, (), own)
+    return SeriesScores(numbers, {name: np.asarray(each) for name, each in values.items()})
+
+
 def mean_over_groups(scores: Floats, weights: Floats | float = 1.0) -> float | Floats:
     """Along the first axis, of those that are not NaN."""
     lying = np.reshape(weights, (-1, *[1] * (scores.ndim - 1)))
@@ -180,10 +223,15 @@ def mean_over_groups(scores: Floats, weights: Floats | float = 1.0) -> float | F
     return mean if mean.ndim else float(mean)
 
 
-def warn(caveats: list[Caveat]) -> None:
-    """Give one warning for all caveats, at the first caller outside the package."""
+def warn(caveats: list[Caveat], may_refuse: bool = True) -> None:
+    """Give one warning for all caveats, at the first caller outside the package.
+
+    Raises ValueError instead if one is a refusal.
+    """
     if not caveats:
         return
+    if may_refuse and (refusals := [caveat.text for caveat in caveats if caveat.is_refusal]):
+        raise ValueError(refusals[0])
     category: type[Warning] = RuntimeWarning
     if any(caveat.too_few_rows for caveat in caveats):
         try:

@@ -58,7 +58,10 @@ class Short:
                 means = [float(sum(each)) / outputs for each in scores]
         except (ArithmeticError, ValueError):  # where arrays would give inf or NaN
             return None
-        if not math.isfinite(sum(means)):
+        # A sum that has left the range of float64 can still give a finite score.
+        if not math.isfinite(
+            sum(found, sum(means)) if outputs == 1 else sum(map(sum, [*found, means]))
+        ):
             return None
         return means if multioutput == UNIFORM else [np.array(s, float, ndmin=1) for s in scores]
 

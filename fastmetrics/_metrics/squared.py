@@ -15,6 +15,7 @@ from fastmetrics._metrics.metric import (
     quotient,
     quotient_or_nan,
     squared_errors,
+    squared_errors_for_root,
     truth_m2,
     truth_total,
 )
@@ -29,7 +30,9 @@ def root_mean(total: Numbers, weight: Numbers) -> Numbers:
 
 
 MSE = register("mse", "mean_squared_error", Metric((squared_errors, total_weight), quotient))
-RMSE = register("rmse", "root_mean_squared_error", replace(MSE, finish=root_mean))
+RMSE = register(
+    "rmse", "root_mean_squared_error", Metric((squared_errors_for_root, total_weight), root_mean)
+)
 
 
 @drop_in
@@ -78,7 +81,7 @@ register(
     "nrmse",
     None,
     Metric(
-        (squared_errors, truth_total, truth_m2, total_weight),
+        (squared_errors_for_root, truth_total, truth_m2, total_weight),
         _normalised,
         undefined="the mean of y_true is 0",
     ),

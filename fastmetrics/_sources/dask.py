@@ -99,12 +99,22 @@ class Labelling(NamedTuple):
     checksums: tuple[int, int] | None  # of the index: in any order, and in its own
 
 
+def index_checksums(index: Any) -> tuple[int, int]:
+    """Return two checksums of a pandas Index: of its labels in any order, and in their own."""
+    import pandas
+
+    hashes = pandas.util.hash_pandas_object(index).to_numpy()
+    return int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
+
+
 def as_arrays(*arguments: Any) -> tuple[list[Any], dict[str, Labelling]]:
     """The arguments, with collections as arrays of known shape, which may take a pass.
 
     Those that were frames also have their labelling, under the array's name.
     """
     labellings: dict[str, Labelling] = {}
+    given = [array for each in arguments for array in arrays_in(each)]
+    of_pandas = any(is_instance(each, "pandas", "Series", "DataFrame") for each in given)
 
     def sized(*collections: Any) -> list[Any]:
         arrays, frames = list(collections), {}
@@ -114,7 +124,8 @@ def as_arrays(*arguments: Any) -> tuple[list[Any], dict[str, Labelling]]:
             elif math.isnan(each.size):
                 arrays[number] = each.copy().compute_chunk_sizes()
         for alike, joint in _side_by_side(frames, [each.npartitions for each in frames.values()]):
-            found = _from_frames(list(alike.values()), joint, alone=len(alike) == len(frames))
+            alone = len(alike) == len(frames) and not of_pandas
+            found = _from_frames(list(alike.values()), joint, alone)
             for number, (array, labelling) in zip(alike, found, strict=True):
                 arrays[number], labellings[array.name] = array, labelling
         return arrays
@@ -156,15 +167,12 @@ def _from_frames(frames: list[Any], joint: Any, alone: bool) -> list[tuple[Any, 
         return da.Array(graph, name, chunks, dtype=object)
 
     def survey(blocks: list[Any]) -> Any:
-        import pandas
-
         first, *others = indexes = [getattr(block, "index", block) for block in blocks]
         agree = alone and all(map(first.equals, others))
         facts = np.empty((1, len(blocks)), object)
         for k, (block, index) in enumerate(zip(blocks, indexes, strict=True)):
             ordered = block.ndim == 1 and getattr(block.dtype, "ordered", False)
-            hashes = pandas.util.hash_pandas_object(index[: 0 if agree else None]).to_numpy()
-            sums = int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
+            sums = index_checksums(index[: 0 if agree else None])
             facts[0, k] = len(block), tuple(block.dtype.categories) if ordered else (), *sums
         return facts
 

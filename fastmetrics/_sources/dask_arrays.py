@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._backends.chunk import Chunk
-from fastmetrics._inputs.alignment import by_name, is_xarray, warn_of_order
+from fastmetrics._inputs.alignment import by_name, is_xarray, refuse_order
 from fastmetrics._inputs.labels import in_order_of, together
+from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, each_array
 from fastmetrics._sources import dask
 from fastmetrics._sources.dask_blocks import Blocks
 from fastmetrics._sources.opening import Arguments, Checks
 
+_WITH_INDEX = ("Series", "DataFrame")
 _UNLABELLED = dask.Labelling(set(), None)
 
 
@@ -28,7 +30,11 @@ def opened(checks: Checks, given: Arguments, first_row: int | None) -> tuple[Blo
         return labellings.get(array.name, _UNLABELLED) if dask.is_collection(array) else _UNLABELLED
 
     named = by_name(y_true=y_true, y_pred=arrays_in(y_pred)[0], sample_weight=weight, by=by)
-    _check_indexes({name: labelling(each).checksums for name, each in named.items()})
+    checksums = {name: labelling(each).checksums for name, each in named.items()}
+    if any(checksums.values()):
+        in_memory = {k: v for k, v in named.items() if is_instance(v, "pandas", *_WITH_INDEX)}
+        checksums |= {k: dask.index_checksums(v.index) for k, v in in_memory.items()}
+    _check_indexes(checksums, checks.like_sklearn)
     chunk = checks.chunk(_stand_in(y_true), _stand_in(y_pred), _stand_in(weight), first_row)
     declared = {}
     if keys := checks.keys(chunk, _stand_in(by)):
@@ -69,8 +75,8 @@ def _stand_in(given: Any) -> Any:
     return each_array(of, given)
 
 
-def _check_indexes(checksums: dict[str, tuple[int, int] | None]) -> None:
+def _check_indexes(checksums: dict[str, tuple[int, int] | None], like_sklearn: bool) -> None:
     known = [(name, own) for name, own in checksums.items() if own]
     for (first, own), (second, other) in itertools.combinations(known, 2):
         if own[0] == other[0] and own[1] != other[1]:
-            return warn_of_order("index", first, second)
+            return refuse_order("index", first, second, like_sklearn)

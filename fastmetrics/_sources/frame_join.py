@@ -21,7 +21,7 @@ def _chosen(frame: Any, wanted: Wanted, keys: dict[Any, str], names: dict[Any, A
     if of_dask and frame.index.name and frame.index.name not in frame.columns:
         frame = frame.reset_index()
     found = locate(wanted.names, list(frame.columns), UNNAMED)
-    picks = {new: found[old] for old, new in (*keys.items(), *names.items())}
+    picks = {new: found[old] for old, new in (*keys.items(), *names.items()) if old in found}
     if of_dask:
         return frame.assign(**{new: frame[frame.columns[k]] for new, k in picks.items()})[[*picks]]
     return spark.selected(frame, list(picks.values())).toDF(*picks)
@@ -81,8 +81,13 @@ def _by_spark(truth: Any, other: Any, names: dict[Name, str]) -> tuple[Any, Faul
     from pyspark.sql import functions as f
 
     keys = list(names.values())
-    for key in keys:
+    for name, key in names.items():
         kinds = {dict(each.dtypes)[key] for each in (truth, other)}
+        if "timestamp" in kinds and kinds & {"timestamp_ntz", "date"}:
+            raise ValueError(
+                f"The key {name!r} has a time zone on one side and none on the other, so Spark "
+                "would match it by the session's zone. Convert one."
+            )
         if "string" in kinds and (others := kinds - {"string"}):
             plain = f.regexp_replace(f.col(key).cast("string"), f"^{WHOLE_NUMERAL.pattern}$", "$1")
             kind = others.pop()

@@ -9,7 +9,7 @@ from fastmetrics._inputs.uncertain import arrays_in, each_array
 from fastmetrics._jit import guard
 from fastmetrics._sources import partitions
 from fastmetrics._sources.tables import Names, Roles, column_names
-from fastmetrics._tables.columns import Batch, Foreign, Wanted
+from fastmetrics._tables.columns import Batch, Columns, Foreign, Wanted
 from fastmetrics._tables.mismatches import Side
 from fastmetrics._tables.opening import Batches, Reading, as_batches, open_source
 from fastmetrics._tables.reader import TableReader
@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     @property
     def of_truth(self) -> Wanted:
         numbers = tuple(name for name in self.wanted.numbers if not isinstance(name, Foreign))
-        labels = tuple(dict.fromkeys(self.wanted.labels + self.on))
+        labels = tuple(dict.fromkeys(self.on + self.wanted.labels))
         return Wanted(numbers, labels, self.wanted.pairs)
 
     def of_side(self, side: Side) -> Wanted:
@@ -41,6 +41,7 @@ class Inputs(NamedTuple):
         table = tables[0]
         for side, other in zip(self.sides, tables[1:], strict=True):
             require("pyarrow", "A join")
+            self._refuse_itself(as_batches(tables[0]), as_batches(other), side)
             how = side, self.on, self.omit
             join = guard.module("_tables.join").Join(as_batches(table), as_batches(other), *how)
             if not isinstance(table, Batch):
@@ -48,6 +49,18 @@ class Inputs(NamedTuple):
             elif table.rows:
                 (table,) = join.batches().read()
         return TableReader(table, self.wanted, self.reading.progress, hold)
+
+    def _refuse_itself(self, truth: Batches, predictions: Batches, side: Side) -> None:
+        """Refuse a column of a file that is joined to itself."""
+        if not truth.files & predictions.files:
+            return
+        for name, predicted in self.wanted.pairs:
+            own = predicted.own if isinstance(predicted, Foreign) else None
+            if predicted in side.names and Columns([own]).matching(name):
+                raise ValueError(
+                    f"The truth and {side.title} are the same column, {name!r}, of the same file. "
+                    "Give the file of predictions, or name their column."
+                )
 
     def _opened(self, source: Any, wanted: Wanted, hold: bool) -> Batch | Batches:
         if partitions.library_of(source):

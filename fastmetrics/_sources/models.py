@@ -1,10 +1,11 @@
 """One truth and one or more models, from arrays or a table, to be read many times."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._backends.chunk import Chunk
@@ -12,6 +13,7 @@ from fastmetrics._backends.cpu import blocks
 from fastmetrics._backends.cpu.digest import digest
 from fastmetrics._inputs.alignment import aligned
 from fastmetrics._inputs.arguments import with_each_prediction
+from fastmetrics._inputs.attributes import decoded, warn_of_units
 from fastmetrics._inputs.factors import Keys
 from fastmetrics._inputs.gpu_arrays import refuse_gpu
 from fastmetrics._inputs.uncertain import Uncertain
@@ -23,7 +25,7 @@ from fastmetrics._sources.slabs import absorbed
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._sources.tables import Roles, keys_of, of_batches
 from fastmetrics._sources.updates import Progress, Updated
-from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._tables.reader import TableReader
 
 _TASK_ROWS = 2**17
@@ -37,6 +39,8 @@ class Part(NamedTuple):
 class Models(NamedTuple):
     read: Callable[[], Iterable[Part]]
     in_memory: bool  # and then in one part
+    # For a table that has been read: the rows that each model lacks, though the first has them.
+    unpredicted: Sequence[int] = ()
 
     def is_arrays(self, model: int) -> bool:
         return self.in_memory and not any(
@@ -70,14 +74,16 @@ def of_arrays(
 ) -> Models:
     """A model named None goes unnamed in messages."""
     y_true, models, weight, cluster, by = computed(y_true, models, weight, cluster, by)
+    y_true, models, weight = decoded(y_true, models, weight)
     named = {"y_pred" if name is None else f"the model {name!r}": p for name, p in models.items()}
+    warn_of_units({"y_true": y_true} | named)
     chunks, names = [], list(models)
     plain = {name: each for name, each in named.items() if not isinstance(each, Uncertain)}
     plain = dict(zip(plain, aligned(y_true, plain, weight, cluster=cluster, by=by), strict=True))
     for name, (title, y_pred) in zip(names, (named | plain).items(), strict=True):
         try:
             if title not in plain:
-                y_pred = checks.paired(Arguments(y_true, y_pred), None)[1].y_pred
+                y_pred = checks.in_one_order(Arguments(y_true, y_pred, weight), None)[1].y_pred
             chunk = checks.chunk(y_true, y_pred, weight)
         except (ValueError, TypeError) as error:
             if name is not None and "y_pred" in str(error):
@@ -91,9 +97,8 @@ def of_arrays(
         name = names[at.prediction] if at.argument == "y_pred" else None
         return str(at) if name is None else f"{at} of the model {name!r}"
 
-    rows = Rows(
-        _on_shared_rows(with_each_prediction(chunks)), _shared(checks.keys(chunk, by)), locate=where
-    )
+    shared, _ = _on_shared_rows(with_each_prediction(chunks))
+    rows = Rows(shared, _shared(checks.keys(chunk, by)), locate=where)
     part = Part(rows, checks.keys(chunk, cluster, name="cluster"))
     return Models(lambda: [part], in_memory=True)
 
@@ -111,54 +116,75 @@ def _refuse_outputs(checks: Checks, chunk: Chunk) -> None:
 
 
 def of_table(checks: Checks, reader: TableReader, roles: Roles) -> Models:
+    unpredicted: list[int] = []
+
     def read() -> Iterator[Part]:
+        counts = np.zeros(len(roles.predictions), np.int64)
         for batch in reader.read():
             rows = roles.rows(checks, batch)
             _refuse_outputs(checks, rows.chunk)
-            rows = replace(rows, chunk=_on_shared_rows(rows.chunk), keys=_shared(rows.keys))
-            yield Part(rows, keys_of(checks, rows.chunk, batch, roles.cluster))
+            chunk, lacking = _on_shared_rows(rows.chunk)
+            counts += lacking
+            rows = replace(rows, chunk=chunk, keys=_shared(rows.keys))
+            yield Part(rows, keys_of(checks, chunk, batch, roles.cluster))
+        unpredicted[:] = counts.tolist()
 
     if reader.in_memory:
         whole = list(read())
-        return Models(lambda: whole, in_memory=True)
-    return Models(read, in_memory=False)
+        return Models(lambda: whole, True, unpredicted)
+    return Models(read, False, unpredicted)
 
 
 def points_of(chunk: Chunk) -> list[Floats]:
-    """Copies of the truth, and of each prediction or a value from its middle."""
+    """Copy the truth, and each prediction or a value from its middle, as (rows, outputs)."""
     points = [blocks.read_span(chunk.truth, chunk.span)]
     for number, prediction in enumerate(chunk.predictions):
         if members := prediction.members:
             with threads.alone():
                 points += digest(
-                    chunk._replace(chosen=number), [members.form.middle]
+                    chunk._replace(chosen=number), [members.form.point]
                 ).columns.values()
         else:
             points.append(blocks.read_span(prediction, chunk.span))
-    return [each[:, 0] for each in points]
+    return points
 
 
-def _on_shared_rows(chunk: Chunk) -> Chunk:
-    """Mask the truth wherever any prediction is missing. The chunk has one whole output."""
+def scored_rows(chunk: Chunk) -> NDArray[np.bool_]:
+    """Flag the rows in which some output has its truth, its weight and every prediction."""
+    present: Any = ~np.isnan(points_of(chunk)).any(axis=0)
+    if chunk.weight:
+        present &= np.abs(blocks.read_span(chunk.weight, chunk.span)) > 0
+    return np.asarray(present.any(axis=1))
+
+
+def _on_shared_rows(chunk: Chunk) -> tuple[Chunk, Integers]:
+    """Mask the truth wherever any prediction is missing, in a chunk of one whole output.
+
+    Also count the rows that each prediction lacks, though the truth and the first have them.
+    """
+    lacking = np.zeros((-(-chunk.rows // _TASK_ROWS), len(chunk.predictions)), np.int64)
     if len(chunk.predictions) == 1 or not chunk.omit_missing:
-        return chunk
+        return chunk, lacking.sum(axis=0)
     mask = np.empty(chunk.rows, dtype=bool)
 
     def work(task: int) -> None:
-        own = mask[task * _TASK_ROWS : (task + 1) * _TASK_ROWS]
-        truth, *predictions = points_of(
+        own = mask[task * _TASK_ROWS : (task + 1) * _TASK_ROWS, None]
+        truth, first, *others = points_of(
             chunk._replace(span=chunk.span[task * _TASK_ROWS :][: len(own)])
         )
-        np.isnan(truth, out=own)
-        for values in predictions:
-            own |= np.isnan(values)
+        np.logical_or(np.isnan(truth), np.isnan(first), out=own)
+        complete = ~own
+        for number, values in enumerate(others, 1):
+            missing = np.isnan(values)
+            lacking[task, number] = np.count_nonzero(missing & complete)
+            own |= missing
         own &= ~np.isinf(truth)  # which must still raise
 
-    threads.each(work, -(-chunk.rows // _TASK_ROWS))
+    threads.each(work, len(lacking))
     if not mask.any():
-        return chunk
+        return chunk, lacking.sum(axis=0)
     pieces = [
         each._replace(missing=mask[each.row :][: len(each.values)].reshape(each.values.shape))
         for each in chunk.truth.pieces
     ]
-    return chunk._replace(truth=chunk.truth._replace(pieces=pieces))
+    return chunk._replace(truth=chunk.truth._replace(pieces=pieces)), lacking.sum(axis=0)

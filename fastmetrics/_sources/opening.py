@@ -8,6 +8,7 @@ from fastmetrics._backends.chunk import Chunk
 from fastmetrics._errors import OMIT_OPTION, place_in_stream
 from fastmetrics._inputs.alignment import aligned, check_order_on_grid, is_xarray
 from fastmetrics._inputs.arguments import to_chunk
+from fastmetrics._inputs.attributes import decoded, warn_of_units
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.gpu_arrays import refused_on_gpu
 from fastmetrics._inputs.multioutput import UNIFORM, Averaging, check_outputs
@@ -37,6 +38,7 @@ class Checks(NamedTuple):
     averaging: Averaging = UNIFORM
     axes: Axes | None = None  # None where a call takes no grids
     form: Form | None = None  # which y_pred must have
+    like_sklearn: bool = False  # whether labelled arguments are paired as scikit-learn pairs them
 
     @property
     def outputs(self) -> int:
@@ -44,13 +46,21 @@ class Checks(NamedTuple):
         return 1 if isinstance(self.averaging, str) else self.averaging.size
 
     def paired(self, given: Arguments, multioutput: Any) -> tuple["Checks", Arguments]:
-        """With any labels of their own checked, and the dimensions of all in one order."""
+        """Apply the attributes of DataArrays, and then put the arguments `in_one_order`."""
+        if "xarray" in sys.modules and not self.like_sklearn:
+            warn_of_units({"y_true": given.y_true, "y_pred": given.y_pred})
+            y_true, y_pred, weight = decoded(*given[:3])
+            given = Arguments(y_true, y_pred, weight, given.by)
+        return self.in_one_order(given, multioutput)
+
+    def in_one_order(self, given: Arguments, multioutput: Any) -> tuple["Checks", Arguments]:
+        """Check the arguments' own labels, and put the dimensions of all in one order."""
         y_true, y_pred, weight, by = given
         if self.form and isinstance(y_pred, Uncertain):
             found = []
 
             def pair(plain: Any) -> Any:
-                found.append(self.paired(given._replace(y_pred=plain), multioutput))
+                found.append(self.in_one_order(given._replace(y_pred=plain), multioutput))
                 return found[-1][1].y_pred
 
             y_pred = guard.module("_inputs.members").paired(y_true, y_pred, pair)
@@ -64,7 +74,8 @@ class Checks(NamedTuple):
             if axes.axis is not None:
                 check_order_on_grid(axes.axis, *given, multioutput)
                 return self, given
-        (y_pred,) = aligned(y_true, {"y_pred": y_pred}, weight, multioutput, by=by)
+        predictions = {"y_pred": y_pred}
+        (y_pred,) = aligned(y_true, predictions, weight, multioutput, self.like_sklearn, by=by)
         return self, given._replace(y_pred=y_pred)
 
     def chunk(self, y_true: Any, y_pred: Any, weight: Any, first_row: int | None = None) -> Chunk:
@@ -78,6 +89,12 @@ class Checks(NamedTuple):
             if first_row:
                 place_in_stream(error, first_row)
             raise
+        pooled = chunk.grid and not chunk.kept_axes
+        if pooled and not (isinstance(self.averaging, str) and self.averaging == UNIFORM):
+            raise ValueError(
+                "y_true has three or more axes, which are all pooled, so it has no outputs for "
+                "multioutput. Say which axes to reduce, as in axis=0 or axis=(0, 1)."
+            )
         if chunk.rows:
             check_outputs(self.averaging, len(chunk.outputs), chunk.kept_axes)
         if first_row and chunk.grid:

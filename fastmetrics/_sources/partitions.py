@@ -1,6 +1,5 @@
 """The named columns of a DataFrame of Dask's or Spark's, a partition at a time."""
 
-import bisect
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from fastmetrics._sources.cluster import Cluster
 from fastmetrics._sources.opening import Checks
 from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.tables import Roles
-from fastmetrics._tables.columns import Batch, Name, Wanted, check_pairs, locate
+from fastmetrics._tables.columns import Batch, Positions, Wanted, check_pairs, locate
 from fastmetrics._tables.opening import UNNAMED, Batches, of_pandas
 
 # The batches of a partition, given its number and its data. It must pickle.
@@ -28,14 +27,12 @@ class Partitions:
         names, self._library = list(frame.columns), library_of(frame)
         index = frame.index.name if dask.is_frame(frame) else None
         found = locate(wanted.names, names, UNNAMED, [index] if index else [])
-        chosen = sorted(set(found.values()))
-        self.warning = check_pairs(wanted, found)  # to go with the scores
-        self._frame = self._library.selected(frame, chosen)
+        check_pairs(wanted, found)
+        self._frame, self._available = self._library.selected(frame, found.chosen), found.available
         self._read: Read = partial(_of_pandas, wanted)
         if self._library is spark:
             require("pyarrow", "Scoring a Spark DataFrame")
-            positions = {name: bisect.bisect_left(chosen, i) for name, i in found.items()}
-            self._read = partial(_of_arrow, wanted, positions)
+            self._read = partial(_of_arrow, wanted, found.among_chosen())
 
     def cluster(self, checks: Checks, roles: Roles, after_each_read: Callable[[], Any]) -> Cluster:
         reader = partial(_rows, checks, roles, self._read)
@@ -46,7 +43,8 @@ class Partitions:
 
         def read() -> Iterator[Batch]:
             for number, data in self._library.in_turn(self._frame):
-                yield from self._read(number, data)
+                for batch in self._read(number, data):
+                    yield batch._replace(positions=Positions(batch.positions, self._available))
 
         return Batches(UNNAMED, read, rereadable=True)
 
@@ -60,9 +58,7 @@ def _of_pandas(wanted: Wanted, number: int, frame: Any) -> Iterator[Batch]:
         yield of_pandas(frame, wanted)._replace(where=lambda row: f"partition {number}, row {row}")
 
 
-def _of_arrow(
-    wanted: Wanted, positions: dict[Name, int], number: int, data: Any
-) -> Iterable[Batch]:
+def _of_arrow(wanted: Wanted, positions: Positions, number: int, data: Any) -> Iterable[Batch]:
     from fastmetrics._tables.arrow import read_batches
 
     return read_batches(data, positions, wanted, None, f"partition {number}")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
     from fastmetrics._inputs.labels import Label, LabelType
     from fastmetrics._quantiles.kept import Kept
 
-VERSION = 3  # of saved states, in `_api/codec.py`; a cluster's workers must have it too
+VERSION = 4  # of saved states, in `_api/codec.py`; a cluster's workers must have it too
 
 # Something that a metric must know: one number for each cell.
 Need: TypeAlias = Summary | Quantile

@@ -31,12 +31,15 @@ class Roles(NamedTuple):
     sample_weight: Names
     by: Names
     cluster: Names = ()
+    time: Names = ()  # a history's, if the table has it
+    check: Callable[[Batch, Rows], None] | None = None  # of each batch. It must pickle
 
     def wanted(self) -> Wanted:
         parts = [names for each in self.predictions for names in arrays_in(each)]
         numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight))
         pairs = (pair for names in parts for pair in zip(itertools.cycle(self.y_true), names))
-        return Wanted(tuple(numbers), tuple(dict.fromkeys(self.by + self.cluster)), tuple(pairs))
+        labels = dict.fromkeys(self.by + self.cluster + self.time)
+        return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
 
     def rows(self, checks: Checks, batch: Batch) -> Rows:
         def predicted(given: Prediction) -> Any:
@@ -54,7 +57,10 @@ class Roles(NamedTuple):
         weight = operand(batch, "sample_weight", self.sample_weight) if self.sample_weight else None
         chunks = [checks.chunk(truth, predicted(each), weight) for each in self.predictions]
         chunk = with_each_prediction(chunks)
-        return Rows(chunk, keys_of(checks, chunk, batch, self.by), locate=where)
+        rows = Rows(chunk, keys_of(checks, chunk, batch, self.by), locate=where)
+        if self.check:
+            self.check(batch, rows)
+        return rows
 
     def _place(self, row: str, at: Place) -> str:
         own = (

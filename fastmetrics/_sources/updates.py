@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmetrics._backends.cpu.shortcut import ALL_ROWS, absorb_short
-from fastmetrics._inputs.alignment import check_order, column_labels, is_xarray, row_labels
+from fastmetrics._inputs.alignment import is_xarray
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._inputs.short import for_shortcut
 from fastmetrics._inputs.uncertain import arrays_in, form_of
@@ -49,6 +50,7 @@ class Progress(NamedTuple):
 
     parts: tuple[State, ...] = ()
     rows: int = 0
+    naming: Naming = Naming()
 
 
 class Updater:
@@ -56,7 +58,12 @@ class Updater:
 
     def __init__(self, plan: Plan, checks: Checks, multioutput: Any) -> None:
         self.plan, self._checks, self._multioutput = plan, checks, multioutput
-        self._columns: tuple[str, Any] | None = None  # the labels of the last chunk's outputs
+
+    def naming(self, earlier: Naming, first_row: int, y_true: Any, y_pred: Any, by: Any) -> Naming:
+        """Add a chunk's names to those of the stream. Raises ValueError if they disagree."""
+        own = Naming.of_arrays(self._checks.axes, y_true, y_pred, by)
+        titles = "The earlier chunks", f"that at row {first_row}"
+        return earlier.followed_by(own, titles) if first_row else own
 
     def check(
         self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
@@ -69,11 +76,6 @@ class Updater:
         checks, given = self._checks.paired(given, self._multioutput)
         opened = of_dask(checks, given, first_row) if in_blocks else None
         source, chunk = opened or (None, checks.chunk(*given[:3], first_row))
-        if len(chunk.outputs) > 1:
-            labels_of = row_labels if chunk.grid and 0 in chunk.grid.kept else column_labels
-            earlier = self._columns if first_row else None
-            self._columns = labels_of(given.y_true)
-            check_order({"The last chunk": earlier, f"that at row {first_row}": self._columns})
         return (
             source.in_turn() if source else [Rows(chunk, checks.keys(chunk, given.by), first_row)]
         )
@@ -84,7 +86,9 @@ class Updater:
         return is_xarray(data)
 
     def add(self, progress: Progress, more: Progress) -> Progress:
-        return Progress(add(self.plan, progress.parts, more.parts), progress.rows + more.rows)
+        parts = add(self.plan, progress.parts, more.parts)
+        naming = progress.naming.followed_by(more.naming, ("This accumulator", "the other"))
+        return Progress(parts, progress.rows + more.rows, naming)
 
     def update(
         self,
@@ -99,12 +103,11 @@ class Updater:
             if not (old.keys or old.unit or old.kept_axes) and (
                 new := self._by_shortcut(old, y_true, y_pred, sample_weight)
             ):
-                self._columns = None
-                return Progress((new,), progress.rows + len(y_true))
-        parts, seen = progress
+                return Progress((new,), progress.rows + len(y_true), progress.naming)
+        parts, seen, naming = progress
         for rows in self.check(seen, y_true, y_pred, sample_weight, by):
             parts, seen = absorbed(self.plan, parts, rows), seen + rows.chunk.rows
-        return Progress(parts, seen)
+        return Progress(parts, seen, self.naming(naming, progress.rows, y_true, y_pred, by))
 
     def _by_shortcut(self, old: State, y: Any, p: Any, w: Any) -> State | None:
         y, p, w, outputs = for_shortcut(y, p, w)

@@ -1,6 +1,7 @@
 """Arithmetic that statistics and finishing formulas share."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,9 @@ Integers: TypeAlias = NDArray[np.int64]
 # Formulas serve both by using operators, `where` and `sqrt`.
 Numbers: TypeAlias = Any
 
+ROUNDING = 1e-12  # the relative accuracy of a score, within which nothing is a difference
+SMALLEST_SUM = 1e-290  # a smaller one may have lost its terms, or their digits, to underflow
+
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
 _FIRST_MIX, _SECOND_MIX = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
@@ -27,6 +31,19 @@ def where(condition: Any, if_true: Numbers, otherwise: Numbers) -> Numbers:
 
 def sqrt(value: Numbers) -> Numbers:
     return math.sqrt(value) if type(value) is float else np.sqrt(value)
+
+
+def is_any(flags: Any) -> bool:
+    return flags if type(flags) is bool else bool(flags.any())
+
+
+def unless_underflowed(total: Numbers, weight: Numbers, is_faint: Callable[[], Any]) -> Numbers:
+    """Return a sum, or infinity where underflow has spoilt it, as overflow would have.
+
+    A sum of exactly 0 is spoilt where `is_faint` says that its terms were too small to show.
+    """
+    small = abs(total) < SMALLEST_SUM * (1 + abs(weight))
+    return where(small & ((total != 0) | is_faint()), math.inf, total) if is_any(small) else total
 
 
 @jitable

@@ -37,6 +37,7 @@ class Form(NamedTuple):
     """What the several values of a prediction are. A plain prediction has None for its form."""
 
     levels: tuple[float, ...] | None  # of quantiles, ascending; None for an ensemble
+    scored_by_point: bool = False  # of a migrated state: see docs/saved-state.md
 
     def place_of(self, level: float) -> int | None:
         near = (k for k, own in enumerate(self.levels or ()) if abs(own - level) <= SAME_LEVEL)
@@ -44,13 +45,8 @@ class Form(NamedTuple):
 
     @property
     def point(self) -> "Column":
-        """What a metric of plain predictions scores."""
-        return at_level(0.5) if self.levels else Mean()
-
-    @property
-    def middle(self) -> "Column":
-        """Like `point`, for a form that may lack the level 0.5."""
-        return at_level(self.levels[len(self.levels) // 2]) if self.levels else Mean()
+        """What a metric of plain predictions scores: the mean, or the level nearest 0.5."""
+        return at_level(min(self.levels, key=lambda k: abs(k - 0.5))) if self.levels else Mean()
 
 
 def described(form: Form | None) -> str:
@@ -62,7 +58,7 @@ def described(form: Form | None) -> str:
 def are_alike(first: Form | None, second: Form | None) -> bool:
     if first and second and first.levels and second.levels:
         return list(map(first.place_of, second.levels)) == list(range(len(first.levels)))
-    return first == second
+    return (first and first[:1]) == (second and second[:1])
 
 
 class Column(ABC):

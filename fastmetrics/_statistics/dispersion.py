@@ -10,14 +10,20 @@ Raw sums of powers would cancel. A constant is its own centre, and gives exactly
 
 from dataclasses import dataclass
 from functools import cache
-from operator import itemgetter
 
 import numpy as np
 
 from fastmetrics._jit.intrinsics import accumulate, bits_of, from_bits
 from fastmetrics._jit.kernel import Kernel, jitable, subroutine
-from fastmetrics._statistics.arithmetic import Floats, add
+from fastmetrics._statistics.arithmetic import (
+    SMALLEST_SUM,
+    Floats,
+    Numbers,
+    add,
+    unless_underflowed,
+)
 from fastmetrics._statistics.statistic import (
+    Fields,
     Statistic,
     Summary,
     Term,
@@ -49,7 +55,17 @@ class Dispersion(Statistic):
 
     @property
     def total(self) -> Summary:
-        return Summary(self, itemgetter(ABOUT_MEAN))
+        """The sum, or infinity if it underflows, since it is divided by."""
+        return Summary(self, _total)
+
+
+def _total(fields: Fields) -> Numbers:
+    def is_faint() -> Numbers:
+        """Whether a deviance of one part in 1e16 from the centre would underflow."""
+        centre = fields[CENTRE]
+        return (centre > 0) & (centre ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
+
+    return unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], is_faint)
 
 
 @jitable

@@ -4,13 +4,21 @@ A loop this light waits for memory, so the extra sums cost nothing, where a seco
 over the block would. That is why MSE, MAE, R² and explained variance share it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
 
 from fastmetrics._jit.intrinsics import accumulate
 from fastmetrics._jit.kernel import Kernel, jitable
-from fastmetrics._statistics.arithmetic import Floats, Numbers, add_sum
+from fastmetrics._statistics.arithmetic import (
+    Floats,
+    Numbers,
+    add_sum,
+    is_any,
+    unless_underflowed,
+    where,
+)
 from fastmetrics._statistics.moments_across import kernel_across
 from fastmetrics._statistics.shifted_sums import (
     ABSOLUTE_V,
@@ -44,6 +52,7 @@ from fastmetrics._statistics.statistic import (
 
 # Each move gains about 16 digits, and float64 spans about 630.
 _MOST_MOVES = 40
+_FAINT = 1e-130  # smaller values can differ by too little to square
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,11 @@ class Moments(Statistic):
         return Summary(self, itemgetter(SQUARED_V))
 
     @property
+    def squared_v_for_root(self) -> Summary:
+        """sum(w v²), or infinity if it underflows, since its root may not be negligible."""
+        return Summary(self, _squares_for_root)
+
+    @property
     def total_u(self) -> Summary:
         """sum(w u)"""
         return Summary(self, partial(_total, U))
@@ -87,13 +101,18 @@ class Moments(Statistic):
         return Summary(self, partial(_total, V))
 
     @property
-    def m2_u(self) -> Summary:
-        """sum(w (u - mean)²)"""
-        return self._about_means(U + SQUARES, U, U)
+    def m2_v(self) -> Summary:
+        """sum(w (v - mean)²)"""
+        return self._about_means(V + SQUARES, V, V)
 
     @property
-    def m2_v(self) -> Summary:
-        return self._about_means(V + SQUARES, V, V)
+    def divisor_u(self) -> Summary:
+        """sum(w (u - mean)²), or infinity if it underflows, since it is divided by."""
+        return Summary(self, partial(_divisor, U))
+
+    @property
+    def divisor_v(self) -> Summary:
+        return Summary(self, partial(_divisor, V))
 
     @property
     def comoment(self) -> Summary:
@@ -109,7 +128,27 @@ def _total(variable: int, fields: Fields) -> Numbers:
 
 
 def _centred(products: int, first: int, second: int, fields: Fields) -> Numbers:
-    return fields[products] - fields[first + SUM] * (fields[second + SUM] / fields[WEIGHT])
+    centred = fields[products] - fields[first + SUM] * (fields[second + SUM] / fields[WEIGHT])
+    if is_any(undefined := centred != centred):  # as infinity less infinity is
+        return where(undefined & (fields[WEIGHT] != 0), math.inf, centred)
+    return centred
+
+
+def _divisor(variable: int, fields: Fields) -> Numbers:
+    def is_faint() -> Numbers:
+        size = abs(fields[variable + SHIFT]) + abs(fields[variable + SUM] / fields[WEIGHT])
+        return (size > 0) & (size < _FAINT)
+
+    squares = _centred(variable + SQUARES, variable, variable, fields)
+    return unless_underflowed(squares, fields[WEIGHT], is_faint)
+
+
+def _squares_for_root(fields: Fields) -> Numbers:
+    def is_faint() -> Numbers:
+        mean = fields[ABSOLUTE_V] / fields[WEIGHT]
+        return (mean > 0) & (mean < _FAINT)
+
+    return unless_underflowed(fields[SQUARED_V], fields[WEIGHT], is_faint)
 
 
 @jitable

@@ -136,6 +136,7 @@ class Sum(Statistic):
     parameter: float = 0.0
     rules: tuple[Rule, Rule] = (anything, anything)
     baselines: bytes | None = None  # of float64, so that they can be compared
+    spares_weightless: bool = False  # whether a term that is NaN counts as 0 at a weight of 0
 
     width = BASELINE + 1
     cost = 3
@@ -150,7 +151,8 @@ class Sum(Statistic):
             cells[:, BASELINE] = np.frombuffer(self.baselines)
 
     def absorb(self, weighted: bool) -> Kernel:
-        return _absorb_sum(self.term, *self.rules, self.baselines is not None, weighted)
+        about_baseline, spares = self.baselines is not None, self.spares_weightless and weighted
+        return _absorb_sum(self.term, *self.rules, about_baseline, spares, weighted)
 
     def merge(self) -> Kernel:
         return _merge_sum
@@ -162,7 +164,7 @@ class Sum(Statistic):
 
 @cache
 def _absorb_sum(
-    term: Term, allows_y: Rule, allows_p: Rule, about_baseline: bool, weighted: bool
+    term: Term, allows_y: Rule, allows_p: Rule, about_baseline: bool, spares: bool, weighted: bool
 ) -> Kernel:
     def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         parameter, baseline = cell[PARAMETER], cell[BASELINE]
@@ -170,6 +172,7 @@ def _absorb_sum(
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
             value = term(y[i], baseline if about_baseline else p[i], parameter)
+            value = 0.0 if spares and w[i] == 0 else value
             value = value if allows_y(y[i]) & allows_p(p[i]) else np.nan
             total = accumulate_product(total, w[i] if weighted else 1.0, value)
         if alarm != 0 and not finite:

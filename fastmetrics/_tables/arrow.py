@@ -1,6 +1,5 @@
 """Typed columns: Parquet, Arrow IPC and streams of Arrow batches."""
 
-import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ import pyarrow as pa
 from fastmetrics import _threads as threads
 from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_runs
 from fastmetrics._inputs.lists import is_list_type
-from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Wanted, locate
+from fastmetrics._tables.columns import BATCH_VALUES, Batch, Name, Positions, Wanted, locate
 from fastmetrics._tables.csv import cells
 from fastmetrics._tables.places import File
 
@@ -36,7 +35,7 @@ def _values_per_row(column: Any) -> int:
 
 def _typed(
     tables: Iterable[dict[Name, Any]],
-    positions: dict[Name, int],
+    positions: Positions,
     name: str | None,
     wanted: Wanted,
     mark: str | None,
@@ -82,7 +81,7 @@ def _with_pandas_labels(
 
 
 def _regrouped(
-    batches: Iterable[Any], positions: dict[Name, int], wanted: Wanted, copy_below: float = 0
+    batches: Iterable[Any], positions: Positions, wanted: Wanted, copy_below: float = 0
 ) -> Iterator[dict[Name, Any]]:
     """Some columns of record batches, in tables of an even size.
 
@@ -118,7 +117,7 @@ def _regrouped(
 
 def read_batches(
     batches: Iterable[Any],
-    positions: dict[Name, int],
+    positions: Positions,
     wanted: Wanted,
     mark: str | None,
     name: str | None = None,
@@ -140,8 +139,7 @@ def read_ipc(
     positions = locate(wanted.names, reader.schema.names, name, elsewhere)
     batches = reader
     if has_footer:
-        fields = sorted(set(positions.values()))
-        positions = {each: bisect.bisect_left(fields, i) for each, i in positions.items()}
+        fields, positions = positions.chosen, positions.among_chosen()
         reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
         batches = map(reader.get_batch, range(reader.num_record_batches))
 

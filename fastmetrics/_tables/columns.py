@@ -1,7 +1,7 @@
 """The columns that a caller names, and a batch of their rows."""
 
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastmetrics._errors import suggestion
@@ -31,6 +31,27 @@ class Foreign(str):
         return str(self)
 
 
+class IfPresent(str):
+    """The name of a column of labels that a source need not have."""
+
+
+class Positions(dict[Name, int]):
+    """The place of each named column among those that a source has."""
+
+    def __init__(self, places: Mapping[Name, int] = {}, available: Sequence[Any] = ()) -> None:
+        super().__init__(places)
+        self.available = available
+
+    @property
+    def chosen(self) -> list[int]:
+        return sorted(set(self.values()))
+
+    def among_chosen(self) -> "Positions":
+        """Return the places that the columns have once only those `chosen` are read."""
+        places = {position: place for place, position in enumerate(self.chosen)}
+        return Positions({name: places[each] for name, each in self.items()}, self.available)
+
+
 class Wanted(NamedTuple):
     """Names as the caller spelled them. One column may serve as both."""
 
@@ -50,7 +71,7 @@ class Wanted(NamedTuple):
 class Batch(NamedTuple):
     numbers: dict[Name, Any]
     labels: dict[Name, Any]
-    positions: dict[Name, int]  # equal for two names of one column
+    positions: Positions  # equal for two names of one column
     rows: int
     where: Callable[[int], str]  # a row's place in its source, for messages
     done: float | None = None  # the share of the source that has been read, if known
@@ -90,9 +111,10 @@ class Columns:
 
 def locate(
     names: Sequence[Name], available: Sequence[Any], source: str, elsewhere: Collection[str] = ()
-) -> dict[Name, int]:
-    """The position of each name. Those that are found `elsewhere` may be left out."""
-    positions, own, others = {}, Columns(available), Columns(elsewhere)
+) -> Positions:
+    """Find each name. Those that are found `elsewhere`, or are `IfPresent`, may be left out."""
+    positions = Positions({}, [*available, *elsewhere])
+    own, others = Columns(available), Columns(elsewhere)
     for name in names:
         found = own.matching(name)
         if len(found) > 1:
@@ -100,28 +122,23 @@ def locate(
             raise ValueError(f"{source} has several columns for {name!r}: {twins}. Rename one.")
         if found:
             positions[name] = found[0]
-        elif not others.matching(name):
-            error = AbsentColumnError(unknown_column(name, [*available, *elsewhere], source))
+        elif not (isinstance(name, IfPresent) or others.matching(name)):
+            error = AbsentColumnError(unknown_column(name, positions.available, source))
             error.name = name
             raise error
     return positions
 
 
-def check_pairs(wanted: Wanted, positions: dict[Name, int], files: int = 1) -> str | None:
-    """The warning to go with the scores, if a column is scored against itself.
-
-    With several files it is refused: the caller surely takes one to hold the predictions.
-    """
+def check_pairs(wanted: Wanted, positions: Positions, files: int = 1) -> None:
+    """Refuse a column that is scored against itself."""
     for truth, prediction in wanted.pairs:
         if truth in positions and positions[truth] == positions.get(prediction):
-            fault = f"the truth and the prediction are the same column, {truth!r}"
-            if files > 1:
-                raise ValueError(
-                    f"The {files} files are stacked into one table, and {fault}. To score one "
-                    "file against another, give it as predictions (--predictions), with on (--on)."
-                )
-            return f"Here {fault}, so its errors are all 0."
-    return None
+            stacked = f"The {files} files are stacked into one table, and" if files > 1 else "Here"
+            raise ValueError(
+                f"{stacked} the truth and the prediction are the same column, {truth!r}. Name "
+                "the column of predictions; or if they are in another table, give it as "
+                "predictions (--predictions), with on (--on)."
+            )
 
 
 def unknown_column(name: Name, available: Sequence[Any], source: str) -> str:

@@ -4,14 +4,15 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastmetrics._errors import warn_caller
 from fastmetrics._tables import arrow, json_lines, paths
-from fastmetrics._tables.columns import Batch, Name, Wanted, locate
+from fastmetrics._tables.columns import Batch, Name, Positions, Wanted, locate
 from fastmetrics._tables.csv import cells
 from fastmetrics._tables.csv.bytestream import ByteStream
 from fastmetrics._tables.csv.decoding import narrowed
@@ -21,15 +22,41 @@ from fastmetrics._tables.places import File
 
 _COPIED_BYTES = 2**22
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
+_UNREADABLE_SUFFIXES = {".avro", ".bz2", ".lz4", ".orc", ".snappy", ".xls", ".xlsx", ".xz", ".zip"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
+
+
+def tables_of(files: list[File], wanted: Wanted, dialect: Dialect) -> list[File]:
+    """Pass over a folder's files that are not tables. Refuse any that may be part of the table."""
+    others = [file for file in files if not file.is_table]
+    for file in others:
+        if paths.suffix(file.path) in _UNREADABLE_SUFFIXES or _has_columns(file, wanted, dialect):
+            raise ValueError(
+                f"{file.name} may hold rows too, but lacks the extension of the folder's other "
+                'tables. Give a glob or a list of the files to score, such as "*.csv".'
+            )
+    if others:
+        more = f" and {len(others) - 1} more" if others[1:] else ""
+        warn_caller(f"Not read, for want of a table's extension: {others[0].name}{more}.")
+    return [file for file in files if file.is_table]
+
+
+def _has_columns(file: File, wanted: Wanted, dialect: Dialect) -> bool:
+    """Whether a file has a row in the first of the scored columns."""
+    first = Wanted((), wanted.numbers[:1])
+    batches = _explained(file, _read_file(file, first, dialect, {}, Earlier([], {}, [])))
+    with contextlib.suppress(ValueError), contextlib.closing(batches):
+        return next(batches, None) is not None
+    return False
 
 
 def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
     total = sum(file.size for file in files) if all(file.size for file in files) else 0
     first_seen: dict[tuple[str, Name], tuple[str, str]] = {}
-    earlier, before = Earlier([], {}), 0
+    earlier, before = Earlier([], {}, []), 0
+    depth = paths.shared_depth({file.above for file in files if file.path})
     for file in files:
-        constants = paths.partitions(file.path)
+        constants = paths.partitions(file.path, depth)
         for batch in _explained(file, _read_file(file, wanted, dialect, constants, earlier)):
             batch = _with_constants(batch, file.name, wanted, constants)
             _check_alike(batch, file.name, first_seen)
@@ -38,14 +65,20 @@ def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[
         before += file.size
 
 
+def _unpacked(raw: Any) -> tuple[ByteStream, str | None]:
+    """Return a file's bytes, with any compression undone, and the name of that compression."""
+    stream = ByteStream(raw.readinto)
+    if codec := _CODECS.get(stream.peek(2)) or _CODECS.get(stream.peek(4)):
+        stream = ByteStream(pa.CompressedInputStream(stream, codec).readinto)
+    return stream, codec
+
+
 def _read_file(
     file: File, wanted: Wanted, dialect: Dialect, constants: dict[str, str | None], earlier: Earlier
 ) -> Iterator[Batch]:
     with contextlib.ExitStack() as stack:
         name, raw = file.name, stack.enter_context(file.stream())
-        stream = ByteStream(raw.readinto)
-        if codec := _CODECS.get(stream.peek(2)) or _CODECS.get(stream.peek(4)):
-            stream = ByteStream(pa.CompressedInputStream(stream, codec).readinto)
+        stream, codec = _unpacked(raw)
         if not (start := stream.peek(8)):
             raise ValueError(f"{name} is empty.")
 
@@ -59,6 +92,10 @@ def _read_file(
                 whole = pa.OSFile(os.fsencode(path))
             return stack.enter_context(whole)
 
+        def reopen() -> ByteStream:
+            again, _ = _unpacked(stack.enter_context(file.stream()))
+            return narrowed(again, dialect.encoding, name)
+
         options, suffix = (name, wanted, dialect.decimal, constants), paths.suffix(file.path)
         if start.startswith(_IPC_STREAM):
             batches = arrow.read_ipc(stream, *options, has_footer=False)
@@ -71,19 +108,22 @@ def _read_file(
             if suffix in paths.JSON_SUFFIXES or json_lines.begins(stream.peek(1024)):
                 batches = json_lines.read(stream, *options)
             else:
-                batches = read_delimited(stream, name, wanted, dialect, constants, earlier)
+                again = reopen if file.rereadable else None
+                batches = read_delimited(stream, name, wanted, dialect, constants, earlier, again)
         for batch in batches:
             yield batch._replace(done=batch.done or raw.tell() / file.size) if file.size else batch
         if file.is_far and stream.is_used_up and not codec and raw.tell() != file.size:
             raise OSError(f"It had {file.size:,} bytes, and then {raw.tell():,}")
 
 
-def _explained(file: File, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _explained(file: File, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
     try:
         yield from batches
+        file.check_unchanged()
     except MemoryError:
         raise
     except Exception as error:
+        file.check_unchanged()
         if failure := file.failure(error):
             raise failure from None
         reason = " ".join(str(error).split())
@@ -113,7 +153,8 @@ def _with_constants(
         if each in wanted.numbers:
             (number,) = cells.Numerals(".").read({each: text}, lambda _: name).values()
             numbers[each] = pa.repeat(number[0], batch.rows)
-    positions = batch.positions | {each: -1 - position for each, position in folders.items()}
+    places = batch.positions | {each: -1 - position for each, position in folders.items()}
+    positions = Positions(places, batch.positions.available)
     written = {*batch.written, *folders}
     return batch._replace(numbers=numbers, labels=labels, positions=positions, written=written)
 

@@ -13,14 +13,18 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmetrics import _threads as threads
 from fastmetrics._tables.arrow import read_batches
-from fastmetrics._tables.columns import Batch, Wanted, locate, quoted
+from fastmetrics._tables.columns import AbsentColumnError, Batch, Wanted, locate, quoted
+from fastmetrics._tables.csv import cells
 from fastmetrics._tables.csv.bytestream import ByteStream
+from fastmetrics._tables.csv.decoding import with_encoding_advice, wrong_encoding
 from fastmetrics._tables.csv.header import MOST_LINE_BYTES
 
 _BLOCK_BYTES, _WAVE_BLOCKS, _SAMPLED_LINES = 2**21, 16, 1000
+_EXACT_IN_FLOAT = 2**53
 _ADVICE = (
     'JSON Lines has an object on each line, as pandas writes with orient="records", lines=True'
 )
@@ -52,10 +56,12 @@ def _blocks(stream: ByteStream, name: str) -> Iterator[tuple[int, bytes]]:
 
 def _objects(name: str, first: int, block: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(block.split(b"\n"), first):
+        if b"\0" in line:  # as in UTF-16 with no byte order mark
+            raise wrong_encoding(f"{name}, line {number}")
         if line.strip():
             try:
                 found, fault = (
-                    json.loads(line, parse_constant=lambda _: None),
+                    json.loads(line.decode(errors="replace"), parse_constant=lambda _: None),
                     "it is not an object",
                 )
             except (ValueError, RecursionError) as error:
@@ -63,6 +69,10 @@ def _objects(name: str, first: int, block: bytes) -> Iterator[tuple[str, dict[st
             if not isinstance(found, dict):
                 raise ValueError(f"{name}, line {number}: {fault}. Is it cut off? {_ADVICE}.")
             yield f"{name}, line {number}", found
+
+
+def _place(name: str, first: int, block: bytes, row: int) -> str:
+    return next(itertools.islice(_objects(name, first, block), row, None))[0]
 
 
 def _type_of(values: list[Any], is_number: bool) -> Any:
@@ -73,7 +83,28 @@ def _type_of(values: list[Any], is_number: bool) -> Any:
         return pa.list_(pa.float64())
     if kinds == {str} or not (kinds or is_number):
         return pa.string()
-    return pa.int64() if kinds == {int} and not is_number else pa.float64()
+    if is_number:
+        return pa.float64()
+    largest = max((abs(each) for each in values if type(each) is int), default=0)
+    if kinds == {int} and largest < 2**63:
+        return pa.int64()
+    return pa.float64() if largest < _EXACT_IN_FLOAT else pa.decimal128(38, 18)
+
+
+def _check_labels(name: str, labels: list[str], first: int, block: bytes, table: Any) -> None:
+    """Refuse labels that are not UTF-8, and whole numbers that a column of floats would round."""
+    for key in labels:
+        if table[key].type == pa.string():  # pyarrow does not check it
+            cells.as_text(table[key].cast(pa.binary()), lambda row: _place(name, first, block, row))
+    floats = [key for key in labels if table[key].type == pa.float64()]
+    large = [key for key in floats if (pc.max(pc.abs(table[key])).as_py() or 0) >= _EXACT_IN_FLOAT]
+    for where, found in _objects(name, first, block) if large else ():
+        for key in large:
+            if type(label := found.get(key)) is int and float(label) != label:
+                raise ValueError(
+                    f"{where}: the label {label} of {key!r} is too large to be told from its "
+                    "neighbours, among the fractions that the first lines have. Write them as text."
+                )
 
 
 def _parsed(name: str, schema: Any, first: int, block: bytes) -> Any:
@@ -111,20 +142,29 @@ def read(
         return iter(())
     rows = [found for _, found in itertools.islice(_objects(name, *first), _SAMPLED_LINES)]
     keys = list(dict.fromkeys(itertools.chain(*rows)))
-    found = locate(wanted.names, keys, name, elsewhere)
-    chosen, numbers = sorted(set(found.values())), {found.get(each) for each in wanted.numbers}
+    try:
+        found = locate(wanted.names, keys, name, elsewhere)
+    except AbsentColumnError as error:
+        raise with_encoding_advice(error, keys) from None
+    chosen, numbers = found.chosen, {found.get(each) for each in wanted.numbers}
     schema = pa.schema(
         (keys[k], _type_of([row.get(keys[k]) for row in rows], k in numbers)) for k in chosen
     )
     if not rows[1:] and all(isinstance(rows[0][key], list | dict) for key in schema.names):
         raise ValueError(f"{name} is one object, which may hold whole columns. {_ADVICE}.")
 
+    labels = [keys[found[each]] for each in wanted.labels if each in found]
+
+    def parsed(line: int, block: bytes) -> Any:
+        table = _parsed(name, schema, line, block)
+        _check_labels(name, labels, line, block, table)
+        return table
+
     def batches() -> Iterator[Any]:
         every = itertools.chain([first], blocks)
         while wave := threads.in_order(
-            partial(_parsed, name, schema, *each) for each in itertools.islice(every, _WAVE_BLOCKS)
+            partial(parsed, *each) for each in itertools.islice(every, _WAVE_BLOCKS)
         ):
             yield from (batch for table in wave for batch in table.to_batches())
 
-    positions = {each: chosen.index(k) for each, k in found.items()}
-    return read_batches(batches(), positions, wanted, mark, name)
+    return read_batches(batches(), found.among_chosen(), wanted, mark, name)

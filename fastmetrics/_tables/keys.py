@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmetrics._inputs.arrow_columns import pandas_labels, without_runs
-from fastmetrics._inputs.labels import WHOLE_NUMERAL
+from fastmetrics._inputs.labels import OTHER_SPACE, WHOLE_NUMERAL
 from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._tables.arrow import is_text, plain_type
 from fastmetrics._tables.columns import Batch, Name
@@ -90,7 +90,9 @@ def _converted(column: Any, key: Key) -> Any:
         if pc.any(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))).as_py():
             text = pc.replace_substring_regex(text, f"^{WHOLE_NUMERAL.pattern}$", r"\1")
         if not pc.all(pc.string_is_ascii(text)).as_py():
-            text = pc.utf8_normalize(text, "NFC")
+            text = pc.utf8_normalize(
+                pc.replace_substring_regex(text, OTHER_SPACE.pattern, " "), "NFC"
+            )
     return text
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Batches(NamedTuple):
     name: str  # for messages
     read: Callable[[], Iterable[Batch]]
     rereadable: bool
-    files: int = 1
+    files: frozenset[Hashable] = frozenset()  # the identity of each
 
 
 class Reading(NamedTuple):
@@ -90,7 +90,9 @@ def _of_arrow(table: Any, wanted: Wanted) -> Batch:
 
 def _in_memory(names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted) -> Batch:
     positions = locate(wanted.names, names, UNNAMED)
-    numbers, labels = ({each: column(positions[each]) for each in role} for role in wanted.roles)
+    numbers, labels = (
+        {k: column(positions[k]) for k in role if k in positions} for role in wanted.roles
+    )
     return Batch(numbers, labels, positions, rows, lambda row: place(row, None))
 
 
@@ -101,16 +103,15 @@ def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> Batches:
     schema, polars = frame.collect_schema(), sys.modules["polars"]
     found = locate(wanted.names, schema.names(), UNNAMED)
 
-    labels, types = {found[name] for name in wanted.labels}, schema.dtypes()
+    labels, types = {found.get(name) for name in wanted.labels}, schema.dtypes()
 
     def column(position: int) -> Any:
         own = polars.nth(position)
         too_wide = str(types[position]).endswith("Int128")  # for Arrow
         return own.cast(str if position in labels else float) if too_wide else own
 
-    places = {position: place for place, position in enumerate(dict.fromkeys(found.values()))}
-    positions = {name: places[position] for name, position in found.items()}
-    query = frame.select(column(position).alias(str(place)) for position, place in places.items())
+    positions = found.among_chosen()
+    query = frame.select(column(each).alias(str(place)) for place, each in enumerate(found.chosen))
 
     def read() -> Iterator[Batch]:
         frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
@@ -134,13 +135,18 @@ def _stream(source: Any, wanted: Wanted, dialect: Dialect, hold: bool) -> Batche
 
 def _files(reading: Reading, given: list[Any], wanted: Wanted) -> Batches:
     require("pyarrow", "Reading files")
-    from fastmetrics._tables.files import read_files
+    from fastmetrics._tables.files import read_files, tables_of
     from fastmetrics._tables.places import files_of
 
     plain = [os.fsdecode(each) if isinstance(each, str | os.PathLike) else each for each in given]
-    files = files_of(reading.function, plain, reading.filesystem)
+    files = tables_of(
+        files_of(reading.function, plain, reading.filesystem), wanted, reading.dialect
+    )
     name = files[0].name if len(files) == 1 else f"The set of {len(files)} files"
     rereadable = all(file.rereadable for file in files)
     return Batches(
-        name, partial(read_files, files, wanted, reading.dialect), rereadable, len(files)
+        name,
+        partial(read_files, files, wanted, reading.dialect),
+        rereadable,
+        frozenset(file.identity for file in files),
     )

@@ -1,16 +1,15 @@
 """Where a file is: on disk, in a pipe, open already, or in one of pyarrow's file systems."""
 
-import collections
 import contextlib
 import errno
 import fnmatch
-import glob
 import itertools
 import os
 import re
+import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,7 +18,7 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from fastmetrics._errors import LOGIN, invalid_parameter, warn_caller, without_credentials
+from fastmetrics._errors import LOGIN, invalid_parameter, without_credentials
 from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._tables import paths
 
@@ -33,6 +32,16 @@ class File(ABC):
     size = 0  # if it is known
     is_far = False  # whether each request takes long
     is_shareable = False  # among threads. One that Python reads for pyarrow has a single position
+    above = ""  # as `paths.Found` has it
+    is_table = True  # false if it only lies among a folder's tables
+
+    @property
+    def identity(self) -> Hashable:
+        """What two names of one file share."""
+        return self.name
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise OSError if it has been written to since it was found."""
 
     @abstractmethod
     def stream(self) -> AbstractContextManager[Any]:
@@ -47,12 +56,42 @@ class File(ABC):
         return error if getattr(error, "errno", None) else None
 
 
-class _Local(File):
+def _version(file: Any) -> tuple[int, int] | None:
+    """Return the size and the time of change of a path or an open file, if it is on a disk."""
+    with contextlib.suppress(OSError, AttributeError, ValueError):
+        status = os.stat(file if isinstance(file, str) else file.fileno())
+        return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+class _OnDisk(File):
+    """A file that another program may write to while it is read."""
+
+    def __init__(self, file: Any) -> None:
+        self._watched, self._version = file, _version(file)
+
+    def check_unchanged(self) -> None:
+        if self._version and self._version[0] and _version(self._watched) != self._version:
+            raise OSError(errno.EIO, "It changed while it was being read", self.name)
+        self._version = None  # a later read is compared with this one
+
+
+class _Local(_OnDisk):
     is_shareable = True
 
-    def __init__(self, path: str) -> None:
-        self.name, self.path, self.rereadable = path, os.path.abspath(path), os.path.isfile(path)
-        self.size = os.path.getsize(path) if self.rereadable else 0
+    def __init__(self, path: str, above: str, is_table: bool) -> None:
+        super().__init__(path)
+        self.name, self.path, self.above, self.is_table = (
+            path,
+            os.path.abspath(path),
+            above,
+            is_table,
+        )
+        self.rereadable, self.size = bool(self._version), self._version[0] if self._version else 0
+
+    @property
+    def identity(self) -> Hashable:
+        return os.path.realpath(self.path)
 
     def stream(self) -> Any:
         return open(self.name, "rb", buffering=0)
@@ -61,8 +100,11 @@ class _Local(File):
         return pa.OSFile(os.fsencode(self.name)) if self.size else None
 
 
-class _StandardInput(File):
+class _StandardInput(_OnDisk):
     name, rereadable = "standard input", False
+
+    def __init__(self) -> None:
+        super().__init__(sys.stdin)
 
     def stream(self) -> Any:
         if sys.stdin is None:
@@ -71,7 +113,7 @@ class _StandardInput(File):
         return contextlib.nullcontext(SimpleNamespace(readinto=piped.readinto1))
 
 
-class _Open(File):
+class _Open(_OnDisk):
     """It is read from where it stands, and is left open."""
 
     def __init__(self, file: Any) -> None:
@@ -83,6 +125,11 @@ class _Open(File):
         if self.rereadable and (start := file.tell()):
             self.rereadable = False
             self.name += f" (from byte {start:,}, where it stood; seek(0) to read it all)"
+        super().__init__(file)
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self._file)
 
     def stream(self) -> Any:
         if self.rereadable:
@@ -105,6 +152,8 @@ class _Store:
         from pyarrow import fs
 
         self._secrets, self.name = [], given
+        self._folders: set[str] = set()  # that listings have shown
+        self._listed_folders: set[str] = set()
         if uri := paths.is_uri(given) and _URI.fullmatch(given):
             scheme, user, password, place, query = uri.groups("")
             secrets = [
@@ -146,29 +195,57 @@ class _Store:
             raise self.failure(name, error) from None
 
     def files(self) -> list[File]:
-        """As `paths.expand` has them."""
+        """Find the files as `paths.expand` does."""
         with self.naming(self.name):
             found = [info for info in self.system.get_file_info([self.path]) if _exists(info)]
             parts = self.path.split("/")
-            fixed = len([*itertools.takewhile(lambda part: glob.escape(part) == part, parts)])
-            if not found and parts[fixed:]:
+            fixed = len(parts) if found else paths.fixed_parts(parts)
+            if parts[fixed:]:
                 found = list(self._matching("/".join(parts[:fixed]), parts[fixed:]))
             listed = [
                 (info, [info] if info.is_file else self._listed(info.path, True)) for info in found
             ]
-        chosen: dict[str, Any] = {}
+        tables: dict[str, Any] = {}
+        others: dict[str, Any] = {}
         for info, own in sorted(listed, key=lambda each: each[0].path):
-            chosen |= {info.path: info} if info.is_file else self._tables_in(info.path, own)
-        if not chosen:
+            chosen, rest = ({info.path: info}, {}) if info.is_file else _tables_in(info.path, own)
+            tables, others = tables | chosen, others | rest
+        if list(tables) != [self.path]:
+            within = [*tables, *(f"{info.path}/any" for info in found if not info.is_file)]
+            folders = {self.name_of(k): k for k in paths.folders_of(within) if k != "."}
+            paths.refuse_versioned(folders, lambda folder, name: self._names(folders[folder], name))
+        if not tables:
             reason = "No file matches the pattern" if parts[fixed:] else "No such file or folder"
             raise FileNotFoundError(errno.ENOENT, reason, self.name)
-        return [_Stored(self, info) for info in chosen.values()]
+        above = "/".join(parts[: min(fixed, len(parts) - 1)])
+        return [_Stored(self, info, above, k in tables) for k, info in (tables | others).items()]
+
+    def _names(self, folder: str, name: str) -> Iterable[str] | None:
+        """List what is under a name in a folder. Earlier listings spare most requests."""
+
+        def within() -> Iterator[str]:
+            with self.naming(self.name):
+                yield from (info.base_name for info in self._listed(path))
+
+        path = f"{folder.rstrip('/')}/{name}"
+        if folder in self._listed_folders and path not in self._folders:
+            return None
+        try:
+            if path not in self._folders and not _exists(*self.system.get_file_info([path])):
+                return None
+        except OSError:  # the caller may have no right to look above the files
+            return None
+        return within()
 
     def _listed(self, folder: str, recursive: bool = False) -> list[Any]:
         from pyarrow import fs
 
         selector = fs.FileSelector(folder, allow_not_found=True, recursive=recursive)
-        return list(self.system.get_file_info(selector))
+        infos = list(self.system.get_file_info(selector))
+        within = {each.path for each in infos if not each.is_file}
+        self._folders |= within
+        self._listed_folders |= {folder, *(within if recursive else ())}
+        return infos
 
     def _matching(self, folder: str, parts: list[str]) -> Iterator[Any]:
         first, *rest = parts
@@ -182,16 +259,13 @@ class _Store:
                 elif not info.is_file:
                     yield from self._matching(info.path, parts if first == "**" else rest)
 
-    def _tables_in(self, folder: str, infos: list[Any]) -> dict[str, Any]:
-        within = {each.path[len(folder) :]: each for each in infos if each.is_file}
 
-        def has(sign: str) -> bool:
-            return any(fnmatch.filter(within, f"*/{sign}{more}") for more in ("", "/*"))
-
-        if fault := paths.versioned_table(self.name_of(folder), has):
-            raise ValueError(fault)
-        own = {v.path: v for k, v in within.items() if not any(map(paths.is_aside, k.split("/")))}
-        return {path: own[path] for path in paths.tables_among(sorted(own))}
+def _tables_in(folder: str, infos: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split the files under a folder as `paths.tables_among` does, each by its path."""
+    within = {each.path[len(folder) :]: each for each in infos if each.is_file}
+    own = {v.path: v for k, v in within.items() if not any(map(paths.is_aside, k.split("/")))}
+    tables, others = paths.tables_among(sorted(own))
+    return {path: own[path] for path in tables}, {path: own[path] for path in others}
 
 
 def _escaped(text: str, safe: str = "") -> str:
@@ -205,10 +279,15 @@ def _exists(info: Any) -> bool:
 class _Stored(File):
     is_far = True
 
-    def __init__(self, store: _Store, info: Any) -> None:
+    def __init__(self, store: _Store, info: Any, above: str, is_table: bool) -> None:
         self._store, self.path, self.size = store, info.path, info.size or 0
-        self.name = store.name_of(info.path)
+        self.name, self.above, self.is_table = store.name_of(info.path), above, is_table
         self.is_shareable = store.system.type_name in ("local", "s3", "gcs", "abfs")
+
+    @property
+    def identity(self) -> Hashable:
+        is_local = self._store.system.type_name == "local"
+        return os.path.realpath(self.path) if is_local else self.name
 
     def stream(self) -> Any:
         with self._store.naming(self.name):
@@ -222,7 +301,7 @@ class _Stored(File):
 
 
 def files_of(function: str, given: list[Any], filesystem: Any) -> list[File]:
-    """For paths, URIs and open files, in the order given."""
+    """Return each file once, for paths, URIs and open files, in the order given."""
     known = is_instance(filesystem, "fsspec", "AbstractFileSystem")
     if not (filesystem is None or known or is_instance(filesystem, "pyarrow.fs", "FileSystem")):
         expected = "a file system of pyarrow's or fsspec's"
@@ -236,13 +315,17 @@ def files_of(function: str, given: list[Any], filesystem: Any) -> list[File]:
     files: list[File] = []
     for own, some in itertools.groupby(given, kind):
         if own == "local":
-            found = paths.expand(list(some))
-            files += (_StandardInput() if k == paths.STANDARD_INPUT else _Local(k) for k in found)
+            for found in paths.expand(list(some)):
+                files += (
+                    _StandardInput() if k == paths.STANDARD_INPUT else _Local(k, found.above, True)
+                    for k in found.tables
+                )
+                files += (_Local(k, found.above, False) for k in found.others)
         elif own == "open":
             files += map(_Open, some)
         else:
             files += (file for each in some for file in _Store(each, filesystem).files())
-    stored = collections.Counter(file.name for file in files if file.is_far)
-    if twice := [name for name, count in stored.items() if count > 1]:
-        warn_caller(paths.TWICE.format(twice[0]))
-    return files
+    distinct: dict[Hashable, File] = {}
+    for file in sorted(files, key=lambda each: not each.is_table):
+        distinct.setdefault(file.identity, file)
+    return list(distinct.values())

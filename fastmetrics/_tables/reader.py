@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from fastmetrics._errors import warn_caller
 from fastmetrics._tables.columns import Batch, Wanted, check_pairs
 from fastmetrics._tables.opening import Batches, as_batches
 
@@ -53,9 +52,9 @@ class TableReader(contextlib.ExitStack):
             batches = self.enter_context(contextlib.closing(_with_bar(batches, self._reads)))
 
         held: list[Batch] = []
-        rows, size, warning = 0, 0, None
+        rows = size = 0
         for batch in batches:
-            warning = warning or check_pairs(self._wanted, batch.positions, self._source.files)
+            check_pairs(self._wanted, batch.positions, len(self._source.files))
             if self._hold:
                 # Its own `where` would keep all the text that it was parsed from.
                 held.append(batch._replace(where=partial(self._where, len(held), rows)))
@@ -71,8 +70,6 @@ class TableReader(contextlib.ExitStack):
                 f"{self._source.name} changed while it was being scored: it had {self._rows:,} "
                 f"rows, and then {rows:,}."
             )
-        if warning and not self._rows:
-            warn_caller(warning)
         self._rows, self._held = rows, held or None
 
     def _where(self, batch: int, first_row: int, row: int) -> str:

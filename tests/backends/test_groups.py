@@ -36,7 +36,7 @@ def small_tasks(monkeypatch):
         monkeypatch.setattr(module, name, value)
 
 
-@pytest.mark.filterwarnings("ignore:.*(no weight|two samples)")
+@pytest.mark.filterwarnings("ignore:.*(no weight|two samples|is constant)")
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(("count", "outputs"), [(60, 1), (2048, 1), (2049, 1), (4100, 1), (70, 3)])
 @pytest.mark.parametrize("hard", [False, True])

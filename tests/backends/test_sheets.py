@@ -6,6 +6,8 @@ import pytest
 import fastmetrics as fm
 from tests.helpers import RAW, assert_exact
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*y_true is constant")
+
 THE_FOUR = ["rmse", "mae", "r2", "explained_variance"]
 
 

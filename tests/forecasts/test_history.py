@@ -22,7 +22,7 @@ from utilsforecast import losses
 
 import fastmetrics as fm
 from fastmetrics._cli.main import main
-from fastmetrics._sources import series
+from fastmetrics._history import series
 from fastmetrics._tables import arrow
 from tests.helpers import naive_scales
 

@@ -385,7 +385,7 @@ def test_an_accumulator_holds_one_form():
 def test_comparing_models_of_any_form():
     wrap = KINDS["quantiles"][0]
     models = {"point": VALUES[:, 2], "quantiles": wrap(GAPPED), "ensemble": fm.Ensemble(GAPPED)}
-    metrics, shared = ["pinball@0.9", "medae"], np.where(np.isnan(GAPPED).any(axis=1), NAN, Y)
+    metrics, shared = ["pinball@0.5", "medae"], np.where(np.isnan(GAPPED).any(axis=1), NAN, Y)
     for cluster in (None, np.arange(ROWS) % 40):
         result = fm.compare(Y, models, metrics, cluster=cluster, nan_policy="omit")
         for name, y_pred in models.items():
@@ -452,5 +452,5 @@ def test_members_whose_index_is_in_another_order():
         fm.Ensemble(members.T, axis=0),
         fm.Ensemble([members[0]] * 2, axis=0),
     ):
-        with pytest.warns(UserWarning, match="in another order"):
+        with pytest.raises(ValueError, match="in another order"):
             fm.evaluate(y, y_pred)

@@ -1,7 +1,7 @@
 """Every metric from its definition, in exact or 150-digit arithmetic. Slow and plain."""
 
 import math
-import sys
+import operator
 
 import gmpy2
 import numpy as np
@@ -75,8 +75,9 @@ def cancellation(y_true, weights):
     return float(gmpy2.sqrt(mpfr(covariance(y, y, w))) / abs(mean(y, w))) if mean(y, w) else 0
 
 
-def explained(loss, baseline):
-    return 1 - loss / baseline if baseline else float(loss == 0)
+def explained(loss, baseline, errors=None):
+    perfect = not (loss if errors is None else any(errors))
+    return 1 - loss / baseline if baseline else 1 if perfect else math.nan
 
 
 def exact(metric, y_true, y_pred, weights=None):
@@ -109,8 +110,10 @@ def definition(metric, y_true, y_pred, weights):
         case "max_error":
             value = max(v for v, weight in zip(size, w, strict=True) if weight)
         case "mape":
-            floor = mpq(sys.float_info.epsilon)
-            value = mean([mpfr(abs(a - b) / max(abs(a), floor)) for a, b in pairs], w)
+            counted = [(a, b, weight) for (a, b), weight in zip(pairs, w, strict=True) if weight]
+            value = math.nan
+            if all(a or not b for a, b, _ in counted):
+                value = sum(mpfr(k * abs(a - b) / (abs(a) or 1)) for a, b, k in counted) / sum(w)
         case "smape":
             value = mean([mpfr(2 * abs(a - b) / (abs(a) + abs(b) or 1)) for a, b in pairs], w)
         case "wape":
@@ -121,7 +124,7 @@ def definition(metric, y_true, y_pred, weights):
         case "r2":
             value = explained(mean([v * v for v in e], w), covariance(y, y, w))
         case "explained_variance":
-            value = explained(covariance(e, e, w), covariance(y, y, w))
+            value = explained(covariance(e, e, w), covariance(y, y, w), map(operator.mul, e, w))
         case "pearson":
             scale = gmpy2.sqrt(mpfr(covariance(y, y, w) * covariance(p, p, w)))
             value = mpfr(covariance(y, p, w)) / scale if scale else math.nan

@@ -1,6 +1,6 @@
 """Which values are scored against which: indexes, columns, dimensions, and a column with itself."""
 
-import warnings
+import pickle
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.dummy import DummyRegressor
 
 import fastmetrics as fm
 from fastmetrics._cli.main import main
@@ -19,12 +20,17 @@ from fastmetrics._inputs import alignment
 
 Y, P = pd.Series([1, 2, 6], [*"abc"]), pd.Series([6, 1, 2], [*"cab"])
 
+SKLEARNS = "neg_mean_absolute_error"
+
+
+class Fixed(DummyRegressor):
+    def predict(self, _):
+        return self.strategy
+
+
 WAYS = {
     "drop-in": fm.mean_absolute_error,
-    "evaluate": lambda y, p: fm.evaluate(y, p, "mae")["mae"],
-    "stream": lambda y, p: fm.Accumulator("mae").update(y, p).result()["mae"],
-    "chunks": lambda y, p: fm.evaluate_chunks([(y, p)], "mae")["mae"],
-    "compare": lambda y, p: fm.compare(y, {"m": p}, "mae")["m"]["mae"].value,
+    "scorer": lambda y, p: -fm.multi_scorer([SKLEARNS])(Fixed(p), None, y)[SKLEARNS],
     "xarray": lambda y, p: fm.mean_absolute_error(*(xr.DataArray(v, dims="k") for v in (y, p))),
     "dask": lambda y, p: fm.mean_absolute_error(
         dd.from_pandas(y, 2, sort=False), dd.from_pandas(p, 1, sort=False)
@@ -35,8 +41,34 @@ WAYS = {
 }
 
 
+OURS = {
+    "evaluate": lambda y, p: fm.evaluate(y, p, "mae")["mae"],
+    "stream": lambda y, p: fm.Accumulator("mae").update(y, p).result()["mae"],
+    "chunks": lambda y, p: fm.evaluate_chunks([(y, p)], "mae")["mae"],
+    "compare": lambda y, p: fm.compare(y, {"m": p}, "mae")["m"]["mae"].value,
+    "our scorer": lambda y, p: -fm.get_scorer("neg_mae")(Fixed(p), None, y),
+    "own loss": lambda y, p: fm.metric(lambda y, p: abs(y - p))(y, p),
+    "dask": lambda y, p: OURS["evaluate"](*(dd.from_pandas(k, 2, sort=False) for k in (y, p))),
+    "dask and pandas": lambda y, p: OURS["evaluate"](dd.from_pandas(y, 2, sort=False), p),
+}
+
+
+@pytest.mark.parametrize("way", OURS)
+def test_the_same_labels_in_another_order_are_refused(way):
+    score = OURS[way]
+    with pytest.raises(ValueError, match=r"their index, but in another order.*reindex.*arrays"):
+        score(Y, P)
+    assert score(Y, P[Y.index]) == 0
+    assert score(Y[1:], Y[:-1]) == 2.5
+
+
+def test_features_in_another_order_than_their_truth():
+    with pytest.raises(ValueError, match="X and y have the same labels"):
+        fm.score(Fixed(Y), P.to_frame(), Y, batch_size=2)
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_the_same_labels_in_another_order(way):
+def test_scikit_learns_names_warn_and_pair_by_position(way):
     score = WAYS[way]
     with pytest.warns(UserWarning, match="their (index|coordinate 'k'), but in another") as caught:
         assert score(Y, P) == 10 / 3
@@ -50,14 +82,14 @@ def test_the_same_labels_in_another_order(way):
     [({"sample_weight": P}, "sample_weight"), ({"by": P}, "by"), ({"by": {"k": P}}, r"by\['k'\]")],
 )
 def test_weights_and_labels_in_another_order(options, name):
-    with pytest.warns(UserWarning, match=f"y_pred and {name} have the same labels"):
+    with pytest.raises(ValueError, match=f"y_pred and {name} have the same labels"):
         fm.evaluate(Y.to_numpy(), Y, "mae", **options)
 
 
 def test_models_and_clusters_in_another_order():
-    with pytest.warns(UserWarning, match="the model 'a' and the model 'b' have"):
+    with pytest.raises(ValueError, match="the model 'a' and the model 'b' have"):
         fm.compare([1, 2, 6], {"a": Y, "b": P}, "mae")
-    with pytest.warns(UserWarning, match="y_true and cluster have"):
+    with pytest.raises(ValueError, match="y_true and cluster have"):
         fm.compare(Y, {"a": Y}, "mae", cluster=P)
 
 
@@ -66,11 +98,17 @@ def test_columns_in_another_order(frame):
     first, swapped = frame({"a": [1], "b": [5]}), frame({"b": [5], "a": [1]})
     with pytest.warns(UserWarning, match="y_true and y_pred have the same labels in their columns"):
         assert fm.mean_absolute_error(first, swapped) == 4
-    with pytest.warns(UserWarning, match="The last chunk and that at row 1 have"):
+    with pytest.raises(ValueError, match="The earlier chunks and that at row 1 have"):
         fm.Accumulator("mae").update(first, first).update(swapped, swapped)
     weights = pd.Series({"b": 1, "a": 0})
-    with pytest.warns(UserWarning, match="y_true and multioutput have"):
-        assert fm.evaluate(first, [[0, 0]], "mae", multioutput=weights)["mae"] == 1
+    with pytest.raises(ValueError, match="y_true and multioutput have"):
+        fm.evaluate(first, [[0, 0]], "mae", multioutput=weights)
+    plain = np.ones((1, 2))
+    saved = pickle.dumps(fm.Accumulator("mae").update(first, first).update(plain, plain))
+    with pytest.raises(ValueError, match="The earlier chunks and that at row 2 have"):
+        pickle.loads(saved).update(swapped, swapped)
+    with pytest.raises(ValueError, match="The earlier chunks"):
+        fm.evaluate_chunks([(first, first), (plain, plain), (swapped, swapped)], "medae")
     assert fm.mean_absolute_error(first, frame({"b": [1], "c": [5]})) == 0
 
 
@@ -113,7 +151,7 @@ def test_indexes_of_unlike_types():
 def test_dimensions_are_paired_by_name(values):
     y = xr.DataArray(values, dims=("time", "site"))
     for way in ("drop-in", "evaluate", "stream", "chunks"):
-        assert WAYS[way](y, (y + 1).T) == 1
+        assert (WAYS | OURS)[way](y, (y + 1).T) == 1
     assert fm.mean_absolute_error(y, (y + 1).rename(time="step", site="place")) == 1
     with pytest.raises(ValueError, match="sample_weight lies along 'site'"):
         fm.mean_absolute_error(y[:, :2], y[:, :2], sample_weight=y[0, :2])
@@ -144,17 +182,20 @@ def test_a_column_against_itself_in_one_table(two_files, capsys):
     frame.to_parquet("t.parquet")
     lazy, stream = pl.scan_csv("t.csv"), pa.table(frame).to_reader()
     for source in ("t.csv", "t.parquet", frame, lazy, stream, dd.from_pandas(frame, 2)):
-        with pytest.warns(UserWarning, match="the same column, 'y'") as caught:
-            assert fm.evaluate_table(source, ["id", "y"], ["y", " Y"], "mae")["mae"] == 9
-        assert len(caught) == 1
-    with pytest.warns(UserWarning, match="the same column"):
+        with pytest.raises(ValueError, match="the same column, 'y'"):
+            fm.evaluate_table(source, ["id", "y"], ["y", " Y"], "mae")
+    with pytest.raises(ValueError, match="the same column"):
         fm.compare_table(frame, "y", ["id", "y"], "mae")
+    with pytest.raises(ValueError, match="the same column, 'y', of the same file"):
+        fm.evaluate_table("t.csv", "y", "y", predictions="./t.csv", on="id")
+    assert fm.evaluate_table("t.csv", "y", "id", "mae", predictions="t.csv", on="id")["mae"] == 18
     assert fm.evaluate_table(frame.assign(Y=0), "y", "Y", "mae")["mae"] == 20
 
     np.save("y.npy", frame["y"])
-    with warnings.catch_warnings(action="always"):
-        assert main(["score", "y.npy", "./y.npy"]) == 0
-    assert "the same file" in capsys.readouterr().err
+    assert main(["score", "y.npy", "./y.npy", "--require", "rmse<1"]) == 2
+    out, err = capsys.readouterr()
+    assert not out
+    assert "the same file" in err
 
 
 def test_labels_in_another_order_on_a_grid():
@@ -168,9 +209,9 @@ def test_labels_in_another_order_on_a_grid():
         {"axis": (0, 1), "sample_weight": frame[["b", "a"]]},
         {"axis": 1, "y_pred": frame[::-1]},
     ):
-        with pytest.warns(UserWarning, match="same labels"):
+        with pytest.raises(ValueError, match="same labels"):
             fm.evaluate(**{"y_true": frame, "y_pred": frame, "metrics": "mae"} | options)
-    with pytest.warns(UserWarning, match="The last chunk and"):
+    with pytest.raises(ValueError, match="The earlier chunks and"):
         fm.Accumulator("mae", axis=1).update(frame, frame).update(frame[::-1], frame[::-1])
     assert fm.evaluate(frame, frame, "mae", axis=1, sample_weight=across[::-1]).n == 2
 
@@ -178,5 +219,77 @@ def test_labels_in_another_order_on_a_grid():
 def test_accumulators_whose_columns_are_in_another_order():
     frame = pd.DataFrame({"a": [1, 2], "b": [3, 5]})
     first, second = (fm.Accumulator("mae").update(y, y) for y in (frame, frame[["b", "a"]]))
-    with pytest.warns(UserWarning, match="in another order"):
+    with pytest.raises(ValueError, match="in another order"):
         first.merge(second)
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 4), (2, 3, 4)])
+def test_coordinates_that_differ_are_refused_at_any_rank(shape):
+    dims = ("time", "lat", "lon")[-len(shape) :]
+    y = xr.DataArray(np.ones(shape), {"lon": [0, 90, 180, 270]}, dims)
+    p = y.assign_coords(lon=[-180, -90, 0, 90])
+    for way in ("evaluate", "stream", "chunks", *["compare"] * (len(shape) == 1)):
+        assert OURS[way](y, y + 1) == 1
+        with pytest.raises(ValueError, match="differ in the coordinate 'lon'"):
+            OURS[way](y, p)
+    if len(shape) == 2:
+        assert fm.mean_absolute_error(y, p) == 0
+        with pytest.raises(ValueError, match="differ in the coordinate 'lon'"):
+            fm.Accumulator("mae").update(y, y).update(p, p)
+
+
+def test_the_coordinate_of_weights_and_one_that_is_no_index():
+    y = xr.DataArray([1.0, 2], {"site": [*"ab"], "height": ("site", [10, 2])}, "site")
+    with pytest.raises(ValueError, match="sample_weight differ in the coordinate 'site'"):
+        fm.evaluate(y, [1, 2], "mae", sample_weight=y.assign_coords(site=[*"bc"]))
+    with pytest.raises(ValueError, match="coordinate 'height'"):
+        fm.evaluate(y, y.assign_coords(height=("site", [2, 2])), "mae")
+
+
+@pytest.mark.parametrize("attribute", ["_FillValue", "missing_value"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_fill_value_is_missing(attribute, lazy):
+    fill = np.float32(9.96921e36)
+    y = xr.DataArray(np.float32([1, fill, 5]), dims="time", attrs={attribute: fill})
+    y = y.chunk(time=2) if lazy else y
+    for options in ({}, {"dim": "time"}):
+        report = fm.evaluate(y, [2, 2, 2], "mae", nan_policy="omit", **options)
+        assert (report["mae"], report.n_omitted) == (2, 1)
+    with pytest.raises(ValueError, match="missing value at row 1"):
+        fm.evaluate([2, 2, 2], y, "mae")
+    assert fm.compare([2, 2, 2], {"m": y}, "mae", nan_policy="omit")["m"]["mae"].value == 2
+    members = fm.Ensemble(y.expand_dims("row"), axis="time")
+    assert fm.evaluate([0], members, "mae", nan_policy="omit")["mae"] == 3
+    assert fm.evaluate([8], [0], "mase", history=fm.History(y, season=2))["mase"] == 2
+    assert attribute in y.attrs
+
+
+def test_packed_values_are_unpacked():
+    attrs = {"scale_factor": 0.5, "add_offset": 270.0, "_FillValue": np.int16(-32767)}
+    y = xr.DataArray(np.int16([2, -32767, 8]), dims="time", attrs=attrs)
+    assert fm.evaluate(y, [270, 0, 270], "mae", nan_policy="omit")["mae"] == 2.5
+
+
+@pytest.mark.parametrize("way", ["evaluate", "stream", "compare"])
+def test_units_that_differ_are_shown(way):
+    y, p = (xr.DataArray([1.0, 2], dims="time", attrs={"units": each}) for each in ("K", "degC"))
+    with pytest.warns(UserWarning, match="y_true are 'K', and those of .* are 'degC'"):
+        OURS[way](y, p)
+    assert OURS[way](y, y) == OURS[way](y, p.drop_attrs()) == 0
+
+
+@pytest.mark.parametrize("labels", [[0.1, 0.5, 0.9], np.float32([0.1, 0.5, 0.9]), [10, 50, 90]])
+def test_levels_that_contradict_their_labels(labels):
+    field = xr.DataArray([[0.0, 2, 6]], {"quantile": labels}, ("row", "quantile"))
+    frame = field.to_pandas()
+    for values, axis in (
+        (field, "quantile"),
+        (field.T, 0),
+        (frame, -1),
+        (frame.rename(columns=str), 1),
+    ):
+        right = fm.Quantiles(values, [0.1, 0.5, 0.9], axis=axis)
+        assert fm.evaluate([1], right, "mae")["mae"] == 1
+        with pytest.raises(ValueError, match=r"levels are given as \[0.5, 0.1, 0.9\], but"):
+            fm.evaluate([1], fm.Quantiles(values, [0.5, 0.1, 0.9], axis=axis), "mae")
+    assert fm.evaluate([1], fm.Quantiles(pd.DataFrame([[0, 1]]), [0.5, 0.9]), "mae")["mae"] == 1

@@ -175,7 +175,8 @@ def test_unpatching_reaches_modules_imported_meanwhile(run):
 
 def test_the_command_when_it_cannot_write(tmp_path):
     np.save(tmp_path / "y.npy", [1.0, 2.0])
-    command = [sys.executable, "-m", "fastmetrics", "score", *[tmp_path / "y.npy"] * 2]
+    np.save(tmp_path / "p.npy", [1.0, 3.0])
+    command = [sys.executable, "-m", "fastmetrics", "score", tmp_path / "y.npy", tmp_path / "p.npy"]
     with open("/dev/full", "w") as full:
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, cwd=PACKAGE.parent)
     assert done.returncode == 2

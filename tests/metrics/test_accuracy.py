@@ -174,7 +174,10 @@ def test_a_constant_target_is_detected_exactly(rows, weighted):
     metrics = [m for m in METRICS if m.startswith(("r2", "explained", "d2"))]
     assert set(fm.evaluate(y, p, metrics, sample_weight=w).values()) == {1}
     p[-1] = 0.2
-    assert set(fm.evaluate(y, p, metrics, sample_weight=w).values()) == {0}
+    with pytest.warns(RuntimeWarning, match="y_true is constant"):
+        assert np.isnan([*fm.evaluate(y, p, metrics, sample_weight=w).values()]).all()
+    assert fm.r2_score(y, p, sample_weight=w) == 0
+    assert fm.d2_tweedie_score(y, p, sample_weight=w, power=1.5) == 0
 
 
 @pytest.mark.parametrize("power", [-1, -1.5, -2])
@@ -211,9 +214,9 @@ def test_large_arrays_that_are_read_as_stored(dtype, outputs):
 def test_overflow_is_reported_and_is_not_called_infinite_input():
     with pytest.warns(RuntimeWarning, match="overflowed float64"):
         assert fm.mean_squared_error([1e200, 0], [0, 0]) == math.inf
-    with pytest.warns(RuntimeWarning, match="r2_score"):
+    with pytest.raises(ValueError, match="r2_score"):
         fm.r2_score(np.array([1e200, -1e200, 0]), np.array([1e200, -1e200, 1]))
-    with pytest.warns(RuntimeWarning, match="overflowed float64"):
+    with pytest.raises(ValueError, match="too large or too small for float64"):
         fm.r2_score([0.1, 0.2, 0.4], [0.1, 0.2, 0.3], sample_weight=[1e308] * 3)
     assert fm.mean_absolute_error([1e200, 0], [0, 0]) == 5e199
     assert fm.median_absolute_error([1.7e308, 1, 3], [-1.7e308, 0, 0]) == 3

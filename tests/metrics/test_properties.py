@@ -20,7 +20,7 @@ def tables(value, weight=weight):
 
 def evaluate(y, p, metrics, **options):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(pearson|wape|nrmse|concordance|kge) is not finite")
+        warnings.filterwarnings("ignore", r"\S+ is not finite: (y_true|a constant|the mean of y)")
         return fm.evaluate(y, p, metrics, **options)
 
 

@@ -112,7 +112,7 @@ def test_series(passes):
     assert not passes
     with pytest.warns(UserWarning, match="in another order"):
         fm.r2_score(y, p[::-1])
-    with pytest.warns(UserWarning, match="in another order"):
+    with pytest.raises(ValueError, match="in another order"):
         fm.Accumulator().update(y, p).update(y.values, p, sample_weight=p[::-1])
 
 

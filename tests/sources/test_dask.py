@@ -164,7 +164,7 @@ def test_bad_data_raises_on_the_driver():
     with pytest.raises(ValueError, match=r"^Mean Squared Log.* -2.0 at row 0"):
         fm.evaluate(da.full(9, -2.0, chunks=4), np.ones(9), "msle")
     with pytest.raises(ValueError, match=r"partition 1, row 1234, column 'y'"):
-        fm.evaluate_table(dd.from_pandas(pd.DataFrame({"y": bad}), 2), "y", "y")
+        fm.evaluate_table(dd.from_pandas(pd.DataFrame({"y": bad, "p": 0}), 2), "y", "p")
 
 
 def test_bad_arguments():
@@ -201,7 +201,7 @@ def test_a_task_uses_one_thread(monkeypatch, set_threads):
 def test_a_worker_of_another_version(workers, monkeypatch):
     monkeypatch.setattr(state, "VERSION", 99)
     with pytest.raises(ImportError, match=r"A worker on .* driver has .*state version 99"):
-        fm.evaluate_table(dd.from_pandas(FRAME, 3), "y", "y")
+        fm.evaluate_table(dd.from_pandas(FRAME.assign(zero=0), 3), "y", "zero")
 
 
 def test_a_worker_without_fastmetrics(workers):
@@ -213,7 +213,7 @@ sys.modules.update(dict.fromkeys([*sys.hidden, "fastmetrics"]))
     workers.run(exec, hide, {})
     try:
         with pytest.raises(ImportError, match=r"A worker on .* has no fastmetrics"):
-            fm.evaluate_table(dd.from_pandas(FRAME, 3), "y", "y")
+            fm.evaluate_table(dd.from_pandas(FRAME.assign(zero=0), 3), "y", "zero")
     finally:
         restore = 'import sys; del sys.modules["fastmetrics"]; sys.modules.update(sys.hidden)'
         workers.run(exec, restore, {})

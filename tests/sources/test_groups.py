@@ -169,8 +169,10 @@ def test_outputs_are_averaged_within_each_group(multioutput):
     y, p = np.random.default_rng(0).random((2, 60, 2))
     by = np.arange(60) % 3
     y[by == 1] = 5
-    report = fm.evaluate(y, p, "r2", by=by, multioutput=multioutput)
+    with pytest.warns(RuntimeWarning, match="y_true is constant"):
+        report = fm.evaluate(y, p, "r2", by=by, multioutput=multioutput)
     each = [fm.r2_score(y[by == g], p[by == g], multioutput=multioutput) for g in range(3)]
+    each[1] = np.nan
     np.testing.assert_allclose(report["r2"], each, rtol=1e-13)
 
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastmetrics._intervals.buckets import Buckets, Resampling
+from fastmetrics._intervals.buckets import Hashed, Resampling
+from fastmetrics._intervals.runs import Runs
 from fastmetrics._quantiles.kept import Budget
 from fastmetrics._sources import Source, arrays, cluster, models, tables
 from fastmetrics._sources.inputs import Inputs
@@ -103,9 +104,8 @@ def test_a_source_keeps_to_the_protocol(kind, by, memory):
 def test_compare_reads_its_models_as_sources(clusters):
     data = models.of_arrays(CHECKS, Y[:, 0], dict(enumerate(P.T)), None, clusters)
     y = np.where(np.isnan(P).any(axis=1), np.nan, Y[:, 0])[:, None]
-    check_source(
-        lambda _: Buckets(data, 3, Resampling(0.95, 0)), y.repeat(3, axis=1), P, quantiles=False
-    )
+    for source in (Hashed(data, 3, Resampling(0.95, 0)), Runs(data, 3)):
+        check_source(lambda _, own=source: own, y.repeat(3, axis=1), P, quantiles=False)
     check_source(lambda _: data.source(2), y, P[:, 2:])
 
 
@@ -114,4 +114,4 @@ def test_no_source_is_left_out(memory):
         return {each for child in kind.__subclasses__() for each in (child.__name__, *below(child))}
 
     tried = {type(make(Plan([]), None)).__name__ for make in SOURCES.values()}
-    assert below(Source) - {"Stream", "GpuArrays"} == tried | {"Buckets"}
+    assert below(Source) - {"Stream", "Buckets", "GpuArrays"} == tried | {"Hashed", "Runs"}

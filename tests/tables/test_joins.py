@@ -108,6 +108,7 @@ def test_keys_that_agree_are_streamed(monkeypatch):
     monkeypatch.setattr(arrow, "BATCH_VALUES", 2**15)
     rows = np.arange(2**21)
     parquet.write_table(pa.table({"id": rows, "y": rows * 1.0}), "t.parquet", row_group_size=2**14)
+    Path("p.parquet").write_bytes(Path("t.parquet").read_bytes())
     pool, peaks = pa.default_memory_pool(), []
     monkeypatch.setattr(
         join,
@@ -116,7 +117,7 @@ def test_keys_that_agree_are_streamed(monkeypatch):
     )
     before = pool.bytes_allocated()
     tracemalloc.start()
-    report = fm.evaluate_table("t.parquet", "y", "y", "mae", predictions="t.parquet", on="id")
+    report = fm.evaluate_table("t.parquet", "y", "y", "mae", predictions="p.parquet", on="id")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (report.n, report["mae"]) == (len(rows), 0)

@@ -294,10 +294,9 @@ def test_a_glob_passes_over_what_a_folder_does():
         assert fm.evaluate_table(pattern, "y2", "p2").n == ROWS
     assert fm.evaluate_table([*Path("hive").glob("shop*"), "hive/_SUCCESS"], "y2", "p2").n == ROWS
     assert fm.evaluate_table(saved("_a.csv", csv.write_csv) and "_*.csv", "y2", "p2").n == ROWS
-    with pytest.warns(UserWarning, match="scored twice"):
-        fm.evaluate_table(["hive", "hive/shop=NA"], "y2", "p2")
+    assert fm.evaluate_table(["hive", "hive/shop=NA"], "y2", "p2").n == ROWS
     os.mkdir("hive/_delta_log")
-    with pytest.warns(UserWarning, match="Delta table"):
+    with pytest.raises(ValueError, match="Delta table"):
         fm.evaluate_table("hive/*", "y2", "p2")
 
 
@@ -337,7 +336,7 @@ def test_a_table_that_keeps_superseded_files(sign, name):
     for folder in ("lake/t", "lake"):
         with pytest.raises(ValueError, match=f"lake.t is an? {name} table.*the live rows"):
             fm.evaluate_table(folder, "y", "p")
-    with pytest.warns(UserWarning, match=f"{name} table"):
+    with pytest.raises(ValueError, match=f"{name} table"):
         fm.evaluate_table("lake/t/data", "y", "p", "mae")
     assert fm.evaluate_table("lake/t/data/new.csv", "y", "p", "mae").n == 1
     shutil.rmtree(Path("lake/t", sign).parent)

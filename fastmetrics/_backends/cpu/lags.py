@@ -4,7 +4,7 @@ A series keeps its last season in a ring, so memory follows the series and not t
 """
 
 import itertools
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,31 +20,13 @@ from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
 
-NO_TIME = np.iinfo(np.int64).min
-_NO_EDGES = np.empty(0, np.int64)
+NONE = np.empty(0, np.int64)  # for a kernel, in place of an optional array
 
 
 @jitable
-def _run(edges: Integers, number: int) -> tuple[int, int]:
-    """Without edges, each row is a run."""
+def run_of(edges: Integers, number: int) -> tuple[int, int]:
+    """Return the first row of a run and the row after it. Without edges, each row is a run."""
     return (edges[number], edges[number + 1]) if len(edges) else (number, number + 1)
-
-
-@kernel(types.int64(types.Array(types.int64, readonly=True), INDEX, WORDS, INDEX), prefetch=True)
-def _first_early(times: Integers, edges: Integers, owners: Words, latest: Integers) -> int:
-    for number in range(len(owners)):
-        (start, end), series = _run(edges, number), owners[number]
-        own, falls = times[start:end], 0
-        later = own[1:]
-        for i in range(len(later)):
-            falls += later[i] <= own[i]
-        if falls or own[0] <= latest[series]:
-            for i in range(len(own)):
-                if own[i] <= latest[series]:
-                    return start + i
-                latest[series] = own[i]
-        latest[series] = own[-1]
-    return -1
 
 
 @jitable
@@ -66,7 +48,8 @@ def _pass_through(y: Floats, ring: Floats, seen: int, season: int, lagged: Float
         types.UniTuple(types.int64, 6),
         INDEX,
         WORDS,
-        types.Array(types.int64, 2),
+        INDEX,
+        *[types.Array(types.int64, 2)] * 2,
         types.Array(types.float64, 3),
         MATRIX,
     ),
@@ -77,7 +60,9 @@ def _lag(
     job: tuple[int, ...],
     edges: Integers,
     owners: Words,
+    skips: Integers,
     seen: Table,
+    observed: Table,
     rings: Floats,
     lagged: Floats,
 ) -> None:
@@ -85,7 +70,11 @@ def _lag(
     room = stack_array(BLOCK_ROWS, np.float64)
     for output in range(first_output, end_output):
         for number in range(len(owners)):
-            (start, end), series = _run(edges, number), owners[number]
+            (start, end), series = run_of(edges, number), owners[number]
+            if len(skips) and seen[series, output]:
+                for step in range(min(skips[start], season)):
+                    rings[series, output, (seen[series, output] + step) % season] = np.nan
+                seen[series, output] += skips[start]
             for row in range(start, end, BLOCK_ROWS):
                 out = lagged[output, row : min(row + BLOCK_ROWS, end)]
                 (y,) = fetch_from(fetch, table, output, first_row + row, room[: len(out)])
@@ -94,17 +83,23 @@ def _lag(
                     out[skipped], skipped = np.nan, skipped + 1
                 _pass_through(y[skipped:], rings[series, output], count, season, out[skipped:])
                 seen[series, output] = count + len(y) - skipped
+                last = len(y) - 1
+                while last >= 0 and y[last] != y[last]:
+                    last -= 1
+                if last >= 0:
+                    observed[series, output] = row + last
 
 
-def _shares(owners: Words, edges: Integers | None) -> list[tuple[Integers, Words]]:
+def shares_of(owners: Words, edges: Integers | None) -> list[tuple[Integers, Words]]:
     """Some runs for each thread, if no two can then have the same series."""
     if edges is None or not (owners[1:] > owners[:-1]).all():
-        return [(_NO_EDGES if edges is None else edges, owners)]
+        return [(NONE if edges is None else edges, owners)]
     cuts = threads.cuts(len(owners), min(len(owners), threads.worth(int(edges[-1]))))
     return [(edges[cut.start : cut.stop + 1], owners[cut]) for cut in cuts]
 
 
-def _grown(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
+def grown(array: np.ndarray, shape: tuple[int, ...], fill: Any) -> np.ndarray:
+    """Return an array of a shape that is no smaller, with `fill` in the new places."""
     if array.shape == shape:
         return array
     larger = np.full(shape, fill, array.dtype)
@@ -113,47 +108,55 @@ def _grown(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray
 
 
 class Lags:
-    """It is given runs of rows: the series of each, and their edges, or None if each is one row."""
+    """The last season of each series, from which the next rows get their lagged values."""
 
     def __init__(self, outputs: int, season: int, trim_zeros: bool) -> None:
         self._season, self._trim_zeros = int(season), bool(trim_zeros)
-        self._latest, self._seen = np.empty(0, np.int64), np.empty((0, outputs), np.int64)
-        self._rings = np.empty((0, outputs, 0))
+        self._seen, self._rings = np.empty((0, outputs), np.int64), np.empty((0, outputs, 0))
 
-    def make_room(self, series: int, owners: Words, edges: Integers | None) -> None:
+    def _make_room(self, series: int, owners: Words, steps: Integers | None) -> None:
         """A ring is no longer than the longest series, whatever the season."""
         (room, outputs, length), season = self._rings.shape, self._season
         room = room if series <= room else max(series, room + room // 2)
-        self._latest = _grown(self._latest, (room,), NO_TIME)
-        self._seen = _grown(self._seen, (room, outputs), 0)
+        self._seen = grown(self._seen, (room, outputs), 0)
         if length < season:
-            rows = np.bincount(owners, None if edges is None else np.diff(edges))
-            length = max(length, min(season, int(self._seen.max() + rows.max())))
-        self._rings = _grown(self._rings, (room, outputs, length), np.nan)
+            most = int(np.bincount(owners, steps).max())
+            length = max(length, min(season, int(self._seen.max()) + most))
+        self._rings = grown(self._rings, (room, outputs, length), np.nan)
 
-    def first_early(
-        self, times: Integers, owners: Words, edges: Integers | None
-    ) -> tuple[int, bool] | None:
-        """The first row that is no later than the last of its series, and whether it is as late."""
-        tasks = [partial(_first_early.run, times, *k, self._latest) for k in _shares(owners, edges)]
-        found = threads.in_order(tasks) if tasks[1:] else [tasks[0]()]
-        if (row := next((row for row in found if row >= 0), -1)) < 0:
-            return None
-        series = owners[row if edges is None else edges.searchsorted(row, "right") - 1]
-        return row, bool(times[row] == self._latest[series])
+    def lagged(
+        self,
+        values: Operand,
+        span: range,
+        series: int,
+        runs: tuple[Words, Integers | None],
+        skips: Integers | None,
+    ) -> tuple[Floats, Integers]:
+        """Return each row's value of a season before, and each series' last row that has a value.
 
-    def lagged(self, values: Operand, span: range, owners: Words, edges: Integers | None) -> Floats:
-        """Of (rows, outputs). It is NaN in a series' first season."""
+        `runs` has the series of each run of rows and their edges, or None if each is one row.
+        `skips` has the steps that are absent before each row. A value that is not known is NaN, and
+        a series with no value here has the row -1.
+        """
+        owners, edges = runs
+        if skips is not None and edges is not None:  # the kernel skips only at the start of a run
+            cuts = np.union1d(edges, np.flatnonzero(skips)).astype(np.int64)
+            owners, edges = owners[edges.searchsorted(cuts[:-1], "right") - 1], cuts
+        steps = None if edges is None else np.diff(edges)
+        if skips is not None:
+            steps = 1 + skips if edges is None else np.diff(edges) + skips[edges[:-1]]
+        self._make_room(series, owners, steps)
+
         table, lagged = blocks.describe(values), np.empty((values.outputs, len(span)))
-        shares = _shares(owners, edges)
+        observed = np.full(self._seen.shape, -1, np.int64)
         parts = min(len(lagged), threads.worth(lagged.size))
-        tasks = list(itertools.product(shares, threads.cuts(len(lagged), parts)))
+        tasks = list(itertools.product(shares_of(owners, edges), threads.cuts(len(lagged), parts)))
+        state = NONE if skips is None else skips, self._seen, observed, self._rings
 
         def work(task: int) -> None:
-            runs, outputs = tasks[task]
+            share, outputs = tasks[task]
             how = outputs.start, outputs.stop, self._season, self._trim_zeros
-            job = blocks.fetch.address, span.start, *how
-            _lag.run(table, job, *runs, self._seen, self._rings, lagged)
+            _lag.run(table, (blocks.fetch.address, span.start, *how), *share, *state, lagged)
 
         threads.each(work, len(tasks))
-        return lagged.T
+        return lagged.T, observed[:series].max(axis=1)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._jit import intrinsics
+from fastmetrics._jit import guard, intrinsics
 from fastmetrics._jit.frozen import Frozen, nan_unless_finite
 from fastmetrics._jit.kernel import Kernel
 
@@ -84,6 +84,11 @@ def _device_function(function: Callable[..., Any], decorate: Decorator) -> Any:
 
 @cache
 def _users_term(loss: Frozen, decorate: Decorator) -> Any:
+    if guard.module("_jit.foreign").may_overflow(loss):
+        raise ValueError(
+            "This loss takes powers or products of integers, whose overflow a GPU would not "
+            "notice. Convert them to floats first, as in float(round(error)) ** 4."
+        )
     function = loss.built(decorate)
     checked = _device_function(nan_unless_finite, decorate)
     return decorate(lambda y, p, _: checked(np.float64(function(y, p))))

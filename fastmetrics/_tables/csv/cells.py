@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmetrics._tables.columns import Name, cell_place, quoted, setting
-from fastmetrics._tables.csv.decoding import decode, wrong_encoding
+from fastmetrics._tables.csv.decoding import wrong_encoding
 
 # In any letter case; those listed are the spellings that need no second look.
 MISSING = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None", "\\N"]
@@ -39,13 +39,13 @@ def as_text(cells: Any, where: Callable[[int], str]) -> Any:
     try:
         return cells.cast(pa.large_string())
     except pa.ArrowInvalid:
-        texts = []
+        pass
     for row, cell in enumerate(cells.to_pylist()):
         try:
-            texts.append(None if cell is None else decode(cell))
+            (cell or b"").decode()
         except UnicodeDecodeError:
-            raise wrong_encoding(where(row), "UTF-8 or Windows-1252") from None
-    return pa.array(texts, pa.large_string())
+            raise wrong_encoding(where(row)) from None
+    raise wrong_encoding(where(0))
 
 
 def as_labels(cells: Any, where: Callable[[int], str]) -> Any:

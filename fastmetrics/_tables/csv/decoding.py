@@ -1,32 +1,36 @@
-"""Bytes to text.
+"""Bytes to text: in the encoding that the caller names, or that of a byte order mark, or UTF-8.
 
-UTF-16, UTF-32 and an encoding that the caller names are turned into UTF-8 as they are read.
-Other bytes are left alone, and only cells that are needed as text are decoded: as UTF-8, or
-failing that as Windows-1252. So a stray byte in one cell cannot garble its neighbours.
+Other encodings are turned into UTF-8 as they are read. UTF-8 is left alone, and only the cells
+that are needed as text are decoded.
 """
 
 import codecs
-import json
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fastmetrics._tables.columns import setting
 from fastmetrics._tables.csv.bytestream import ByteStream
 
+# The first of these begins as the third does.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
-def _wide_encoding(start: bytes) -> str | None:
-    """Python judges by one character. So without a byte order mark, each has a vote."""
-    votes = [json.detect_encoding(start[at : at + 4]) for at in range(0, len(start) + 1, 2)]
-    if votes[0] in ("utf-16", "utf-32"):
-        return votes[0]
-    return most if (most := statistics.mode(votes)).startswith("utf-16-") else None
 
-
-def wrong_encoding(where: str, tried: str) -> ValueError:
+def wrong_encoding(where: str, tried: str = "UTF-8") -> ValueError:
     return ValueError(
         f"{where} is not {tried} text. Name the file's encoding, as in "
-        f"{setting('encoding', 'cp1250')}."
+        f"{setting('encoding', 'cp1252')}."
     )
+
+
+def with_encoding_advice(error: ValueError, names: Iterable[str]) -> ValueError:
+    """Add to an error about an absent column, if some of a file's names did not decode."""
+    if any("\ufffd" in name for name in names):
+        error.args = (f"{error} {wrong_encoding('One of those names')}",)
+    return error
 
 
 def _transcoded(stream: ByteStream, encoding: str, name: str) -> Iterator[bytes]:
@@ -49,15 +53,9 @@ def _transcoded(stream: ByteStream, encoding: str, name: str) -> Iterator[bytes]
 
 
 def narrowed(stream: ByteStream, encoding: str | None, name: str) -> ByteStream:
-    """The same text in an encoding that extends ASCII, with no byte order mark."""
-    if encoding := encoding or _wide_encoding(stream.peek(512)):
+    """Return the same text as UTF-8, with no byte order mark."""
+    marked = (own for mark, own in _MARKS.items() if stream.peek(4).startswith(mark))
+    if encoding := encoding or next(marked, None):
         stream = ByteStream.of_pieces(_transcoded(stream, encoding, name))
     stream.unread(stream.read(3).removeprefix(codecs.BOM_UTF8))
     return stream
-
-
-def decode(cell: bytes, errors: str = "strict") -> str:
-    try:
-        return cell.decode()
-    except UnicodeDecodeError:
-        return cell.decode("cp1252", errors)

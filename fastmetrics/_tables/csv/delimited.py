@@ -5,6 +5,7 @@ that comes before the decimal mark is known, is parsed to text and read by `Nume
 """
 
 import bisect
+import io
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -16,15 +17,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fastmetrics import _threads as threads
-from fastmetrics._errors import warn_caller
-from fastmetrics._tables.columns import BATCH_VALUES, Batch, Wanted, quoted
+from fastmetrics._tables.columns import BATCH_VALUES, Batch, Wanted
 from fastmetrics._tables.csv import cells, records
 from fastmetrics._tables.csv.bytestream import ByteStream
-from fastmetrics._tables.csv.decoding import decode
 from fastmetrics._tables.csv.dialect import Dialect
 from fastmetrics._tables.csv.header import Header, read_header
 from fastmetrics._tables.csv.records import Block
 from fastmetrics._tables.csv.scanning import Lines
+from fastmetrics._tables.csv.totals import refuse_total
 
 # No size depends on the number of threads, so neither does a result.
 PIECE_BYTES = 2**21
@@ -34,19 +34,14 @@ _CACHED_BYTES = 2**17
 _NO_ROWS = pa.array(["\n"]).buffers()[2][:1]
 
 _RAGGED = re.compile(r"Row #(\d+): Expected \d+ columns, got (\d+)")
-_TOTAL = re.compile(
-    rb'(?:^|[,;\t|])[ "]*'
-    rb'((?:grand )?totals?\b[^,;\t|"]*|sum|average|mean|all|overall)'
-    rb':?[ "]*[,;\t|]',
-    re.IGNORECASE,
-)
 
 
 class Earlier(NamedTuple):
     """What the earlier files of a set have shown of how they are written."""
 
     numerals: list[cells.Numerals]
-    backslashes: dict[bool, str]
+    backslashes: dict[bool, str]  # as `records.Quoting` has it
+    labels_with_backslashes: list[str]  # the first
 
 
 def read_delimited(
@@ -56,12 +51,29 @@ def read_delimited(
     dialect: Dialect,
     elsewhere: Collection[str],
     earlier: Earlier,
+    reopen: Callable[[], ByteStream] | None,
 ) -> Iterator[Batch]:
-    """The stream is `narrowed` already."""
+    """Read a stream that is `narrowed` already. `reopen` gives the same again, if it can."""
     header = read_header(stream, name, wanted, dialect.delimiter, elsewhere)
     numerals = cells.Numerals(dialect.decimal, header.delimiter, earlier.numerals)
     quoting = records.Quoting(name, header, earlier.backslashes)
-    return _Reader(stream, quoting, wanted, header, numerals).batches()
+    for batch in _Reader(stream, quoting, wanted, header, numerals).batches(reopen):
+        _check_backslashes(batch, earlier)
+        yield batch
+
+
+def _check_backslashes(batch: Batch, earlier: Earlier) -> None:
+    """Refuse labels with backslashes, if two were read as one in some rows and as two in others."""
+    doubled, examples = earlier.backslashes, earlier.labels_with_backslashes
+    for column in batch.labels.values() if doubled and not examples else ():
+        own = column.dictionary
+        examples += own.filter(pc.match_substring(own, "\\"))[:1].to_pylist()
+    if len(doubled) > 1 and examples:
+        raise ValueError(
+            f"Two backslashes are read as one at {doubled[True]}, where they escape quotes, and as "
+            f"two at {doubled[False]}. That would split a label such as {examples[0]!r}. Write "
+            "quotes doubled, as Spark does with escape='\"'."
+        )
 
 
 class _Reader:
@@ -92,8 +104,9 @@ class _Reader:
         self._spare = self._columns[-1:] if header.spare else []
         self._may_miss = False  # looking for missing values costs a twentieth of the time
 
-    def batches(self) -> Iterator[Batch]:
-        last, count = None, 1  # one block is usually enough to learn the decimal mark
+    def batches(self, reopen: Callable[[], ByteStream] | None) -> Iterator[Batch]:
+        ends: list[Block] = []  # the first block that has rows, and the last two
+        count = 1  # one block is usually enough to learn the decimal mark
         while wave := threads.in_order(
             partial(self._parse, block, self._numerals.mark)
             for block in itertools.islice(self._blocks, count)
@@ -103,11 +116,12 @@ class _Reader:
             count = min(1 + BATCH_VALUES * text // (PIECE_BYTES * values + 1), _WAVE_BLOCKS)
             wave = [each for each in wave if each[1].num_rows]
             if wave:
-                last = wave[-1][0]
+                ends += [block for block, _ in wave]
+                del ends[1:-2]
                 yield self._batch(wave)
         self._numerals.finish()
-        if last:
-            self._warn_of_total(last)
+        if ends:
+            self._refuse_total(ends, reopen)
 
     def _tidy(self, block: Block) -> tuple[Block, Lines]:
         return records.tidy(block, self._header.delimiter)
@@ -207,15 +221,22 @@ class _Reader:
         texts = {each: column for each, column in columns.items() if column.type == pa.binary()}
         return columns | self._numerals.read(texts, where) if texts else columns
 
-    def _warn_of_total(self, block: Block) -> None:
-        block, lines = self._tidy(block)
+    def _refuse_total(self, ends: list[Block], reopen: Callable[[], ByteStream] | None) -> None:
+        """Only where the blocks at hand cannot tell is the file read again."""
+        block, lines = self._tidy(ends[-1])
         above, _, last = block.text[:-1].tobytes().rpartition(b"\n")
-        if (found := _TOTAL.search(last + b",")) and found[1] not in above:
-            warn_caller(
-                f"{self._where(block, len(lines) - 1)}: the last row is labelled "
-                f"{quoted(decode(found[1], 'replace'))}, and is scored as data. If it sums the "
-                "others up, remove it."
-            )
+
+        def texts_above() -> Iterator[bytes]:
+            yield from (above, *(each.text.tobytes() for each in ends[:-1]))
+            if reopen and len(ends) > 2:
+                text = io.TextIOWrapper(io.BufferedReader(reopen()), "latin-1")  # for its lines
+                rows = itertools.islice(text, self._header.lines, block.line - 1)
+                while some := "".join(itertools.islice(rows, 2**14)):
+                    yield some.encode("latin-1")
+
+        if above or ends[1:]:
+            where = self._where(block, len(lines) - 1)
+            refuse_total(last, self._header.delimiter, texts_above, where)
 
 
 def _is_complete(column: Any) -> bool:

@@ -11,10 +11,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from fastmetrics._tables.columns import Columns, Name, Wanted, locate, setting
+from fastmetrics._tables.columns import Columns, IfPresent, Name, Positions, Wanted, locate, setting
 from fastmetrics._tables.csv.bytestream import ByteStream
 from fastmetrics._tables.csv.cells import is_number
-from fastmetrics._tables.csv.decoding import decode
+from fastmetrics._tables.csv.decoding import with_encoding_advice
 from fastmetrics._tables.csv.dialect import can_delimit
 
 MOST_LINE_BYTES = 16 * 2**20
@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 class Header(NamedTuple):
     delimiter: str
     width: int  # its cells
-    positions: dict[Name, int]
+    positions: Positions
     lines: int  # those up to its end
     spare: bool  # whether rows end with a delimiter that the header lacks
     row_names: bool  # whether they begin with a cell that it lacks, as R writes them
@@ -65,13 +65,14 @@ def read_header(
     """Leaves the stream at the first row."""
     head = _head(stream)
     raw = head.splitlines(keepends=True)[: _MOST_LINES_ABOVE + _SAMPLE_LINES]
-    lines = [decode(line, "replace") for line in raw]
+    lines = [line.decode(errors="replace") for line in raw]
     if not any(map(str.strip, lines)):
         raise ValueError(f"{name} is empty." if not head.strip() else f"{name} has no header.")
     if (said := _SEP_LINE.fullmatch(lines[0])) and can_delimit(said[1]):
         delimiter, lines[0] = delimiter or said[1], "\n"
 
-    needed = list(itertools.filterfalse(Columns(elsewhere).matching, wanted.names))
+    required = [each for each in wanted.names if not isinstance(each, IfPresent)]
+    needed = list(itertools.filterfalse(Columns(elsewhere).matching, required))
     found = _search(lines, delimiter or _DELIMITERS, needed, name)
     if isinstance(found, list):
         raise _not_found(found, needed, name, elsewhere, head)
@@ -221,7 +222,8 @@ def _not_found(
     if b"\0" in head[:512]:
         return ValueError(
             f"{name} is not delimited text, Parquet or Arrow IPC. Unpack an archive, and save a "
-            "workbook as CSV."
+            "workbook as CSV. For UTF-16 with no byte order mark, use "
+            f"{setting('encoding', 'utf-16-le')}."
         )
     shapes = collections.Counter((each.delimiter, len(each.cells)) for each in tried)
 
@@ -234,6 +236,7 @@ def _not_found(
     try:
         locate(needed, best.cells, name, elsewhere)
     except ValueError as error:
+        error = with_encoding_advice(error, best.cells)
         marks = collections.Counter(re.findall(r"[^\w\"]", "".join(best.cells), re.ASCII))
         if len(best.cells) > 1 or not marks:
             return error

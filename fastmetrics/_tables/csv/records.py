@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastmetrics._errors import warn_caller
 from fastmetrics._tables.csv import scanning
 from fastmetrics._tables.csv.bytestream import ByteStream
 from fastmetrics._tables.csv.header import MOST_LINE_BYTES, Header, too_long
@@ -68,12 +67,6 @@ class Quoting:
             )
         if scan.doubled >= 0 and self._escapes not in self._doubled:
             self._doubled[self._escapes] = f"{self.name}, line {block.line + scan.doubled}"
-            if len(self._doubled) > 1:
-                warn_caller(
-                    f"Two backslashes are read as one at {self._doubled[True]}, where they escape "
-                    f"quotes, and as two at {self._doubled[False]}. That splits a label which "
-                    "holds them. Write quotes doubled, as Spark does with escape='\"'."
-                )
         return tidied, scan
 
 

@@ -59,7 +59,6 @@ SAVED = {
     "lakhs": CLEAN.replace("1000000", '"10,00,000"'),
     "thousands by points": COMMAS.replace("1234", "1.234").replace("1200", "1.200"),
     "thousands by spaces": COMMAS.replace("1234", "1 234").replace("1200", "1\u202f200"),
-    "thousands in cp1252": COMMAS.replace("1234", "1\u00a0234").encode("cp1252"),
     "thousands by apostrophes": SEMICOLONS.replace("1234", "1'234"),
     "typographic minus": CLEAN.replace("-2", "\u22122"),
     "brackets": CLEAN.replace("-2", "(2)"),
@@ -71,10 +70,7 @@ SAVED = {
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16, big end": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-    "UTF-16, no mark": CLEAN.encode("utf-16-le"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
-    "two encodings": CLEAN.encode().replace("é".encode(), b"\xe9", 1),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
@@ -160,9 +156,15 @@ def test_options_overrule():
             score(CLEAN, **option)
 
 
-def test_a_row_of_totals_is_pointed_out():
-    with pytest.warns(UserWarning, match="line 7: the last row is labelled 'Total'"):
-        assert score(CLEAN + "Total,1247.625,1001210.25\n\n").n == 6
+@pytest.mark.parametrize("label", ["Total", '"Grand total:"', "all", "Sum"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_last_row_of_totals_is_refused(label, pack):
+    rows, last = CLEAN + "small Subtotal,1,1\n" * 9, f"{label},1247.625,1001210.25\n"
+    with pytest.raises(ValueError, match=r"line 16: the last row is labelled .* remove it"):
+        score(pack(f"{rows}{last}\n".encode()))
+    among_others = rows + last + "7,5,6\n" * 10 + last
+    assert score(pack(among_others.encode())).n == 26
+    assert score(f"shop,y,p\n{last}").n == 1
 
 
 ABOVE = 'title\r\n\r\nk,y,p\n"a\nb",1.5,2\r\n,,\n' + "c,3,4\n" * 9  # 15 lines
@@ -178,7 +180,7 @@ REFUSED = {
     "filled spare cell": ("k,y,p\na,1,2,\nb,1,2,5\n", "line 3 has 4 cells"),
     "open quote": (ABOVE + 'd,5,"6', "line 16: a quote is still open"),
     "stray quotes": (ABOVE + '"d,5,6\ne,7,8\n"f,9,9\n', "line 16: a quote opens a cell"),
-    "bad byte": (ABOVE.encode() + b"\x81,1,2\n", "line 16 is not UTF-8 or Windows-1252"),
+    "bad byte": (ABOVE.encode() + b"\x81,1,2\n", "line 16 is not UTF-8 text"),
     "unknown column": (
         "Title\nk;y;pred\na;1;2\n",
         "no column 'p'. Its columns are: 'k', 'y', 'pred'.",
@@ -323,9 +325,10 @@ def test_an_escaped_quote_in_the_header():
     assert fm.evaluate_table("f.csv", "y", "p", "mae", by='size, 12"').groups == ["a"]
 
 
-def test_backslashes_that_are_read_both_ways_are_pointed_out():
-    with pytest.warns(UserWarning, match="as one at 1.csv, line 3.*as two at 0.csv, line 2"):
+def test_backslashes_that_are_read_both_ways_are_refused():
+    with pytest.raises(ValueError, match=r"as one at 1.csv, line 3.*as two at 0.csv, line 2"):
         groups_of([r'"a\\;b"'], [r'"\"x"', r'"a\\;b"'])
+    assert fm.evaluate_table(["0.csv", "1.csv"], "y", "p", "mae").n == 3  # no label is split
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
@@ -375,7 +378,32 @@ def test_a_cell_too_many_that_may_not_be_a_name(text):
         score(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("key", ["shop", "\u0433\u043e\u0434", "\u4e00"])
-def test_wide_text_with_no_mark_may_begin_with_any_letter(encoding, key):
-    assert score(CLEAN.replace("shop", key).encode(encoding), by=key).groups == EXPECTED.groups
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [("Łódź", "cp1250"), ("Café", "cp1252"), ("Café", "utf-16-le"), ("東京", "shift_jis")],
+)
+@pytest.mark.parametrize("form", ["shop,y,p\n{},1,2\n", '{{"shop": "{}", "y": 1, "p": 2}}\n'])
+def test_an_encoding_is_never_guessed(label, encoding, form):
+    data = form.format(label).encode(encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        score(data, by="shop")
+    assert score(data, by="shop", encoding=encoding).groups == [label]
+    if "16" not in encoding:
+        assert score(data)["mae"] == 1  # a column that is not named need not decode
+
+
+def test_names_and_numbers_that_do_not_decode():
+    for text, by in (("Société,y,p\na,1,2\n", "Société"), ("y;p\n1\u00a0234,5;2\n", None)):
+        with pytest.raises(ValueError, match=r"is not UTF-8 text.*--encoding"):
+            score(text.encode("cp1252"), by=by)
+        assert score(text.encode("cp1252"), by=by, encoding="cp1252").overall.n == 1
+    assert score("Société,y,p\né,1,2\n".encode("cp1252"))["mae"] == 1
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_a_no_break_space_is_a_space(space):
+    report = score(f"shop,y,p\nNew{space}York,1,2\nNew York,1,4\n", by="shop")
+    assert (report.groups, report["mae"].tolist()) == (["New York"], [2])
+    Path("t.csv").write_text("shop,y\nNew York,1\n")
+    Path("p.csv").write_text(f"shop,p\nNew{space}York,3\n", encoding="utf-8")
+    assert fm.evaluate_table("t.csv", "y", "p", "mae", predictions="p.csv", on="shop")["mae"] == 2

@@ -14,17 +14,24 @@ import numpy as np
 from fastmetrics._backends.chunk import Chunk, Piece
 from fastmetrics._backends.cpu import blocks, groups
 from fastmetrics._backends.cpu.codes import Codes, Words
-from fastmetrics._backends.cpu.lags import NO_TIME, Lags
+from fastmetrics._backends.cpu.lags import Lags, grown
 from fastmetrics._backends.cpu.program import merge_into
+from fastmetrics._history.steps import Clock, Step
 from fastmetrics._inputs.factorising import of_integers
 from fastmetrics._inputs.labels import Label, LabelType, by_group, by_key, together
-from fastmetrics._inputs.times import to_times
+from fastmetrics._inputs.times import Times, to_times
 from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._statistics.arithmetic import Floats, Integers
 
 _SLAB_VALUES = 2**22
 _ROWS_PER_SERIES = 32  # a slab grows, to repay the time that its labels take
+
+
+class Options(NamedTuple):
+    season: int
+    trim_zeros: bool
+    step: Step | str | None
 
 
 class Past(NamedTuple):
@@ -37,7 +44,7 @@ class _Slab(NamedTuple):
     rows: Rows
     codes: Codes
     series: Words  # of each code
-    times: Integers | None
+    times: Times | None
     where: Callable[[int], str]
 
 
@@ -68,9 +75,13 @@ class _Series:
                     return str(where(start + row))
 
                 times = None if time is None else to_times(time[span.start : span.stop], place)
-                if times and times.kind:
-                    self._same("times", times.kind)
-                yield _Slab(rows, *self._coded(rows), times and times.keys, place)
+                if times and times.missing is not None:
+                    raise ValueError(
+                        f"The time is missing at {place(int(times.missing.argmax()))}."
+                    )
+                if times:
+                    self._same("times", f"{times.kind} of {times.values.dtype}")
+                yield _Slab(rows, *self._coded(rows), times, place)
                 start += len(span)
 
     def _same(self, what: str, kind: str) -> None:
@@ -97,33 +108,62 @@ class _Series:
         return f" in the series {label!r}" if self.keys else ""
 
 
-def _summed(plan: Plan, slabs: Iterable[_Slab], known: _Series, season: int, trim: bool) -> Floats:
-    """The cells of each series."""
-    lags, cells = None, np.empty((0, 0, 0))
+def _summed(
+    plan: Plan, slabs: Iterable[_Slab], known: _Series, options: Options
+) -> tuple[Floats, Times | None]:
+    """Return the cells of each series, and the time of its last value."""
+    lags, clock, cells, ends = None, None, np.empty((0, 0, 0)), None
+    off_step: ValueError | None = None  # it may only be that rows are out of order, and come later
     for rows, codes, series, times, where in slabs:
-        chunk, count = rows.chunk, len(known.places)
+        chunk, count, skips = rows.chunk, len(known.places), None
         identity, runs = plan.identity(len(chunk.outputs)), (series[codes.listed()], codes.edges)
-        lags = lags or Lags(len(identity), season, trim)
-        lags.make_room(count, *runs)
-        if times is not None and (early := lags.first_early(times, *runs)):
-            row, repeated = early
-            place = f"{where(row)}{known.named(int(series[codes.of_rows()[row]]))}"
-            if times[row] == NO_TIME:
-                raise ValueError(f"The time is missing at {place}.")
-            if not repeated:
-                raise _OutOfOrder(place)
-            advice = "" if known.keys else " If there are several series, give `by`."
-            raise ValueError(f"The time at {place} is repeated.{advice}")
 
-        lagged = Piece(lags.lagged(chunk.truth, chunk.span, *runs), row=chunk.span.start)
-        chunk = chunk._replace(predictions=(chunk.truth._replace(pieces=[lagged]),))
+        def place(row: int, slab: tuple[Any, ...] = (where, series, codes)) -> str:
+            where, series, codes = slab
+            return f"{where(row)}{known.named(int(series[codes.of_rows()[row]]))}"
+
+        if times:
+            clock = clock or Clock(options.step, times)
+            if early := clock.first_early(times, count, runs):
+                row, repeated = early
+                if not repeated:
+                    raise _OutOfOrder(place(row))
+                advice = "all the keys that tell them apart in" if known.keys else "their labels as"
+                raise ValueError(
+                    f"The time at {place(row)} is repeated. If there are several series, give "
+                    f"{advice} `by`."
+                )
+            try:
+                skips = clock.absent_steps(times, count, runs, place)
+            except ValueError as error:
+                off_step = off_step or error
+
+        lags = lags or Lags(len(identity), options.season, options.trim_zeros)
+        lagged, last_rows = lags.lagged(chunk.truth, chunk.span, count, runs, skips)
+        ends = times and _with_ends(ends, times, last_rows)
+        naive = chunk.truth._replace(pieces=[Piece(lagged, row=chunk.span.start)])
         with rows.naming_bad_values():
-            own, _ = groups.reduce(plan, identity, chunk, codes).finished()
+            own, _ = groups.reduce(
+                plan, identity, chunk._replace(predictions=(naive,)), codes
+            ).finished()
         if count > len(cells):
             more = np.tile(identity, (max(count - len(cells), len(cells) // 2), 1, 1))
             cells = np.concatenate([cells, more]) if len(cells) else more
         merge_into(plan, cells, series.astype(np.int64), own)
-    return cells[: len(known.places)]
+    if off_step:
+        raise off_step
+    if clock:
+        clock.refuse_uneven(len(known.places), known.named)
+    return cells[: len(known.places)], ends
+
+
+def _with_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
+    """Update the time of each series' last value, from its row in a slab, which may be -1."""
+    shape, has_value = last_rows.shape, last_rows >= 0
+    values = grown(ends.values if ends else times.values[:0], shape, times.values[0])
+    missing = grown(ends.missing if ends else np.empty(0, bool), shape, True)  # type: ignore[arg-type]
+    values[has_value], missing[has_value] = times.values[last_rows[has_value]], False
+    return Times(values, times.kind, values, missing)
 
 
 def _in_order(slabs: Iterable[_Slab], locate: Callable[[int], str]) -> Iterator[_Slab]:
@@ -133,19 +173,24 @@ def _in_order(slabs: Iterable[_Slab], locate: Callable[[int], str]) -> Iterator[
         values = blocks.read_span(rows.chunk.truth, rows.chunk.span)
         if np.isinf(values).any():
             raise rows.refusal()
-        held.append((values, series[codes.of_rows()], np.array(times)))
-    values, owners, times = map(np.concatenate, zip(*held, strict=True))
+        assert times
+        kind, zoned = times.kind, times.local is not times.values
+        clocks = np.array(times.values), np.array(times.local[: None if zoned else 0])
+        held.append((values, series[codes.of_rows()], *clocks))
+    values, owners, instants, local = map(np.concatenate, zip(*held, strict=True))
     del held
-    order = np.lexsort((times, owners))
+    order = np.lexsort((instants, owners))
+    instants = instants[order]
+    ordered = Times(instants, kind, local[order] if zoned else instants)
     codes, present = of_integers(owners[order])
     rows = Rows(Chunk.of([values[order]] * 2, omit_missing=True))
-    yield _Slab(rows, codes, present, times[order], lambda row: locate(int(order[row])))
+    yield _Slab(rows, codes, present, ordered, lambda row: locate(int(order[row])))
 
 
 def naive_errors(
-    plan: Plan, read: Callable[[], Iterable[Past]], rereadable: bool, season: int, trim: bool
-) -> State:
-    """Its groups are the series."""
+    plan: Plan, read: Callable[[], Iterable[Past]], rereadable: bool, options: Options
+) -> tuple[State, Times | None]:
+    """Return a state whose groups are the series, and the time of each one's last value."""
 
     def locate(row: int) -> str:
         for past in read():
@@ -156,13 +201,13 @@ def naive_errors(
 
     known = _Series()
     try:
-        cells = _summed(plan, known.slabs(read()), known, season, trim)
+        cells, ends = _summed(plan, known.slabs(read()), known, options)
     except _OutOfOrder as error:
         if not rereadable:
             raise ValueError(
                 f"The history goes back in time at {error}, and cannot be read again to be "
                 "sorted. Sort it by time, or pass a file or a table in memory."
             ) from None
-        cells = _summed(plan, _in_order(known.slabs(read()), locate), known, season, trim)
+        cells, ends = _summed(plan, _in_order(known.slabs(read()), locate), known, options)
     state = State(plan, cells, np.empty((0, 3), np.int64), {}, known.unit, known.keys, known.types)
-    return state._replace(labels=list(known.places))
+    return state._replace(labels=list(known.places)), ends

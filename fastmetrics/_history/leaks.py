@@ -1,0 +1,113 @@
+"""Refusing to score a row that its own history already holds, since that would flatter it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._errors import place
+from fastmetrics._history.indexes import named_time
+from fastmetrics._history.scales import Scales
+from fastmetrics._inputs.factorising import object_array
+from fastmetrics._inputs.factors import Keys, sliceable
+from fastmetrics._inputs.labels import by_key
+from fastmetrics._inputs.times import to_times
+from fastmetrics._sources.dask import computed
+from fastmetrics._sources.models import scored_rows
+from fastmetrics._sources.opening import Arguments, Checks
+from fastmetrics._sources.rows import Rows
+from fastmetrics._sources.state import SCORED, State
+from fastmetrics._sources.tables import Roles
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._tables.columns import Batch, Columns, IfPresent
+
+Flags = NDArray[np.bool_] | bool
+
+
+def guarded(roles: Roles, scales: Scales) -> Roles:
+    """Have each batch of a table checked, if it has the history's column of times."""
+    if not scales.time_name:
+        return roles
+    return roles._replace(time=(IfPresent(scales.time_name),), check=partial(_in_batch, scales))
+
+
+def _in_batch(scales: Scales, batch: Batch, rows: Rows) -> None:
+    if (times := batch.labels.get(str(scales.time_name))) is not None:
+        series = partial(_series_of_rows, scales, rows.keys, batch.rows)
+        _refuse(scales, times, series, partial(scored_rows, rows.chunk), batch.where)
+
+
+def refuse_in_arguments(scales: Scales, checks: Checks, given: Arguments) -> None:
+    """Check arrays, if the index or a coordinate of y_true is named as the history's times are."""
+    times = named_time(given.y_true, scales.time_name) if scales.time_name else None
+    if times is None or not len(times):
+        return
+    has_rows = given.y_true.ndim < 3 and not (checks.axes and checks.axes.are_given)
+    if given.y_true.ndim > 1 and scales.keys and not has_rows:
+        return  # the labels of the series may lie along another axis
+
+    def series() -> Integers:
+        (by,) = computed(given.by if scales.keys else None)
+        keys = None if by is None else Keys(checks.function, by, len(times))
+        return _series_of_rows(scales, keys, len(times))
+
+    def scored() -> Flags:
+        if not (checks.omit_missing and has_rows):
+            return True
+        return scored_rows(checks.chunk(*computed(*checks.paired(given, None)[1][:3])))
+
+    _refuse(scales, times, series, scored, lambda row: place(row, None))
+
+
+def refuse_in_groups(scales: Scales, state: State, series: Integers) -> None:
+    """Check the labels of the groups, if one of their keys is the history's time."""
+    keys = Columns(state.keys).matching(scales.time_name) if scales.time_name else []
+    if keys and state.rows.any():
+        times = object_array(by_key(state.labels, len(state.keys))[keys[0]])
+        scored = state.rows[:, SCORED] > 0
+        _refuse(scales, times, lambda: series, lambda: scored, lambda k: f"{state.labels[k]!r}")
+
+
+def _series_of_rows(scales: Scales, keys: Keys | None, rows: int) -> Integers:
+    if not keys:
+        return scales.series_of((), [()], ()).repeat(rows)
+    factors, types = keys.factorise(range(rows))
+    return scales.series_of(keys.names, factors.labels(), types)[factors.codes.of_rows()]
+
+
+def _refuse(
+    scales: Scales,
+    column: Any,
+    series: Callable[[], Integers],
+    scored: Callable[[], Flags],
+    where: Callable[[int], str],
+) -> None:
+    """Raise ValueError at the first scored row that is no later than its series' history."""
+    times, ends = to_times(sliceable("time", column, len(column), "rows"), where), scales.ends
+    assert ends
+    assert ends.missing is not None
+    present = np.ones(len(column), bool) if times.missing is None else ~times.missing
+    if not present.any() or ends.missing.all():
+        return
+    if times.kind != ends.kind:
+        if times.are_categories or ends.are_categories:
+            return  # their orders say nothing of each other
+        raise ValueError(
+            f"The times in {scales.time_name!r} are {ends.kind} in the history and {times.kind} "
+            "here, so cannot show that the history comes first. Convert one, or rename it."
+        )
+    early = present & (times.values <= ends.values[~ends.missing].max())
+    if early.any():
+        own = series()
+        early &= (own >= 0) & ~ends.missing[own] & (times.values <= ends.values[own])
+    if early.any() and (early := early & scored()).any():
+        row = int(early.argmax())
+        named = f" of the series {scales.labels[own[row]]!r}" if scales.keys else ""
+        raise ValueError(
+            f"The history{named} runs to {ends.shown(ends.values[own[row]])}, and "
+            f"{scales.time_name!r} is {times.shown(times.values[row])} at {where(row)}, so what is "
+            "scored would leak into its own scale. Cut the history before the first forecast; or "
+            f"to score the past on purpose, leave {scales.time_name!r} out of what is scored."
+        )

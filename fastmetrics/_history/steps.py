@@ -1,0 +1,147 @@
+"""The ``step`` of a history: checking that times advance evenly, or finding the absent steps."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._backends.cpu.codes import Words
+from fastmetrics._backends.cpu.spacing import LONGEST, LONGEST_END, SHORTEST, Spacing
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.times import DURATIONS, Times
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._tables.columns import setting
+
+ROWS = "rows"
+
+_FIXED = {"ns": "ns", "us": "us", "ms": "ms", "s": "s", "m": "m", "h": "h", "d": "D", "w": "W"}
+_MONTHS = {"mo": 1, "q": 3, "y": 12}
+_SPELLING = re.compile(rf"([1-9]\d{{0,8}})({'|'.join(_MONTHS | _FIXED)})", re.ASCII)
+_FLOAT_SLACK = 0.02  # of an interval, since fractions such as 2024.083 are written rounded
+
+Runs = tuple[Words, Integers | None]
+
+
+class Step(NamedTuple):
+    """The interval from one value of a series to the next."""
+
+    size: Any  # a number, or a timedelta64, whose unit may be months
+    given: Any  # for messages
+
+
+def to_step(function: str, step: Any) -> Step | str | None:
+    """Check the argument. None and ROWS stay as they are."""
+    if step is None or (isinstance(step, str) and step == ROWS):
+        return step
+    if isinstance(step, str) and (found := _SPELLING.fullmatch(step)):
+        count, unit = int(found[1]), found[2]
+        size = (count * _MONTHS[unit], "M") if unit in _MONTHS else (count, _FIXED[unit])
+        return Step(np.timedelta64(*size), step)  # type: ignore[call-overload]
+    is_number = isinstance(step, numbers.Real) and not isinstance(step, bool | np.timedelta64)
+    if is_number and 0 < step < math.inf:
+        return Step(int(step) if step == int(step) and step < 2**62 else float(step), step)
+    expected = (
+        'a number above 0, "rows", or a period such as "15m", "6h", "1d", "1w", "1mo" or "1y"'
+    )
+    raise invalid_parameter("step", function, expected, step)
+
+
+def _numbers(values: NDArray[Any]) -> NDArray[Any]:
+    return values.view(np.int64) if values.dtype.kind in "mM" else values
+
+
+def _ticks_in_day(times: Times) -> int:
+    tick = np.zeros(1, times.values.dtype.str.replace("M", "m")) + 1
+    return max(int(np.timedelta64(1, "D") // tick[0]), 1)
+
+
+class Clock:
+    """Follows the times of a history's rows, a slab at a time."""
+
+    def __init__(self, step: Step | str | None, first: Times) -> None:
+        self._step, self._like = (
+            step,
+            first._replace(values=first.values[:0], local=first.local[:0]),
+        )
+        self._times = Spacing(_numbers(first.values).dtype)
+        self._steps: Spacing | None = None
+
+    def first_early(self, times: Times, series: int, runs: Runs) -> tuple[int, bool] | None:
+        """Take a slab, and return what `Spacing.advance` does."""
+        early = self._times.advance(_numbers(times.values), series, runs)
+        if self._step is None and times.are_dates:
+            self._times.follow_weekdays(_numbers(times.local), _ticks_in_day(times), runs)
+        return early
+
+    def absent_steps(
+        self, times: Times, series: int, runs: Runs, where: Callable[[int], str]
+    ) -> Integers | None:
+        """Count the steps that are absent before each row of a slab that is in order."""
+        if not isinstance(step := self._step, Step):
+            return None
+        counts, size = _on_clock_of(step, times)
+        self._steps, intervals = self._steps or Spacing(counts.dtype), np.zeros_like(counts)
+        early = self._steps.advance(counts, series, runs, intervals)
+        steps = np.rint(intervals / size)
+        if counts.dtype.kind == "f":
+            is_off = np.abs(intervals / size - steps) > _FLOAT_SLACK
+        else:
+            is_off = intervals % size != 0
+        is_off |= (steps == 0) & (intervals > 0)
+        if early or is_off.any():
+            row = early[0] if early else int(is_off.argmax())
+            raise ValueError(
+                f"The time at {where(row)} is {times.shown(times.values[row])}, which is not a "
+                f"whole number of steps of {step.given!r} after the last. Give a shorter step, or "
+                f"to count rows {setting('step', ROWS)}."
+            )
+        return (steps - 1).clip(0, 2**53).astype(np.int64) if steps.max() > 1 else None
+
+    def refuse_uneven(self, series: int, named: Callable[[int], str]) -> None:
+        """With no step, raise ValueError if the times of some series do not advance evenly."""
+        if self._step is not None:
+            return
+        like, facts = self._like, self._times.facts[:series]
+        shortest, spread = facts[:, SHORTEST], facts[:, LONGEST] - facts[:, SHORTEST]
+        even = spread <= (_FLOAT_SLACK * shortest if facts.dtype.kind == "f" else 0)
+        if like.are_dates:
+            least, extra = (24 * (each / _ticks_in_day(like)) for each in (shortest, spread))
+            even |= (least >= 23) & (extra <= 2)  # whole days, when the clocks change
+            even |= (least >= 28 * 24 - 1) & (extra <= 5 * 24 + 2)  # months, or their last weekdays
+            even |= self._times.on_weekdays[:series]
+        if even.all():
+            return
+        number, dtype = int(even.argmin()), like.values.dtype
+        end = facts[number, LONGEST_END : LONGEST_END + 1].view(dtype)[0]
+        usual, longest = facts[number, [SHORTEST, LONGEST]].view(dtype.str.replace("M", "m"))
+        example = "1d" if dtype.kind in "mM" else 1
+        raise ValueError(
+            f"The times{named(number)} do not advance evenly: they go from "
+            f"{like.shown(end - longest)} to {like.shown(end)}, and elsewhere by as little as "
+            f"{like.shown(usual)}. To treat an absent time as a gap, give the step, as in "
+            f"{setting('step', example)}; to count rows, use {setting('step', ROWS)}."
+        )
+
+
+def _on_clock_of(step: Step, times: Times) -> tuple[NDArray[Any], Any]:
+    """Return the times and the step as numbers of one unit. Days and months are local ones."""
+    size, values = step.size, times.values
+    unit = np.datetime_data(size.dtype)[0] if isinstance(size, np.timedelta64) else None
+    if bool(unit) != (values.dtype.kind in "mM") or (unit == "M" and times.kind == DURATIONS):
+        wanted = 'a period such as "1d"' if values.dtype.kind in "mM" else "a number"
+        raise ValueError(
+            f"The step is {step.given!r}, and the times are {times.kind}: give {wanted}."
+        )
+    if not unit:
+        return values.astype(np.result_type(values.dtype, type(size)), copy=False), size
+    if unit == "M":
+        return times.local.astype("M8[M]").view(np.int64), int(size.view(np.int64))
+    values = times.local if unit in ("D", "W") else values
+    values = values + 0 * size  # in the finer of their units
+    return values.view(np.int64), int(
+        size.astype(values.dtype.str.replace("M", "m")).view(np.int64)
+    )

@@ -1,0 +1,163 @@
+"""A step in Numba's compiling of a user's loss, against what would give a wrong number in silence.
+
+It refuses a reduction of one row. It also makes the loss raise where Python would give another
+answer than machine code: when an integer overflows, or a `math` function leaves its domain.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import compiler, compiler_machinery, ir, ir_utils, typed_passes
+
+from fastmetrics._jit.frozen import CompileError
+
+_REDUCTIONS = {
+    *("mean", "average", "median", "sum", "prod", "std", "var", "ptp", "quantile", "percentile"),
+    *("min", "max", "amin", "amax", "argmin", "argmax", "any", "all", "cumsum", "count_nonzero"),
+}
+_REDUCTIONS |= {f"nan{name}" for name in _REDUCTIONS}
+_ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
+_ARITHMETIC: dict[Any, Any] = {
+    **dict.fromkeys([operator.add, np.add], operator.add),
+    **dict.fromkeys([operator.sub, np.subtract], operator.sub),
+    **dict.fromkeys([operator.mul, np.multiply], operator.mul),
+    **dict.fromkeys([operator.pow, pow, np.power], operator.pow),
+    operator.lshift: lambda number, bits: number * 2.0**bits,
+    np.square: lambda number: number * number,
+}
+# How many operands must vary for an operation to overflow on everyday values, if not just one.
+_VARIABLES_THAT_OVERFLOW = {operator.add: math.inf, operator.sub: math.inf, operator.mul: 2}
+
+MAY_OVERFLOW = "fastmetrics_may_overflow"  # in the metadata of a function that has such a step
+
+
+def jitted(function: Any, **options: Any) -> Any:
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(
+        function, error_model="python", forceinline=True, _nrt=True, **wrappers, **options
+    )
+
+
+@jitted
+def _check_number(result: Any) -> None:
+    if result != result:
+        raise ValueError
+
+
+@jitted
+def _check_rounding(result: Any, value: Any) -> None:
+    if not (abs(np.float64(value)) < 2.0**63 and abs(float(result) - value) < 2):
+        raise OverflowError
+
+
+@cache
+def _check_arithmetic(operation: Callable[..., Any], operands: int) -> Any:
+    """Make a check that works out an integer's value again in floats."""
+    in_floats = operation if operation.__module__ == "_operator" else jitted(operation)
+
+    def of_one(result: Any, a: Any) -> None:
+        if not abs(in_floats(np.float64(a)) - result) <= 1e-9 * abs(float(result)):
+            raise OverflowError
+
+    def of_two(result: Any, a: Any, b: Any) -> None:
+        slack = 1e-9 * (abs(float(result)) + abs(np.float64(a)) + abs(np.float64(b)))
+        if not abs(in_floats(np.float64(a), np.float64(b)) - result) <= slack:
+            raise OverflowError
+
+    return jitted(of_one if operands == 1 else of_two)
+
+
+def _is_one_row(kind: Any) -> bool:
+    return isinstance(kind, types.Number | types.Boolean) or getattr(kind, "ndim", None) == 0
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _Checks(compiler_machinery.FunctionPass):  # type: ignore[misc]
+    _name = "fastmetrics_loss_checks"
+
+    def __init__(self) -> None:
+        compiler_machinery.FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            statements, block.body = block.body, []
+            for each in statements:
+                block.body.append(each)
+                if isinstance(each, ir.Assign) and isinstance(each.value, ir.Expr):
+                    block.body += _checks_of(state, each)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+def _called(state: Any, call: Any) -> tuple[Any, list[Any]]:
+    """Return the function of a call, or a method's name, and the variables that it is given."""
+    kind = state.typemap[call.func.name]
+    given = [*call.args, *(value for _, value in call.kws)]
+    if isinstance(kind, types.BoundFunction):
+        method = ir_utils.guard(ir_utils.get_definition, state.func_ir, call.func)
+        return (method.attr, [method.value, *given]) if hasattr(method, "attr") else (None, given)
+    if isinstance(kind, types.NumberClass):
+        return int, given
+    return getattr(kind, "typing_key", None), given
+
+
+def _checks_of(state: Any, assignment: Any) -> list[Any]:
+    """Return the statements that check one, or raise CompileError if it reduces one row."""
+    value, result = assignment.value, assignment.target
+    if value.op == "call":
+        function, given = _called(state, value)
+    elif value.op in ("binop", "inplace_binop"):
+        function = value.fn if value.op == "binop" else value.immutable_fn
+        given = [value.lhs, value.rhs]
+    else:
+        return []
+    kinds, returned = [state.typemap[each.name] for each in given], state.typemap[result.name]
+    name, module = getattr(function, "__name__", function), getattr(function, "__module__", "numpy")
+    if name in _REDUCTIONS and str(module).startswith("numpy") and _is_one_row(kinds[0]):
+        raise CompileError(f"It takes the {name} of a single value.")
+    if not all(isinstance(kind, types.Number | types.Boolean) for kind in kinds):
+        return []
+
+    if isinstance(returned, types.Float) and module == "math":
+        check, given = _check_number, []
+    elif isinstance(returned, types.Integer) and function in _ROUNDINGS and len(given) == 1:
+        check = _check_rounding
+    elif isinstance(returned, types.Integer) and function in _ARITHMETIC:
+        check = _check_arithmetic(_ARITHMETIC[function], len(given))
+        variables = [kind for kind in kinds if type(kind) is types.Integer]  # and not literals
+        if len(variables) >= _VARIABLES_THAT_OVERFLOW.get(_ARITHMETIC[function], 1):
+            state.metadata[MAY_OVERFLOW] = True
+    else:
+        return []
+    return _call(state, check, [result, *given])
+
+
+def _call(state: Any, function: Any, arguments: list[Any]) -> list[Any]:
+    """Return typed statements that call a compiled function."""
+    scope, place = arguments[0].scope, arguments[0].loc
+    callee, unused = (scope.redefine("$check", place) for _ in range(2))
+    call = ir.Expr.call(callee, arguments, (), place)
+    kind = state.typemap[callee.name] = state.typingctx.resolve_value_type(function)
+    given = tuple(types.unliteral(state.typemap[each.name]) for each in arguments)
+    state.calltypes[call] = state.typingctx.resolve_function_type(kind, given, {})
+    state.typemap[unused.name] = types.none
+    return [
+        ir.Assign(ir.Global("check", function, place), callee, place),
+        ir.Assign(call, unused, place),
+    ]
+
+
+class CheckingCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's usual pipeline, with the checks after the types are inferred."""
+
+    def define_pipelines(self) -> list[Any]:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(_Checks, typed_passes.NopythonTypeInference)
+        passes.finalize()
+        return [passes]
