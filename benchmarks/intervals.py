@@ -1,19 +1,23 @@
 """`compare`: its time beside `evaluate` and SciPy's bootstrap, and how often it is right."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.signal
 import scipy.stats
+from pyarrow import parquet
 
 import fastmetrics as fm
 from benchmarks.timing import Contest, at_most, best_times, between, heading, milliseconds, row
 from fastmetrics._cli.demo import generate
 
 ROWS = 5000
-METRICS = ("rmse", "mae", "medae", "msle", "r2", "explained_variance", "quantile_ae@0.9")
+METRICS = ("rmse", "mae", "bias", "medae", "msle", "r2", "explained_variance", "quantile_ae@0.9")
 
 Noise = Callable[..., Any]
 Trial = tuple[Any, dict[str, Any], Any]  # the truth, the models, the clusters
@@ -23,12 +27,6 @@ def _independent(noise: Noise, random: Any, rows: int) -> Trial:
     """The new model shares most of the old one's error."""
     y, shared, own = random.normal(1000, 2, rows), noise(random, rows), noise(random, rows)
     return y, {"old": y + shared, "new": y + 0.8 * shared + 0.3 * own}, None
-
-
-def _sorted(random: Any, rows: int) -> Trial:
-    y, models, _ = SCENARIOS["exponential errors"](random, rows)
-    order = np.argsort(models["old"] - y)
-    return y[order], {name: p[order] for name, p in models.items()}, None
 
 
 def _clustered(size: int, random: Any, rows: int) -> Trial:
@@ -43,7 +41,6 @@ def _clustered(size: int, random: Any, rows: int) -> Trial:
 SCENARIOS: dict[str, Callable[[Any, int], Trial]] = {
     "normal errors": partial(_independent, lambda random, n: random.normal(size=n)),
     "exponential errors": partial(_independent, lambda random, n: random.exponential(size=n)),
-    "rows sorted by error": _sorted,
     "200 clusters": partial(_clustered, 25),
 }
 # Where the method is known to fall short, and so has no target.
@@ -60,78 +57,125 @@ def _holds(result: Any, old: Any, new: Any) -> list[list[bool]]:
     ]
 
 
+def _true_scores(make: Callable[[Any, int], Trial], rows: int, metrics: Any) -> list[Any]:
+    y, models, _ = make(np.random.default_rng(0), rows)
+    return [np.array([*fm.evaluate(y, p, metrics).values()]) for p in models.values()]
+
+
 def coverage(make: Callable[[Any, int], Trial], trials: int, population: int) -> Any:
     """The share of trials whose interval holds the true value: (score or difference, metric).
 
     The true values are those of a far larger sample.
     """
-    y, models, _ = make(np.random.default_rng(0), population)
-    old, new = (np.array([*fm.evaluate(y, p, METRICS).values()]) for p in models.values())
-    held = np.zeros((2, len(METRICS)))
+    true, held = _true_scores(make, population, METRICS), np.zeros((2, len(METRICS)))
     for trial in range(1, trials + 1):
         y, models, cluster = make(np.random.default_rng(trial), ROWS)
-        result = fm.compare(y, models, METRICS, cluster=cluster)
-        held += _holds(result, old, new)
+        held += _holds(fm.compare(y, models, METRICS, cluster=cluster), *true)
     return held / trials
 
 
-def in_time_order(random: Any, rows: int) -> tuple[Any, dict[str, Any]]:
-    """Each error is 0.9 times the last, plus a standard normal."""
-    noise = random.normal(size=(2, rows + 100))
-    y, (shared, own) = (
-        random.normal(1000, 2, rows),
-        scipy.signal.lfilter([1], [1, -0.9], noise)[:, 100:],
-    )
-    return y, {"old": y + shared, "new": y + 0.8 * shared + 0.3 * own}
+def _autoregressive(correlation: float, rows: int, series: int, random: Any) -> Any:
+    """Interleaved series, in which each error is a share of the last plus fresh noise."""
+    noise = random.normal(size=(rows // series, series))
+    noise[1:] *= np.sqrt(1 - correlation**2)
+    return scipy.signal.lfilter([1], [1, -correlation], noise, axis=0).ravel()
 
 
-def coverage_in_time(trials: int, block: int | None, groups: int) -> Any:
-    """As `coverage`, for a series of 10,000 rows. Several are interleaved, and each is a group."""
-    y, models = in_time_order(np.random.default_rng(0), 4_000_000)
-    old, new = (np.array([*fm.evaluate(y, p, METRICS).values()]) for p in models.values())
-    held = np.zeros((2, len(METRICS)))
-    for trial in range(1, trials // groups + 1):
-        random = np.random.default_rng(trial)
-        series = [in_time_order(random, 10_000) for _ in range(groups)]
-        y = np.column_stack([own for own, _ in series]).ravel()
-        models = {k: np.column_stack([own[k] for _, own in series]).ravel() for k in models}
-        by = np.arange(len(y)) % groups if groups > 1 else None
-        result = fm.compare(y, models, METRICS, block=block, by=by)
-        for own in map(result.group, result.groups) if result.groups else [result]:
-            held += _holds(own, old, new)
-    return held / (trials // groups * groups)
+def _shocked(count: int, rows: int, shock: float, random: Any) -> Any:
+    """So many stretches of so many rows, each with a shock that all its rows share."""
+    errors = random.normal(size=(count, rows)) + shock * random.normal(size=(count, 1))
+    return errors.ravel() / np.hypot(1, shock)
 
 
-def share_with_note(trials: int) -> float:
-    """Of independent samples of many sizes, with light and heavy tails, ties and a trend."""
-    noted = 0
+# Errors in the order of their rows. Each is a standard normal, so all have the same true scores.
+ORDERED = {
+    "independent, 5,000 rows": partial(_autoregressive, 0, 5000, 1),
+    "lag-one correlation 0.9, 10,000 rows": partial(_autoregressive, 0.9, 10_000, 1),
+    "lag-one correlation 0.99, 50,000 rows": partial(_autoregressive, 0.99, 50_000, 1),
+    "400 days of 100 rows, a shock for each": partial(_shocked, 400, 100, 0.5),
+    "10 interleaved series of 0.9, 10,000 rows": partial(_autoregressive, 0.9, 10_000, 10),
+    "200 stores of 50 rows, sorted by store": partial(_shocked, 200, 50, 1),
+}
+TOO_SHORT = {"lag-one correlation 0.99, 1,000 rows": partial(_autoregressive, 0.99, 1000, 1)}
+OF_ORDERED = ("rmse", "mae", "bias", "medae")
+_OF_STANDARD_NORMAL = np.array([1, np.sqrt(2 / np.pi), 0, scipy.stats.norm.ppf(0.75)])
+MODES = ("arrays", "within groups", "from a file")
+
+
+def in_order(errors: Callable[[Any], Any], random: Any) -> dict[str, Any]:
+    """The columns of a table. The new model shares most of the old one's error."""
+    shared, own = errors(random), errors(random)
+    y = random.normal(1000, 2, len(own))
+    return {"y": y, "old": y + shared, "new": y + 0.8 * shared + 0.3 * own}
+
+
+def _comparisons(errors: Callable[[Any], Any], mode: str, random: Any, folder: str) -> list[Any]:
+    """Within groups, two samples are interleaved and each is a group."""
+    table, by = pa.table(in_order(errors, random)), None
+    if mode == "within groups":
+        rows, by = np.arange(2 * len(table)), "group"
+        table = pa.concat_tables([table, pa.table(in_order(errors, random))])
+        table = table.take(rows.reshape(2, -1).T.ravel()).append_column(by, [rows % 2])
+    elif mode == "from a file":
+        parquet.write_table(table, path := Path(folder, "rows.parquet"), use_dictionary=False)
+        table = path
+    result = fm.compare_table(table, "y", ["old", "new"], OF_ORDERED, by=by)
+    return list(map(result.group, result.groups)) if by else [result]
+
+
+def coverage_in_order(errors: Callable[[Any], Any], trials: int, mode: str = "arrays") -> Any:
+    """As `coverage`, for one of `ORDERED` with no option given."""
+    true, held = (_OF_STANDARD_NORMAL, _OF_STANDARD_NORMAL * np.hypot(0.8, 0.3)), []
+    random = np.random.default_rng(MODES.index(mode))
+    with tempfile.TemporaryDirectory() as folder:
+        while len(held) < trials:
+            held += [_holds(each, *true) for each in _comparisons(errors, mode, random, folder)]
+    return np.mean(held, axis=0)
+
+
+def on_independent_rows(trials: int) -> tuple[Any, float]:
+    """Each metric's mean width over that with `block=1`, and the share that get longer blocks."""
+    widths, noted = np.zeros((2, len(OF_ORDERED))), 0
     for trial in range(trials):
-        random, rows = np.random.default_rng(trial), (30, 100, 1000, 10_000, 50_000)[trial % 5]
-        draw = (random.standard_normal, random.standard_cauchy, partial(random.poisson, 0.3))[
-            trial % 3
-        ]
-        y = np.arange(rows)
-        result = fm.compare(y, {"old": y + draw(size=rows), "new": y + draw(size=rows)}, "mae")
-        noted += "correlated" in (result["old"]["mae"].note or "")
-    return noted / trials
+        rows = (100, 1000, 10_000, 50_000)[trial % 4]
+        models = in_order(partial(_autoregressive, 0, rows, 1), np.random.default_rng(trial))
+        y = models.pop("y")
+        for own, block in zip(widths, (None, 1), strict=True):
+            gaps = fm.compare(y, models, OF_ORDERED, block=block, seed=trial).difference(
+                "new", "old"
+            )
+            own += [(gap.high - gap.low) * np.sqrt(rows) for gap in gaps.values()]
+            noted += sum(gap.note is not None for gap in gaps.values())
+    return widths[0] / widths[1], noted / (trials * len(OF_ORDERED))
 
 
 def _coverage(trials: int, population: int) -> None:
-    heading("Coverage", f"% of {trials:,} trials: score, difference", *METRICS, "measured")
+    def cells(percent: Any) -> list[str]:
+        return [f"{own:.1f}, {gap:.1f}" for own, gap in percent.T]
+
+    title = f"% of {trials:,} trials: score, difference"
+    heading("Coverage", title, *METRICS, "measured")
     for name, make in (SCENARIOS | HARD).items():
         percent = 100 * coverage(make, trials, population)
         verdict = between(percent.min(), percent.max(), 93, 97) if name in SCENARIOS else ""
-        row(name, *(f"{own:.1f}, {gap:.1f}" for own, gap in percent.T), verdict)
-    for name, block, groups in (
-        ("in time order", None, 1),
-        ("in time order, `block=200`", 200, 1),
-        ("the same, within 4 groups", 200, 4),
-    ):
-        percent = 100 * coverage_in_time(max(trials, groups), block, groups)
-        verdict = between(percent.min(), percent.max(), 91, 98) if block else ""
-        row(name, *(f"{own:.1f}, {gap:.1f}" for own, gap in percent.T), verdict)
-    noted = at_most(100 * share_with_note(trials), 1, "%")
-    row("independent rows that get the note on correlation", *[""] * len(METRICS), noted)
+        row(name, *cells(percent), verdict)
+
+    heading("Coverage of ordered rows", title, *OF_ORDERED, *MODES)
+    for name, errors in (ORDERED | TOO_SHORT).items():
+        each = [100 * coverage_in_order(errors, trials, mode) for mode in MODES]
+        target = (
+            (93, 97)
+            if name.startswith("independent")
+            else (91, 100)
+            if name in ORDERED
+            else (0, 100)
+        )
+        row(name, *cells(each[0]), *(between(own.min(), own.max(), *target) for own in each))
+    ratios, noted = on_independent_rows(trials)
+    widths = (at_most(ratio, 1.05, "x") for ratio in ratios)
+    row(
+        "independent rows: width over that of `block=1`", *widths, f"{noted:.1%} get blocks", "", ""
+    )
 
 
 def _beside_scipy(y: Any, old: Any, new: Any, rounds: int, turn: float) -> None:

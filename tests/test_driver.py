@@ -66,7 +66,7 @@ def test_every_metric_in_every_mode(mode, weighted, grouped, request):
     check_report(report, data)
 
 
-@pytest.mark.filterwarnings("ignore:pearson is not finite")
+@pytest.mark.filterwarnings("ignore:.* is not finite.*constant")
 @given(st.data())
 def test_any_cutting_in_any_mode(draw):
     rows = draw.draw(st.integers(2, 12))

@@ -61,10 +61,8 @@ class _Sample:
 
     def __init__(self, plan: Plan, cells: Floats) -> None:
         self.plan, self.cells = plan, cells
-        weights, others = (
-            plan.value_of(total_weight, cells)[:, 0],
-            resampling.all_but_one(plan, cells),
-        )
+        self.weights = weights = plan.value_of(total_weight, cells)[:, 0]
+        others = resampling.all_but_one(plan, cells)
         # How many buckets of equal weight these are worth.
         self.worth = float(effective_count(weights)) if weights.any() else 0.0
         # Each sum of all buckets but one, shaped (models, buckets).
@@ -221,7 +219,7 @@ def estimate(
     maximum = "resampling does not hold for a maximum"  # the others get their own below
     by_model = [{name: Estimate(own[name], note=maximum) for name in metrics} for own in values]
     with np.errstate(all="ignore"):
-        buckets = _Sample(plan, state.cells[state.rows[:, SCORED] > 0])
+        buckets = _Sample(plan, state.cells[state.value_of(total_weight)[:, 0] != 0])
         in_blocks = functools.cache(buckets.in_blocks)
         for blocks, alike in _by_blocks(metrics, buckets, stand_ins, how).items():
             sample = in_blocks(blocks.number)
@@ -243,6 +241,8 @@ def _by_blocks(
         if not _is_maximum(metric):
             blocks = Blocks(len(buckets.cells))
             if how.is_automatic and buckets.worth:
-                blocks = choose_blocks(buckets.jackknife(metric, stand_ins), how.buckets)
+                blocks = choose_blocks(
+                    buckets.jackknife(metric, stand_ins), buckets.weights, how.buckets
+                )
             grouped.setdefault(blocks, {})[name] = metric
     return grouped

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._statistics.arithmetic import ROUNDING, Floats
 
 _FEWEST_BLOCKS = 16
@@ -25,16 +26,13 @@ class Blocks(NamedTuple):
     are_merged: bool = False  # whether the runs were found to be correlated
 
 
-def choose_blocks(scores: Floats, most: int) -> Blocks:
+def choose_blocks(scores: Floats, weights: Floats, most: int) -> Blocks:
     """Return the most blocks that look independent, for every model and every difference of two.
 
     `scores` is shaped (models, runs). Each value is linear in its run's contribution to a score,
-    as the score without that run is.
+    as the score without that run is. `weights` has the weight of each run.
     """
-    scores = scores[np.isfinite(scores).all(axis=1)]
-    counts = [scores.shape[1]]
-    while -(-counts[-1] // 2) >= _FEWEST_BLOCKS:
-        counts.append(-(-counts[-1] // 2))
+    scores, (counts, errors) = scores[np.isfinite(scores).all(axis=1)], _levels(weights)
     independent = Blocks(min(counts[0], most))
     if not scores.any():
         return independent
@@ -44,8 +42,7 @@ def choose_blocks(scores: Floats, most: int) -> Blocks:
         own = _highest_correlations(scores[model + 1 :], len(counts), scores[model])
         correlations = np.maximum(correlations, own)
 
-    tests = len(scores) * (len(scores) + 1) / 2
-    z_scores = correlations * np.sqrt(counts)
+    z_scores, tests = correlations / errors, len(scores) * (len(scores) + 1) / 2
     significant = np.flatnonzero(z_scores > NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests))
     if not len(significant):
         return independent
@@ -53,6 +50,26 @@ def choose_blocks(scores: Floats, most: int) -> Blocks:
     quiet = (k for k in range(significant[-1] + 1, last) if z_scores[k] <= _NEGLIGIBLE)
     level = next(quiet, last)
     return Blocks(min(counts[level], most), max(float(correlations[level]), 0.0), are_merged=True)
+
+
+def _in_pairs(values: Floats) -> Floats:
+    return np.add.reduceat(values, np.arange(0, values.shape[-1], 2), axis=-1)
+
+
+def _levels(weights: Floats) -> tuple[list[int], Floats]:
+    """Return the blocks at each level, and the standard error of their correlation by chance.
+
+    For n blocks of equal weight, that is 1 / sqrt(n).
+    """
+    sizes = np.abs(weights) / np.abs(weights).max()
+    counts: list[int] = []
+    errors, variances = [], sizes**2
+    while not counts or effective_count(sizes) > _FEWEST_BLOCKS - 1:
+        counts.append(len(sizes))
+        products = (variances * np.roll(variances, 1)).sum()
+        errors.append(max(math.sqrt(products) / variances.sum(), len(sizes) ** -0.5))
+        sizes, variances = _in_pairs(sizes), _in_pairs(variances)
+    return counts, np.array(errors)
 
 
 def _highest_correlations(scores: Floats, levels: int, baseline: Floats | float = 0.0) -> Floats:
@@ -67,7 +84,7 @@ def _highest_correlations(scores: Floats, levels: int, baseline: Floats | float 
         # Subtracting the mean of n values biases their correlation by -1 / n.
         correlations = products / squares.clip(ROUNDING) + 1 / series.shape[1]
         highest[level] = correlations.max(initial=-1)
-        series = np.add.reduceat(series, np.arange(0, series.shape[1], 2), axis=1)
+        series = _in_pairs(series)
     return highest
 
 

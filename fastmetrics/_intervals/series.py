@@ -68,7 +68,7 @@ def over_series(
         return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
 
     if how.is_automatic:  # the series are in the order of their labels
-        blocks = choose_blocks(scores, how.buckets)
+        blocks = choose_blocks(scores, np.ones(count), how.buckets)
         buckets = resampling.block_numbers(count, blocks.number)
     else:
         distinct, codes = np.unique(units[scored], return_inverse=True)

@@ -145,7 +145,7 @@ def _finish(
         suspect = metric.domain is not EVERYWHERE and np.isnan(inputs[0]).any()
         if suspect and (complaint := outside_domain(name)):
             caveats.append(Caveat(f"{name} is NaN. {complaint} To leave it out, name the metrics."))
-        elif spoilt.any():
+        elif (spoilt := spoilt | (np.isnan(inputs[0]) & ~unscored & suspect)).any():
             text = f"{name} has no score: its sums are too large or too small for float64."
             caveats.append(Caveat(f"{text} {_RESCALE}", is_refusal=True))
         elif (too_large & np.isinf(inputs[0]) & ~unscored).any():

@@ -138,9 +138,10 @@ def read(
     stream: ByteStream, name: str, wanted: Wanted, mark: str | None, elsewhere: Collection[str]
 ) -> Iterator[Batch]:
     blocks = _blocks(stream, name)
-    if not (first := next(blocks, None)):
+    if not (first := list(itertools.islice(blocks, 2))):  # a last line may come on its own
         return iter(())
-    rows = [found for _, found in itertools.islice(_objects(name, *first), _SAMPLED_LINES)]
+    objects = (found for each in first for _, found in _objects(name, *each))
+    rows = list(itertools.islice(objects, _SAMPLED_LINES))
     keys = list(dict.fromkeys(itertools.chain(*rows)))
     try:
         found = locate(wanted.names, keys, name, elsewhere)
@@ -161,7 +162,7 @@ def read(
         return table
 
     def batches() -> Iterator[Any]:
-        every = itertools.chain([first], blocks)
+        every = itertools.chain(first, blocks)
         while wave := threads.in_order(
             partial(parsed, *each) for each in itertools.islice(every, _WAVE_BLOCKS)
         ):

@@ -8,6 +8,7 @@ import decimal
 import json
 import pickle
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.dummy import DummyRegressor
 
 import fastmetrics as fm
 from fastmetrics._api import codec
@@ -95,8 +97,12 @@ KINDS["ensemble"] = (
     {"metrics": ["crps", "spread", "medae", "crps_fair", "r2"]},
     {"y_true": Y[:, 0], "y_pred": fm.Ensemble(MEMBERS), "sample_weight": W, "by": ROW % 3},
 )
+FRAME = pd.DataFrame(Y, columns=["b", 7])
+KINDS["named"] = ({}, {"y_true": FRAME, "y_pred": P, "by": pd.Series(ROW % 3, name="shop")})
 # The first format that could hold it.
-SINCE = {"later-keys": 2} | dict.fromkeys(["own", "axis", "dim", "quantiles", "ensemble"], 3)
+SINCE = {"later-keys": 2, "named": 4} | dict.fromkeys(
+    ["own", "axis", "dim", "quantiles", "ensemble"], 3
+)
 
 
 def build(kind):
@@ -128,7 +134,7 @@ def test_every_format_opens_and_carries_on(version, kind):
 
 
 def test_the_format_does_not_follow_the_order_in_which_statistics_run(monkeypatch):
-    saved, expected = (STATES / "3/one-pass.bin").read_bytes(), build("one-pass").result()
+    saved, expected = (STATES / "4/one-pass.bin").read_bytes(), build("one-pass").result()
     monkeypatch.setattr(Maximum, "cost", 9)
     monkeypatch.setattr(Moments, "cost", 8)
     monkeypatch.setattr(scoring, "_plan", scoring._plan.__wrapped__)  # which has a cache
@@ -141,6 +147,56 @@ def test_the_format_does_not_follow_the_order_in_which_statistics_run(monkeypatc
 def test_a_pickle_of_the_first_release_opens(protocol):
     opened = pickle.loads((STATES / f"1/grouped.{protocol}.pickle").read_bytes())
     assert_same(opened.result(), build("grouped").result())
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_scorers_that_each_release_pickled_open(version):
+    stored = pickle.loads((STATES / f"{version}/scorers.pickle").read_bytes())
+    assert len(stored["functions"]) == 17
+    assert all(function is getattr(fm, name) for name, function in stored["functions"].items())
+    X, y = [[0], [1], [2]], [1, 2, 6]
+    assert stored["multi"](DummyRegressor().fit(X, y), X, y) == {"r2": 0, "neg_wape": -2 / 3}
+    assert stored["single"](y, [3, 3, 3]) == -2
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds bytecode")
+def test_a_loss_that_the_last_release_pickled_is_the_same_loss():
+    opened = pickle.loads((STATES / "3/own.cpython-311.pickle").read_bytes())
+    source = "import numpy as np; RATE = 3.0; loss = lambda y, p: RATE*np.abs(y-p)*np.pi/np.pi"
+    exec(source, scope := {})
+    loss = fm.metric(scope["loss"], name="cost")
+    total = opened.update([0], [3]).merge(fm.Accumulator([loss]).update([0], [4]))
+    assert total.result()["cost"] == pytest.approx(7.5)
+
+
+@pytest.mark.parametrize(
+    ("file", "sound", "spoilt", "wrap"),
+    [
+        ("pinball-of-mean", "crps", "pinball@0.9", fm.Ensemble),
+        (
+            "d2-of-median",
+            "pinball@0.9",
+            "d2_pinball@0.7",
+            lambda m: fm.Quantiles(m, [0.1, 0.5, 0.9]),
+        ),
+    ],
+)
+def test_a_state_that_summed_the_wrong_level_opens(file, sound, spoilt, wrap):
+    y, y_pred = [3, 10, 4], wrap([[0, 2, 7], [8, 9, 13], [1, 5, 6]])
+    opened = fm.Accumulator.from_bytes((STATES / f"3/{file}.bin").read_bytes())
+    with pytest.warns(RuntimeWarning, match="saved in format 3"):
+        report = pickle.loads(pickle.dumps(opened.update(y, y_pred))).result()
+    assert (report.n, np.isnan(report[spoilt])) == (6, True)
+    assert report[sound] == pytest.approx(fm.evaluate(y, y_pred, sound)[sound])
+
+
+def test_a_state_with_no_names_of_outputs_needs_a_history_with_none():
+    opened = fm.Accumulator.from_bytes((STATES / "3/unnamed.bin").read_bytes())
+    past = pd.DataFrame({"a": [0, 1], "b": [0, 4]})
+    with pytest.raises(ValueError, match="kept no names of outputs"):
+        pickle.loads(pickle.dumps(opened)).result(history=fm.History(past))
+    history = fm.History(past[["b", "a"]].to_numpy())
+    assert opened.result(history=history)["mase"].tolist() == [0.25, 1]
 
 
 def taken_apart(data):

@@ -96,9 +96,12 @@ def test_msis():
     order=st.sampled_from(["interleaved", "by series", "shuffled"]),
     trim=st.booleans(),
     slab=st.sampled_from([3, 70, 2**20]),
+    step=st.sampled_from(["rows", 1]),
     seed=st.integers(0, 99),
 )
-def test_any_history_against_the_definition(rows, count, outputs, season, order, trim, slab, seed):
+def test_any_history_against_the_definition(
+    rows, count, outputs, season, order, trim, slab, step, seed
+):
     random = np.random.default_rng(seed)
     y = random.choice([0, 0, 0, 1, 2.5, -4, 1e9, NAN], (rows, outputs))
     by = random.integers(count, size=rows) * 10
@@ -107,11 +110,14 @@ def test_any_history_against_the_definition(rows, count, outputs, season, order,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(series, "_SLAB_VALUES", slab)
         patch.setattr(series, "_ROWS_PER_SERIES", 1)
-        history = fm.History(y[time], by=by[time], time=time, season=season, trim_zeros=trim)
+        history = fm.History(
+            y[time], by=by[time], time=time, season=season, trim_zeros=trim, step=step
+        )
     labels = np.unique(by)
     ones, options = np.ones((len(labels), outputs)), {"by": labels, "multioutput": "raw_values"}
     report = fm.evaluate(ones, 0 * ones, BOTH, history=history, **options)
-    expected = np.array([[naive_scales(own, season, trim) for own in y[by == k].T] for k in labels])
+    each = [y[by == k] if step == "rows" else np.where(by[:, None] == k, y, NAN) for k in labels]
+    expected = np.array([[naive_scales(own, season, trim) for own in past.T] for past in each])
     np.testing.assert_allclose(report["mase"], 1 / expected[..., 0], rtol=1e-12)
     np.testing.assert_allclose(report["rmsse"], expected[..., 1] ** -0.5, rtol=1e-12)
 
@@ -183,7 +189,7 @@ TIMES = {
 @pytest.mark.parametrize("kind", TIMES)
 def test_kinds_of_time(kind):
     time = pd.Series(TIMES[kind]).iloc[[2, 0, 3, 1]]
-    assert one("mase", [15], [8], [4, 1, 8, 2], time=time) == 3
+    assert one("mase", [15], [8], [4, 1, 8, 2], time=time, step="rows") == 3
 
 
 def test_a_stream_in_order_takes_one_read_and_memory_by_series(monkeypatch):
@@ -358,7 +364,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         assert main([*f"{start} {past}".split(), *(f"--by={key}" for key in more)]) == 0
         out, err = capsys.readouterr()
         assert json.loads(out) == scaled(history, "test.csv", ["unique_id", *more]).to_dict()
-        assert ("has no column 'step'" in err) == (more == ["step"])
+        assert not err
     before = Path("train.csv").read_bytes()
     for flags, message in (("", "give --history"), (f"{past} --output train.csv", "train.csv")):
         assert main(f"{start} {flags}".split()) == 2

@@ -83,7 +83,7 @@ def explained(loss, baseline, errors=None):
 def exact(metric, y_true, y_pred, weights=None):
     """A metric of one output. The inputs and their difference are as rounded to float64."""
     with gmpy2.context(**DIGITS_150):
-        return float(definition(metric, y_true, y_pred, weights))
+        return float(mpfr(definition(metric, y_true, y_pred, weights)))
 
 
 def definition(metric, y_true, y_pred, weights):

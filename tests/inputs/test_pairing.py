@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.dummy import DummyRegressor
+from sklearn.base import BaseEstimator, RegressorMixin
 
 import fastmetrics as fm
 from fastmetrics._cli.main import main
@@ -23,9 +23,12 @@ Y, P = pd.Series([1, 2, 6], [*"abc"]), pd.Series([6, 1, 2], [*"cab"])
 SKLEARNS = "neg_mean_absolute_error"
 
 
-class Fixed(DummyRegressor):
+class Fixed(RegressorMixin, BaseEstimator):
+    def __init__(self, y_pred):
+        self.y_pred = y_pred
+
     def predict(self, _):
-        return self.strategy
+        return self.y_pred
 
 
 WAYS = {

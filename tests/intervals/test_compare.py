@@ -69,12 +69,14 @@ def test_coverage(scenario):
 
 
 @pytest.mark.parametrize("order", ["sorted", "periodic"])
-def test_many_rows_in_any_order_have_the_width_of_theory(order):
+def test_independent_rows_in_any_order_have_the_width_of_theory(order):
     errors = np.random.default_rng(2).exponential(size=2**21 + 777)
     errors = np.sort(errors) if order == "sorted" else np.resize(errors[: 2**15], len(errors))
-    result = fm.compare(errors, {"m": np.zeros(len(errors), "f4")}, ["mae", "medae"])["m"]
-    for interval in result.values():  # both have a standard error of 1 / sqrt(n)
-        assert interval.high - interval.low == pytest.approx(3.92 / len(errors) ** 0.5, rel=0.2)
+    models, theory = {"m": np.zeros(len(errors), "f4")}, 3.92 / len(errors) ** 0.5
+    for interval in fm.compare(errors, models, ["mae", "medae"], block=1)["m"].values():
+        assert interval.high - interval.low == pytest.approx(theory, rel=0.2)  # for both metrics
+    for interval in fm.compare(errors, models, ["mae", "medae"])["m"].values():
+        assert interval.high - interval.low > 0.8 * theory
 
 
 def test_a_seed_gives_the_same_bits_at_any_thread_count(set_threads):
@@ -93,9 +95,10 @@ def test_clusters_are_resampled_whole():
     ids = np.repeat(np.arange(ROWS), 9)
     plain, naive = (
         np.ptp(bounds(fm.compare(Y, MODELS)), axis=1),
-        np.ptp(bounds(fm.compare(y, models)), axis=1),
+        np.ptp(bounds(fm.compare(y, models, block=1)), axis=1),
     )
     assert (naive < 0.5 * plain).all()
+    assert (np.ptp(bounds(fm.compare(y, models)), axis=1) > 0.8 * plain).all()
     expected = fm.compare(y, models, cluster=ids)
     for cluster in (ids.tolist(), ids.astype(float), pd.array(ids), pl.Series(ids), pa.array(ids)):
         assert fm.compare(y, models, cluster=cluster) == expected

@@ -146,33 +146,145 @@ def test_bad_blocks():
     assert "too few blocks" in fm.compare(Y, MODELS, block=1000)["old"]["mae"].note
 
 
-@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("kind", intervals.ORDERED)
 @pytest.mark.slow
-def test_coverage_in_time_order(groups):
+def test_coverage_of_ordered_rows(kind):
     """In 150 trials a share of 94% has a standard error of 1.9%."""
-    shares = intervals.coverage_in_time(150, 200, groups)
-    assert shares.min() > 0.87
+    shares = np.array(
+        [intervals.coverage_in_order(intervals.ORDERED[kind], 50, k) for k in intervals.MODES]
+    )
+    assert shares.mean(axis=0).min() > 0.87
     assert 0.91 < shares.mean() < 0.98
-    assert intervals.coverage_in_time(30, None, groups).mean() < 0.75
 
 
-def test_the_note_on_correlated_rows():
-    y, models = intervals.in_time_order(RANDOM, 10_000)
-    result = fm.compare(y, models, ["mae", "max_error"])
-    for interval in (result["new"]["mae"], result.difference("new", "old")["mae"]):
-        assert interval.low < interval.high
-        assert "correlated, by about 0.9" in interval.note
-        assert "block=200" in interval.note
-    assert repr(result).count("Take care with mae: neighbouring") == 1
-    for options in ({"block": 200}, {"cluster": np.arange(10_000) // 200}):
-        assert fm.compare(y, models, "mae", **options)["new"]["mae"].note is None
-    sizes = np.abs(models["old"] - y) * RANDOM.choice([-1, 1], 10_000)
-    assert "correlated" in fm.compare(y, {"a": y + sizes}, "mae")["a"]["mae"].note
+def test_the_note_names_the_block_and_a_given_one_is_obeyed():
+    models = intervals.in_order(intervals.ORDERED["200 stores of 50 rows, sorted by store"], RANDOM)
+    y = models.pop("y")
+
+    def gap(**options):
+        found = fm.compare(y, models, ["bias", "mae"], **options).difference("new", "old")["bias"]
+        return found.high - found.low, found.note
+
+    (chosen, note), (narrow, none), (known, _) = gap(), gap(block=1), gap(block=50)
+    assert 50 <= int(note.partition("blocks of about ")[2].split()[0]) < 700
+    assert (narrow < known / 3, none, gap(cluster=np.arange(10_000))[1]) == (True, None, None)
+    assert chosen == pytest.approx(known, rel=0.5)
+    assert "For bias: neighbouring rows are correlated" in repr(fm.compare(y, models, "bias"))
+
+
+def test_errors_that_only_the_difference_of_two_later_models_shows():
+    drift = np.sin(np.arange(ROWS) / 40) / 1000
+    models = {"first": Y + RANDOM.normal(size=ROWS), "a": Y + NOISE, "b": Y + NOISE + drift}
+    assert "blocks of about" in fm.compare(Y, models, "bias").difference("b", "a")["bias"].note
+
+
+@pytest.mark.parametrize("how", ["omitted", "weightless"])
+def test_few_scored_rows_among_many(how):
+    y, weight = np.resize(Y, 1_000_000), np.arange(1_000_000) >= 999_000
+    p = np.where(weight | (how == "weightless"), y + np.resize(NOISE, len(y)), np.nan)
+    options = {"nan_policy": "omit"} if how == "omitted" else {"sample_weight": weight}
+    got = fm.compare(y, {"m": p}, ["mae", "medae"], **options)
+    expected = fm.compare(y[weight], {"m": p[weight]}, ["mae", "medae"])
+    np.testing.assert_allclose(*(np.ptp(numbers(k), axis=1) for k in (got, expected)), rtol=0.2)
 
 
 @pytest.mark.slow
-def test_the_note_spares_independent_rows():
-    assert intervals.share_with_note(300) < 0.01
+def test_independent_rows_keep_their_width():
+    ratios, noted = intervals.on_independent_rows(100)
+    assert (ratios.max() < 1.05, noted < 0.03) == (True, True)
+
+
+@pytest.mark.parametrize("rows", [200, 5])
+@pytest.mark.parametrize("confidence", [0.95, None])
+def test_the_worst_group_is_printed_first(rows, confidence):
+    by = np.repeat([f"g{k:02}" for k in range(30)] + ["zulu"], [200] * 30 + [rows])
+    errors = RANDOM.normal(size=len(by)) * np.where(by == "zulu", 1, 1000)
+    models = {"old": errors, "new": errors * np.where(by == "zulu", 50, 1.1)}
+    result = fm.compare(0 * errors, models, "mae", by=by, confidence=confidence)
+    assert repr(result).partition("\ngroup")[2].splitlines()[1].startswith("zulu")
+    assert result.plot().axes[2].get_yticklabels()[0].get_text() == "zulu"
+
+
+def test_the_interval_that_decides_a_verdict_is_shown():
+    base = Y + NOISE - NOISE.mean()
+    result = fm.compare(Y, {"over": base + 1, "under": base - 1, "far": base - 3}, "bias")
+    mirrored, far = result.to_dict()["rows"][3:]
+    assert mirrored["low"] < 0 < mirrored["high"] < 0.1
+    assert mirrored["verdict"] == "not distinguishable"
+    assert (far["low"] < 2 < far["high"], far["value"], far["verdict"]) == (
+        True,
+        pytest.approx(2),
+        "worse",
+    )
+    assert "the differences are of abs(bias)" in repr(result)
+    assert result.difference("under", "over")["bias"].value == pytest.approx(-2)
+
+    reaches = {"narrow": 1.036, "wide": 1.645}  # which cover 70% and 90%
+    models = {k: fm.Quantiles({0.1: base - v, 0.9: base + v}) for k, v in reaches.items()}
+    result = fm.compare(Y, models, "coverage@0.8")
+    row = result.to_dict()["rows"][-1]
+    assert row["low"] < 0 < row["high"] < 0.1
+    assert "abs(coverage@0.8 - 0.8)" in repr(result)
+
+
+def test_scaled_errors_obey_clusters_of_series():
+    series = np.arange(ROWS) // 10
+    store = RANDOM.permutation(300)[series] % 15
+    shocks = RANDOM.lognormal(size=(2, 15))[:, store]
+    models = {"old": Y + NOISE * shocks[0], "new": Y + NOISE * shocks[1]}
+    options = {"by": series, "history": fm.History(np.arange(ROWS), by=series)}
+
+    def width(metric="mase", **more):
+        gap = fm.compare(Y, models, metric, **options, **more).difference("new", "old")[metric]
+        return gap.high - gap.low
+
+    assert width(cluster=store) > 3 * width()
+    assert width(cluster=store) == pytest.approx(width("mae", cluster=store), rel=0.15)
+    assert (
+        width(cluster=series)
+        == width(block=5)
+        == width(block=1)
+        == pytest.approx(width(), rel=0.15)
+    )
+    for across in ({"cluster": np.arange(ROWS) % 10}, {"block": 15}):
+        with pytest.raises(ValueError, match=r"resamples whole series, and these .* cut across"):
+            width(**across)
+
+    order = store.argsort(kind="stable")  # the labels of the series then follow their stores
+    in_order = {k: v[order] for k, v in models.items()}
+    gap = fm.compare(Y[order], in_order, "mase", **options).difference("new", "old")["mase"]
+    assert "neighbouring series are correlated" in gap.note
+    assert gap.high - gap.low > 3 * width()
+
+
+SPOILT = {
+    "an outlier": (lambda p: np.r_[1e20, p[1:]], "--metrics rmse", "worse"),
+    "a few outliers": (
+        lambda p: np.where(np.arange(ROWS) % 1500, p, 1e30),
+        "--metrics mae",
+        "worse",
+    ),
+    "an infinite score": (lambda p: np.r_[1e200, p[1:]], "--metrics mse", "no verdict"),
+    "no score": (lambda p: np.r_[1e200, p[1:]], "--metrics rmse", "no verdict"),
+    "no rows": (lambda p: p * np.nan, "--nan-policy omit", "no verdict"),
+    "a maximum": (lambda p: Y + NOISE / 2, "--metrics rmse,max_error", "no verdict"),
+    "hard rows left out": (
+        lambda p: np.where(abs(NOISE) < 2, Y + NOISE / 2, np.nan),
+        "--metrics rmse --nan-policy omit",
+        "has no prediction for",
+    ),
+}
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("gate", ["worse", "not-better"])
+@pytest.mark.parametrize("kind", SPOILT)
+def test_the_gate_fails_closed(kind, gate, tmp_path, capsys):
+    spoil, flags, said = SPOILT[kind]
+    FRAME.assign(new=spoil(Y + 3 * NOISE)).to_csv(path := tmp_path / "a.csv")
+    options = f"--true y --pred old --pred new --fail-if {gate} {flags}".split()
+    assert main(["compare", str(path), *options]) == 1
+    assert said in capsys.readouterr().err.partition("not met")[2]
 
 
 def test_scaled_errors_resample_whole_series():
@@ -212,7 +324,7 @@ def test_scaled_errors_resample_whole_series():
         ("--pred new --pred old --fail-if worse", 1, "old against new in rmse: worse"),
         ("--pred old --pred same --fail-if worse", 0, ""),
         ("--pred old --pred same --fail-if not-better", 1, "not distinguishable"),
-        ("--pred new --pred old --fail-if worse --block 1000", 0, "not sure of rmse: too few"),
+        ("--pred new --pred old --fail-if worse --block 1000", 1, "no verdict (too few"),
         ("--pred old --pred new --fail-if not-better --block 1000", 1, "no verdict (too few"),
         ("--pred old --fail-if worse", 2, "needs two models"),
         ("--pred old --block 5 --cluster day", 2, "--block or --cluster"),
