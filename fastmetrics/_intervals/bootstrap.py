@@ -17,7 +17,7 @@ from fastmetrics._driver import measure
 from fastmetrics._inputs.multioutput import UNIFORM
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Hashed, Resampling
-from fastmetrics._intervals.dependence import Blocks, choose_blocks
+from fastmetrics._intervals.dependence import Blocks, Levels
 from fastmetrics._intervals.estimates import (
     UNDEFINED,
     Estimate,
@@ -204,7 +204,7 @@ def estimate(
     }
     for_quantiles = [*itertools.chain(*stand_ins.values()), squared_weights] if stand_ins else []
     plan = Plan([*asked.summaries, *for_quantiles], asked.domains)
-    source = Runs(data, count) if how.is_automatic else Hashed(data, count, how)
+    source = Runs(data, count, how) if how.is_automatic else Hashed(data, count, how)
     measured = measure(plan, source)
     state, totals = measured.state, measured.state.rows.sum(axis=0).tolist()
 
@@ -237,12 +237,11 @@ def _by_blocks(
 ) -> dict[Blocks, dict[str, Metric]]:
     """Choose the blocks for each metric that can be resampled, and group the metrics by them."""
     grouped: dict[Blocks, dict[str, Metric]] = {}
+    levels = Levels(buckets.weights) if how.is_automatic and buckets.worth > 0 else None
     for name, metric in metrics.items():
         if not _is_maximum(metric):
             blocks = Blocks(len(buckets.cells))
-            if how.is_automatic and buckets.worth:
-                blocks = choose_blocks(
-                    buckets.jackknife(metric, stand_ins), buckets.weights, how.buckets
-                )
+            if levels:
+                blocks = levels.choose(buckets.jackknife(metric, stand_ins), how.buckets)
             grouped.setdefault(blocks, {})[name] = metric
     return grouped

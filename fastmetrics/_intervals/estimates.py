@@ -53,7 +53,7 @@ def percentiles_for(
     between them widens the interval, as far as the resamples reach.
     """
     counted = "blocks" if blocks.are_merged else units
-    if worth < _FEWEST_UNITS:
+    if not worth >= _FEWEST_UNITS:
         return Percentiles(note=f"too few {counted}: it takes about {_FEWEST_UNITS} of like weight")
     tail = resampling.tail_share(confidence, worth)
     if tail * resampling.MOST_RESAMPLES < 1:

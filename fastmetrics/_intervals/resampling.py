@@ -140,5 +140,9 @@ def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
 
 
 def percentiles(draws: Floats, tail: float) -> tuple[float, float]:
-    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
-    return low, high
+    """Return `np.quantile` at both tails, without its overhead."""
+    last, ordered = len(draws) - 1, np.sort(draws)
+    rank, fraction = divmod(tail * last, 1)
+    low, high = ordered[[int(rank), last - int(rank)]].tolist()
+    above, below = ordered[[int(rank) + 1, last - int(rank) - 1]].tolist()
+    return low + fraction * (above - low), high + fraction * (below - high)

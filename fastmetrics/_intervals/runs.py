@@ -9,7 +9,7 @@ import numpy as np
 from fastmetrics._backends.cpu.codes import Codes
 from fastmetrics._inputs.factors import Keys
 from fastmetrics._intervals import resampling
-from fastmetrics._intervals.buckets import Buckets
+from fastmetrics._intervals.buckets import Buckets, Resampling
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._sources.models import Models
 from fastmetrics._sources.state import SCORED, SEEN, Plan, State
@@ -17,6 +17,7 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.sums import total_weight
 
 _MOST_RUNS = 2048
+_RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 
@@ -27,17 +28,17 @@ class Runs(Buckets):
     So the runs depend on the number of rows, and not on how a file is cut into batches.
     """
 
-    def __init__(self, models: Models, count: int) -> None:
-        super().__init__(models, count, _MOST_RUNS)
-        self._starts = np.arange(_MOST_RUNS, dtype=np.int64)  # the first row of each run
-        self._end = _MOST_RUNS  # the row after the last run
+    def __init__(self, models: Models, count: int, how: Resampling) -> None:
+        super().__init__(models, count, min(_RUNS_PER_BUCKET * how.buckets, _MOST_RUNS))
+        self._starts = np.arange(self._buckets, dtype=np.int64)  # the first row of each run
+        self._end = self._buckets  # the row after the last run
 
     def _read_buckets(self, plan: Plan) -> State:
         """Read again with new runs if a few hold all the weight, as when most rows are omitted."""
         state = super()._read_buckets(plan)
         for _ in range(_MOST_RECUTS):
             weights, rows = np.abs(state.value_of(total_weight)[:, 0]), state.rows.sum(axis=0)
-            if rows[SEEN] <= _MOST_RUNS or not 0 < weights.sum() < np.inf:
+            if rows[SEEN] <= self._buckets or not 0 < weights.sum() < np.inf:
                 break
             if effective_count(weights) >= min(_ENOUGH_RUNS, rows[SCORED] / 4):
                 break
@@ -48,7 +49,7 @@ class Runs(Buckets):
     def _make_room(self, plan: Plan, cells: Floats, rows: int) -> Floats:
         while rows > self._end:
             self._starts, self._end = 2 * self._starts, 2 * self._end
-            cells = resampling.padded(plan, resampling.in_pairs(plan, cells), _MOST_RUNS)
+            cells = resampling.padded(plan, resampling.in_pairs(plan, cells), self._buckets)
         return cells
 
     def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:

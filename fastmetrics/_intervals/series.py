@@ -8,7 +8,7 @@ from fastmetrics._inputs.labels import Label, LabelType
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Resampling, cluster_numbers
 from fastmetrics._intervals.by_group import group_numbers
-from fastmetrics._intervals.dependence import Blocks, choose_blocks
+from fastmetrics._intervals.dependence import Blocks, Levels
 from fastmetrics._intervals.estimates import UNDEFINED, Estimate, percentiles_for
 from fastmetrics._metrics.scoring import SeriesScores
 from fastmetrics._quantiles.ranks import effective_count
@@ -68,7 +68,7 @@ def over_series(
         return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
 
     if how.is_automatic:  # the series are in the order of their labels
-        blocks = choose_blocks(scores, np.ones(count), how.buckets)
+        blocks = Levels(np.ones(count)).choose(scores, how.buckets)
         buckets = resampling.block_numbers(count, blocks.number)
     else:
         distinct, codes = np.unique(units[scored], return_inverse=True)

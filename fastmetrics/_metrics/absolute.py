@@ -69,7 +69,8 @@ def _clamped_percentage_error(y: float, p: float, _: float) -> float:
 
 @jitable
 def _percentage_error(y: float, p: float, _: float) -> float:
-    return abs(y - p) / abs(y) if y != 0 else 0.0 if p == 0 else math.nan
+    at_zero = 1.0 if p == 0 else math.nan  # a choice of divisors vectorises; one of quotients not
+    return abs(y - p) / (abs(y) if y != 0 else at_zero)
 
 
 MAPE = register(

@@ -1,7 +1,6 @@
 """Arithmetic that statistics and finishing formulas share."""
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,17 +32,18 @@ def sqrt(value: Numbers) -> Numbers:
     return math.sqrt(value) if type(value) is float else np.sqrt(value)
 
 
-def is_any(flags: Any) -> bool:
-    return flags if type(flags) is bool else bool(flags.any())
+def are_all_above(values: Numbers, bound: float) -> bool:
+    """Whether all are above a bound, and so none is NaN."""
+    return bool((values if type(values) is float else values.min(initial=math.inf)) > bound)
 
 
-def unless_underflowed(total: Numbers, weight: Numbers, is_faint: Callable[[], Any]) -> Numbers:
+def unless_underflowed(total: Numbers, weight: Numbers, is_faint: Any) -> Numbers:
     """Return a sum, or infinity where underflow has spoilt it, as overflow would have.
 
     A sum of exactly 0 is spoilt where `is_faint` says that its terms were too small to show.
     """
     small = abs(total) < SMALLEST_SUM * (1 + abs(weight))
-    return where(small & ((total != 0) | is_faint()), math.inf, total) if is_any(small) else total
+    return where(small & ((total != 0) | is_faint), math.inf, total)
 
 
 @jitable

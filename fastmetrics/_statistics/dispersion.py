@@ -60,11 +60,10 @@ class Dispersion(Statistic):
 
 
 def _total(fields: Fields) -> Numbers:
-    def is_faint() -> Numbers:
-        """Whether a deviance of one part in 1e16 from the centre would underflow."""
-        centre = fields[CENTRE]
-        return (centre > 0) & (centre ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
-
+    # Whether a deviance of one part in 1e16 from the centre would underflow.
+    centre = fields[CENTRE]
+    with np.errstate(all="ignore"):
+        is_faint = (centre > 0) & (abs(centre) ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
     return unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], is_faint)
 
 

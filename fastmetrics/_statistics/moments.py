@@ -15,7 +15,7 @@ from fastmetrics._statistics.arithmetic import (
     Floats,
     Numbers,
     add_sum,
-    is_any,
+    are_all_above,
     unless_underflowed,
     where,
 )
@@ -103,24 +103,21 @@ class Moments(Statistic):
     @property
     def m2_v(self) -> Summary:
         """sum(w (v - mean)²)"""
-        return self._about_means(V + SQUARES, V, V)
+        return Summary(self, partial(_m2, V, False))
 
     @property
     def divisor_u(self) -> Summary:
         """sum(w (u - mean)²), or infinity if it underflows, since it is divided by."""
-        return Summary(self, partial(_divisor, U))
+        return Summary(self, partial(_m2, U, True))
 
     @property
     def divisor_v(self) -> Summary:
-        return Summary(self, partial(_divisor, V))
+        return Summary(self, partial(_m2, V, True))
 
     @property
     def comoment(self) -> Summary:
         """sum(w (u - mean) (v - mean))"""
-        return self._about_means(PRODUCTS, U, V)
-
-    def _about_means(self, products: int, first: int, second: int) -> Summary:
-        return Summary(self, partial(_centred, products, first, second))
+        return Summary(self, partial(_centred, PRODUCTS, U, V))
 
 
 def _total(variable: int, fields: Fields) -> Numbers:
@@ -128,27 +125,27 @@ def _total(variable: int, fields: Fields) -> Numbers:
 
 
 def _centred(products: int, first: int, second: int, fields: Fields) -> Numbers:
-    centred = fields[products] - fields[first + SUM] * (fields[second + SUM] / fields[WEIGHT])
-    if is_any(undefined := centred != centred):  # as infinity less infinity is
-        return where(undefined & (fields[WEIGHT] != 0), math.inf, centred)
-    return centred
+    return fields[products] - fields[first + SUM] * (fields[second + SUM] / fields[WEIGHT])
 
 
-def _divisor(variable: int, fields: Fields) -> Numbers:
-    def is_faint() -> Numbers:
-        size = abs(fields[variable + SHIFT]) + abs(fields[variable + SUM] / fields[WEIGHT])
-        return (size > 0) & (size < _FAINT)
-
+def _m2(variable: int, is_divisor: bool, fields: Fields) -> Numbers:
+    """Return the sum of squares about the mean, or infinity where it has left float64's range."""
     squares = _centred(variable + SQUARES, variable, variable, fields)
-    return unless_underflowed(squares, fields[WEIGHT], is_faint)
+    if are_all_above(squares, _FAINT):
+        return squares
+    # Infinity less infinity is NaN.
+    squares = where((squares != squares) & (fields[WEIGHT] != 0), math.inf, squares)
+    if not is_divisor:
+        return squares
+    size = abs(fields[variable + SHIFT]) + abs(fields[variable + SUM] / fields[WEIGHT])
+    return unless_underflowed(squares, fields[WEIGHT], (size > 0) & (size < _FAINT))
 
 
 def _squares_for_root(fields: Fields) -> Numbers:
-    def is_faint() -> Numbers:
-        mean = fields[ABSOLUTE_V] / fields[WEIGHT]
-        return (mean > 0) & (mean < _FAINT)
-
-    return unless_underflowed(fields[SQUARED_V], fields[WEIGHT], is_faint)
+    if are_all_above(squares := fields[SQUARED_V], _FAINT):
+        return squares
+    mean = fields[ABSOLUTE_V] / fields[WEIGHT]
+    return unless_underflowed(squares, fields[WEIGHT], (mean > 0) & (mean < _FAINT))
 
 
 @jitable

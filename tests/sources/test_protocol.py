@@ -104,7 +104,7 @@ def test_a_source_keeps_to_the_protocol(kind, by, memory):
 def test_compare_reads_its_models_as_sources(clusters):
     data = models.of_arrays(CHECKS, Y[:, 0], dict(enumerate(P.T)), None, clusters)
     y = np.where(np.isnan(P).any(axis=1), np.nan, Y[:, 0])[:, None]
-    for source in (Hashed(data, 3, Resampling(0.95, 0)), Runs(data, 3)):
+    for source in (Hashed(data, 3, Resampling(0.95, 0)), Runs(data, 3, Resampling(0.95, 0))):
         check_source(lambda _, own=source: own, y.repeat(3, axis=1), P, quantiles=False)
     check_source(lambda _: data.source(2), y, P[:, 2:])
 
