@@ -42,7 +42,7 @@ class Quantiles(Uncertain):
     """Predicted quantiles. They go where `y_pred` does.
 
     They add the metrics ``wql``, ``coverage``, ``width``, ``winkler`` and ``msis``.
-    ``pinball`` scores its own level, and any other metric the level 0.5.
+    ``pinball`` and ``d2_pinball`` score their own level, and any other metric the level 0.5.
 
     Parameters
     ----------
@@ -90,7 +90,8 @@ def checked_levels(given: Any) -> tuple[float, ...]:
 class Ensemble(Uncertain):
     """The members of an ensemble, or samples of a prediction. They go where `y_pred` does.
 
-    They add the metrics ``crps``, ``crps_fair`` and ``spread``. Any other scores their mean.
+    They add the metrics ``crps``, ``crps_fair`` and ``spread``. Any other scores their mean,
+    but the pinball metrics refuse a level other than 0.5.
 
     Parameters
     ----------
