@@ -96,7 +96,12 @@ ORDERED = {
     "10 interleaved series of 0.9, 10,000 rows": partial(_autoregressive, 0.9, 10_000, 10),
     "200 stores of 50 rows, sorted by store": partial(_shocked, 200, 50, 1),
 }
-TOO_SHORT = {"lag-one correlation 0.99, 1,000 rows": partial(_autoregressive, 0.99, 1000, 1)}
+# Too short for the order of their rows to show all their spread, and so with no target.
+TOO_SHORT = {
+    "lag-one correlation 0.99, 1,000 rows": partial(_autoregressive, 0.99, 1000, 1),
+    "100 interleaved series of 0.9, 200 steps": partial(_autoregressive, 0.9, 20_000, 100),
+    "1,000 interleaved series of 0.8, 28 steps": partial(_autoregressive, 0.8, 28_000, 1000),
+}
 OF_ORDERED = ("rmse", "mae", "bias", "medae")
 _OF_STANDARD_NORMAL = np.array([1, np.sqrt(2 / np.pi), 0, scipy.stats.norm.ppf(0.75)])
 MODES = ("arrays", "within groups", "from a file")

@@ -27,6 +27,21 @@ from fastmetrics._statistics.arithmetic import ROUNDING
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
 
 
+def regression(better: Better, ideal: float, own: Any, baseline: Any) -> Any:
+    """Return how much worse scores are than a baseline's, from -1 to 1.
+
+    It is the difference of their distances from the best score, over the larger of those. So twice
+    as bad is 0.5. Where only the baseline has a finite score it is 1, and where it has none NaN.
+    """
+    if better is Better.HIGHER:
+        own, baseline = 1 - own, 1 - baseline
+    elif better is Better.NEARER:
+        own, baseline = abs(own - ideal), abs(baseline - ideal)
+    with np.errstate(all="ignore"):
+        found = (own - baseline) / np.maximum(abs(own), abs(baseline))
+    return np.where(np.isfinite(baseline) & ~np.isfinite(own), 1.0, found)
+
+
 class Terms(NamedTuple):
     """What the comparisons of all rows and of each group share."""
 
@@ -141,7 +156,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         )
 
     def _combined(self, metric: str, new: Estimate, old: Estimate, sign: int) -> Interval:
-        """Return the difference; or with a sign of 1, the sum of the distances above the ideal."""
+        """Return the interval of new - old if `sign` is -1, and else of new + old - 2 ideal."""
         better, ideal = self._better[metric]
         shift = (1 + sign) * ideal
         value = new.value + sign * old.value - shift

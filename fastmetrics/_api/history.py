@@ -1,12 +1,13 @@
 """The past of many series, as the scales of their errors."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.table import Columns, to_reading
+from fastmetrics._api import table
 from fastmetrics._errors import invalid_parameter, place, warn_caller, whole_number
 from fastmetrics._history.indexes import time_in_index
 from fastmetrics._history.scales import Scales
@@ -28,7 +29,7 @@ from fastmetrics._sources.opening import Arguments, Checks
 from fastmetrics._sources.rows import Place, Rows
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._statistics.sums import row_count
-from fastmetrics._tables.columns import Batch, Name, Wanted
+from fastmetrics._tables.columns import Batch, Columns, Name, Wanted
 
 _TOTALS = (absolute_errors, squared_errors_for_root)  # one for each `Scale`
 _PLAN = Plan(_TOTALS)
@@ -56,7 +57,7 @@ class History:
         How many steps apart the two ends of a d are.
     trim_zeros : bool, default False
         Start each series at its first value that is not 0, as M5 does.
-    step : str or number, optional
+    step : str, number or timedelta, optional
         The interval between times, such as ``"1d"``, ``"1mo"`` or 5. A step that has no row is
         then a gap. ``"rows"`` counts rows, whatever their times. By default the times of each
         series must advance evenly: by a fixed interval, by calendar months, or by weekdays.
@@ -80,7 +81,7 @@ class History:
         time: Any = None,
         season: int = 1,
         trim_zeros: bool = False,
-        step: str | float | None = None,
+        step: str | float | timedelta | None = None,
     ) -> None:
         options = _options("History", season, trim_zeros, step)
         labelled: Any = y
@@ -101,7 +102,7 @@ class History:
             raise ValueError(f"The history is empty: y has shape {operand.shape}.")
         chunk = checks.chunk(operand, operand, None)
         rows = Rows(chunk, checks.keys(chunk, by))
-        time = time_in_index(labelled, rows) if time is None else time
+        time = time_in_index(labelled, rows, options.step == ROWS) if time is None else time
         past = _past(rows, time, lambda row: place(row, None), options)
         state, ends = naive_errors(_PLAN, lambda: [past], True, options)
         self._keep(state._replace(kept_axes=chunk.kept_axes), ends, options, naming, name_of(time))
@@ -110,9 +111,9 @@ class History:
     def from_table(
         cls,
         source: Any,
-        y: Columns,
+        y: table.Columns,
         *,
-        by: Columns | None = None,
+        by: table.Columns | None = None,
         time: Name | None = None,
         season: int = 1,
         trim_zeros: bool = False,
@@ -121,7 +122,7 @@ class History:
         decimal: str | None = None,
         encoding: str | None = None,
         filesystem: Any = None,
-        step: str | float | None = None,
+        step: str | float | timedelta | None = None,
     ) -> Self:
         """From the named columns of any source that `evaluate_table` takes.
 
@@ -146,14 +147,21 @@ class History:
             values = tables.operand(batch, "y", names)
             chunk = _CHECKS.chunk(values, values, None)
             rows = Rows(chunk, tables.keys_of(_CHECKS, chunk, batch, keys), locate=locate)
-            times = batch.labels[clock[0]] if clock else time_in_index(source, rows)
-            time_name, columns[:] = time_name or name_of(times), batch.positions.available
+            times = (
+                batch.labels[clock[0]]
+                if clock
+                else time_in_index(source, rows, options.step == ROWS)
+            )
+            time_name, used = time_name or name_of(times), Columns(wanted.names)
+            columns[:] = [
+                name for name in batch.positions.available if name and not used.matching(name)
+            ]
             return _past(rows, times, batch.where, options)
 
         def read() -> Iterator[Past]:
             return map(past, reader.read())
 
-        reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding)
+        reading = table.to_reading(function, progress, filesystem, delimiter, decimal, encoding)
         with Inputs(reading, source, wanted).reader(hold=False) as reader:
             state, ends = naive_errors(_PLAN, read, reader.rereadable, options)
         history, naming = cls.__new__(cls), Naming.of_table(names, keys)
@@ -210,5 +218,9 @@ def _past(rows: Rows, time: Any, where: Callable[[int], str], options: Options) 
 def check(function: str, history: Any, default_metrics: bool) -> None:
     if not isinstance(history, History):
         raise invalid_parameter("history", function, "a fastmetrics.History", history)
+    if not isinstance(history._scales, Scales):
+        raise ValueError(
+            "This History was pickled by another release. Make it again from its rows."
+        )
     if default_metrics:
         warn_caller("The default metrics make no use of a history. Name mase, rmsse or msis.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row
+from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, regression
 from fastmetrics._api.display import Table, ends, number
 from fastmetrics._errors import printable
 from fastmetrics._intervals.hashing import MOST_COUNTED
@@ -15,7 +15,7 @@ from fastmetrics._metrics.metric import Better
 from fastmetrics._statistics.arithmetic import Floats
 
 _MOST_GROUPS_SHOWN, _MOST_DRAWN, _MOST_NAMED = 20, 12, 5
-_TWICE_AS_BAD = 0.5  # as `_regressions` measures it
+_TWICE_AS_BAD = 0.5  # as `regression` measures it
 
 
 def _level(comparison: Comparison) -> str | None:
@@ -87,19 +87,19 @@ def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
 
 
 def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
-    """Return how much worse than the baseline a model is in each group, from -1 to 1.
-
-    It is the difference of their distances from the best score, over the larger of those. For the
-    baseline itself it is that distance alone.
-    """
+    """Return a model's `regression` in each group; or for the baseline, how bad its score is."""
     (better, ideal), number = comparison._better[metric], list(comparison).index(model)
     own, baseline = (comparison._reports[k][metric] for k in (number, 0))
-    if better is Better.HIGHER:
-        own, baseline = 1 - own, 1 - baseline
-    elif better is Better.NEARER:
-        own, baseline = abs(own - ideal), abs(baseline - ideal)
-    with np.errstate(all="ignore"):
-        found = (own - baseline) / np.maximum(abs(own), abs(baseline)) if number else own
+    if number:
+        found = regression(better, ideal, own, baseline)
+    else:
+        found = (
+            abs(own - ideal)
+            if better is Better.NEARER
+            else -own
+            if better is Better.HIGHER
+            else own
+        )
     return np.where(np.isnan(found), -np.inf, found)
 
 

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.comparison import ALIKE, BETTER, WORSE, Comparison
+from fastmetrics._api.comparison import ALIKE, WORSE, Comparison, Row, regression
 from fastmetrics._api.report import Report
+from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import resolve
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _GRAMMAR = re.compile(r"([^<>=]+)([<>]=?)([^<>=]+)")
+_TEN_TIMES_AS_BAD = 0.9  # as `regression` measures it
 _MOST_UNPREDICTED = 0.01  # the share of the baseline's rows that another model may lack
 
 
@@ -54,14 +56,25 @@ def parse(text: str, metrics: list[str]) -> Requirement:
     return Requirement(metric, parts[2], bound, text)
 
 
+def _objection(comparison: Comparison, row: Row, fail_if: str) -> str | None:
+    if not row.verdict:
+        return f"no verdict ({row.note}). Name in --metrics only those that can have one"
+    if row.verdict == WORSE or (row.verdict == ALIKE and fail_if != WORSE):
+        return f"{row.verdict}, at {row.value:+.6g}"
+    better, ideal = comparison._better[row.metric]
+    own, baseline = (comparison[each][row.metric].value for each in (row.model, row.baseline))
+    # Resampling can leave out a few wild predictions, and so is no evidence that they do no harm.
+    if better is not Better.NEARER and regression(better, ideal, own, baseline) > _TEN_TIMES_AS_BAD:
+        return f"{row.verdict}, but over ten times as bad, at {row.value:+.6g}"
+    return None
+
+
 def unmet(comparison: Comparison, fail_if: str) -> list[str]:
     """Return the reasons why a comparison fails the gate. It passes only on a verdict."""
-    passing = (BETTER, ALIKE) if fail_if == WORSE else (BETTER,)
     reasons = [
-        f"{row.model} against {row.baseline} in {row.metric}: "
-        + (f"{row.verdict}, at {row.value:+.6g}." if row.verdict else f"no verdict ({row.note}).")
+        f"{row.model} against {row.baseline} in {row.metric}: {reason}."
         for row in comparison._rows()
-        if row.baseline is not None and row.verdict not in passing
+        if row.baseline is not None and (reason := _objection(comparison, row, fail_if))
     ]
     for model, rows in zip(comparison, comparison._unpredicted, strict=False):
         if rows > _MOST_UNPREDICTED * (comparison.n + rows):

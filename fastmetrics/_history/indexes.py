@@ -9,8 +9,8 @@ from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._sources.rows import Rows
 
 
-def time_in_index(data: Any, rows: Rows) -> Any:
-    """Return the dates or periods that label the rows of a history, if there are any.
+def time_in_index(data: Any, rows: Rows, counts_rows: bool) -> Any:
+    """Return any dates, periods or durations that label the rows, unless the history `counts_rows`.
 
     Raises ValueError if its index shows more series than its keys tell apart.
     """
@@ -26,14 +26,18 @@ def time_in_index(data: Any, rows: Rows) -> Any:
             raise _run_together([index.names[level] or level for level in varying])
         index = index.get_level_values(varying[0] if varying else -1)
     if _holds_times(index):
-        return index
+        return None if counts_rows else index
+    if is_instance(index, "xarray", "CFTimeIndex") and not (
+        rows.keys or index.is_monotonic_increasing
+    ):
+        raise ValueError("The history is not in the order of its times. Sort it, as sortby does.")
     if index.name is not None and not (rows.keys or index.is_unique):
         raise _run_together([index.name])
     return None
 
 
 def _holds_times(index: Any) -> bool:
-    return is_instance(index, "pandas", "DatetimeIndex", "PeriodIndex") or index.dtype.kind == "M"
+    return index.dtype.kind in "mM" or index.inferred_type in ("date", "datetime", "period")
 
 
 def _varies_within(series: Any, codes: Any) -> bool:
@@ -50,10 +54,14 @@ def _run_together(levels: list[Any]) -> ValueError:
     )
 
 
-def named_time(data: Any, name: str) -> Any:
-    """Return the level of an index, or the coordinate, that has this name; None if none has."""
+def named_time(data: Any, name: str | None) -> Any:
+    """Return the level of an index, or the coordinate, that has this name; None if none has.
+
+    With no name, return an index of dates that has none either.
+    """
     if is_xarray(data):
         found = data.coords[name] if name in data.coords.variables else None
         return None if found is None or found.ndim != 1 else found.to_index()
-    labels = row_labels(data)
-    return labels[1].get_level_values(name) if labels and name in labels[1].names else None
+    if not (labels := row_labels(data)) or name not in (index := labels[1]).names:
+        return None
+    return index.get_level_values(name) if name else index if _holds_times(index) else None

@@ -41,7 +41,8 @@ def _in_batch(scales: Scales, batch: Batch, rows: Rows) -> None:
 
 def refuse_in_arguments(scales: Scales, checks: Checks, given: Arguments) -> None:
     """Check arrays, if the index or a coordinate of y_true is named as the history's times are."""
-    times = named_time(given.y_true, scales.time_name) if scales.time_name else None
+    is_known = scales.time_name or (scales.ends and scales.ends.are_dates)
+    times = named_time(given.y_true, scales.time_name) if is_known else None
     if times is None or not len(times):
         return
     has_rows = given.y_true.ndim < 3 and not (checks.axes and checks.axes.are_given)
@@ -71,6 +72,7 @@ def refuse_in_groups(scales: Scales, state: State, series: Integers) -> None:
 
 
 def _series_of_rows(scales: Scales, keys: Keys | None, rows: int) -> Integers:
+    """Return each row's series in the history, or -1."""
     if not keys:
         return scales.series_of((), [()], ()).repeat(rows)
     factors, types = keys.factorise(range(rows))
@@ -86,6 +88,7 @@ def _refuse(
 ) -> None:
     """Raise ValueError at the first scored row that is no later than its series' history."""
     times, ends = to_times(sliceable("time", column, len(column), "rows"), where), scales.ends
+    name = repr(scales.time_name) if scales.time_name else "the index"
     assert ends
     assert ends.missing is not None
     present = np.ones(len(column), bool) if times.missing is None else ~times.missing
@@ -95,7 +98,7 @@ def _refuse(
         if times.are_categories or ends.are_categories:
             return  # their orders say nothing of each other
         raise ValueError(
-            f"The times in {scales.time_name!r} are {ends.kind} in the history and {times.kind} "
+            f"The times in {name} are {ends.kind} in the history and {times.kind} "
             "here, so cannot show that the history comes first. Convert one, or rename it."
         )
     early = present & (times.values <= ends.values[~ends.missing].max())
@@ -107,7 +110,7 @@ def _refuse(
         named = f" of the series {scales.labels[own[row]]!r}" if scales.keys else ""
         raise ValueError(
             f"The history{named} runs to {ends.shown(ends.values[own[row]])}, and "
-            f"{scales.time_name!r} is {times.shown(times.values[row])} at {where(row)}, so what is "
+            f"{name} is {times.shown(times.values[row])} at {where(row)}, so what is "
             "scored would leak into its own scale. Cut the history before the first forecast; or "
-            f"to score the past on purpose, leave {scales.time_name!r} out of what is scored."
+            f"to score the past on purpose, leave {name} out of what is scored."
         )

@@ -34,7 +34,7 @@ class Scales:
     axes: KeptAxes | None
     time_name: str | None
     ends: Times | None  # the time of each series' last value
-    # The columns of its table, where no times show that its keys tell its series apart.
+    # The unused columns of its table, where no times show that its keys tell its series apart.
     unchecked_columns: Sequence[Any] = ()
     call: Naming = Naming()  # noqa: RUF009 - it is immutable
 
@@ -58,7 +58,7 @@ class Scales:
     ) -> tuple[Integers, Mapping[Scale, Floats], list[Caveat]]:
         """Return each group's series, its scales, and why any of those is NaN.
 
-        The scales are shaped as the needs of the groups, or of all rows if there are none.
+        Each scale is shaped (groups, outputs), or (outputs,) if the rows have no groups.
         """
         if not state.rows.any():
             return np.zeros(1, np.int64), dict.fromkeys(Scale, np.ones(state.outputs)), []

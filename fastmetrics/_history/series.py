@@ -16,13 +16,14 @@ from fastmetrics._backends.cpu import blocks, groups
 from fastmetrics._backends.cpu.codes import Codes, Words
 from fastmetrics._backends.cpu.lags import Lags, grown
 from fastmetrics._backends.cpu.program import merge_into
-from fastmetrics._history.steps import Clock, Step
+from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._inputs.factorising import of_integers
 from fastmetrics._inputs.labels import Label, LabelType, by_group, by_key, together
 from fastmetrics._inputs.times import Times, to_times
 from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.state import Plan, State
 from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._tables.columns import setting
 
 _SLAB_VALUES = 2**22
 _ROWS_PER_SERIES = 32  # a slab grows, to repay the time that its labels take
@@ -131,7 +132,8 @@ def _summed(
                 advice = "all the keys that tell them apart in" if known.keys else "their labels as"
                 raise ValueError(
                     f"The time at {place(row)} is repeated. If there are several series, give "
-                    f"{advice} `by`."
+                    f"{advice} `by`. To take the rows as they come, give no times, and "
+                    f"{setting('step', ROWS)}."
                 )
             try:
                 skips = clock.absent_steps(times, count, runs, place)

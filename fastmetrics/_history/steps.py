@@ -1,5 +1,6 @@
 """The ``step`` of a history: checking that times advance evenly, or finding the absent steps."""
 
+import datetime
 import math
 import numbers
 import re
@@ -18,9 +19,12 @@ from fastmetrics._tables.columns import setting
 
 ROWS = "rows"
 
-_FIXED = {"ns": "ns", "us": "us", "ms": "ms", "s": "s", "m": "m", "h": "h", "d": "D", "w": "W"}
-_MONTHS = {"mo": 1, "q": 3, "y": 12}
-_SPELLING = re.compile(rf"([1-9]\d{{0,8}})({'|'.join(_MONTHS | _FIXED)})", re.ASCII)
+_FIXED: dict[str, Any] = {
+    unit.lower(): np.timedelta64(1, unit) for unit in ("ns", "us", "ms", "s", "m", "h", "D", "W")
+}
+_PERIODS = _FIXED | {unit: np.timedelta64(n, "M") for unit, n in (("mo", 1), ("q", 3), ("y", 12))}
+_SPELLING = re.compile(rf"([1-9]\d{{0,8}})({'|'.join(_PERIODS)}|D|W)", re.ASCII)
+_DAYS_IN_MONTH = 30.44
 _FLOAT_SLACK = 0.02  # of an interval, since fractions such as 2024.083 are written rounded
 
 Runs = tuple[Words, Integers | None]
@@ -38,9 +42,10 @@ def to_step(function: str, step: Any) -> Step | str | None:
     if step is None or (isinstance(step, str) and step == ROWS):
         return step
     if isinstance(step, str) and (found := _SPELLING.fullmatch(step)):
-        count, unit = int(found[1]), found[2]
-        size = (count * _MONTHS[unit], "M") if unit in _MONTHS else (count, _FIXED[unit])
-        return Step(np.timedelta64(*size), step)  # type: ignore[call-overload]
+        return Step(int(found[1]) * _PERIODS[found[2].lower()], step)
+    if isinstance(step, datetime.timedelta) and step.total_seconds() > 0:
+        is_days = not step % datetime.timedelta(days=1)
+        return Step(step.days * _FIXED["d"] if is_days else np.timedelta64(step, "us"), step)
     is_number = isinstance(step, numbers.Real) and not isinstance(step, bool | np.timedelta64)
     if is_number and 0 < step < math.inf:
         return Step(int(step) if step == int(step) and step < 2**62 else float(step), step)
@@ -71,7 +76,7 @@ class Clock:
         self._steps: Spacing | None = None
 
     def first_early(self, times: Times, series: int, runs: Runs) -> tuple[int, bool] | None:
-        """Take a slab, and return what `Spacing.advance` does."""
+        """Take a slab. Return its first row that does not advance, and whether that is a repeat."""
         early = self._times.advance(_numbers(times.values), series, runs)
         if self._step is None and times.are_dates:
             self._times.follow_weekdays(_numbers(times.local), _ticks_in_day(times), runs)
@@ -111,20 +116,32 @@ class Clock:
         if like.are_dates:
             least, extra = (24 * (each / _ticks_in_day(like)) for each in (shortest, spread))
             even |= (least >= 23) & (extra <= 2)  # whole days, when the clocks change
-            even |= (least >= 28 * 24 - 1) & (extra <= 5 * 24 + 2)  # months, or their last weekdays
+            even |= (least >= 28 * 24 - 1) & (extra <= 7 * 24 + 2)  # months, or their last weekdays
             even |= self._times.on_weekdays[:series]
         if even.all():
             return
         number, dtype = int(even.argmin()), like.values.dtype
         end = facts[number, LONGEST_END : LONGEST_END + 1].view(dtype)[0]
         usual, longest = facts[number, [SHORTEST, LONGEST]].view(dtype.str.replace("M", "m"))
-        example = "1d" if dtype.kind in "mM" else 1
+        example = _spelled(usual, like.are_dates) if dtype.kind in "mM" else usual.item()
         raise ValueError(
             f"The times{named(number)} do not advance evenly: they go from "
             f"{like.shown(end - longest)} to {like.shown(end)}, and elsewhere by as little as "
             f"{like.shown(usual)}. To treat an absent time as a gap, give the step, as in "
             f"{setting('step', example)}; to count rows, use {setting('step', ROWS)}."
         )
+
+
+def _spelled(interval: np.timedelta64, on_calendar: bool) -> str:
+    """Write the step that an interval is most likely to be."""
+    days = interval / np.timedelta64(1, "D")
+    if on_calendar and days > 22.9 / 24:
+        months = round(days / _DAYS_IN_MONTH)
+        return (
+            f"{months}mo" if abs(days - months * _DAYS_IN_MONTH) < 4 < days else f"{round(days)}d"
+        )
+    unit = next(name for name, size in reversed(_FIXED.items()) if not interval % size)
+    return f"{interval // _FIXED[unit]}{unit}"
 
 
 def _on_clock_of(step: Step, times: Times) -> tuple[NDArray[Any], Any]:

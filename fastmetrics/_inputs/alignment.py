@@ -60,7 +60,7 @@ def is_xarray(data: Any) -> bool:
     return _library(data.__class__) == "xarray"
 
 
-def _coordinate(data: Any, axis: int) -> Labels | None:
+def coordinate_labels(data: Any, axis: int) -> Labels | None:
     if axis < data.ndim and (name := data.dims[axis]) in data.indexes:
         return f"coordinate {name!r}", data.indexes[name]
     return None
@@ -70,7 +70,7 @@ def row_labels(data: Any) -> Labels | None:
     """Return the labels of the first axis, if it has any."""
     library = _library(data.__class__)
     if library == "xarray":
-        return _coordinate(data, 0)
+        return coordinate_labels(data, 0)
     return ("index", data.index) if library == "pandas" else None
 
 
@@ -78,7 +78,7 @@ def column_labels(data: Any) -> Labels | None:
     """Return the labels of the second axis, if it has any."""
     library = _library(data.__class__)
     if library == "xarray":
-        return _coordinate(data, 1)
+        return coordinate_labels(data, 1)
     if not library or (library == "pandas" and data.ndim < 2):
         return None
     return "columns", data.schema.names if library == "pyarrow" else data.columns
@@ -142,12 +142,27 @@ def _lists_reordered(first: list[Any], second: list[Any]) -> bool:
     return first != second and set(first) == set(second) and Counter(first) == Counter(second)
 
 
+def as_names(labels: Any) -> list[str]:
+    """Write the labels of outputs as text, with a whole number the same in any type."""
+    return [str(k).removesuffix(".0") if isinstance(k, float) else str(k) for k in labels]
+
+
+def _names_reordered(first: Any, second: Any) -> bool:
+    """Compare names of columns as text, in any letter case."""
+    if list(first) == list(second):
+        return False
+    own, other = ([name.strip().casefold() for name in as_names(k)] for k in (first, second))
+    return _lists_reordered(own, other) or _lists_reordered(list(first), list(second))
+
+
 def is_reordered(first: Any, second: Any) -> bool:
     """Whether two lists or Indexes hold the same labels in different orders."""
     if first is second or len(first) != len(second):
         return False
     if isinstance(first, list) or isinstance(second, list):
-        return _lists_reordered(list(map(str, first)), list(map(str, second)))
+        return _names_reordered(first, second)
+    if first.nlevels > 1 and _lists_reordered(list(first.names), list(second.names)):
+        second = second.reorder_levels(first.names)
     if first.is_(second) or (len(first) <= _FEW and first.equals(second)):
         return False
     if type(first) is type(second) is sys.modules["pandas"].RangeIndex:
@@ -177,6 +192,7 @@ def check_order(labels: Mapping[str, Labels | None], like_sklearn: bool = False)
     for name, found in labels.items():
         if found:
             what, own = found
+            own = list(own) if what == "columns" else own
             for other_name, other in earlier:
                 if is_reordered(other, own):
                     return refuse_order(what, other_name, name, like_sklearn)

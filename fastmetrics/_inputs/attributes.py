@@ -4,11 +4,15 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fastmetrics._errors import warn_caller
 from fastmetrics._inputs.alignment import is_xarray
 from fastmetrics._inputs.uncertain import arrays_in, each_array
 
-_ENCODING = frozenset(["_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"])
+_FILLS = ("_FillValue", "missing_value")
+_UNPACKED = {"scale_factor": 1, "add_offset": 0}
+_ENCODING = frozenset([*_FILLS, *_UNPACKED, "_Unsigned"])
 
 
 def decoded(*arguments: Any) -> list[Any]:
@@ -19,8 +23,19 @@ def decoded(*arguments: Any) -> list[Any]:
 def _decoded(array: Any) -> Any:
     if not is_xarray(array) or _ENCODING.isdisjoint(array.attrs):
         return array
-    xarray = sys.modules["xarray"]
-    stored = xarray.Dataset({"values": xarray.Variable(array.dims, array.data, array.attrs)})
+    xarray, attrs = sys.modules["xarray"], dict(array.attrs)
+    # xarray unpacks into the type of these two, which would hold no NaN if it were an integer.
+    attrs |= {k: np.asarray(attrs[k]) * 1.0 for k in _UNPACKED if k in attrs}
+    if array.dtype.kind == "f":
+        if any(attrs.pop(k, neutral) != neutral for k, neutral in _UNPACKED.items()):
+            raise ValueError(
+                "A DataArray holds floats and still has the attribute scale_factor or "
+                "add_offset, which arithmetic keeps. If its values are still packed, decode them "
+                "by xarray.decode_cf; if not, call drop_attrs()."
+            )
+        with np.errstate(over="ignore"):  # a fill value may be written with more digits than it has
+            attrs |= {k: np.asarray(attrs[k], array.dtype)[()] for k in _FILLS if k in attrs}
+    stored = xarray.Dataset({"values": xarray.Variable(array.dims, array.data, attrs)})
     others = dict.fromkeys(["decode_times", "decode_timedelta", "decode_coords"], False)
     values = xarray.decode_cf(stored, **others)["values"]
     return xarray.DataArray(values.variable, array.coords, name=array.name)

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
+
 from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import InvalidParameterError, suggestion
 from fastmetrics._inputs.alignment import by_name, is_xarray
@@ -95,7 +97,7 @@ def _difference(first: Any, second: Any) -> str | None:
         return f"it has the sizes {dict(first.sizes)} in one, and {dict(second.sizes)} in the other"
     second = second.transpose(*first.dims)
     try:
-        if first.equals(second):
+        if first.equals(second) or _differ_by_rounding(first, second):
             return None
         pairs = enumerate(zip(first.values.flat, second.values.flat, strict=True))
         unequal = ((at, a, b) for at, (a, b) in pairs if a != b and (a == a or b == b))
@@ -103,6 +105,18 @@ def _difference(first: Any, second: Any) -> str | None:
     except TypeError:  # as for the dates of two calendars
         at, a, b = 0, first.values.flat[0], second.values.flat[0]
     return f"at position {at} one has {a!r}, and the other {b!r}"
+
+
+def _differ_by_rounding(first: Any, second: Any) -> bool:
+    """Whether two coordinates of floats agree as closely as the coarser type can show."""
+    if not first.dtype.kind == second.dtype.kind == "f":
+        return False
+    precision = 4 * max(np.finfo(each.dtype).eps for each in (first, second))
+    own, other = first.values, second.values
+    labels = np.unique(own[np.isfinite(own)])
+    spacing = np.diff(labels).min(initial=np.inf)  # no label may pass for its neighbour
+    slack = min(precision * np.abs(labels).max(initial=0), spacing / 4)
+    return bool(np.allclose(own, other, rtol=0, atol=slack, equal_nan=True))
 
 
 def _labelled(labels: Mapping[str, Any], reduced: list[Hashable]) -> Any:

@@ -1,7 +1,6 @@
 """Pairing an uncertain prediction with the truth, and seeing it as a chunk's `Members`."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ from fastmetrics._backends.chunk import Chunk, Members, Operand
 from fastmetrics._backends.grid import Grid
 from fastmetrics._errors import suggestion
 from fastmetrics._inputs import lists
-from fastmetrics._inputs.alignment import Labels, column_labels, is_xarray, row_labels
+from fastmetrics._inputs.alignment import column_labels, is_xarray, row_labels
 from fastmetrics._inputs.arguments import in_one_unit, to_chunk, to_operand
 from fastmetrics._inputs.folding import fold
 from fastmetrics._inputs.gpu_arrays import refuse_gpu
 from fastmetrics._inputs.recognition import is_instance
-from fastmetrics._inputs.uncertain import Uncertain, each_array
+from fastmetrics._inputs.uncertain import Uncertain, check_levels, each_array
 
 
 def _noun(y_pred: Uncertain) -> str:
@@ -34,26 +33,6 @@ def _axis_among(y_pred: Uncertain, shape: tuple[int, ...], dims: Any = None) -> 
     return axis % len(shape)
 
 
-def _check_levels(y_pred: Uncertain, labels: Labels | None) -> None:
-    """Refuse levels that contradict the labels of their axis, where those are levels too."""
-    if not (labels and y_pred._levels and len(labels[1]) == len(y_pred._levels)):
-        return
-    try:
-        own = np.array([float(label) for label in labels[1]])
-    except (TypeError, ValueError):
-        return
-    if np.array_equal(own, np.arange(len(own))):  # mere positions
-        return
-    same = partial(np.allclose, rtol=0, atol=1e-6)  # the labels may be float32
-    in_per_cent = same(np.sort(own) / 100, sorted(y_pred._levels))
-    are_levels = in_per_cent or (((own >= 0) & (own <= 1)).all() and own.tolist() != [1])
-    if are_levels and not same(own / 100 if in_per_cent else own, y_pred._levels):
-        raise ValueError(
-            f"The levels are given as {list(y_pred._levels)}, but the quantiles have "
-            f"{own.tolist()} in their {labels[0]}. Give the levels in that order, or pass an array."
-        )
-
-
 def paired(y_true: Any, y_pred: Uncertain, pair: Callable[[Any], Any]) -> Uncertain:
     """`pair` checks a plain prediction's labels, and gives it with the dimensions of the truth."""
     if y_pred._axis is None:
@@ -65,7 +44,7 @@ def paired(y_true: Any, y_pred: Uncertain, pair: Callable[[Any], Any]) -> Uncert
             one = values.iloc[:, 0] if _axis_among(y_pred, values.shape) else values.iloc[0]
         if len(shape := getattr(values, "shape", ())) == 2:
             labels_of = column_labels if _axis_among(y_pred, shape) else row_labels
-            _check_levels(y_pred, labels_of(values))
+            check_levels(y_pred, labels_of(values))
         pair(one if is_instance(one, "pandas", "Series") else None)
         return y_pred
     along = values.dims[_axis_among(y_pred, values.shape, values.dims)]
@@ -76,7 +55,7 @@ def paired(y_true: Any, y_pred: Uncertain, pair: Callable[[Any], Any]) -> Uncert
             f"The {_noun(y_pred)} are taken to lie along {along!r}, which y_true has too. Name "
             f"their own dimension, as in axis={other!r}."
         )
-    _check_levels(y_pred, row_labels(values[along]))
+    check_levels(y_pred, row_labels(values[along]))
     pair(values.isel({along: 0}, drop=True))
     order = [name for name in dims if name in values.dims]
     return y_pred._with([values.variable.transpose(*order, ..., along).data], -1)

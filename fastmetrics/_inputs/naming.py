@@ -6,8 +6,18 @@ A history is matched to the scored rows by these names, and the chunks of a stre
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fastmetrics._inputs.alignment import Labels, check_order, column_labels, is_xarray, row_labels
+from fastmetrics._inputs.alignment import (
+    Labels,
+    as_names,
+    check_order,
+    column_labels,
+    coordinate_labels,
+    is_xarray,
+    row_labels,
+)
 from fastmetrics._inputs.axes import Axes
+
+_OR = " or "  # between the names that one key has had, so that it matches none of them
 
 
 class Naming(NamedTuple):
@@ -27,10 +37,10 @@ class Naming(NamedTuple):
     @property
     def output_names(self) -> list[str]:
         """The labels of the outputs as text, which is how they are matched and saved."""
-        return list(map(str, self.outputs[1])) if self.outputs else []
+        return as_names(self.outputs[1]) if self.outputs else []
 
     def has_coordinate_of(self, other: "Naming") -> bool:
-        """Whether both label their outputs by one coordinate, which must then agree."""
+        """Whether the outputs of both are labelled by xarray coordinates of the same name."""
         own, theirs = self.outputs, other.outputs
         return bool(own and theirs and own[0] == theirs[0] and own[0].startswith("coordinate"))
 
@@ -44,8 +54,11 @@ class Naming(NamedTuple):
                     "labels in both; or to pair them by position, drop the coordinate."
                 )
         outputs = self.outputs or later.outputs
+        keys = dict.fromkeys(
+            key for each in (self, later) if each.key for key in each.key.split(_OR)
+        )
         return Naming(
-            outputs, self.key or later.key, not outputs and (self.is_lost or later.is_lost)
+            outputs, _OR.join(keys) or None, not outputs and (self.is_lost or later.is_lost)
         )
 
     def _has_outputs_of(self, other: "Naming") -> bool:
@@ -58,17 +71,19 @@ class Naming(NamedTuple):
 
 
 def _output_labels(axes: Axes | None, data: Any) -> Labels | None:
-    """Return the labels of the axis that is kept, for an argument that has two."""
-    if len(getattr(data, "shape", ())) != 2:
-        return None
-    reduced = {0}
-    if axes and axes.axis is not None:
-        reduced = {axis % 2 for axis in axes.axis}
+    """Return the labels of the axis that is kept, if just one is."""
+    rank = len(getattr(data, "shape", ()))
+    reduced = {0} if rank == 2 else set(range(rank))
+    if rank and axes and axes.axis is not None:
+        reduced = {axis % rank for axis in axes.axis}
     elif axes and axes.dim is not None and is_xarray(data):
         reduced = {axis for axis, name in enumerate(data.dims) if name in axes.dim}
-    if len(reduced) != 1:
+    kept = [axis for axis in range(rank) if axis not in reduced]
+    if rank < 2 or len(kept) != 1:
         return None
-    return column_labels(data) if 0 in reduced else row_labels(data)
+    if is_xarray(data):
+        return coordinate_labels(data, *kept)
+    return column_labels(data) if kept == [1] else row_labels(data)
 
 
 def _key_name(by: Any) -> str | None:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -91,7 +92,7 @@ class Ensemble(Uncertain):
     """The members of an ensemble, or samples of a prediction. They go where `y_pred` does.
 
     They add the metrics ``crps``, ``crps_fair`` and ``spread``. Any other scores their mean,
-    but the pinball metrics refuse a level other than 0.5.
+    but ``pinball`` is refused, as is ``d2_pinball`` of a level other than 0.5.
 
     Parameters
     ----------
@@ -114,6 +115,26 @@ class Ensemble(Uncertain):
 
     def __init__(self, members: Any, *, axis: int | str = -1) -> None:
         self._take(members, axis)
+
+
+def check_levels(y_pred: Uncertain, labels: tuple[str, Any] | None) -> None:
+    """Refuse levels that contradict the labels of their axis, where those are levels too."""
+    if not (labels and y_pred._levels and len(labels[1]) == len(y_pred._levels)):
+        return
+    try:
+        own = np.array([float(label) for label in labels[1]])
+    except (TypeError, ValueError):
+        return
+    if np.array_equal(own, np.arange(len(own))):  # mere positions
+        return
+    same = partial(np.allclose, rtol=0, atol=1e-6)  # the labels may be float32
+    in_per_cent = same(np.sort(own) / 100, sorted(y_pred._levels))
+    are_levels = in_per_cent or (((own >= 0) & (own <= 1)).all() and own.tolist() != [1])
+    if are_levels and not same(own / 100 if in_per_cent else own, y_pred._levels):
+        raise ValueError(
+            f"The levels are given as {list(y_pred._levels)}, but the quantiles have "
+            f"{own.tolist()} in their {labels[0]}. Give the levels in that order, or relabel them."
+        )
 
 
 def form_of(y_pred: Any) -> Form | None:

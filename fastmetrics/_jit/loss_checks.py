@@ -45,13 +45,15 @@ def jitted(function: Any, **options: Any) -> Any:
 
 
 @jitted
-def _check_number(result: Any) -> None:
-    if result != result:
+def _check_number(result: Any, argument: Any) -> None:
+    """Raise where a function of `math` would in Python: outside its domain, or at a pole."""
+    if (result != result) | ((abs(result) == np.inf) & (abs(np.float64(argument)) < np.inf)):
         raise ValueError
 
 
 @jitted
 def _check_rounding(result: Any, value: Any) -> None:
+    """Raise if a value has not survived being made an integer."""
     if not (abs(np.float64(value)) < 2.0**63 and abs(float(result) - value) < 2):
         raise OverflowError
 
@@ -125,7 +127,7 @@ def _checks_of(state: Any, assignment: Any) -> list[Any]:
         return []
 
     if isinstance(returned, types.Float) and module == "math":
-        check, given = _check_number, []
+        check, given = _check_number, given[:1]
     elif isinstance(returned, types.Integer) and function in _ROUNDINGS and len(given) == 1:
         check = _check_rounding
     elif isinstance(returned, types.Integer) and function in _ARITHMETIC:

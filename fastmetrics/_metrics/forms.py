@@ -48,9 +48,8 @@ def lacks_point(metric: Metric, form: Form) -> bool:
 
     The pinball loss itself is left out for quantiles, since it never took their median.
     """
-    column = metric.of_quantiles and own_column(metric.of_quantiles.needs[0])
     has_baseline = any(map(_is_baseline, metric.needs))
-    return bool(column and 0.5 not in column.levels and (has_baseline or not form.levels))
+    return bool(metric.of_quantiles and (has_baseline or not form.levels))
 
 
 def _is_baseline(need: Need) -> bool:

@@ -47,7 +47,8 @@ def joined(bands: Iterable[tuple[Any, Measured]], outputs: int) -> tuple[Measure
     counts, crossed = [], 0
     for place, band in bands:
         if not found:
-            state = band.state._replace(cells=band.state.cells[:0].copy(), kept={})
+            no_cells = np.empty((0, outputs, band.state.layout.width))
+            state = band.state._replace(cells=no_cells, kept={})
             found = {need: np.empty((len(own), outputs)) for need, own in band.found.items()}
         band = band.in_order_of(state)
         counts.append(band.state.rows)

@@ -11,7 +11,7 @@ from fastmetrics._inputs import lists
 from fastmetrics._inputs.arguments import with_each_prediction
 from fastmetrics._inputs.containers import side_by_side
 from fastmetrics._inputs.labels import WRITTEN
-from fastmetrics._inputs.uncertain import Uncertain, arrays_in
+from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
 from fastmetrics._sources import Source
 from fastmetrics._sources.opening import Checks, source_of
 from fastmetrics._sources.rows import Place, Rows
@@ -120,7 +120,8 @@ def column_names(
 
 def to_prediction(function: str, parameter: str, given: Any, several: bool = True) -> Prediction:
     if isinstance(given, Uncertain):
-        parts = (column_names(function, parameter, part) for part in given._parts)
+        parts = [column_names(function, parameter, part) for part in given._parts]
+        check_levels(given, ("columns", list(itertools.chain(*parts))))
         return given._with(parts, None if given._axis is None else -1)
     return column_names(function, parameter, given, several)
 

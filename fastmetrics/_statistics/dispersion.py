@@ -21,6 +21,7 @@ from fastmetrics._statistics.arithmetic import (
     Numbers,
     add,
     unless_underflowed,
+    where,
 )
 from fastmetrics._statistics.statistic import (
     Fields,
@@ -55,7 +56,7 @@ class Dispersion(Statistic):
 
     @property
     def total(self) -> Summary:
-        """The sum, or infinity if it underflows, since it is divided by."""
+        """The sum, or infinity if it overflows or underflows, since it is divided by."""
         return Summary(self, _total)
 
 
@@ -64,7 +65,8 @@ def _total(fields: Fields) -> Numbers:
     centre = fields[CENTRE]
     with np.errstate(all="ignore"):
         is_faint = (centre > 0) & (abs(centre) ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
-    return unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], is_faint)
+    total = unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], is_faint)
+    return where(abs(fields[OFFSET]) == np.inf, np.inf, total)
 
 
 @jitable

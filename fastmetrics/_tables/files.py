@@ -12,7 +12,15 @@ import pyarrow as pa
 
 from fastmetrics._errors import warn_caller
 from fastmetrics._tables import arrow, json_lines, paths
-from fastmetrics._tables.columns import Batch, Name, Positions, Wanted, locate
+from fastmetrics._tables.columns import (
+    AbsentColumnError,
+    Batch,
+    Columns,
+    Name,
+    Positions,
+    Wanted,
+    locate,
+)
 from fastmetrics._tables.csv import cells
 from fastmetrics._tables.csv.bytestream import ByteStream
 from fastmetrics._tables.csv.decoding import narrowed
@@ -21,6 +29,7 @@ from fastmetrics._tables.csv.dialect import Dialect
 from fastmetrics._tables.places import File
 
 _COPIED_BYTES = 2**22
+_SAMPLED_ROWS = 20
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _UNREADABLE_SUFFIXES = {".avro", ".bz2", ".lz4", ".orc", ".snappy", ".xls", ".xlsx", ".xz", ".zip"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
@@ -42,11 +51,22 @@ def tables_of(files: list[File], wanted: Wanted, dialect: Dialect) -> list[File]
 
 
 def _has_columns(file: File, wanted: Wanted, dialect: Dialect) -> bool:
-    """Whether a file has a row in the first of the scored columns."""
-    first = Wanted((), wanted.numbers[:1])
-    batches = _explained(file, _read_file(file, first, dialect, {}, Earlier([], {}, [])))
+    """Whether a file has numbers in the first of the scored columns, or is a JSON list of rows."""
+    name = wanted.numbers[0]
+    batches = _explained(
+        file, _read_file(file, Wanted((), (name,)), dialect, {}, Earlier([], {}, []))
+    )
     with contextlib.suppress(ValueError), contextlib.closing(batches):
-        return next(batches, None) is not None
+        first = next(batches, None)
+        values = first.labels[name][:_SAMPLED_ROWS].to_pylist() if first else []
+        return any(cells.is_number(str(value)) for value in values if value is not None)
+    with contextlib.suppress(ValueError, pa.ArrowException), file.stream() as raw:
+        start = _unpacked(raw)[0].peek(4096)
+        return (
+            json_lines.begins(start)
+            and start.lstrip()[:1] == b"["
+            and f'"{name}"'.encode() in start
+        )
     return False
 
 
@@ -126,6 +146,10 @@ def _explained(file: File, batches: Iterator[Batch]) -> Generator[Batch, None, N
         file.check_unchanged()
         if failure := file.failure(error):
             raise failure from None
+        above = Columns(paths.partitions(file.path, 0))
+        if isinstance(error, AbsentColumnError) and above.matching(error.name):
+            advice = "give that folder, or a glob with a wildcard in its name"
+            error.args = (f"{error} A folder above the given path gives no column: {advice}.",)
         reason = " ".join(str(error).split())
         if isinstance(error, pa.ArrowNotImplementedError):
             raise ValueError(

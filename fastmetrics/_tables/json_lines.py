@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 
 from fastmetrics import _threads as threads
 from fastmetrics._tables.arrow import read_batches
-from fastmetrics._tables.columns import AbsentColumnError, Batch, Wanted, locate, quoted
+from fastmetrics._tables.columns import Batch, Wanted, locate, quoted
 from fastmetrics._tables.csv import cells
 from fastmetrics._tables.csv.bytestream import ByteStream
-from fastmetrics._tables.csv.decoding import with_encoding_advice, wrong_encoding
+from fastmetrics._tables.csv.decoding import wrong_encoding
 from fastmetrics._tables.csv.header import MOST_LINE_BYTES
 
 _BLOCK_BYTES, _WAVE_BLOCKS, _SAMPLED_LINES = 2**21, 16, 1000
@@ -60,10 +60,10 @@ def _objects(name: str, first: int, block: bytes) -> Iterator[tuple[str, dict[st
             raise wrong_encoding(f"{name}, line {number}")
         if line.strip():
             try:
-                found, fault = (
-                    json.loads(line.decode(errors="replace"), parse_constant=lambda _: None),
-                    "it is not an object",
-                )
+                found = json.loads(line.decode(), parse_constant=lambda _: None)
+                fault = "it is not an object"
+            except UnicodeDecodeError:
+                raise wrong_encoding(f"{name}, line {number}") from None
             except (ValueError, RecursionError) as error:
                 found, fault = None, getattr(error, "msg", str(error))
             if not isinstance(found, dict):
@@ -94,7 +94,7 @@ def _type_of(values: list[Any], is_number: bool) -> Any:
 def _check_labels(name: str, labels: list[str], first: int, block: bytes, table: Any) -> None:
     """Refuse labels that are not UTF-8, and whole numbers that a column of floats would round."""
     for key in labels:
-        if table[key].type == pa.string():  # pyarrow does not check it
+        if table[key].type == pa.string():  # not every pyarrow checks it
             cells.as_text(table[key].cast(pa.binary()), lambda row: _place(name, first, block, row))
     floats = [key for key in labels if table[key].type == pa.float64()]
     large = [key for key in floats if (pc.max(pc.abs(table[key])).as_py() or 0) >= _EXACT_IN_FLOAT]
@@ -143,10 +143,7 @@ def read(
     objects = (found for each in first for _, found in _objects(name, *each))
     rows = list(itertools.islice(objects, _SAMPLED_LINES))
     keys = list(dict.fromkeys(itertools.chain(*rows)))
-    try:
-        found = locate(wanted.names, keys, name, elsewhere)
-    except AbsentColumnError as error:
-        raise with_encoding_advice(error, keys) from None
+    found = locate(wanted.names, keys, name, elsewhere)
     chosen, numbers = found.chosen, {found.get(each) for each in wanted.numbers}
     schema = pa.schema(
         (keys[k], _type_of([row.get(keys[k]) for row in rows], k in numbers)) for k in chosen

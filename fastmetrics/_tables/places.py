@@ -5,6 +5,7 @@ import errno
 import fnmatch
 import itertools
 import os
+import posixpath
 import re
 import stat
 import sys
@@ -32,7 +33,7 @@ class File(ABC):
     size = 0  # if it is known
     is_far = False  # whether each request takes long
     is_shareable = False  # among threads. One that Python reads for pyarrow has a single position
-    above = ""  # as `paths.Found` has it
+    above = ""  # the folder that holds the given path; it and those above it give no columns
     is_table = True  # false if it only lies among a folder's tables
 
     @property
@@ -129,7 +130,8 @@ class _Open(_OnDisk):
 
     @property
     def identity(self) -> Hashable:
-        return id(self._file)
+        is_whole = self._version and self.rereadable and os.path.isfile(self.name)
+        return os.path.realpath(self.name) if is_whole else id(self._file)
 
     def stream(self) -> Any:
         if self.rereadable:
@@ -287,7 +289,7 @@ class _Stored(File):
     @property
     def identity(self) -> Hashable:
         is_local = self._store.system.type_name == "local"
-        return os.path.realpath(self.path) if is_local else self.name
+        return os.path.realpath(self.path) if is_local else posixpath.normpath(self.name)
 
     def stream(self) -> Any:
         with self._store.naming(self.name):

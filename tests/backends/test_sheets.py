@@ -50,7 +50,7 @@ def test_weights(rows):
     w = np.random.default_rng(0).choice([0, 0, 1e-9, 0.3, 1e9], rows)
     w[: 2048 * (rows > 2048)] = 0
     y[w == 0] = 1e30
-    assert not check(y, p, THE_FOUR, w)["r2"][::7].any()
+    assert np.isnan(check(y, p, THE_FOUR, w)["r2"][::7]).all()  # those of a constant
     w[-1] = np.nan
     check(y, p, THE_FOUR, w)
 

@@ -40,6 +40,9 @@ def test_keys_match_by_name(history):
             ValueError, match=r"named by 'id', and this call is grouped by '(h|group)'"
         ):
             wrong()
+    mixed = fm.Accumulator("mase").update(Y, P, by=TEST["id"]).update(Y, P, by=TEST["h"])
+    with pytest.raises(ValueError, match="grouped by 'id or h'"):
+        mixed.result(history=history)
     for by in (TEST["id"], TEST["id"].to_numpy(), {"ID": TEST["id"]}, dict(TEST[["h", "id"]])):
         assert fm.evaluate(Y, P, by=by, **options).overall["mase"] == 1
 
@@ -50,17 +53,21 @@ def test_an_unnamed_key_stands_in_for_any():
 
 
 @pytest.mark.parametrize(
-    ("past", "scored"), [([0, 1], [1, 0]), ([*"ab"], [*"BA"]), ([5, 7], ["7", "5"])]
+    ("past", "scored"),
+    [([0, 1], [1, 0]), ([*"ab"], [*"BA"]), ([5, 7], ["7", "5"]), ([1, 2], [2.0, 1.0])],
 )
 def test_outputs_match_by_name(past, scored):
     history = fm.History(pd.DataFrame([[0, 0], [1, 4]], columns=past))
     y, raw = pd.DataFrame([[4, 4]], columns=scored), {"multioutput": "raw_values"}
     field = xr.DataArray(y, dims=("time", "site"))
+    cube = field.expand_dims("run")
     for report in (
         fm.evaluate(y, 0 * y, "mase", history=history, **raw),
         fm.evaluate(y.to_numpy(), 0 * y, "mase", history=history, **raw),
         fm.evaluate(y.T, 0 * y.T, "mase", axis=1, history=history),
         fm.evaluate(field, 0 * field, "mase", dim="time", history=history),
+        fm.evaluate(cube, 0 * cube, "mase", dim=["run", "time"], history=history),
+        fm.evaluate(field.chunk(site=1), 0 * field, "mase", history=history, **raw),
         fm.evaluate(field.T, 0 * field.T, "mase", dim="time", history=history),
         restored(fm.Accumulator("mase", **raw).update(y, 0 * y)).result(history=restored(history)),
         restored(fm.Accumulator("mase", dim="time").update(field, 0 * field)).result(

@@ -41,6 +41,8 @@ EVEN = {
     "ends of months": (dates("ME"), "1mo"),
     "last weekdays of months": (dates("BME"), "1mo"),
     "quarters": (dates("QS").dt.to_period("Q"), "1q"),
+    "last weekdays of quarters": (dates("BQE"), "3mo"),
+    "a timedelta": (dates("2D", tz="Europe/Berlin"), pd.Timedelta("2D")),
     "years": (dates("YS"), "1y"),
     "durations": (pd.Series(pd.to_timedelta(range(0, 600, 15), "min")), "15m"),
     "weekdays": (dates("B"), None),
@@ -102,8 +104,27 @@ def test_a_step_that_does_not_fit(options, message):
         fm.History(Y, **options)
 
 
-def test_an_index_of_dates_is_the_time():
+@pytest.mark.parametrize(
+    ("freq", "step"), [("MS", "1mo"), ("QS", "3mo"), ("W", "7d"), ("90s", "90s")]
+)
+def test_the_refusal_suggests_the_usual_interval(freq, step):
+    with pytest.raises(ValueError, match=f"as in step='{step}'"):
+        scale(Y[1:], time=dates(freq).drop(5))
+
+
+def test_a_leak_along_an_index_with_no_name():
     past = pd.Series(Y, dates("D"))
+    assert (
+        fm.evaluate(past[30:], past[30:] + 29, "mase", history=fm.History(past[:30]))["mase"] == 1
+    )
+    with pytest.raises(ValueError, match="and the index is 2024-04-13 at row 0"):
+        fm.evaluate(past[30:], past[30:] + 1, "mase", history=fm.History(past))
+
+
+@pytest.mark.parametrize("index", [dates("D"), dates("D").dt.date, pd.to_timedelta(range(40), "D")])
+def test_an_index_of_dates_is_the_time(index):
+    past = pd.Series(Y, index)
+    assert scale(past.iloc[[0, 0, 1]], step="rows") == 0.5
     assert scale(past.sample(frac=1, random_state=0)) == scale(Y)
     for gapped in (past.drop(past.index[5]), xr.DataArray(past).drop_isel(dim_0=5)):
         with pytest.raises(ValueError, match="do not advance evenly"):

@@ -132,9 +132,10 @@ def test_quantiles_agree_with_utilsforecast():
 @each_kind
 def test_every_other_metric_scores_the_point(wrap, metrics):
     point = VALUES[:, 0] if "wql" in metrics else VALUES.mean(axis=1)
-    options = {"metrics": EVERY_NAME, "sample_weight": W, "by": SHOP}
+    names = [name for name in EVERY_NAME if name != "pinball" or "wql" in metrics]
+    options = {"metrics": names, "sample_weight": W, "by": SHOP}
     got, expected = fm.evaluate(Y, wrap(VALUES), **options), fm.evaluate(Y, point, **options)
-    for name in EVERY_NAME:
+    for name in names:
         assert got[name] == pytest.approx(expected[name], rel=1e-11), name
 
 
@@ -385,7 +386,7 @@ def test_an_accumulator_holds_one_form():
 def test_comparing_models_of_any_form():
     wrap = KINDS["quantiles"][0]
     models = {"point": VALUES[:, 2], "quantiles": wrap(GAPPED), "ensemble": fm.Ensemble(GAPPED)}
-    metrics, shared = ["pinball@0.5", "medae"], np.where(np.isnan(GAPPED).any(axis=1), NAN, Y)
+    metrics, shared = ["mae", "medae"], np.where(np.isnan(GAPPED).any(axis=1), NAN, Y)
     for cluster in (None, np.arange(ROWS) % 40):
         result = fm.compare(Y, models, metrics, cluster=cluster, nan_policy="omit")
         for name, y_pred in models.items():

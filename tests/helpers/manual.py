@@ -9,7 +9,11 @@ import pyarrow.parquet as pq
 import fastmetrics as fm
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
+]
 SCORES = pa.table({"store": list("aabb"), "y": [3.0, 8, 5, 6], "p": [4.0, 1, 5, 7]})
 
 

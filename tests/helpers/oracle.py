@@ -83,7 +83,8 @@ def explained(loss, baseline, errors=None):
 def exact(metric, y_true, y_pred, weights=None):
     """A metric of one output. The inputs and their difference are as rounded to float64."""
     with gmpy2.context(**DIGITS_150):
-        return float(mpfr(definition(metric, y_true, y_pred, weights)))
+        value = definition(metric, y_true, y_pred, weights)
+        return value if value is math.nan else float(mpfr(value))
 
 
 def definition(metric, y_true, y_pred, weights):

@@ -296,3 +296,43 @@ def test_levels_that_contradict_their_labels(labels):
         with pytest.raises(ValueError, match=r"levels are given as \[0.5, 0.1, 0.9\], but"):
             fm.evaluate([1], fm.Quantiles(values, [0.5, 0.1, 0.9], axis=axis), "mae")
     assert fm.evaluate([1], fm.Quantiles(pd.DataFrame([[0, 1]]), [0.5, 0.9]), "mae")["mae"] == 1
+
+
+def test_a_scale_factor_that_is_an_integer():
+    y = xr.DataArray(np.int8([100, -1]), attrs={"_FillValue": -1, "scale_factor": np.int8(2)})
+    assert fm.evaluate(y, [199, 0], "mae", nan_policy="omit")["mae"] == 1
+
+
+def test_attributes_of_floats():
+    y = xr.DataArray(np.float32([1, -999.9]), attrs={"missing_value": -999.9, "scale_factor": 1})
+    assert fm.evaluate(y, [2, 2], "mae", nan_policy="omit")["mae"] == 1
+    with pytest.raises(ValueError, match="still has the attribute scale_factor"):
+        fm.evaluate(y.assign_attrs(scale_factor=0.01), [2, 2], "mae")
+
+
+def test_coordinates_that_differ_by_rounding_agree():
+    y = xr.DataArray([1.0, 2], {"lat": [0.1, 0.1 + 0.2]})
+    for lat in (np.float32([0.1, 0.3]), [0.1, 0.3]):
+        assert OURS["evaluate"](y, y.assign_coords(lat=lat)) == 0
+    close = y.assign_coords(lat=[1e9, 1e9 + 1])
+    with pytest.raises(ValueError, match="differ in the coordinate"):
+        OURS["evaluate"](close, y.assign_coords(lat=np.float32([1e9, 1e9])))
+
+
+def test_reordered_labels_that_are_spelled_otherwise():
+    for own, other in ((["a", "b"], ["B", "A"]), ([1, 2], ["2", "1"]), ([1, 2], [2.0, 1.0])):
+        with pytest.raises(ValueError, match="same labels in their columns"):
+            OURS["evaluate"](*(pd.DataFrame([[1, 5]], columns=each) for each in (own, other)))
+    y = pd.Series(range(4), pd.MultiIndex.from_product([[*"ab"], [1, 2]], names=["id", "t"]))
+    assert OURS["evaluate"](y, y.swaplevel()) == 0
+    with pytest.raises(ValueError, match="same labels in their index"):
+        OURS["evaluate"](y, y.swaplevel().sort_index())
+
+
+def test_levels_that_contradict_the_columns_of_a_table():
+    frame = pd.DataFrame({"y": [1], "0.1": 0, "0.5": 2})
+    assert (
+        fm.evaluate_table(frame, "y", fm.Quantiles(["0.5", "0.1"], [0.5, 0.1]), "mae")["mae"] == 1
+    )
+    with pytest.raises(ValueError, match="levels are given as"):
+        fm.evaluate_table(frame, "y", fm.Quantiles(["0.1", "0.5"], [0.5, 0.1]), "mae")

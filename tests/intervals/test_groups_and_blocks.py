@@ -205,6 +205,15 @@ def test_the_worst_group_is_printed_first(rows, confidence):
     assert result.plot().axes[2].get_yticklabels()[0].get_text() == "zulu"
 
 
+@pytest.mark.filterwarnings("ignore:.*float64")
+@pytest.mark.parametrize("metric", ["mse", "rmse"])
+def test_a_group_that_has_diverged_is_printed_first(metric):
+    by = np.arange(ROWS) % 30
+    models = {"old": Y + NOISE, "new": np.where(by == 29, 1e200, Y + 2 * NOISE)}
+    text = repr(fm.compare(Y, models, metric, by=by))
+    assert text.partition("\ngroup")[2].splitlines()[1].startswith("29")
+
+
 def test_the_interval_that_decides_a_verdict_is_shown():
     base = Y + NOISE - NOISE.mean()
     result = fm.compare(Y, {"over": base + 1, "under": base - 1, "far": base - 3}, "bias")
@@ -263,6 +272,11 @@ SPOILT = {
         lambda p: np.where(np.arange(ROWS) % 1500, p, 1e30),
         "--metrics mae",
         "worse",
+    ),
+    "only an outlier": (
+        lambda p: np.r_[1e20, MODELS["old"][1:]],
+        "--metrics rmse",
+        "not distinguishable",
     ),
     "an infinite score": (lambda p: np.r_[1e200, p[1:]], "--metrics mse", "no verdict"),
     "no score": (lambda p: np.r_[1e200, p[1:]], "--metrics rmse", "no verdict"),

@@ -125,7 +125,7 @@ def test_a_pinball_metric_scores_its_own_level(level):
         assert fm.compare(Y, {"q": forecast, "p": P}, name)["q"][name].value == expected
     with pytest.raises(ValueError, match=r"needs the level 0\.7"):
         fm.evaluate(Y, forecast, "d2_pinball@0.7")
-    for metric in (name, f"pinball@{level}"):
+    for metric in (name, f"pinball@{level}", "pinball"):
         with pytest.raises(ValueError, match="Take that quantile of the members"):
             fm.evaluate(Y, fm.Ensemble(np.c_[P, Y]), metric)
 

@@ -49,6 +49,7 @@ def test_reductions_of_several_values_are_allowed():
         lambda y, p: round(y**4),
         lambda y, p: 2 ** (3 - int(y) // 25_000),
         lambda y, p: max(0.0, math.sqrt(9 - y)),
+        lambda y, p: max(math.log(1e5 - y), 20.0),
     ],
 )
 @pytest.mark.slow

@@ -49,7 +49,8 @@ def test_a_file_that_is_listed_twice_is_read_once():
         report = scored(["d/a.csv", "d/b.csv", again])
         assert (report.n, report["mae"]) == (2, 3)
     with open("d/a.csv", "rb") as file:
-        assert scored([file, file]).n == 1
+        assert scored([file, file, "d/a.csv"]).n == 1
+    assert scored(["d/a.csv", "./d/a.csv"], filesystem=fsspec.filesystem("file")).n == 1
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -72,7 +73,7 @@ def test_any_way_into_a_versioned_table_but_a_list(place, sign):
 def test_only_folders_at_or_below_the_path_give_columns(place):
     files = [write(f"p=0.5/runs/day={day}/a.csv", "y\n1\n") for day in (1, 2)]
     for path in (files[0], "p=0.5/runs", "p=0.5/runs/*/*.csv"):
-        with pytest.raises(ValueError, match="no column 'p'"):
+        with pytest.raises(ValueError, match=r"no column 'p'.* A folder above the given path"):
             scored(**PLACES[place](path))
     for path in ("p=0.5", "p=*/runs"):
         assert scored(**PLACES[place](path), by="day")["mae"].tolist() == [0.5, 0.5]
@@ -92,10 +93,18 @@ def test_a_folder_above_the_working_one_gives_no_column(monkeypatch):
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
-    ("name", "text"), [("b.txt", "y,p\n1,6\n"), ("b.jsonl", '{"y": 1, "p": 6}\n'), ("b.xlsx", "PK")]
+    ("name", "text"),
+    [
+        ("b.txt", "y,p\n1,6\n"),
+        ("b.jsonl", '{"y": 1, "p": 6}\n'),
+        ("b.json", '[{"y": 1, "p": 6}]'),
+        ("b.xlsx", "PK"),
+    ],
 )
 def test_a_folder_is_not_scored_in_part(place, name, text):
     write("d/a.csv"), write("d/notes.txt", "On y and p.\n"), write("d/run.json", '{"seed": 1}')
+    write("d/README.md", "| y | truth |\n|---|---|\n| p | forecast |\n")
+    write("d/schema.json", '{"y": "float64", "p": "float64"}')
     with pytest.warns(UserWarning, match="Not read"):
         assert scored(**PLACES[place]("d")).n == 1
     write(f"d/{name}", text)

@@ -1,12 +1,13 @@
 """Refusing a last row that sums up the others, as spreadsheets add."""
 
+import csv
 import re
 from collections.abc import Callable, Iterable
 
 from fastmetrics._tables.columns import quoted
 
-_BEFORE, _AFTER = rb'(?:^|[,;\t|%s])[ "]*', rb':?[ "]*(?=[,;\t|\r%s]|$)'
-_LABEL = rb'((?:grand )?totals?\b[^,;\t|"]*?|sum|average|mean|all|overall)'
+_LABEL = re.compile(r"((?:grand )?totals?(?: .*?)?|sum|average|mean|all|overall):?", re.IGNORECASE)
+_LONGEST_ROW = 2**16  # bytes, which the csv module takes
 
 
 def refuse_total(
@@ -16,11 +17,13 @@ def refuse_total(
 
     `texts_above` gives the rows above, as blocks of whole lines.
     """
-    before, after = (each % re.escape(delimiter.encode()) for each in (_BEFORE, _AFTER))
-    if not (found := re.search(before + _LABEL + after, last_row, re.IGNORECASE)):
+    line = last_row[:_LONGEST_ROW].decode("latin-1").replace("\r", " ")
+    cells = next(csv.reader([line], delimiter=delimiter))
+    if not (found := next(filter(None, (_LABEL.fullmatch(k.strip()) for k in cells)), None)):
         return
-    label = found[1]
-    same = re.compile(before + re.escape(label) + after, re.MULTILINE)
+    label, mark = found[1].encode("latin-1"), re.escape(delimiter.encode())
+    cell = rb'(?:^|%s)[ "]*%s:?[ "]*(?:%s|\r|$)' % (mark, re.escape(label), mark)
+    same = re.compile(cell, re.MULTILINE)
     if not any(label in text and same.search(text) for text in texts_above()):
         raise ValueError(
             f"{where}: the last row is labelled {quoted(label.decode(errors='replace'))}, and no "

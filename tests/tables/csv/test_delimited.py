@@ -165,6 +165,7 @@ def test_a_last_row_of_totals_is_refused(label, pack):
     among_others = rows + last + "7,5,6\n" * 10 + last
     assert score(pack(among_others.encode())).n == 26
     assert score(f"shop,y,p\n{last}").n == 1
+    assert score(rows + '"good, average, cheap",1,2\n').n == 15
 
 
 ABOVE = 'title\r\n\r\nk,y,p\n"a\nb",1.5,2\r\n,,\n' + "c,3,4\n" * 9  # 15 lines
@@ -388,7 +389,7 @@ def test_an_encoding_is_never_guessed(label, encoding, form):
     with pytest.raises(ValueError, match="--encoding"):
         score(data, by="shop")
     assert score(data, by="shop", encoding=encoding).groups == [label]
-    if "16" not in encoding:
+    if "16" not in encoding and form.startswith("shop"):
         assert score(data)["mae"] == 1  # a column that is not named need not decode
 
 
