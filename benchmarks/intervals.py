@@ -168,14 +168,14 @@ def _coverage(trials: int, population: int) -> None:
     heading("Coverage of ordered rows", title, *OF_ORDERED, *MODES)
     for name, errors in (ORDERED | TOO_SHORT).items():
         each = [100 * coverage_in_order(errors, trials, mode) for mode in MODES]
-        target = (
-            (93, 97)
-            if name.startswith("independent")
-            else (91, 100)
+        target = (93, 97) if name.startswith("independent") else (91, 100)
+        ranges = [
+            between(own.min(), own.max(), *target)
             if name in ORDERED
-            else (0, 100)
-        )
-        row(name, *cells(each[0]), *(between(own.min(), own.max(), *target) for own in each))
+            else f"{own.min():.1f} to {own.max():.1f}"
+            for own in each
+        ]
+        row(name, *cells(each[0]), *ranges)
     ratios, noted = on_independent_rows(trials)
     widths = (at_most(ratio, 1.05, "x") for ratio in ratios)
     row(

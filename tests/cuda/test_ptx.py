@@ -82,3 +82,10 @@ def test_the_users_loss(simulated):
     with pytest.raises(ValueError, match=r"y_true is 9\.0 and y_pred is 3\.0 at row 1"):
         cost(simulated([5.0, 9, 1]), simulated([4.0, 3, 1]))
     assert set(compiled(simulated)) >= {"absorb_lane", "survey"}
+
+
+def test_a_loss_whose_integers_could_overflow_unseen(simulated):
+    y, p = simulated([5.0, 2]), simulated([4.0, 4])
+    with pytest.raises(ValueError, match="powers or products of integers"):
+        fm.metric(lambda y, p: round(y - p) ** 4, name="cost")(y, p)
+    assert fm.metric(lambda y, p: float(round(y - p)) ** 4, name="cost")(y, p) == 8.5

@@ -106,6 +106,14 @@ def test_a_join_by_spark(spark):
             scored(own, other)
 
 
+@pytest.mark.parametrize("naive", ["timestamp_ntz", "date"])
+def test_a_join_of_times_with_and_without_a_zone(spark, naive):
+    truth = spark.range(3).selectExpr("timestamp_seconds(id * 86400) as day", "id as y")
+    other = truth.selectExpr(f"cast(day as {naive}) as day", "y as p")
+    with pytest.raises(ValueError, match="'day' has a time zone on one side and none on the other"):
+        fm.evaluate_table(truth, "y", "p", "mae", predictions=other, on="day")
+
+
 def test_many_partitions(spark):
     frame = spark.range(100_001, numPartitions=40).selectExpr("id as y", "0 as p")
     report = fm.evaluate_table(frame, "y", "p", ["mae", "medae", "max_error"])
