@@ -60,8 +60,8 @@ def _numbers(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _ticks_in_day(times: Times) -> int:
-    tick = np.zeros(1, times.values.dtype.str.replace("M", "m")) + 1
-    return max(int(np.timedelta64(1, "D") // tick[0]), 1)
+    tick = np.ones(1, np.int64).view(times.values.dtype.str.replace("M", "m"))[0]
+    return max(int(np.timedelta64(1, "D") // tick), 1)
 
 
 class Clock:

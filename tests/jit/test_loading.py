@@ -2,6 +2,7 @@
 
 import pytest
 from llvmlite import binding as llvm
+from llvmlite import ir
 
 from fastmetrics._jit import machine, symbols
 from tests.helpers import linux_only
@@ -37,17 +38,14 @@ def test_a_loss_that_was_cached_where_a_library_was_loaded(run, install):
 
 @pytest.mark.parametrize("system", ["unknown-linux-gnu", "apple-darwin", "pc-windows-msvc-elf"])
 def test_the_undefined_symbols_of_each_format(system):
-    module = llvm.parse_assembly(
-        """
-        @absent_data = external global i64
-        declare void @absent_function(i64)
-        define void @present() {
-            %value = load i64, ptr @absent_data
-            call void @absent_function(i64 %value)
-            ret void
-        }
-        """
-    )
+    source, integer = ir.Module(), ir.IntType(64)
+    data = ir.GlobalVariable(source, integer, "absent_data")
+    absent = ir.Function(source, ir.FunctionType(ir.VoidType(), [integer]), "absent_function")
+    present = ir.Function(source, ir.FunctionType(ir.VoidType(), []), "present")
+    builder = ir.IRBuilder(present.append_basic_block())
+    builder.call(absent, [builder.load(data)])
+    builder.ret_void()
+    module = llvm.parse_assembly(str(source))
     module.triple = f"{machine.FAMILY}-{system}"
     code = llvm.Target.from_triple(module.triple).create_target_machine().emit_object(module)
     assert sorted(symbols.undefined(code)) == ["absent_data", "absent_function"]

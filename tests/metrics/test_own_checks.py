@@ -72,16 +72,16 @@ def test_the_names_of_a_helpers_parameters_are_part_of_a_loss():
 @pytest.mark.parametrize(
     ("module", "loss"),
     [
-        (np, lambda y, p: np.rate * y),
-        (scipy.constants, lambda y, p: scipy.constants.rate * y),
-        (builtins, lambda y, p: rate * y),  # noqa: F821
+        (np, lambda y, p: np.price * y),
+        (scipy.constants, lambda y, p: scipy.constants.price * y),
+        (builtins, lambda y, p: price * y),  # noqa: F821
     ],
 )
 @pytest.mark.slow
 def test_an_attribute_of_any_module_is_fixed_when_decorated(module, loss, monkeypatch):
     metrics = []
-    for rate in (2.0, 3.0):
-        monkeypatch.setattr(module, "rate", rate, raising=False)
+    for value in (2.0, 3.0):
+        monkeypatch.setattr(module, "price", value, raising=False)
         metrics.append(fm.metric(loss))
     metrics += pickle.loads(pickle.dumps(metrics))
     assert [each([1], [0], sample_weight=[1]) for each in metrics] == [2, 3, 2, 3]
@@ -89,6 +89,7 @@ def test_an_attribute_of_any_module_is_fixed_when_decorated(module, loss, monkey
 
 @pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
 @pytest.mark.parametrize("part", [slice(None), 0])
+@pytest.mark.filterwarnings("ignore:tostring")  # which Numba 0.61 calls
 @pytest.mark.slow
 def test_a_large_record_array_is_fixed_when_decorated(kind, part):
     whole = np.ones(200_000, [("rate", "f8")]).view(kind)

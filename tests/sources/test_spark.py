@@ -69,6 +69,7 @@ def test_forecasts(spark):
         "wql": fm.Quantiles({0.5: "a", 0.9: "b"}),
         "crps": fm.Ensemble("all"),
     }
+    past = frame.selectExpr("shop", "day - 3000 as day", "y")
     for name, y_pred in predictions.items():
         got, expected = (
             fm.evaluate_table(
@@ -77,11 +78,14 @@ def test_forecasts(spark):
                 y_pred,
                 [name, "mase", "medae"],
                 by="shop",
-                history=fm.History.from_table(source, "y", by="shop", time="day", season=2),
+                history=fm.History.from_table(history, "y", by="shop", time="day", season=2),
             )
-            for source in (frame, frame.toArrow())
+            for source, history in ((frame, past), (frame.toArrow(), past.toArrow()))
         )
         assert_same(got, expected)
+    overlapping = fm.History.from_table(frame, "y", by="shop", time="day")
+    with pytest.raises(ValueError, match="would leak"):
+        fm.evaluate_table(frame, "y", "a", "mase", by="shop", history=overlapping)
 
 
 @pytest.mark.filterwarnings("ignore:PySpark does not yet")  # which `warns` would give again
@@ -144,7 +148,7 @@ def test_a_frame_that_changes_between_passes(spark):
 def test_workers_of_another_version(spark, monkeypatch):
     monkeypatch.setattr(fm, "__version__", "99")
     with pytest.raises(ImportError, match=r"A worker on .* the driver has fastmetrics 99"):
-        fm.evaluate_table(spark.range(9), "id", "id")
+        fm.evaluate_table(spark.range(9).selectExpr("id", "1 as p"), "id", "p")
 
 
 def test_the_manuals_example_with_its_new_metric(tmp_path):
