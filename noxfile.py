@@ -54,7 +54,7 @@ def bounds(session: nox.Session) -> None:
 def spark(session: nox.Session) -> None:
     """Run the tests on a local Spark, which needs Java 17."""
     install(session, "test", "spark")
-    pytest(session, "tests/sources/test_spark.py", "--numprocesses=0")  # Spark uses the cores
+    pytest(session, "tests/distributed/test_spark.py", "--numprocesses=0")  # Spark uses the cores
 
 
 @nox.session
@@ -63,7 +63,7 @@ def s3(session: nox.Session) -> None:
     if not (server := shutil.which("minio")):
         session.error("minio is not on the PATH")
     install(session, "test")
-    pytest(session, "tests/tables/test_s3.py", MINIO=server, AWS_EC2_METADATA_DISABLED="true")
+    pytest(session, "tests/io/test_s3.py", MINIO=server, AWS_EC2_METADATA_DISABLED="true")
 
 
 @nox.session(python=["3.11", "3.13"])

@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 import fastmetrics as fm
 from benchmarks.timing import at_least, best_times, heading, milliseconds, row
-from fastmetrics._sources import dask as engine
+from fastmetrics._distributed import dask as engine
 
 THE_FOUR = ("rmse", "mae", "r2", "explained_variance")
 

@@ -7,14 +7,43 @@ import reprlib
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-OMIT_OPTION = 'nan_policy="omit"'
+if TYPE_CHECKING:  # the command's help does not wait for NumPy to load
+    import numpy as np
+
 # A URI's user and password. People leave any character in the second as it is; a port is none.
 LOGIN = r"([^/@:\s]*):(?!\d+/)([^@\s]*(?:@[^/?@\s]*(?=@))*)@"
 
 
-class InvalidParameterError(ValueError, TypeError):
+class Option(NamedTuple):
+    """An option that a message mentions, as Python spells it and as the command does."""
+
+    python: str
+    command: str
+
+
+OMIT = Option('nan_policy="omit"', "--nan-policy omit")
+BY = Option("`by`", "--by")
+TIME = Option("`time`", "--time")
+
+
+class InputError(ValueError):
+    """A refusal whose message may mention options, and which may know the argument at fault.
+
+    The message is the `parts` joined. `str` spells the options for Python.
+    """
+
+    def __init__(self, *parts: str | Option, argument: str | None = None) -> None:
+        super().__init__("".join(k if isinstance(k, str) else k.python for k in parts))
+        self.parts, self.argument = parts, argument
+
+    def for_command(self) -> str:
+        """Return the message with its options spelled as the command's flags."""
+        return "".join(k if isinstance(k, str) else k.command for k in self.parts)
+
+
+class InvalidParameterError(InputError, TypeError):
     """An argument of the wrong kind. Like scikit-learn's, it is both kinds of error."""
 
 
@@ -24,8 +53,9 @@ def invalid_parameter(
     shown = reprlib.repr(got)
     if re.search(r"://|\w\w:[/\\]", shown):  # what is left of it may hold its secrets
         shown = f"a {type(got).__name__} with a URI"
+    option = Option(f"The {name!r} parameter of {function}", f"--{name.replace('_', '-')}")
     return InvalidParameterError(
-        f"The {name!r} parameter of {function} must be {expected}. Got {shown} instead."
+        option, f" must be {expected}. Got {shown} instead.", argument=name
     )
 
 
@@ -97,3 +127,9 @@ def whole_number(name: str, function: str, value: Any, least: int) -> int:
     if not (whole and least <= int(value) < 2**62):
         raise invalid_parameter(name, function, f"a whole number from {least}", value)
     return int(value)
+
+
+def not_numeric(name: str, dtype: "np.dtype[Any]") -> Exception:
+    if dtype.kind == "c":
+        return ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
+    return TypeError(f"Input {name} has dtype {dtype}, which is not numeric.")

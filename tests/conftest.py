@@ -2,9 +2,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fastmetrics as fm
-from fastmetrics._backends import cpu
+from fastmetrics import _cpu as cpu
 from fastmetrics._metrics import absolute, names
-from fastmetrics._quantiles import kept, running
+from fastmetrics._quantiles import buffer, running
 from tests.helpers import install, manual, run, start  # noqa: F401 - fixtures
 
 # The first example of a test may compile kernels.
@@ -42,11 +42,11 @@ def passes(monkeypatch):
 @pytest.fixture
 def tiny_budget(monkeypatch):
     """Make streams of a few hundred rows as hard to hold as those of billions."""
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 0)
     monkeypatch.setattr(running, "BUDGET_BYTES", 1024)
-    monkeypatch.setattr(kept, "_LEAST_CELL_BYTES", 256)
-    monkeypatch.setattr(kept, "_LEAST_CELL_ENTRIES", 32)
-    monkeypatch.setattr(kept, "_SMALL_BATCH", 16)
+    monkeypatch.setattr(buffer, "_LEAST_CELL_BYTES", 256)
+    monkeypatch.setattr(buffer, "_LEAST_CELL_ENTRIES", 32)
+    monkeypatch.setattr(buffer, "_SMALL_BATCH", 16)
 
 
 @pytest.fixture

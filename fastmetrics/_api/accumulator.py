@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from fastmetrics._api import codec
 from fastmetrics._api.chunks import updater_for
 from fastmetrics._api.codec import Saved
+from fastmetrics._api.query import Metrics, Query, listed
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Metrics, Request, listed
 from fastmetrics._errors import printable
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.uncertain import Uncertain, form_of
@@ -57,14 +57,14 @@ class Accumulator:
         quantile_rtol: float = 0.0,
     ) -> None:
         axes = to_axes("Accumulator", axis, dim)
-        request = Request("Accumulator", metrics, multioutput, nan_policy, quantile_rtol, axes)
-        self._begin(request, Progress())
+        query = Query("Accumulator", metrics, multioutput, nan_policy, quantile_rtol, axes)
+        self._begin(query, Progress())
 
-    def _begin(self, request: Request, progress: Progress, form: Form | None = None) -> None:
+    def _begin(self, query: Query, progress: Progress, form: Form | None = None) -> None:
         """The first rows fix the form of the prediction, and with it any default metrics."""
-        self._asked, self._progress = request, progress
-        self._request = request.of(form) if progress.rows else request
-        self._updater = updater_for(self._request)
+        self._asked, self._progress = query, progress
+        self._query = query.of(form) if progress.rows else query
+        self._updater = updater_for(self._query)
 
     def update(
         self,
@@ -82,9 +82,9 @@ class Accumulator:
         if self._progress.rows:
             self._progress = self._updater.update(self._progress, y_true, y_pred, sample_weight, by)
         else:
-            updater = updater_for(request := self._asked.of(form_of(y_pred)))
+            updater = updater_for(query := self._asked.of(form_of(y_pred)))
             progress = updater.update(Progress(), y_true, y_pred, sample_weight, by)
-            self._request, self._updater, self._progress = request, updater, progress
+            self._query, self._updater, self._progress = query, updater, progress
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -99,16 +99,16 @@ class Accumulator:
         ]
         differences = differences or [
             f"{name!r} is a different loss in each, or has different constants"
-            for name in self._request.own
-            if self._request.metrics[name].domain != other._request.metrics[name].domain
+            for name in self._query.own
+            if self._query.metrics[name].domain != other._query.metrics[name].domain
         ]
         if differences:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
         if not self._progress.rows:
-            self._begin(self._asked, other._progress, other._request.checks.form)
+            self._begin(self._asked, other._progress, other._query.validator.form)
         elif other._progress.rows:
-            check_alike(self._request.checks.form, other._request.checks.form)
-            forms = self._request.checks.form, other._request.checks.form
+            check_alike(self._query.validator.form, other._query.validator.form)
+            forms = self._query.validator.form, other._query.validator.form
             if len({bool(form and form.scored_by_point) for form in forms}) > 1:
                 raise ValueError(
                     "These accumulators cannot merge: one was saved in format 3, whose pinball "
@@ -122,9 +122,9 @@ class Accumulator:
 
         `history` is as in `evaluate`.
         """
-        scales = self._request.history_for(history, self._progress.naming)
-        source = Updated(self._progress, self._request.checks.outputs)
-        return self._request.score(source, history=scales)
+        scales = self._query.history_for(history, self._progress.naming)
+        source = Updated(self._progress, self._query.validator.outputs)
+        return self._query.score(source, history=scales)
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
@@ -132,7 +132,7 @@ class Accumulator:
 
     def to_bytes(self) -> bytes:
         """The whole state, in a format that every later version opens on any machine."""
-        return codec.encode(self._request, self._progress)
+        return codec.encode(self._query, self._progress)
 
     @classmethod
     def from_bytes(cls, data: Saved, *, metrics: Metrics = None) -> Self:
@@ -147,12 +147,12 @@ class Accumulator:
         return accumulator
 
     def __getstate__(self) -> Saved | tuple[Saved, list[OwnMetric]]:
-        own = list(self._request.own.values())
+        own = list(self._query.own.values())
         return (self.to_bytes(), own) if own else self.to_bytes()
 
     def __setstate__(self, state: Saved | tuple[Saved, list[OwnMetric]]) -> None:
         self._begin(*codec.decode(*state if isinstance(state, tuple) else (state, [])))
 
     def __repr__(self) -> str:
-        metrics = printable(", ".join(self._request.metrics))
+        metrics = printable(", ".join(self._query.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"

@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fastmetrics._api.query import Metrics, Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Metrics, Request
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.stream import Chunks
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._sources.opening import Arguments
-from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.stream import Chunks
 from fastmetrics._sources.updates import Progress, Updated, Updater
 
 if TYPE_CHECKING:
@@ -45,12 +45,12 @@ def _with_bar(chunks: Iterable[Any], number: int) -> Iterable[Any]:
     return bar
 
 
-def updater_for(request: Request) -> Updater:
-    return Updater(request.plan, request.checks, request.multioutput)
+def updater_for(query: Query) -> Updater:
+    return Updater(query.plan, query.validator, query.multioutput)
 
 
 def score_chunks(
-    request: Request,
+    query: Query,
     read: Callable[[], Iterable[Any]],
     rereadable: bool,
     progress: bool = False,
@@ -62,21 +62,21 @@ def score_chunks(
 
     rest = each(1)
     peeked = list(itertools.islice(rest, 1))  # for the form of its prediction
-    request = request.of(form_of(peeked[0]["y_pred"])) if peeked else request
-    updater, outputs = updater_for(request), request.checks.outputs
+    query = query.of(form_of(peeked[0]["y_pred"])) if peeked else query
+    updater, outputs = updater_for(query), query.validator.outputs
 
     def named(earlier: Naming, first_row: int, arguments: Mapping[str, Any]) -> Naming:
         return updater.naming(earlier, first_row, *map(arguments.get, ("y_true", "y_pred", "by")))
 
-    history = request.history_for(history, named(Naming(), 0, peeked[0]) if peeked else Naming())
+    history = query.history_for(history, named(Naming(), 0, peeked[0]) if peeked else Naming())
 
     def first_read() -> Iterator[Mapping[str, Any]]:
         while arguments := peeked.pop() if peeked else next(rest, None):
             if history:
-                request.refuse_leak(history, Arguments(**arguments))
+                query.refuse_leak(history, Arguments(**arguments))
             yield arguments
 
-    def checked(number: int) -> Iterator[Rows]:
+    def checked(number: int) -> Iterator[Batch]:
         first_row, naming = 0, Naming()
         for arguments in first_read() if number == 1 else each(number):
             naming = named(naming, first_row, arguments)
@@ -85,11 +85,11 @@ def score_chunks(
                 first_row += rows.chunk.rows
 
     if updater.plan.quantiles:
-        return request.score(Chunks(checked, rereadable, outputs), history=history)
+        return query.score(Chunks(checked, rereadable, outputs), history=history)
     seen = Progress()  # updates have a shortcut for short chunks
     for arguments in first_read():
         seen = updater.update(seen, **arguments)
-    return request.score(Updated(seen, outputs), history=history)
+    return query.score(Updated(seen, outputs), history=history)
 
 
 def evaluate_chunks(
@@ -134,10 +134,10 @@ def evaluate_chunks(
     n_omitted   0
     """
     axes = to_axes("evaluate_chunks", axis, dim)
-    request = Request("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes)
+    query = Query("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes)
     if callable(chunks):
-        return score_chunks(request, chunks, True, progress, history)
+        return score_chunks(query, chunks, True, progress, history)
     if not isinstance(chunks, Iterable) and not hasattr(chunks, "__getitem__"):
         expected = "an iterable of chunks, or a function that returns one"
-        raise invalid_parameter("chunks", request.function, expected, chunks)
-    return score_chunks(request, lambda: chunks, isinstance(chunks, Sequence), progress, history)
+        raise invalid_parameter("chunks", query.function, expected, chunks)
+    return score_chunks(query, lambda: chunks, isinstance(chunks, Sequence), progress, history)

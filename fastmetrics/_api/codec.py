@@ -17,17 +17,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._api import saved_axes
-from fastmetrics._api.request import Request, by_name
+from fastmetrics._api.query import Query, by_name
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
+from fastmetrics._groups.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
 from fastmetrics._inputs.axes import to_axes
-from fastmetrics._inputs.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
 from fastmetrics._inputs.multioutput import check_outputs
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import checked_levels
 from fastmetrics._metrics.forms import lacks_point
 from fastmetrics._metrics.own import OwnMetric
-from fastmetrics._quantiles.kept import Kept
+from fastmetrics._quantiles.buffer import QuantileBuffer
 from fastmetrics._quantiles.runs import Runs
-from fastmetrics._sources.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
 from fastmetrics._sources.updates import Progress
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.columns import Form, SumOf
@@ -55,17 +55,19 @@ def _stored_fields(plan: Plan) -> Integers:
     return np.concatenate([fields[plan.fields[statistic]] for statistic in ranked])
 
 
-def encode(request: Request, progress: Progress) -> bytes:
-    header: dict[str, Any] = {"options": request.options(), "totals": None}
+def encode(query: Query, progress: Progress) -> bytes:
+    header: dict[str, Any] = {"options": query.options(), "totals": None}
     arrays: list[NDArray[Any]] = []
     if progress.parts:
         state = merge(progress.parts)
         columns = by_key(state.labels, len(state.keys))
         keys = list(map(_saved_key, state.keys, state.types, columns))
-        arrays += [state.cells.take(_stored_fields(request.plan), axis=2), state.rows]
+        arrays += [state.cells.take(_stored_fields(query.plan), axis=2), state.rows]
         sizes = []
-        for term in request.plan.terms:
-            kept = state.kept[term].pooled() if request.plan.bits else state.kept[term]
+        for row_function in query.plan.row_functions:
+            kept = (
+                state.kept[row_function].pooled() if query.plan.bits else state.kept[row_function]
+            )
             kept = kept.on_host()
             sizes.append(
                 [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
@@ -78,7 +80,7 @@ def encode(request: Request, progress: Progress) -> bytes:
             header["totals"]["axes"] = saved_axes.saved(state.kept_axes)
         if state.crossed:
             header["totals"]["crossed"] = state.crossed
-        if form := request.checks.form:
+        if form := query.validator.form:
             header["prediction"] = {"levels": form.levels}
             if form.scored_by_point:
                 header["prediction"]["scored_by_point"] = True
@@ -104,7 +106,7 @@ def _saved_key(name: str, own: LabelType, labels: list[Label]) -> dict[str, Any]
     return key | {field: value for field, value in more.items() if value}
 
 
-def decode(data: Saved, own: list[OwnMetric]) -> tuple[Request, Progress, Form | None]:
+def decode(data: Saved, own: list[OwnMetric]) -> tuple[Query, Progress, Form | None]:
     if not isinstance(data, Saved):
         raise TypeError(f"A saved Accumulator is bytes, not {type(data).__name__}.")
     view = memoryview(data).cast("B")
@@ -136,16 +138,16 @@ def decode(data: Saved, own: list[OwnMetric]) -> tuple[Request, Progress, Form |
                 given[m["own"]] if type(m) is dict else m for m in options["metrics"]
             ]
         axes = to_axes("Accumulator", options.pop("axis", None), options.pop("dim", None))
-        request, progress = Request("Accumulator", **options, axes=axes), Progress()
+        query, progress = Query("Accumulator", **options, axes=axes), Progress()
         form = _form(**header["prediction"]) if "prediction" in header else None
-        if form and version < 4 and any(lacks_point(m, form) for m in request.metrics.values()):
+        if form and version < 4 and any(lacks_point(m, form) for m in query.metrics.values()):
             form = form._replace(scored_by_point=True)
         if header["totals"] is not None:
-            state = _state(request.of(form), reader, **header["totals"])
+            state = _state(query.of(form), reader, **header["totals"])
             naming = _naming(**header["names"]) if version >= 4 else Naming(is_lost=True)
             progress = Progress((state,), int(state.rows[:, SEEN].sum()), naming)
         _require(not reader.left, "its length")
-    return request, progress, form
+    return query, progress, form
 
 
 def _form(levels: Any, scored_by_point: Any = False) -> Form:
@@ -191,7 +193,7 @@ class _Reader:
 
 
 def _state(
-    request: Request,
+    query: Query,
     reader: _Reader,
     shape: Any,
     keys: Any,
@@ -204,12 +206,12 @@ def _state(
     _require(unit is None or type(unit) is str, "the unit")
     groups, outputs, fields = shape
     cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
-    _require(fields == request.plan.width, "the number of fields")
-    cells = cells.take(_stored_fields(request.plan).argsort(), axis=2)
-    _require(bool(axes) == request.on_grid, "the shape of the outputs")
+    _require(fields == query.plan.width, "the number of fields")
+    cells = cells.take(_stored_fields(query.plan).argsort(), axis=2)
+    _require(bool(axes) == query.on_grid, "the shape of the outputs")
     kept_axes = saved_axes.opened(**axes) if axes else None
     _require(not kept_axes or math.prod(kept_axes.shape) == outputs, "the shape of the outputs")
-    check_outputs(request.checks.averaging, outputs, kept_axes)
+    check_outputs(query.validator.averaging, outputs, kept_axes)
     seen = rows[:, SEEN]
     _require(rows.min() >= 0 and seen.sum(dtype=float) < 2**62, "a count of rows")
     _require((rows[:, [SCORED, DROPPED]].max(axis=1) <= seen).all(), "a count of rows")
@@ -222,10 +224,10 @@ def _state(
     _require(len(labels) == len(set(labels)) == groups, "the number of labels")
 
     values = {}
-    for term, sizes in zip(request.plan.terms, kept, strict=True):
-        own = Kept().plus([_runs(reader, groups * outputs, *size) for size in sizes])
-        values[term] = own._replace(settled=own.entries)
-    state = State(request.plan, cells, rows, values, unit, names, types, labels)
+    for row_function, sizes in zip(query.plan.row_functions, kept, strict=True):
+        own = QuantileBuffer().plus([_runs(reader, groups * outputs, *size) for size in sizes])
+        values[row_function] = own._replace(settled=own.entries)
+    state = State(query.plan, cells, rows, values, unit, names, types, labels)
     return state._replace(kept_axes=kept_axes, crossed=crossed)
 
 

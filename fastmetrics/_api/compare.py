@@ -8,18 +8,18 @@ from numpy.typing import ArrayLike
 
 from fastmetrics._api.comparing import compared
 from fastmetrics._api.comparison import Comparison
-from fastmetrics._api.request import Metrics, Request
+from fastmetrics._api.query import Metrics, Query
 from fastmetrics._api.table import Columns, to_reading, with_history
-from fastmetrics._errors import invalid_parameter, whole_number
+from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
 from fastmetrics._inputs.naming import Naming
-from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._intervals.buckets import Resampling
-from fastmetrics._sources.inputs import with_predictions
+from fastmetrics._io.columns import Name
+from fastmetrics._recognition import is_instance
+from fastmetrics._sources.joining import with_predictions
 from fastmetrics._sources.models import of_arrays, of_table
 from fastmetrics._sources.opening import Arguments
 from fastmetrics._sources.tables import Roles, column_names, to_prediction
-from fastmetrics._tables.columns import Name
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
@@ -37,9 +37,8 @@ def to_resampling(
     if block is not None:
         block = whole_number("block", function, block, 1)
         if cluster is not None:
-            raise ValueError(
-                "Give block or cluster, and not both: each says which rows go together."
-            )
+            either = Option("block or cluster", "--block or --cluster")
+            raise InputError("Give ", either, ", and not both: each says which rows go together.")
     return (
         Resampling(float(confidence), int(seed), block, cluster is not None) if confidence else None
     )
@@ -97,8 +96,8 @@ def compare(
     >>> result.difference("new", "old")["mae"].high < 0
     True
     """
-    request = Request("compare", metrics, nan_policy=nan_policy)
-    how = to_resampling(request.function, confidence, seed, block, cluster)
+    query = Query("compare", metrics, nan_policy=nan_policy)
+    how = to_resampling(query.function, confidence, seed, block, cluster)
     if is_instance(models, "pandas", "DataFrame") and len(set(models)) == len(list(models)):
         models = dict(models.items())
     if not (
@@ -107,13 +106,13 @@ def compare(
         expected = (
             'a dict from distinct names (text or int) to predictions, as {"old": p0, "new": p1}'
         )
-        raise invalid_parameter("models", request.function, expected, models)
-    request = request.of(*map(form_of, models.values()))
+        raise invalid_parameter("models", query.function, expected, models)
+    query = query.of(*map(form_of, models.values()))
     first = next(iter(models.values()))
-    scales = request.history_for(history, Naming.of_arrays(None, y_true, None, by))
-    data = of_arrays(request.checks, y_true, models, sample_weight, cluster, by)
-    request.refuse_leak(scales, Arguments(y_true, first, sample_weight, by))
-    return compared(request, data, list(models), how, by is not None, scales, numerals=False)
+    scales = query.history_for(history, Naming.of_arrays(None, y_true, None, by))
+    data = of_arrays(query.validator, y_true, models, sample_weight, cluster, by)
+    query.refuse_leak(scales, Arguments(y_true, first, sample_weight, by))
+    return compared(query, data, list(models), how, by is not None, scales, numerals=False)
 
 
 def compare_table(
@@ -137,6 +136,7 @@ def compare_table(
     predictions: Any = None,
     on: Columns | None = None,
     filesystem: Any = None,
+    time_format: str | None = None,
 ) -> Comparison:
     """`compare` for the columns of a table or of files, on one machine.
 
@@ -153,12 +153,12 @@ def compare_table(
     >>> compare_table(table, "y", ["old", "new"], "mae").difference("new", "old")["mae"].value
     -1.0
     """
-    request = Request("compare_table", metrics, nan_policy=nan_policy)
-    function = request.function
+    query = Query("compare_table", metrics, nan_policy=nan_policy)
+    function = query.function
     clusters = column_names(function, "cluster", cluster, optional=True, distinct=True)
     how = to_resampling(function, confidence, seed, block, clusters or None)
     named = _named(function, models, predictions)
-    request = request.of(*map(form_of, named.values()))
+    query = query.of(*map(form_of, named.values()))
     roles = Roles(
         column_names(function, "y_true", y_true, several=False),
         tuple(to_prediction(function, "models", each, several=False) for each in named.values()),
@@ -166,13 +166,13 @@ def compare_table(
         column_names(function, "by", by, optional=True, distinct=True),
         clusters,
     )
-    scales, roles = with_history(request, history, roles)
-    reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding)
-    omit = request.checks.omit_missing
+    scales, roles = with_history(query, history, roles)
+    reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
+    omit = query.validator.omit_missing
     inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
-    with inputs.reader(hold=bool(how or request.plan.quantiles)) as reader:
-        data = of_table(request.checks, reader, roles)
-        return compared(request, data, list(named), how, bool(roles.by), scales, numerals=True)
+    with inputs.reader(hold=bool(how or query.plan.quantiles)) as reader:
+        data = of_table(query.validator, reader, roles)
+        return compared(query, data, list(named), how, bool(roles.by), scales, numerals=True)
 
 
 def _named(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._api.comparison import Comparison, Terms
+from fastmetrics._api.query import Query
 from fastmetrics._api.report import Groups, Report
-from fastmetrics._api.request import Request
+from fastmetrics._engine.scoring import Caveat, warn
 from fastmetrics._intervals.bootstrap import estimate
 from fastmetrics._intervals.buckets import FEWER_BUCKETS, Resampling
 from fastmetrics._intervals.by_group import each_group
 from fastmetrics._intervals.estimates import Estimate, Estimates
 from fastmetrics._intervals.series import ONE_SERIES, over_series, resampling_units
-from fastmetrics._metrics.scoring import Caveat, warn
 from fastmetrics._sources.models import Models
 
 MOST_INTERVALS = 2000  # groups times models; each takes some milliseconds, and 16 KB a metric
@@ -47,13 +47,13 @@ def _refuse_many(groups: Groups, models: int) -> None:
 
 
 def _reports(
-    request: Request, data: Models, count: int, limited: bool, history: Any, numerals: bool
+    query: Query, data: Models, count: int, limited: bool, history: Any, numerals: bool
 ) -> tuple[list[Report], list[Caveat]]:
     """Each model as `evaluate` scores it. But no weight at all is NaN, as with intervals."""
     reports, caveats = [], []
-    for source in data.each_source(count, request.plan):
+    for source in data.each_source(count, query.plan):
         source.refuses_no_weight = False
-        report, more = request.scored(source, numerals, history)
+        report, more = query.scored(source, numerals, history)
         if limited and report._groups:
             _refuse_many(report._groups, count)
         reports.append(report)
@@ -62,19 +62,19 @@ def _reports(
 
 
 def _with_intervals(
-    request: Request, scores: Estimates, rows: Models | None, how: Resampling
+    query: Query, scores: Estimates, rows: Models | None, how: Resampling
 ) -> Estimates:
     """Scaled errors get none here. If there are no others, there need be no `rows`."""
     noted = [{k: v._replace(note=ONE_SERIES) for k, v in own.items()} for own in scores.by_model]
-    plain = {name: metric for name, metric in request.metrics.items() if not metric.scale}
+    plain = {name: metric for name, metric in query.metrics.items() if not metric.scale}
     if not (plain and rows):
         return scores._replace(by_model=noted)
-    found = estimate(plain, request.lenient, rows, len(noted), how)
+    found = estimate(plain, query.lenient, rows, len(noted), how)
     return found._replace(by_model=list(map(operator.or_, noted, found.by_model)))
 
 
 def compared(
-    request: Request,
+    query: Query,
     data: Models,
     names: list[Any],
     how: Resampling | None,
@@ -82,24 +82,24 @@ def compared(
     history: Any,
     numerals: bool,
 ) -> Comparison:
-    directions = {name: (metric.better, metric.ideal) for name, metric in request.metrics.items()}
+    directions = {name: (metric.better, metric.ideal) for name, metric in query.metrics.items()}
     terms = Terms(
         names, directions, how and how.confidence, "block" if how and how.block else "cluster"
     )
-    scaled = request.scaled
+    scaled = query.scaled
     if how and not (grouped or scaled):  # resampling gives the scores too
-        pooled = estimate(request.metrics, request.lenient, data, len(names), how)
+        pooled = estimate(query.metrics, query.lenient, data, len(names), how)
         warn(list(pooled.caveats), may_refuse=False)
         return Comparison(terms, pooled._replace(unpredicted=data.unpredicted))
 
-    resamples_rows = bool(how) and len(scaled) < len(request.metrics)
-    reports, caveats = _reports(request, data, len(names), resamples_rows, history, numerals)
+    resamples_rows = bool(how) and len(scaled) < len(query.metrics)
+    reports, caveats = _reports(query, data, len(names), resamples_rows, history, numerals)
     groups, first = reports[0]._groups, reports[0].overall
     by_model = [{k: Estimate(v) for k, v in own.overall.items()} for own in reports]
     pooled = Estimates(by_model, first.n, first.n_omitted)
     each: Sequence[Estimates] = _Scores(reports) if groups else ()
     if how:
-        pooled = _with_intervals(request, pooled, data, how)
+        pooled = _with_intervals(query, pooled, data, how)
     if how and groups:
         if groups.series:
             units = resampling_units(data, groups.labels, groups.types, groups.series, how)
@@ -112,7 +112,7 @@ def compared(
         rows = (
             each_group(data, groups.labels, groups.types) if resamples_rows else [None] * len(each)
         )
-        within = partial(_with_intervals, request, how=how._replace(buckets=FEWER_BUCKETS))
+        within = partial(_with_intervals, query, how=how._replace(buckets=FEWER_BUCKETS))
         each = threads.in_order(partial(within, *pair) for pair in zip(each, rows, strict=True))
     warn(caveats, may_refuse=False)  # a model that has diverged is NaN, and spares the others
     return Comparison(terms, pooled._replace(unpredicted=data.unpredicted), groups, each, reports)

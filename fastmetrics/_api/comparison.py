@@ -17,11 +17,11 @@ from fastmetrics._api.report import (
     as_json,
     strict,
 )
+from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
-from fastmetrics._inputs.labels import made_plain
+from fastmetrics._groups.labels import made_plain
 from fastmetrics._intervals.estimates import Estimate, Estimates
 from fastmetrics._intervals.resampling import bounds
-from fastmetrics._metrics.metric import Better
 from fastmetrics._statistics.arithmetic import ROUNDING
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import require
-from fastmetrics._inputs.labels import LabelType
+from fastmetrics._groups.labels import LabelType
+from fastmetrics._views.grid import KeptAxes
 
 
 def to_dataset(

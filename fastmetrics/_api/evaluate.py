@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from fastmetrics._api.query import Metrics, Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Metrics, Request
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axes, Axis, Dim, to_axes
 from fastmetrics._inputs.multioutput import UNIFORM
@@ -21,9 +21,9 @@ _PLAIN = {str, OwnMetric}
 
 
 @lru_cache(maxsize=64)
-def _remembered(metrics: Any, multioutput: str, nan_policy: str) -> Request:
+def _remembered(metrics: Any, multioutput: str, nan_policy: str) -> Query:
     """Checking the options takes longer than scoring a short batch."""
-    return Request("evaluate", metrics, multioutput, nan_policy, 0, Axes())
+    return Query("evaluate", metrics, multioutput, nan_policy, 0, Axes())
 
 
 def evaluate(
@@ -95,9 +95,9 @@ def evaluate(
     listed = names if type(names) is tuple else () if names is None else (names,)
     averaging: Any = UNIFORM if multioutput is None else multioutput
     if axis is None and dim is None and {*map(type, (*listed, averaging, nan_policy))} <= _PLAIN:
-        request = _remembered(names, averaging, nan_policy)
+        query = _remembered(names, averaging, nan_policy)
     else:
-        request = Request(
+        query = Query(
             "evaluate", metrics, multioutput, nan_policy, 0, to_axes("evaluate", axis, dim)
         )
-    return request.score_arrays(y_true, y_pred, sample_weight, by, history)
+    return query.score_arrays(y_true, y_pred, sample_weight, by, history)

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmetrics._api import table
+from fastmetrics._cuda.arrays import refuse_gpu
+from fastmetrics._distributed.dask import computed
+from fastmetrics._engine.batch import Batch, Place
+from fastmetrics._engine.metric import absolute_errors, squared_errors_for_root
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._errors import invalid_parameter, place, warn_caller, whole_number
+from fastmetrics._groups.keys import sliceable
+from fastmetrics._groups.labels import LabelType
+from fastmetrics._groups.times import Times
 from fastmetrics._history.indexes import time_in_index
 from fastmetrics._history.scales import Scales
 from fastmetrics._history.series import Options, Past, naive_errors
@@ -16,24 +24,16 @@ from fastmetrics._history.steps import ROWS, Step, to_step
 from fastmetrics._inputs.alignment import check_order, is_xarray, row_labels
 from fastmetrics._inputs.arguments import to_operand
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.factors import sliceable
-from fastmetrics._inputs.gpu_arrays import refuse_gpu
-from fastmetrics._inputs.labels import LabelType
 from fastmetrics._inputs.naming import Naming, name_of
-from fastmetrics._inputs.times import Times
-from fastmetrics._metrics.metric import absolute_errors, squared_errors_for_root
+from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
 from fastmetrics._sources import tables
-from fastmetrics._sources.dask import computed
-from fastmetrics._sources.inputs import Inputs
-from fastmetrics._sources.opening import Arguments, Checks
-from fastmetrics._sources.rows import Place, Rows
-from fastmetrics._sources.state import Plan, State
+from fastmetrics._sources.joining import Inputs
+from fastmetrics._sources.opening import Arguments, Validator
 from fastmetrics._statistics.sums import row_count
-from fastmetrics._tables.columns import Batch, Columns, Name, Wanted
 
 _TOTALS = (absolute_errors, squared_errors_for_root)  # one for each `Scale`
 _PLAN = Plan(_TOTALS)
-_CHECKS = Checks("History", omit_missing=True)
+_CHECKS = Validator("History", omit_missing=True)
 
 
 class History:
@@ -93,15 +93,15 @@ class History:
             raise invalid_parameter("time", "History", expected, time)
         if time is not None:
             check_order({"y": row_labels(labelled), "time": row_labels(time)})
-        checks = _CHECKS._replace(axes=Axes((0,)))
-        naming = Naming.of_arrays(checks.axes, labelled, None, by)
-        checks, given = checks.paired(Arguments(labelled, labelled, None, by), None)
+        validator = _CHECKS._replace(axes=Axes((0,)))
+        naming = Naming.of_arrays(validator.axes, labelled, None, by)
+        validator, given = validator.paired(Arguments(labelled, labelled, None, by), None)
         values, by, time, labelled = computed(given.y_true, given.by, time, labelled)
         refuse_gpu(operand := to_operand("History", "y", values), "A history")
         if not all(operand.shape):
             raise ValueError(f"The history is empty: y has shape {operand.shape}.")
-        chunk = checks.chunk(operand, operand, None)
-        rows = Rows(chunk, checks.keys(chunk, by))
+        chunk = validator.chunk(operand, operand, None)
+        rows = Batch(chunk, validator.keys(chunk, by))
         time = time_in_index(labelled, rows, options.step == ROWS) if time is None else time
         past = _past(rows, time, lambda row: place(row, None), options)
         state, ends = naive_errors(_PLAN, lambda: [past], True, options)
@@ -123,6 +123,7 @@ class History:
         encoding: str | None = None,
         filesystem: Any = None,
         step: str | float | timedelta | None = None,
+        time_format: str | None = None,
     ) -> Self:
         """From the named columns of any source that `evaluate_table` takes.
 
@@ -138,7 +139,7 @@ class History:
         time_name = next(iter(clock), None)
         columns: list[Any] = []
 
-        def past(batch: Batch) -> Past:
+        def past(batch: TableBatch) -> Past:
             nonlocal time_name
 
             def locate(at: Place) -> str:
@@ -146,7 +147,7 @@ class History:
 
             values = tables.operand(batch, "y", names)
             chunk = _CHECKS.chunk(values, values, None)
-            rows = Rows(chunk, tables.keys_of(_CHECKS, chunk, batch, keys), locate=locate)
+            rows = Batch(chunk, tables.keys_of(_CHECKS, chunk, batch, keys), locate=locate)
             times = (
                 batch.labels[clock[0]]
                 if clock
@@ -161,7 +162,9 @@ class History:
         def read() -> Iterator[Past]:
             return map(past, reader.read())
 
-        reading = table.to_reading(function, progress, filesystem, delimiter, decimal, encoding)
+        reading = table.to_reading(
+            function, progress, filesystem, delimiter, decimal, encoding, time_format
+        )
         with Inputs(reading, source, wanted).reader(hold=False) as reader:
             state, ends = naive_errors(_PLAN, read, reader.rereadable, options)
         history, naming = cls.__new__(cls), Naming.of_table(names, keys)
@@ -207,7 +210,7 @@ def _options(function: str, season: Any, trim_zeros: Any, step: Any) -> Options:
     return Options(season, bool(trim_zeros), to_step(function, step))
 
 
-def _past(rows: Rows, time: Any, where: Callable[[int], str], options: Options) -> Past:
+def _past(rows: Batch, time: Any, where: Callable[[int], str], options: Options) -> Past:
     if time is not None:
         return Past(rows, sliceable("time", time, rows.chunk.rows, "rows"), where)
     if isinstance(options.step, Step):

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastmetrics import _cpu as cpu
 from fastmetrics._api.report import Groups
-from fastmetrics._backends import cpu
+from fastmetrics._engine.scoring import Caveat, mean_over_groups, warn
+from fastmetrics._groups.labels import by_group, by_key, made_plain
+from fastmetrics._groups.matching import places_among
 from fastmetrics._inputs.alignment import is_xarray
 from fastmetrics._inputs.arguments import to_operand
-from fastmetrics._inputs.labels import by_group, by_key, made_plain
-from fastmetrics._inputs.matching import places_among
-from fastmetrics._inputs.recognition import is_instance
-from fastmetrics._metrics.scoring import Caveat, mean_over_groups, warn
+from fastmetrics._recognition import is_instance
 from fastmetrics._statistics.arithmetic import Floats
 
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmetrics._api.query import Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Request
-from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks
+from fastmetrics._cpu import blocks
+from fastmetrics._engine.batch import Batch
 from fastmetrics._errors import require
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._plot import histogram2d
 from fastmetrics._plot.scales import axes_for
 from fastmetrics._sources.models import Models, of_arrays
-from fastmetrics._sources.rows import Rows
 from fastmetrics._sources.tables import of_batches
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.columns import Form
+from fastmetrics._views.chunk import Chunk
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "medae": "MedAE", "bias": "bias", "r2": "R\u00b2"}
 _UNCERTAIN_TITLES = {"wql": "WQL", "crps": "CRPS", "rmse": "RMSE", "spread": "spread"}
@@ -26,11 +26,11 @@ _SAMPLE_ROWS = 2**16
 _MOST_POINTS = 500
 
 
-def plot_request(function: str, nan_policy: str, form: Form | None) -> Request:
+def plot_query(function: str, nan_policy: str, form: Form | None) -> Query:
     require("matplotlib", "A plot")
-    request = Request(function, None if form else list(_TITLES), nan_policy=nan_policy).of(form)
-    request.lenient = set(request.metrics)  # the rows can be drawn without a score
-    return request
+    query = Query(function, None if form else list(_TITLES), nan_policy=nan_policy).of(form)
+    query.lenient = set(query.metrics)  # the rows can be drawn without a score
+    return query
 
 
 class _Sample:
@@ -75,10 +75,10 @@ def _headline(report: Report, titles: dict[str, str]) -> str:
     return "     ".join([counts, *scores]).replace(" -", " \u2212")
 
 
-def _plot_calibration(request: Request, data: Models, form: Form) -> Any:
+def _plot_calibration(query: Query, data: Models, form: Form) -> Any:
     from fastmetrics._plot import calibration
 
-    report = request.score(data.source(0))
+    report = query.score(data.source(0))
     parts = [calibration.weighed(rows.chunk) for rows, _ in data.read()]
     if len(set(map(len, parts))) > 1:
         raise ValueError("A rank histogram needs as many members in every file and batch.")
@@ -87,25 +87,25 @@ def _plot_calibration(request: Request, data: Models, form: Form) -> Any:
         shares = totals[1:] / totals[0]
     if not form.levels:
         return calibration.draw_ranks(shares, headline)
-    intervals = {own.ideal: report[name] for name, own in request.metrics.items() if own.ideal}
+    intervals = {own.ideal: report[name] for name, own in query.metrics.items() if own.ideal}
     levels = dict(zip(form.levels, shares.tolist(), strict=True))
     return calibration.draw_coverage(intervals, levels, headline)
 
 
-def plot_rows(request: Request, data: Models, names: tuple[str, str]) -> Any:
+def plot_rows(query: Query, data: Models, names: tuple[str, str]) -> Any:
     from fastmetrics._plot.errors import draw
 
-    if request.checks.form:
-        return _plot_calibration(request, data, request.checks.form)
+    if query.validator.form:
+        return _plot_calibration(query, data, query.validator.form)
     sample = _Sample()
 
-    def read(number: int) -> Iterator[Rows]:
+    def read(number: int) -> Iterator[Batch]:
         for rows, _ in data.read():
             if number == 1:
                 sample.take(rows.chunk)
             yield rows
 
-    report = request.score(of_batches(read, data.in_memory))
+    report = query.score(of_batches(read, data.in_memory))
 
     y, p, _ = sample.rows().T
     bins = int(np.clip(2 * report.n ** (1 / 3), np.clip(2 * report.n**0.5, 10, 40), 160))
@@ -147,6 +147,6 @@ def plot(
     >>> plot([1, 2, 4], [1, 3, 4]).get_suptitle()[:22]
     '3 rows     RMSE 0.5774'
     """
-    request = plot_request("plot", nan_policy, form_of(y_pred))
-    data = of_arrays(request.checks, y_true, {None: y_pred}, sample_weight)
-    return plot_rows(request, data, ("actual", "predicted"))
+    query = plot_query("plot", nan_policy, form_of(y_pred))
+    data = of_arrays(query.validator, y_true, {None: y_pred}, sample_weight)
+    return plot_rows(query, data, ("actual", "predicted"))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from fastmetrics._api.display import Table, ends, number
-from fastmetrics._backends.grid import KeptAxes
+from fastmetrics._engine.scoring import SeriesScores
 from fastmetrics._errors import require
 from fastmetrics._metrics.own import OwnMetric
-from fastmetrics._metrics.scoring import SeriesScores
 from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._views.grid import KeptAxes
 
 if TYPE_CHECKING:  # a call without groups does not wait for this to load
-    from fastmetrics._inputs.labels import LabelType
+    from fastmetrics._groups.labels import LabelType
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
@@ -30,7 +30,7 @@ class Groups(NamedTuple):
     series: SeriesScores | None = None  # if there are scaled errors
 
     def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
-        from fastmetrics._inputs.labels import by_key
+        from fastmetrics._groups.labels import by_key
 
         return zip(self.keys, self.types, by_key(self.labels, len(self.keys)), strict=True)
 

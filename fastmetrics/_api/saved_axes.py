@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import require
+from fastmetrics._views.grid import KeptAxes
 
 _BYTES = "latin-1"  # which gives each byte a character
 

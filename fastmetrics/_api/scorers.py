@@ -9,13 +9,13 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.chunks import score_chunks
-from fastmetrics._api.request import MetricLike, Request, definition_of, listed, name_of
+from fastmetrics._api.query import MetricLike, Query, definition_of, listed, name_of
+from fastmetrics._engine.metric import Better
 from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.arguments import inconsistent_lengths
-from fastmetrics._inputs.recognition import is_array_like, is_instance
-from fastmetrics._metrics.metric import Better
 from fastmetrics._metrics.names import lookup
+from fastmetrics._recognition import is_array_like, is_instance
 
 _NEGATED = "neg_"
 
@@ -81,8 +81,8 @@ def score(
     """
     if not isinstance(metric, MetricLike):
         raise invalid_parameter("metric", "score", "the name of one metric", metric)
-    request = Request("score", metric)
-    if request.scaled:
+    query = Query("score", metric)
+    if query.scaled:
         raise ValueError(f"score takes no history. For {metric}, give evaluate the predictions.")
     check_order(
         {"X": row_labels(X), "y": row_labels(y), "sample_weight": row_labels(sample_weight)}
@@ -97,11 +97,11 @@ def score(
         if len(set(lengths)) > 1:
             raise inconsistent_lengths(lengths, ("X", "y", "sample_weight"))
     if batch_size is None or lengths[0] <= batch_size:
-        return float(request.score_arrays(y, estimator.predict(X), sample_weight)[metric])
+        return float(query.score_arrays(y, estimator.predict(X), sample_weight)[metric])
 
     sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
     columns = (X.tocsr() if sparse else X, y, sample_weight)  # only some formats can be sliced
-    report = score_chunks(request, lambda: _batches(estimator, batch_size, *columns), True)
+    report = score_chunks(query, lambda: _batches(estimator, batch_size, *columns), True)
     return float(report[metric])
 
 
@@ -125,8 +125,8 @@ class _Scoring:
         self.given, self._lenient = given, lenient
         resolved = list(map(_resolved, given))
         self.names = {scoring: name_of(metric) for scoring, metric in resolved}
-        request = Request("a scorer", [metric for _, metric in resolved])
-        for name, metric in request.metrics.items():
+        query = Query("a scorer", [metric for _, metric in resolved])
+        for name, metric in query.metrics.items():
             if metric.scale or metric.better is Better.NEITHER:
                 why = (
                     "a scorer has no history" if metric.scale else "neither more nor less is better"
@@ -134,21 +134,23 @@ class _Scoring:
                 raise ValueError(f"{name} cannot be a scorer: {why}.")
         # scikit-learn's own names keep its conventions, and if there are no others its pairing.
         theirs = [name for scoring, name in self.names.items() if scoring.lower() in _SKLEARN_NAMES]
-        conventions = {name: request.metrics[name].in_sklearn for name in theirs}
-        self._request = request.with_metrics(
-            {name: conventions.get(name) or metric for name, metric in request.metrics.items()}
+        conventions = {name: query.metrics[name].in_sklearn for name in theirs}
+        self._query = query.with_metrics(
+            {name: conventions.get(name) or metric for name, metric in query.metrics.items()}
         )
-        self._request.checks = request.checks._replace(like_sklearn=len(theirs) == len(self.names))
+        self._query.validator = query.validator._replace(
+            like_sklearn=len(theirs) == len(self.names)
+        )
         if lenient:
-            self._request.lenient = set(self._request.metrics)
+            self._query.lenient = set(self._query.metrics)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Scoring, (self.given, self._lenient)
 
     def scores(self, y_true: Any, y_pred: Any, sample_weight: Any) -> dict[str, float]:
-        report = self._request.score_arrays(y_true, y_pred, sample_weight)
+        report = self._query.score_arrays(y_true, y_pred, sample_weight)
         return {
-            scoring: self._request.metrics[name].to_maximise(report[name])
+            scoring: self._query.metrics[name].to_maximise(report[name])
             for scoring, name in self.names.items()
         }
 

@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fastmetrics._api.query import Metrics, Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Metrics, Request
+from fastmetrics._distributed import partitions
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
+from fastmetrics._io.columns import Name
+from fastmetrics._io.csv.dialect import to_dialect
+from fastmetrics._io.opening import Reading
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources import partitions
-from fastmetrics._sources.inputs import Inputs, with_predictions
+from fastmetrics._sources.joining import Inputs, with_predictions
 from fastmetrics._sources.tables import Roles, open_table, to_roles
-from fastmetrics._tables.columns import Name
-from fastmetrics._tables.csv.dialect import to_dialect
-from fastmetrics._tables.opening import Reading
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
@@ -27,27 +27,42 @@ Columns = Name | Sequence[Name]
 
 
 def to_reading(
-    function: str, progress: bool, filesystem: Any, delimiter: Any, decimal: Any, encoding: Any
+    function: str,
+    progress: bool,
+    filesystem: Any,
+    delimiter: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    time_format: str | None,
 ) -> Reading:
-    return Reading(
-        function, to_dialect(function, delimiter, decimal, encoding), filesystem, progress
-    )
+    """Validate the options that say how tables are read."""
+    if not (time_format is None or (isinstance(time_format, str) and "%" in time_format)):
+        expected = "a format as strptime takes it, such as '%d/%m/%Y'"
+        raise invalid_parameter("time_format", function, expected, time_format)
+    dialect = to_dialect(function, delimiter, decimal, encoding)
+    return Reading(function, dialect, filesystem, progress, time_format)
 
 
-def with_history(request: Request, history: Any, roles: Roles) -> tuple["Scales | None", Roles]:
+def with_history(query: Query, history: Any, roles: Roles) -> tuple["Scales | None", Roles]:
     """Match a history to the columns of a call, and have the table checked for a leak."""
-    scales = request.history_for(history, Naming.of_table(roles.y_true, roles.by))
-    return scales, guard.module("_history.leaks").guarded(roles, scales) if scales else roles
+    scales = query.history_for(history, Naming.of_table(roles.y_true, roles.by))
+    if not scales:
+        return None, roles
+    with guard.importing():
+        from fastmetrics._history import leaks
+    return scales, leaks.guarded(roles, scales)
 
 
-def _score_partitions(request: Request, inputs: Inputs, roles: Roles, history: Any) -> Report:
+def _score_partitions(query: Query, inputs: Inputs, roles: Roles, history: Any) -> Report:
     from tqdm import tqdm
 
-    frame = guard.module("_sources.frame_join").joined(inputs) if inputs.sides else inputs.source
+    with guard.importing():
+        from fastmetrics._distributed import frame_join
+    frame = frame_join.joined(inputs) if inputs.sides else inputs.source
     parts = partitions.Partitions(frame, inputs.wanted)
     with tqdm(unit=" passes") if inputs.reading.progress else contextlib.nullcontext() as bar:
-        source = parts.cluster(request.checks, roles, list if bar is None else bar.update)
-        return request.score(source, True, history)
+        source = parts.cluster(query.validator, roles, list if bar is None else bar.update)
+        return query.score(source, True, history)
 
 
 def evaluate_table(
@@ -69,6 +84,7 @@ def evaluate_table(
     predictions: Any = None,
     on: Columns | None = None,
     filesystem: Any = None,
+    time_format: str | None = None,
 ) -> Report:
     """Score columns of a table, or of files that may be larger than memory.
 
@@ -104,6 +120,9 @@ def evaluate_table(
         are left out, with a warning.
     filesystem : pyarrow or fsspec file system, optional
         That of all the paths.
+    time_format : str, optional
+        How dates that are text are written, as for `strptime`: ``"%d/%m/%Y"``. It is needed
+        only where a key of a join, or the history's time, could be read in two ways.
 
     Returns
     -------
@@ -119,19 +138,21 @@ def evaluate_table(
     b          1          0        0
     (overall)  3          0  2.66667
     """
-    request = Request("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
-    roles = to_roles(request.function, y_true, y_pred, sample_weight, by)
-    request = request.of(form_of(y_pred))
-    scales, roles = with_history(request, history, roles)
+    query = Query("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
+    roles = to_roles(query.function, y_true, y_pred, sample_weight, by)
+    query = query.of(form_of(y_pred))
+    scales, roles = with_history(query, history, roles)
     check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})
-    reading = to_reading(request.function, progress, filesystem, delimiter, decimal, encoding)
+    reading = to_reading(
+        query.function, progress, filesystem, delimiter, decimal, encoding, time_format
+    )
     if isinstance(predictions, Mapping):
         expected = "one source; compare_table takes several"
-        raise invalid_parameter("predictions", request.function, expected, list(predictions))
-    omit = request.checks.omit_missing
+        raise invalid_parameter("predictions", query.function, expected, list(predictions))
+    omit = query.validator.omit_missing
     inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
     library = partitions.library_of(source)
     if library and (predictions is None or library is partitions.library_of(predictions)):
-        return _score_partitions(request, inputs, roles, scales)
+        return _score_partitions(query, inputs, roles, scales)
     with inputs.reader(hold=False) as reader:
-        return request.score(open_table(request.checks, reader, roles), True, scales)
+        return query.score(open_table(query.validator, reader, roles), True, scales)

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, regression
 from fastmetrics._api.display import Table, ends, number
+from fastmetrics._engine.metric import Better
 from fastmetrics._errors import printable
 from fastmetrics._intervals.hashing import MOST_COUNTED
-from fastmetrics._metrics.metric import Better
 from fastmetrics._statistics.arithmetic import Floats
 
 _MOST_GROUPS_SHOWN, _MOST_DRAWN, _MOST_NAMED = 20, 12, 5

@@ -11,20 +11,23 @@ from functools import cache
 import numpy as np
 
 import fastmetrics
-from fastmetrics._backends.chunk import Piece
-from fastmetrics._backends.cpu import digest, loaders  # noqa: F401
+from fastmetrics._cpu import (
+    derived_columns,  # noqa: F401
+    loaders,
+)
+from fastmetrics._distributed.dask_blocks import FLAGS
+from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
 from fastmetrics._intervals.split import Split, squared_weights
+from fastmetrics._io.csv import scanning  # noqa: F401
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import examples
-from fastmetrics._quantiles import keeping
+from fastmetrics._quantiles import buffering
 from fastmetrics._quantiles.bracket import Bracket
 from fastmetrics._quantiles.radix import Histogram
-from fastmetrics._sources.dask_blocks import FLAGS
-from fastmetrics._sources.state import COUNTS, Need, own_column
 from fastmetrics._statistics.columns import Form
 from fastmetrics._statistics.fingerprint import Fingerprint
 from fastmetrics._statistics.statistic import Statistic, Summary, as_it_is
-from fastmetrics._tables.csv import scanning  # noqa: F401
+from fastmetrics._views.chunk import Piece
 
 DTYPES = ("float64", "float32", "int64", "int32")
 
@@ -35,14 +38,18 @@ def _pieces() -> Iterator[Piece]:
         yield Piece(np.empty((2, outputs), dtype))
 
 
-def _statistics(need: Need) -> Iterator[Statistic]:
-    if isinstance(need, Summary):
-        yield need.statistic
+def _statistics(aggregate: Aggregate) -> Iterator[Statistic]:
+    if isinstance(aggregate, Summary):
+        yield aggregate.statistic
         return
-    yield Bracket(need.term)
+    yield Bracket(aggregate.row_function)
     yield Bracket(as_it_is)
-    yield Histogram(need.term, 0, 0)
-    yield need.baseline(np.zeros(1)) if need.loss else Split(need.term, np.zeros(1))
+    yield Histogram(aggregate.row_function, 0, 0)
+    yield (
+        aggregate.baseline(np.zeros(1))
+        if aggregate.loss
+        else Split(aggregate.row_function, np.zeros(1))
+    )
 
 
 @cache
@@ -55,19 +62,27 @@ def common_kernels() -> dict[str, Kernel]:
     layouts = list(filter(None, map(loaders.direct_storage, _pieces())))
 
     metrics = [each for metric in examples() for each in (metric, metric.in_sklearn) if each]
-    needs = [*COUNTS, FLAGS, squared_weights, *(need for each in metrics for need in each.needs)]
-    statistics = [Fingerprint(), *(each for need in needs for each in _statistics(need))]
+    aggregates = [
+        *COUNTS,
+        FLAGS,
+        squared_weights,
+        *(aggregate for each in metrics for aggregate in each.aggregates),
+    ]
+    statistics = [
+        Fingerprint(),
+        *(each for aggregate in aggregates for each in _statistics(aggregate)),
+    ]
     for statistic, weighted in itertools.product(statistics, (False, True)):
         statistic.merge()
-        statistic.absorb(weighted)
+        statistic.update(weighted)
         for word in (np.float32, np.float64):
-            statistic.absorb_across(weighted, word)
+            statistic.update_across(weighted, word)
         for layout in layouts:
-            statistic.absorb_directly(weighted, layout)
-    for need, weighted in itertools.product(needs, (False, True)):
-        if not isinstance(need, Summary):
-            keeping.keeper(need.term, weighted)
-    for column in filter(None, map(own_column, needs)):
+            statistic.update_directly(weighted, layout)
+    for aggregate, weighted in itertools.product(aggregates, (False, True)):
+        if not isinstance(aggregate, Summary):
+            buffering.keeper(aggregate.row_function, weighted)
+    for column in filter(None, map(derived_column_of, aggregates)):
         column.derive()
     Form((0.5,)).point.derive()
     return {kernel.symbol: kernel for kernel in DEFINED}

@@ -12,22 +12,22 @@ import numpy as np
 
 from fastmetrics._api import THE_SIX
 from fastmetrics._api.compare import compare_table
-from fastmetrics._api.plot import plot, plot_request, plot_rows
+from fastmetrics._api.plot import plot, plot_query, plot_rows
+from fastmetrics._api.query import Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.request import Request
 from fastmetrics._api.table import to_reading, with_history
 from fastmetrics._cli import forecasts, requirements, results
-from fastmetrics._errors import printable
+from fastmetrics._engine.state import derived_column_of
+from fastmetrics._errors import InputError, printable
 from fastmetrics._inputs.axes import to_axes
 from fastmetrics._inputs.uncertain import form_of
+from fastmetrics._io import paths
+from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._metrics.forms import default_names
 from fastmetrics._metrics.names import lookup
-from fastmetrics._sources.inputs import with_predictions
+from fastmetrics._sources.joining import with_predictions
 from fastmetrics._sources.models import of_table
-from fastmetrics._sources.state import own_column
 from fastmetrics._sources.tables import open_table, to_roles
-from fastmetrics._tables import paths
-from fastmetrics._tables.csv.dialect import Dialect
 
 _COMMAND = "fastmetrics score"
 _FOR_TABLES = (
@@ -40,6 +40,7 @@ _FOR_TABLES = (
     "history",
     "predictions",
     "on",
+    "time_format",
     *Dialect._fields,
 )
 
@@ -60,10 +61,10 @@ def _map_npy(path: str) -> Any:
         ) from None
 
 
-def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, Any]:
+def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Any]:
     if flags := [name for name in _FOR_TABLES if getattr(options, name) is not None]:
         raise ValueError(f"--{flags[0]} is for tables, and .npy files have no named columns.")
-    forecasts.history(options, request)
+    forecasts.history(options, query)
     if len(options.files) != 2:
         raise ValueError("Give two .npy files: the true values, and then the predictions.")
     y_true, y_pred = map(_map_npy, options.files)
@@ -75,18 +76,20 @@ def _score_npy(request: Request, options: argparse.Namespace) -> tuple[Report, A
     if options.plot and y_true.ndim > 2:
         raise ValueError(f"--plot takes one output, and {options.files[0]} is {y_true.shape}.")
     try:
-        report = request.score_arrays(y_true, y_pred, None)
-        return report, plot(y_true, y_pred, nan_policy=request.nan_policy) if options.plot else None
+        report = query.score_arrays(y_true, y_pred, None)
+        return report, plot(y_true, y_pred, nan_policy=query.nan_policy) if options.plot else None
     except (ValueError, TypeError) as error:
         files = zip(("y_true", "y_pred"), options.files, strict=True)
-        named = [f"{argument} is {path}" for argument, path in files if argument in str(error)]
-        raise ValueError(f"{error} ({', '.join(named)})" if named else str(error)) from None
+        if not isinstance(error, InputError):
+            error = InputError(str(error))
+        named = [f"{name} is {path}" for name, path in files if error.argument in (name, None)]
+        raise InputError(*error.parts, f" ({', '.join(named)})" if named else "") from None
 
 
-def _score_files(request: Request, y_pred: Any, options: argparse.Namespace) -> tuple[Report, Any]:
+def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tuple[Report, Any]:
     """The report, and the figure if one is wanted."""
     if _are_npy(options.files):
-        return _score_npy(request, options)
+        return _score_npy(query, options)
     if options.axis is not None:
         raise ValueError("--axis is for two .npy files. For tables, --by gives groups.")
     if not (options.true and y_pred):
@@ -94,24 +97,24 @@ def _score_files(request: Request, y_pred: Any, options: argparse.Namespace) -> 
     roles = to_roles(_COMMAND, options.true, y_pred, options.weight, options.by)
     if options.plot and len(roles.y_true) > 1:
         raise ValueError("--plot takes one output: one --true and one --pred.")
-    text = options.delimiter, options.decimal, options.encoding
+    text = options.delimiter, options.decimal, options.encoding, options.time_format
     reading, omit = (
         to_reading(_COMMAND, sys.stderr.isatty(), None, *text),
-        request.checks.omit_missing,
+        query.validator.omit_missing,
     )
-    request = request.of(form := form_of(y_pred))
-    scales, roles = with_history(request, forecasts.history(options, request), roles)
+    query = query.of(form := form_of(y_pred))
+    scales, roles = with_history(query, forecasts.history(options, query), roles)
     inputs, roles = with_predictions(
         reading, options.files, roles, options.predictions, options.on, omit
     )
     with inputs.reader(hold=bool(options.plot)) as reader:
-        report = request.score(open_table(request.checks, reader, roles), True, scales)
+        report = query.score(open_table(query.validator, reader, roles), True, scales)
         if not options.plot:
             return report, None
-        request = plot_request(_COMMAND, request.nan_policy, form)
-        data = of_table(request.checks, reader, roles._replace(by=(), check=None))
+        query = plot_query(_COMMAND, query.nan_policy, form)
+        data = of_table(query.validator, reader, roles._replace(by=(), check=None))
         names = printable(options.true[0]), "" if form else printable(options.pred[0])
-        return report, plot_rows(request, data, names)
+        return report, plot_rows(query, data, names)
 
 
 def score(options: argparse.Namespace) -> list[str]:
@@ -126,11 +129,10 @@ def score(options: argparse.Namespace) -> list[str]:
         tests.append(requirements.parse(text, names))
         names.append(tests[-1].metric)
     axes = to_axes(_COMMAND, options.axis, None)
-    request = Request(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes)
-    request.lenient = set(() if options.metrics or form else THE_SIX)
+    query = Query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes)
+    query.lenient = set(() if options.metrics or form else THE_SIX)
     results.check_destinations(options, options.predictions or ())
-    with results.with_flags():
-        report, figure = _score_files(request, y_pred, options)
+    report, figure = _score_files(query, y_pred, options)
     results.deliver(options, report, figure)
     return [failure for test in tests if (failure := test.failure(report))]
 
@@ -167,30 +169,30 @@ def compare(options: argparse.Namespace) -> list[str]:
         raise ValueError("To compare several files, name each: --predictions NAME=FILE.")
     if options.fail_if and len(sources if isinstance(sources, dict) else models) < 2:
         raise ValueError("--fail-if needs two models: the baseline, and then another.")
-    if uncertain := [k for k in names or () if any(map(own_column, lookup(k).needs))]:
+    if uncertain := [k for k in names or () if any(map(derived_column_of, lookup(k).aggregates))]:
         raise ValueError(
             f"{uncertain[0]} is for quantiles or an ensemble, which this command does not take. "
             "Use fastmetrics score for each model, or fastmetrics.compare_table in Python."
         )
     results.check_destinations(options, files)
-    with results.with_flags():
-        comparison = compare_table(
-            options.files,
-            options.true[0],
-            models,
-            names,
-            sample_weight=options.weight,
-            cluster=options.cluster,
-            nan_policy=options.nan_policy,
-            progress=sys.stderr.isatty(),
-            delimiter=options.delimiter,
-            decimal=options.decimal,
-            encoding=options.encoding,
-            by=options.by,
-            block=options.block,
-            history=forecasts.history(options, Request(_COMMAND, names)),
-            predictions=sources,
-            on=options.on,
-        )
+    comparison = compare_table(
+        options.files,
+        options.true[0],
+        models,
+        names,
+        sample_weight=options.weight,
+        cluster=options.cluster,
+        nan_policy=options.nan_policy,
+        progress=sys.stderr.isatty(),
+        delimiter=options.delimiter,
+        decimal=options.decimal,
+        encoding=options.encoding,
+        by=options.by,
+        block=options.block,
+        history=forecasts.history(options, Query(_COMMAND, names)),
+        predictions=sources,
+        on=options.on,
+        time_format=options.time_format,
+    )
     results.deliver(options, comparison, comparison.plot() if options.plot else None)
     return requirements.unmet(comparison, options.fail_if) if options.fail_if else []

@@ -4,11 +4,11 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from fastmetrics._api.request import Request
+from fastmetrics._api.query import Query
 from fastmetrics._inputs.uncertain import Ensemble, Quantiles, checked_levels
+from fastmetrics._io import paths
+from fastmetrics._io.columns import AbsentColumnError
 from fastmetrics._jit import guard
-from fastmetrics._tables import paths
-from fastmetrics._tables.columns import AbsentColumnError
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
@@ -24,9 +24,9 @@ def prediction(options: argparse.Namespace) -> Any:
     return Ensemble(options.member) if options.member else options.pred
 
 
-def history(options: argparse.Namespace, request: Request) -> "History | None":
+def history(options: argparse.Namespace, query: Query) -> "History | None":
     """Its series are named by those columns of --by that it has."""
-    scaled = request.scaled
+    scaled = query.scaled
     if not options.history:
         if scaled:
             raise ValueError(f"{scaled[0]} is scaled by each series' past: give --history FILE.")
@@ -44,9 +44,11 @@ def history(options: argparse.Namespace, request: Request) -> "History | None":
     piped = paths.STANDARD_INPUT in options.history
     if piped and paths.STANDARD_INPUT in options.files:
         raise ValueError("Only one of the files and --history can be standard input.")
+    with guard.importing():
+        from fastmetrics._api.history import History
     while True:
         try:
-            found: History = guard.module("_api.history").History.from_table(
+            return History.from_table(
                 options.history,
                 options.true,
                 by=keys,
@@ -58,8 +60,8 @@ def history(options: argparse.Namespace, request: Request) -> "History | None":
                 decimal=options.decimal,
                 encoding=options.encoding,
                 step=options.step,
+                time_format=options.time_format,
             )
-            return found
         except AbsentColumnError as error:
             if piped or error.name not in keys:
                 raise

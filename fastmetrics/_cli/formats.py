@@ -11,7 +11,7 @@ from fastmetrics._api import comparison, verdicts
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.report import Report, columns, display, strict
 from fastmetrics._errors import printable
-from fastmetrics._inputs.label_order import NUMERAL
+from fastmetrics._groups.label_order import NUMERAL
 
 
 def _inert(label: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from fastmetrics._cli.options import parser
-from fastmetrics._errors import printable
+from fastmetrics._errors import InputError, printable
 from fastmetrics._threads import set_num_threads
 
 _DONE, _UNMET, _BAD_INPUT = range(3)
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, ImportError) as error:
         if isinstance(error.__cause__, KeyboardInterrupt):  # while an extension was loading
             return _INTERRUPTED
-        _say("error", error)
+        _say("error", error.for_command() if isinstance(error, InputError) else error)
     except MemoryError:
         _say("error", "Out of memory. With --quantile-rtol, quantiles need little of it.")
     except OSError as error:

@@ -179,6 +179,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
     add("--delimiter", metavar="C", help=r"the character between cells; \t is a tab")
     add("--decimal", metavar="C", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as utf-8 or cp1250")
+    add("--time-format", metavar="FORMAT", help="how dates are written, as in %%d/%%m/%%Y")
 
 
 def parser() -> argparse.ArgumentParser:

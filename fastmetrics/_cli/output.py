@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fastmetrics._errors import without_credentials
-from fastmetrics._tables.paths import STANDARD_INPUT, expand, is_uri
+from fastmetrics._io.paths import STANDARD_INPUT, expand, is_uri
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmetrics._api.comparison import ALIKE, WORSE, Comparison, Row, regression
 from fastmetrics._api.report import Report
-from fastmetrics._metrics.metric import Better
+from fastmetrics._engine.metric import Better
 from fastmetrics._metrics.names import resolve
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}

@@ -1,9 +1,8 @@
 """What `score` and `compare` share: where results go."""
 
 import argparse
-import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from fastmetrics._api.comparison import Comparison
@@ -11,23 +10,8 @@ from fastmetrics._api.report import Report
 from fastmetrics._cli import output
 from fastmetrics._cli.formats import render
 from fastmetrics._cli.options import FORMATS
-from fastmetrics._errors import OMIT_OPTION, require
-from fastmetrics._sources.rows import OMIT_ADVICE
-from fastmetrics._tables import paths
-
-_FLAGS = {
-    f"use {OMIT_OPTION}": "use --nan-policy omit",
-    "fastmetrics.Quantiles in place of y_pred, which is": "--quantile, and here there is",
-    "fastmetrics.Ensemble in place of y_pred, which is": "--member, and here there is",
-    "The 'season' parameter of History.from_table": "--season",
-    "The 'step' parameter of History.from_table": "--step",
-    "the history's `time`": "--time",
-    "`by`": "--by",
-    "predictions and on go": "--predictions and --on go",
-    "Give block or cluster": "Give --block or --cluster",
-    "The 'block' parameter of compare_table": "--block",
-    "use confidence=None": "use fastmetrics score --by for each model",
-}
+from fastmetrics._errors import require
+from fastmetrics._io import paths
 
 
 def metric_names(options: argparse.Namespace) -> list[str] | None:
@@ -61,18 +45,6 @@ def check_destinations(options: argparse.Namespace, predictions: Iterable[str]) 
     for path in (options.output, options.plot):
         if not output.is_standard_output(path):
             output.check_writable(path, [*options.files, *predictions, *(options.history or ())])
-
-
-@contextlib.contextmanager
-def with_flags() -> Iterator[None]:
-    """Give advice as the command spells it."""
-    try:
-        yield
-    except ValueError as error:
-        message = str(error).replace(OMIT_ADVICE, OMIT_OPTION)
-        for python, flag in _FLAGS.items():
-            message = message.replace(python, flag)
-        raise ValueError(message) from None
 
 
 def deliver(options: argparse.Namespace, result: Report | Comparison, figure: Any) -> None:

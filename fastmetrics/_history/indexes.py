@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmetrics._engine.batch import Batch
 from fastmetrics._inputs.alignment import is_xarray, row_labels
-from fastmetrics._inputs.recognition import is_instance
-from fastmetrics._sources.rows import Rows
+from fastmetrics._recognition import is_instance
 
 
-def time_in_index(data: Any, rows: Rows, counts_rows: bool) -> Any:
+def time_in_index(data: Any, rows: Batch, counts_rows: bool) -> Any:
     """Return any dates, periods or durations that label the rows, unless the history `counts_rows`.
 
     Raises ValueError if its index shows more series than its keys tell apart.

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics._distributed.dask import computed
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.state import SCORED, State
 from fastmetrics._errors import place
+from fastmetrics._groups.factorising import object_array
+from fastmetrics._groups.keys import Keys, sliceable
+from fastmetrics._groups.labels import by_key
+from fastmetrics._groups.times import to_times
 from fastmetrics._history.indexes import named_time
 from fastmetrics._history.scales import Scales
-from fastmetrics._inputs.factorising import object_array
-from fastmetrics._inputs.factors import Keys, sliceable
-from fastmetrics._inputs.labels import by_key
-from fastmetrics._inputs.times import to_times
-from fastmetrics._sources.dask import computed
+from fastmetrics._io.columns import Columns, IfPresent, TableBatch
 from fastmetrics._sources.models import scored_rows
-from fastmetrics._sources.opening import Arguments, Checks
-from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.state import SCORED, State
+from fastmetrics._sources.opening import Arguments, Validator
 from fastmetrics._sources.tables import Roles
 from fastmetrics._statistics.arithmetic import Integers
-from fastmetrics._tables.columns import Batch, Columns, IfPresent
 
 Flags = NDArray[np.bool_] | bool
 
@@ -33,31 +33,31 @@ def guarded(roles: Roles, scales: Scales) -> Roles:
     return roles._replace(time=(IfPresent(scales.time_name),), check=partial(_in_batch, scales))
 
 
-def _in_batch(scales: Scales, batch: Batch, rows: Rows) -> None:
+def _in_batch(scales: Scales, batch: TableBatch, rows: Batch) -> None:
     if (times := batch.labels.get(str(scales.time_name))) is not None:
         series = partial(_series_of_rows, scales, rows.keys, batch.rows)
         _refuse(scales, times, series, partial(scored_rows, rows.chunk), batch.where)
 
 
-def refuse_in_arguments(scales: Scales, checks: Checks, given: Arguments) -> None:
+def refuse_in_arguments(scales: Scales, validator: Validator, given: Arguments) -> None:
     """Check arrays, if the index or a coordinate of y_true is named as the history's times are."""
     is_known = scales.time_name or (scales.ends and scales.ends.are_dates)
     times = named_time(given.y_true, scales.time_name) if is_known else None
     if times is None or not len(times):
         return
-    has_rows = given.y_true.ndim < 3 and not (checks.axes and checks.axes.are_given)
+    has_rows = given.y_true.ndim < 3 and not (validator.axes and validator.axes.are_given)
     if given.y_true.ndim > 1 and scales.keys and not has_rows:
         return  # the labels of the series may lie along another axis
 
     def series() -> Integers:
         (by,) = computed(given.by if scales.keys else None)
-        keys = None if by is None else Keys(checks.function, by, len(times))
+        keys = None if by is None else Keys(validator.function, by, len(times))
         return _series_of_rows(scales, keys, len(times))
 
     def scored() -> Flags:
-        if not (checks.omit_missing and has_rows):
+        if not (validator.omit_missing and has_rows):
             return True
-        return scored_rows(checks.chunk(*computed(*checks.paired(given, None)[1][:3])))
+        return scored_rows(validator.chunk(*computed(*validator.paired(given, None)[1][:3])))
 
     _refuse(scales, times, series, scored, lambda row: place(row, None))
 

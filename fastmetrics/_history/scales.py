@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.grid import KeptAxes
+from fastmetrics._engine.metric import Scale
+from fastmetrics._engine.scoring import Caveat
+from fastmetrics._engine.state import State
+from fastmetrics._groups.labels import Label, LabelType, by_group, by_key
+from fastmetrics._groups.matching import places_among
+from fastmetrics._groups.times import Times
 from fastmetrics._inputs import dimensions
-from fastmetrics._inputs.labels import Label, LabelType, by_group, by_key
-from fastmetrics._inputs.matching import places_among
 from fastmetrics._inputs.naming import Naming
-from fastmetrics._inputs.times import Times
-from fastmetrics._metrics.metric import Scale
-from fastmetrics._metrics.scoring import Caveat
-from fastmetrics._sources.state import State
+from fastmetrics._io.columns import Columns
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._tables.columns import Columns
+from fastmetrics._views.grid import KeptAxes
 
 _OF_TIME = ("date", "naive", "aware")  # kinds of label
 

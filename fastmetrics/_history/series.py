@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends.chunk import Chunk, Piece
-from fastmetrics._backends.cpu import blocks, groups
-from fastmetrics._backends.cpu.codes import Codes, Words
-from fastmetrics._backends.cpu.lags import Lags, grown
-from fastmetrics._backends.cpu.program import merge_into
+from fastmetrics._cpu import blocks, groups
+from fastmetrics._cpu.codes import Codes, Words
+from fastmetrics._cpu.lags import Lags, grown
+from fastmetrics._cpu.program import merge_into
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.state import Plan, State
+from fastmetrics._groups.factorising import of_integers
+from fastmetrics._groups.labels import Label, LabelType, by_group, by_key, together
+from fastmetrics._groups.times import Times, to_times
 from fastmetrics._history.steps import ROWS, Clock, Step
-from fastmetrics._inputs.factorising import of_integers
-from fastmetrics._inputs.labels import Label, LabelType, by_group, by_key, together
-from fastmetrics._inputs.times import Times, to_times
-from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.state import Plan, State
+from fastmetrics._io.columns import setting
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._tables.columns import setting
+from fastmetrics._views.chunk import Chunk, Piece
 
 _SLAB_VALUES = 2**22
 _ROWS_PER_SERIES = 32  # a slab grows, to repay the time that its labels take
@@ -36,13 +36,13 @@ class Options(NamedTuple):
 
 
 class Past(NamedTuple):
-    rows: Rows  # whose prediction is their truth
+    rows: Batch  # whose prediction is their truth
     time: Any  # a sliceable column, or None
     where: Callable[[int], str]  # a row's place, for messages
 
 
 class _Slab(NamedTuple):
-    rows: Rows
+    rows: Batch
     codes: Codes
     series: Words  # of each code
     times: Times | None
@@ -89,7 +89,7 @@ class _Series:
         if (earlier := self._kinds.setdefault(what, kind)) != kind:
             raise ValueError(f"The {what} of the history are {earlier}, and later {kind}.")
 
-    def _coded(self, rows: Rows) -> tuple[Codes, Words]:
+    def _coded(self, rows: Batch) -> tuple[Codes, Words]:
         labels: Sequence[Label] = [()]
         codes = Codes(np.zeros(1, np.uint32), 1, edges=np.array([0, rows.chunk.rows], np.int64))
         if rows.keys:
@@ -185,7 +185,7 @@ def _in_order(slabs: Iterable[_Slab], locate: Callable[[int], str]) -> Iterator[
     instants = instants[order]
     ordered = Times(instants, kind, local[order] if zoned else instants)
     codes, present = of_integers(owners[order])
-    rows = Rows(Chunk.of([values[order]] * 2, omit_missing=True))
+    rows = Batch(Chunk.of([values[order]] * 2, omit_missing=True))
     yield _Slab(rows, codes, present, ordered, lambda row: locate(int(order[row])))
 
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu.codes import Words
-from fastmetrics._backends.cpu.spacing import LONGEST, LONGEST_END, SHORTEST, Spacing
+from fastmetrics._cpu.codes import Words
+from fastmetrics._cpu.spacing import LONGEST, LONGEST_END, SHORTEST, Spacing
 from fastmetrics._errors import invalid_parameter
-from fastmetrics._inputs.times import DURATIONS, Times
+from fastmetrics._groups.times import DURATIONS, Times
+from fastmetrics._io.columns import setting
 from fastmetrics._statistics.arithmetic import Integers
-from fastmetrics._tables.columns import setting
 
 ROWS = "rows"
 

@@ -248,7 +248,9 @@ def aligned(
     given = scored | of_rows | {"multioutput": multioutput}
     arrays = {name: each for name, each in given.items() if is_xarray(each)}
     if len(arrays) > 1 and not like_sklearn:
-        guard.module("_inputs.dimensions").check_coordinates(arrays)
+        with guard.importing():
+            from fastmetrics._inputs import dimensions
+        dimensions.check_coordinates(arrays)
     return list(scored.values())[1:]
 
 

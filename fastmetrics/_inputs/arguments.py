@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.chunk import Chunk, Operand, Piece
+from fastmetrics._cuda.arrays import check_one_place
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.containers import as_operand
-from fastmetrics._inputs.gpu_arrays import check_one_place
-from fastmetrics._inputs.recognition import is_array_like
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._jit import guard
+from fastmetrics._recognition import is_array_like
+from fastmetrics._views.chunk import Chunk, Operand, Piece
 
 
 def to_operand(function: str, name: str, data: Any) -> Operand:
@@ -108,7 +108,9 @@ def to_chunk(
     check_one_place(operands)
     operands[:2] = in_one_unit(*operands[:2])
     if grid:
-        grid, operands = guard.module("_inputs.folding").folded(grid, operands)
+        with guard.importing():
+            from fastmetrics._inputs import flattening
+        grid, operands = flattening.folded(grid, operands)
     truth, prediction, *weight = operands
     span, outputs = range(truth.shape[0]), range(truth.outputs)
     return Chunk(

@@ -4,8 +4,8 @@ import numbers
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from fastmetrics._backends.grid import Grid, KeptAxes
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._views.grid import Grid, KeptAxes
 
 Axis: TypeAlias = int | Iterable[int] | None
 Dim: TypeAlias = str | Iterable[str] | None

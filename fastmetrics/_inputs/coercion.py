@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.chunk import Piece
-from fastmetrics._backends.cpu.loaders import can_load
-from fastmetrics._errors import bad_item
-from fastmetrics._inputs.recognition import is_on_gpu
+from fastmetrics._cpu.loaders import can_load
+from fastmetrics._errors import bad_item, not_numeric
+from fastmetrics._recognition import is_on_gpu
+from fastmetrics._views.chunk import Piece
 
 
 def array_piece(name: str, data: Any, first_row: int = 0) -> Piece:
@@ -60,12 +60,6 @@ def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> Any:
     if values.ndim >= 2 and any(map(_is_masked, rows)):
         return np.ma.array(rows)
     return values
-
-
-def not_numeric(name: str, dtype: np.dtype[Any]) -> Exception:
-    if dtype.kind == "c":
-        return ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
-    return TypeError(f"Input {name} has dtype {dtype}, which is not numeric.")
 
 
 def _to_floats(

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.chunk import BFLOAT16, Operand, Piece, Validity
-from fastmetrics._inputs import arrow_columns, gpu_arrays
+from fastmetrics._cuda import arrays
+from fastmetrics._inputs import arrow_columns
 from fastmetrics._inputs.coercion import array_piece
-from fastmetrics._inputs.recognition import is_instance, is_on_gpu
+from fastmetrics._recognition import is_instance, is_on_gpu
+from fastmetrics._views.chunk import BFLOAT16, Operand, Piece, Validity
 
 Reader = Callable[[str, Any], Iterable[Piece]]
 
@@ -47,7 +48,7 @@ def as_operand(name: str, data: Any) -> Operand:
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _frame(name, data.shape, data.columns, _arrow)
     if is_on_gpu(data):
-        return gpu_arrays.of_interface(name, data)
+        return arrays.of_interface(name, data)
     return _whole(name, array_piece(name, data))
 
 
@@ -55,7 +56,7 @@ def side_by_side(name: str, columns: list[tuple[str, Any]]) -> Operand:
     """One argument from columns of equal length, each with a name for messages."""
     operands = [as_operand(*column) for column in columns]
     for each in operands:
-        gpu_arrays.refuse_gpu(each, "Scoring a table")
+        arrays.refuse_gpu(each, "Scoring a table")
         if len(each.shape) != 1:
             raise ValueError(f"Input {each.name} holds arrays, not numbers.")
     pieces = [p._replace(output=k) for k, each in enumerate(operands) for p in each.pieces]
@@ -91,7 +92,7 @@ def _tensor(name: str, tensor: Any) -> Operand:
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
     if is_on_gpu(tensor):
-        return gpu_arrays.of_tensor(name, tensor)
+        return arrays.of_tensor(name, tensor)
     if tensor.dtype == torch.bfloat16:
         return _whole(name, Piece(tensor.view(torch.int16).numpy(), encoding=BFLOAT16))
     return _whole(name, array_piece(name, tensor.numpy()))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import InvalidParameterError, suggestion
 from fastmetrics._inputs.alignment import by_name, is_xarray
 from fastmetrics._inputs.axes import Axes
+from fastmetrics._views.grid import KeptAxes
 
 
 def paired(

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends import cpu
-from fastmetrics._backends.chunk import Operand, Piece
+from fastmetrics import _cpu as cpu
 from fastmetrics._errors import require
 from fastmetrics._inputs.containers import as_operand
-from fastmetrics._inputs.recognition import is_instance
+from fastmetrics._recognition import is_instance
+from fastmetrics._views.chunk import Operand, Piece
 
 
 def is_list_type(kind: Any) -> bool:

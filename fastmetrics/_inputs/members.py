@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.chunk import Chunk, Members, Operand
-from fastmetrics._backends.grid import Grid
+from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._errors import suggestion
 from fastmetrics._inputs import lists
 from fastmetrics._inputs.alignment import column_labels, is_xarray, row_labels
 from fastmetrics._inputs.arguments import in_one_unit, to_chunk, to_operand
-from fastmetrics._inputs.folding import fold
-from fastmetrics._inputs.gpu_arrays import refuse_gpu
-from fastmetrics._inputs.recognition import is_instance
+from fastmetrics._inputs.flattening import fold
 from fastmetrics._inputs.uncertain import Uncertain, check_levels, each_array
+from fastmetrics._recognition import is_instance
+from fastmetrics._views.chunk import Chunk, Members, Operand
+from fastmetrics._views.grid import Grid
 
 
 def _noun(y_pred: Uncertain) -> str:

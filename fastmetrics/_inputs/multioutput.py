@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastmetrics._backends import backend_of
-from fastmetrics._backends.grid import KeptAxes
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.arguments import to_operand
-from fastmetrics._inputs.recognition import is_array_like
+from fastmetrics._recognition import is_array_like
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._views.grid import KeptAxes
 
 RAW = "raw_values"
 UNIFORM = "uniform_average"

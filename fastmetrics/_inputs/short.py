@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.cpu.shortcut import MOST_VALUES, outputs_of
+from fastmetrics._cpu.shortcut import MOST_VALUES, outputs_of
 
 
 def _of_tensor(tensor: Any, indexes: list[Any]) -> Any:

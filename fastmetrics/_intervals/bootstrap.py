@@ -12,8 +12,11 @@ from typing import cast
 
 import numpy as np
 
-from fastmetrics._backends.cpu.program import merge_into
-from fastmetrics._driver import measure
+from fastmetrics._cpu.program import merge_into
+from fastmetrics._engine.executor import measure
+from fastmetrics._engine.metric import Metric
+from fastmetrics._engine.scoring import finish, of_crossing, plan_for
+from fastmetrics._engine.state import DROPPED, SCORED, Aggregate, Plan
 from fastmetrics._inputs.multioutput import UNIFORM
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Hashed, Resampling
@@ -28,12 +31,9 @@ from fastmetrics._intervals.estimates import (
 from fastmetrics._intervals.quantiles import ModelQuantiles
 from fastmetrics._intervals.runs import Runs
 from fastmetrics._intervals.split import Split, squared_weights
-from fastmetrics._metrics.metric import Metric
-from fastmetrics._metrics.scoring import finish, of_crossing, plan_for
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._sources.models import Models
-from fastmetrics._sources.state import DROPPED, SCORED, Need, Plan
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import Summary
 from fastmetrics._statistics.sums import Maximum, row_count, total_weight
@@ -44,15 +44,15 @@ _FEWEST_BEYOND = 5  # rows, on each side of a quantile
 StandIns = Mapping[Quantile, tuple[Summary, ...]]
 
 
-def _stand_ins(need: Quantile, quantiles: Floats) -> tuple[Summary, ...]:
+def _stand_ins(aggregate: Quantile, quantiles: Floats) -> tuple[Summary, ...]:
     """Sums that tell how a need moves, given each model's quantile."""
-    if need.loss:  # the quantile minimises it, so may be held still
-        return (need.baseline(quantiles).total,)
-    return Split(need.term, quantiles).sides()
+    if aggregate.loss:  # the quantile minimises it, so may be held still
+        return (aggregate.baseline(quantiles).total,)
+    return Split(aggregate.row_function, quantiles).sides()
 
 
 def _is_maximum(metric: Metric) -> bool:
-    first = metric.needs[0]
+    first = metric.aggregates[0]
     return isinstance(first, Summary) and isinstance(first.statistic, Maximum)
 
 
@@ -79,13 +79,13 @@ class _Sample:
     def jackknife(self, metric: Metric, stand_ins: StandIns) -> Floats:
         """Score each model without each bucket. For a quantile, give the share of weight below."""
 
-        def value(need: Need) -> Floats:
-            if isinstance(need, Summary):
-                return self.without[need]
-            total = cast(Floats, sum(self.without[each] for each in stand_ins[need]))
-            return total if need.loss else total / self.without[total_weight]
+        def value(aggregate: Aggregate) -> Floats:
+            if isinstance(aggregate, Summary):
+                return self.without[aggregate]
+            total = cast(Floats, sum(self.without[each] for each in stand_ins[aggregate]))
+            return total if aggregate.loss else total / self.without[total_weight]
 
-        return np.asarray(metric.finish(*map(value, metric.needs)))
+        return np.asarray(metric.finish(*map(value, metric.aggregates)))
 
 
 class _Model:
@@ -94,14 +94,16 @@ class _Model:
     def __init__(
         self,
         number: int,
-        sums: Mapping[Need, Floats],
+        sums: Mapping[Aggregate, Floats],
         stand_ins: StandIns,
         quantiles: ModelQuantiles,
     ) -> None:
         self._number, self._stand_ins, self._quantiles = number, stand_ins, quantiles
-        self.found = {need: values.item(number) for need, values in sums.items()}
-        for need, quantile in quantiles.found.items():
-            self.found[need] = self.found[stand_ins[need][0]] if need.loss else quantile
+        self.found = {aggregate: values.item(number) for aggregate, values in sums.items()}
+        for aggregate, quantile in quantiles.found.items():
+            self.found[aggregate] = (
+                self.found[stand_ins[aggregate][0]] if aggregate.loss else quantile
+            )
 
     def estimates(
         self,
@@ -115,10 +117,14 @@ class _Model:
         tail, resamples, note = percentiles
         if not resamples:
             return {name: Estimate(values[name], note=note) for name in metrics}
-        needs = [need for metric in metrics.values() for need in metric.needs]
-        quantiles = list(dict.fromkeys(need for need in needs if isinstance(need, Quantile)))
-        sums = [need for need in needs if isinstance(need, Summary)]
-        sums += [each for need in quantiles for each in (*self._stand_ins[need], total_weight)]
+        aggregates = [aggregate for metric in metrics.values() for aggregate in metric.aggregates]
+        quantiles = list(
+            dict.fromkeys(aggregate for aggregate in aggregates if isinstance(aggregate, Quantile))
+        )
+        sums = [aggregate for aggregate in aggregates if isinstance(aggregate, Summary)]
+        sums += [
+            each for aggregate in quantiles for each in (*self._stand_ins[aggregate], total_weight)
+        ]
         draws = self._resample_sums(list(dict.fromkeys(sums)), sample, seed, resamples)
         bounds = self._resample_quantiles(quantiles, draws, tail)
 
@@ -127,12 +133,16 @@ class _Model:
             value = values[name]
             if not math.isfinite(value):
                 estimates[name] = Estimate(value, note=UNDEFINED)
-            elif not all(need in draws for need in metric.needs):
+            elif not all(aggregate in draws for aggregate in metric.aggregates):
                 estimates[name] = Estimate(value, note="too few rows lie beyond the quantile")
             else:
-                own = np.asarray(metric.finish(*(draws[need] for need in metric.needs)))
+                own = np.asarray(
+                    metric.finish(*(draws[aggregate] for aggregate in metric.aggregates))
+                )
                 if np.isfinite(own).all():
-                    low, high = bounds.get(metric.needs[0]) or resampling.bounds(value, own, tail)
+                    low, high = bounds.get(metric.aggregates[0]) or resampling.bounds(
+                        value, own, tail
+                    )
                     estimates[name] = Estimate(value, low, high, note, own, tail)
                 else:
                     estimates[name] = Estimate(value, note="undefined in some resamples")
@@ -140,7 +150,7 @@ class _Model:
 
     def _resample_sums(
         self, sums: list[Summary], sample: _Sample, seed: int, resamples: int
-    ) -> dict[Need, Floats]:
+    ) -> dict[Aggregate, Floats]:
         number, plan = self._number, sample.plan
         table = np.array(
             [resampling.shares(self.found[each], sample.without[each][number]) for each in sums]
@@ -153,16 +163,16 @@ class _Model:
         return dict(zip(sums, resampling.resampled_sums(table, seed, resamples), strict=True))
 
     def _resample_quantiles(
-        self, quantiles: list[Quantile], draws: dict[Need, Floats], tail: float
-    ) -> dict[Need, tuple[float, float]]:
+        self, quantiles: list[Quantile], draws: dict[Aggregate, Floats], tail: float
+    ) -> dict[Aggregate, tuple[float, float]]:
         """Add the draws of those that have enough rows, and return the bounds of quantiles."""
         sides: dict[Quantile, list[tuple[Quantile, Floats]]] = {}
-        for need in quantiles:
-            stand_ins = self._stand_ins[need]
-            if self._effective_rows() * min(need.level, 1 - need.level) < _FEWEST_BEYOND:
+        for aggregate in quantiles:
+            stand_ins = self._stand_ins[aggregate]
+            if self._effective_rows() * min(aggregate.level, 1 - aggregate.level) < _FEWEST_BEYOND:
                 continue
-            if need.loss:
-                draws[need] = draws[stand_ins[0]]
+            if aggregate.loss:
+                draws[aggregate] = draws[stand_ins[0]]
                 continue
             # More weight below the quantile pulls it down; less at or below it pushes it up.
             pulls = [
@@ -170,17 +180,25 @@ class _Model:
                 for sign, k in zip((1, -1), stand_ins, strict=True)
             ]
             down, up = (max(resampling.percentiles(pull, tail)[1], 1e-12) for pull in pulls)
-            if down < need.level < 1 - up:
-                sides[need] = [
-                    (Quantile(need.term, need.level + reach), pull.clip(0) / abs(reach))
+            if down < aggregate.level < 1 - up:
+                sides[aggregate] = [
+                    (
+                        Quantile(aggregate.row_function, aggregate.level + reach),
+                        pull.clip(0) / abs(reach),
+                    )
                     for reach, pull in zip((-down, up), pulls, strict=True)
                 ]
 
-        found = self._quantiles.near({end: need for need, pair in sides.items() for end, _ in pair})
-        for need, pair in sides.items():
-            value = self.found[need]
-            draws[need] = value + sum((found[end] - value) * way for end, way in pair)  # type: ignore[assignment]
-        return {need: (found[low], found[high]) for need, ((low, _), (high, _)) in sides.items()}
+        found = self._quantiles.near(
+            {end: aggregate for aggregate, pair in sides.items() for end, _ in pair}
+        )
+        for aggregate, pair in sides.items():
+            value = self.found[aggregate]
+            draws[aggregate] = value + sum((found[end] - value) * way for end, way in pair)  # type: ignore[assignment]
+        return {
+            aggregate: (found[low], found[high])
+            for aggregate, ((low, _), (high, _)) in sides.items()
+        }
 
     def _effective_rows(self) -> float:
         """Return how many rows of equal weight these are worth, by Kish's formula."""
@@ -199,8 +217,8 @@ def estimate(
     asked = plan_for(metrics, lenient)
     quantiles = [ModelQuantiles(data, number, asked.quantiles) for number in range(count)]
     stand_ins = {
-        need: _stand_ins(need, np.array([own.found[need] for own in quantiles]))
-        for need in asked.quantiles
+        aggregate: _stand_ins(aggregate, np.array([own.found[aggregate] for own in quantiles]))
+        for aggregate in asked.quantiles
     }
     for_quantiles = [*itertools.chain(*stand_ins.values()), squared_weights] if stand_ins else []
     plan = Plan([*asked.summaries, *for_quantiles], asked.domains)
@@ -211,7 +229,7 @@ def estimate(
     models = [_Model(k, measured.overall, stand_ins, own) for k, own in enumerate(quantiles)]
     values, caveats = [], []
     for model in models:
-        found = {need: np.array([value]) for need, value in model.found.items()}
+        found = {aggregate: np.array([value]) for aggregate, value in model.found.items()}
         scores = finish(metrics, found, UNIFORM, source, lenient)
         values.append({name: float(value) for name, value in scores.values.items()})
         caveats += scores.caveats

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu import groups
-from fastmetrics._backends.cpu.codes import SHORTEST_RUNS, Codes, Words
-from fastmetrics._backends.cpu.program import merge_into
-from fastmetrics._inputs.factors import Keys
-from fastmetrics._inputs.labels import NUMBERS, Label, LabelType
+from fastmetrics._cpu import groups
+from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, Words
+from fastmetrics._cpu.program import merge_into
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.derived import Passes
+from fastmetrics._engine.source import Source
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, Plan, State
+from fastmetrics._groups.keys import Keys
+from fastmetrics._groups.labels import NUMBERS, Label, LabelType
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.hashing import hashed_and_noted
-from fastmetrics._quantiles.search import Finding, Probe
-from fastmetrics._sources import Source
-from fastmetrics._sources.digests import Passes
+from fastmetrics._quantiles.search import PartialResult, RefinementRequest
 from fastmetrics._sources.models import Models
-from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.state import DROPPED, SCORED, SEEN, Plan, State
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits
 from fastmetrics._statistics.sums import row_count
 
@@ -99,10 +99,10 @@ class Buckets(Source):
     def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:
         """Return a code for each row of a slab, and the bucket of each code."""
 
-    def read(self, plan: Plan) -> tuple[State, list[Finding]]:
+    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
         return self._read_buckets(plan), []
 
-    def reread(self, probes: list[Probe]) -> list[Finding]:
+    def reread(self, requests: list[RefinementRequest]) -> list[PartialResult]:
         raise TypeError("Buckets have no quantiles: `Models.source` finds those.")
 
     def _read_buckets(self, plan: Plan) -> State:
@@ -127,7 +127,7 @@ class Buckets(Source):
         state = State(plan, cells, counts, keys=("bucket",), types=(NUMBERS,))
         return state._replace(labels=range(len(cells)), crossed=crossed)
 
-    def _reduce(self, plan: Plan, slab: Rows, model: int, codes: Codes) -> tuple[Floats, int]:
+    def _reduce(self, plan: Plan, slab: Batch, model: int, codes: Codes) -> tuple[Floats, int]:
         """Return one model's cells for each code, and the number of rows whose quantiles cross."""
         passes, cells = Passes(plan, slab.of_prediction(model)), []
         for part, rows in passes.each:

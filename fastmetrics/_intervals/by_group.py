@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.chunk import Chunk, Members, Operand, Piece
-from fastmetrics._backends.cpu import blocks
-from fastmetrics._backends.cpu.digest import members_of
-from fastmetrics._inputs.factors import Keys
-from fastmetrics._inputs.labels import Label, LabelType
-from fastmetrics._inputs.matching import places_among
+from fastmetrics._cpu import blocks
+from fastmetrics._cpu.derived_columns import members_of
+from fastmetrics._engine.batch import Batch
+from fastmetrics._groups.keys import Keys
+from fastmetrics._groups.labels import Label, LabelType
+from fastmetrics._groups.matching import places_among
 from fastmetrics._intervals.buckets import cluster_numbers
 from fastmetrics._sources.models import Models, Part
-from fastmetrics._sources.rows import Rows
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._views.chunk import Chunk, Members, Operand, Piece
 
 
 def _columns(chunk: Chunk) -> Iterator[Floats]:
@@ -37,7 +37,7 @@ def _like(operand: Operand, values: Floats) -> Operand:
     return Operand(operand.name, values.shape[:1], [], None, members)
 
 
-def group_numbers(rows: Rows, labels: Sequence[Label], types: Sequence[LabelType]) -> NDArray[Any]:
+def group_numbers(rows: Batch, labels: Sequence[Label], types: Sequence[LabelType]) -> NDArray[Any]:
     """Return the place of each row's group among the labels."""
     assert rows.keys
     factors, own = rows.keys.factorise(rows.chunk.span)
@@ -70,7 +70,7 @@ def each_group(data: Models, labels: Sequence[Label], types: Sequence[LabelType]
         some = Chunk(
             truth, tuple(predictions), weight, range(end - start), range(1), chunk.omit_missing
         )
-        part = Part(Rows(some), clusters and Keys("", next(own), end - start))
+        part = Part(Batch(some), clusters and Keys("", next(own), end - start))
         return Models(lambda: [part], in_memory=True)
 
     return list(map(models, edges, edges[1:]))

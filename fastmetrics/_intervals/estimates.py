@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fastmetrics._engine.scoring import Caveat
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.dependence import Blocks, widening
-from fastmetrics._metrics.scoring import Caveat
 from fastmetrics._statistics.arithmetic import Floats
 
 UNDEFINED = "the score is undefined"

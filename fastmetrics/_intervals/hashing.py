@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._backends.cpu.codes import Words
+from fastmetrics._cpu.codes import Words
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Integers, random_bits

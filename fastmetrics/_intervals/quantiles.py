@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from fastmetrics import _threads as threads
-from fastmetrics._driver import measure
-from fastmetrics._quantiles.search import Finding, Quantile
+from fastmetrics._engine.executor import measure
+from fastmetrics._engine.state import Plan
+from fastmetrics._quantiles.search import PartialResult, Quantile
 from fastmetrics._sources.models import Models
-from fastmetrics._sources.state import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +18,9 @@ class _Neighbourhood(Quantile):
 
     last: list[Any] = field(default_factory=list)
 
-    def finding(self, synopsis: Any) -> Finding:
+    def partial_result(self, synopsis: Any, cells: Any = None) -> PartialResult:
         self.last[:] = [synopsis]
-        return super().finding(synopsis.copy())
+        return super().partial_result(synopsis.copy())
 
     def at(self, level: float) -> float:
         """Another quantile, without a read; NaN if it is not known."""
@@ -31,15 +31,17 @@ class _Neighbourhood(Quantile):
 class ModelQuantiles:
     """Finds one model's quantiles, and others on request."""
 
-    def __init__(self, models: Models, number: int, needs: list[Quantile]) -> None:
+    def __init__(self, models: Models, number: int, aggregates: list[Quantile]) -> None:
         self._source = partial(models.source, number)
         kind = _Neighbourhood if models.is_arrays(number) else Quantile
-        self._asked = {need: kind(need.term, need.level) for need in needs}
-        self.found = dict(zip(needs, self._measure(list(self._asked.values())), strict=True))
+        self._asked = {
+            aggregate: kind(aggregate.row_function, aggregate.level) for aggregate in aggregates
+        }
+        self.found = dict(zip(aggregates, self._measure(list(self._asked.values())), strict=True))
 
-    def _measure(self, needs: list[Quantile]) -> list[float]:
-        found = measure(Plan(needs), self._source()).found if needs else {}
-        return [found[need].item() for need in needs]
+    def _measure(self, aggregates: list[Quantile]) -> list[float]:
+        found = measure(Plan(aggregates), self._source()).found if aggregates else {}
+        return [found[aggregate].item() for aggregate in aggregates]
 
     def near(self, ends: dict[Quantile, Quantile]) -> dict[Quantile, float]:
         """Some more, each given with one that has been found and lies near it."""

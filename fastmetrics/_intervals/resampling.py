@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._backends.cpu.program import merge_into, merged
+from fastmetrics._cpu.program import merge_into, merged
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import kernel
@@ -118,11 +118,11 @@ def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
 def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
     """Not `@`: the bits of a BLAS product depend on its number of threads."""
     for resample in range(len(draws)):
-        for need in range(len(table)):
-            counts, own, total = draws[resample], table[need], 0.0
+        for aggregate in range(len(table)):
+            counts, own, total = draws[resample], table[aggregate], 0.0
             for bucket in range(len(own)):
                 total = accumulate_product(total, float(counts[bucket]), own[bucket])
-            out[need, resample] = total
+            out[aggregate, resample] = total
 
 
 def resampled_sums(table: Floats, seed: int, resamples: int) -> Floats:

@@ -6,13 +6,13 @@ other. A pass reads the rows where they lie.
 
 import numpy as np
 
-from fastmetrics._backends.cpu.codes import Codes
-from fastmetrics._inputs.factors import Keys
+from fastmetrics._cpu.codes import Codes
+from fastmetrics._engine.state import SCORED, SEEN, Plan, State
+from fastmetrics._groups.keys import Keys
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Buckets, Resampling
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._sources.models import Models
-from fastmetrics._sources.state import SCORED, SEEN, Plan, State
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.sums import total_weight
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastmetrics._inputs.labels import Label, LabelType
+from fastmetrics._engine.scoring import SeriesScores
+from fastmetrics._groups.labels import Label, LabelType
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Resampling, cluster_numbers
 from fastmetrics._intervals.by_group import group_numbers
 from fastmetrics._intervals.dependence import Blocks, Levels
 from fastmetrics._intervals.estimates import UNDEFINED, Estimate, percentiles_for
-from fastmetrics._metrics.scoring import SeriesScores
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._sources.models import Models
 from fastmetrics._statistics.arithmetic import Floats, Integers

@@ -8,7 +8,13 @@ from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import Kernel
 from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics.arithmetic import Floats, add, add_sum
-from fastmetrics._statistics.statistic import Statistic, Summary, Term, absorb_kernel, merge_kernel
+from fastmetrics._statistics.statistic import (
+    RowFunction,
+    Statistic,
+    Summary,
+    merge_kernel,
+    update_kernel,
+)
 
 BOUND, BELOW, _, AT, _ = range(5)
 
@@ -17,7 +23,7 @@ BOUND, BELOW, _, AT, _ = range(5)
 class Split(Statistic):
     """The weight below a quantile, and at it. A bracket would tell, but is slower."""
 
-    term: Term
+    row_function: RowFunction
     bounds: Floats  # for each output
 
     width = AT + 2
@@ -25,8 +31,8 @@ class Split(Statistic):
     def start(self, cells: Floats) -> None:
         cells[:, BOUND] = self.bounds
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(self.term, weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update(self.row_function, weighted)
 
     def merge(self) -> Kernel:
         return _merge
@@ -37,12 +43,12 @@ class Split(Statistic):
 
 
 @cache
-def _absorb(term: Term, weighted: bool) -> Kernel:
+def _update(row_function: RowFunction, weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
 
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
-        split = split_up(term, y, p, w, cell[BOUND], cell[BOUND], None)
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+        split = split_up(row_function, y, p, w, cell[BOUND], cell[BOUND], None)
         if split.alarm != 0 and not finite:
             return False
         for field, weight in ((BELOW, split.below), (AT, split.at_low)):
@@ -53,7 +59,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
                 cell[field] += weight[0]
         return True
 
-    return absorb
+    return update
 
 
 @merge_kernel
@@ -69,8 +75,8 @@ class SquaredWeights(Statistic):
     width = 1
     cost = 0
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb_squares(weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update_squares(weighted)
 
     def merge(self) -> Kernel:
         return _merge_squares
@@ -80,16 +86,16 @@ squared_weights = Summary(SquaredWeights(), itemgetter(0))
 
 
 @cache
-def _absorb_squares(weighted: bool) -> Kernel:
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+def _update_squares(weighted: bool) -> Kernel:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         total = 0.0 if weighted else float(len(y))
         for i in range(len(y) if weighted else 0):
             total = accumulate_product(total, w[i], w[i])
         cell[0] += total if finite else 0.0
         return finite
 
-    return absorb
+    return update
 
 
 @merge_kernel

@@ -99,7 +99,9 @@ def nan_unless_finite(value: float) -> float:
 
 
 def _define(key: str, types: Any, y: Any, p: Any, parameter: Any) -> Any:
-    return guard.module("_jit.foreign").definition(_MADE[key])
+    with guard.importing():
+        from fastmetrics._jit import foreign
+    return foreign.definition(_MADE[key])
 
 
 def _unpickled(python: str, key: str, functions: list[_Function], lasting: bool) -> Frozen:

@@ -7,14 +7,12 @@ child a lock that nobody will free. So both wait.
 import contextlib
 import ctypes
 import gc
-import importlib
 import logging  # noqa: F401 - Numba logs, so a fork must wait for it before taking logging's lock
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -91,8 +89,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@cache
-def module(name: str) -> Any:
-    """Import a module of the package, undisturbed."""
+_FINISHED_IMPORTS: set[tuple[str, int]] = set()  # the file and line of each `importing` block
+_UNGUARDED = contextlib.nullcontext()
+
+
+def importing() -> contextlib.AbstractContextManager[None]:
+    """Guard the import statements in a `with` block from forks and Ctrl-C.
+
+    Use it for modules that load on first use. A block that has finished once costs almost nothing.
+    """
+    caller = sys._getframe(1)
+    block = caller.f_code.co_filename, caller.f_lineno
+    return _UNGUARDED if block in _FINISHED_IMPORTS else _first_import(block)
+
+
+@contextlib.contextmanager
+def _first_import(block: tuple[str, int]) -> Iterator[None]:
     with undisturbed(), collector_paused():
-        return importlib.import_module(f"fastmetrics.{name}")
+        yield
+    _FINISHED_IMPORTS.add(block)

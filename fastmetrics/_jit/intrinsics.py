@@ -70,7 +70,7 @@ def call(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -
 
 
 @Intrinsic
-def accumulate(types: Any, total: Any, term: Any) -> Any:
+def accumulate(types: Any, total: Any, row_function: Any) -> Any:
     """total + term, which the compiler may spread over vector lanes."""
     return _operation(
         types.float64(types.float64, types.float64),

@@ -76,10 +76,11 @@ class Kernel:
     def compile(self, levels: Iterable[str]) -> dict[str, bytes]:
         """An object file for each level of CPU."""
         symbol, recipe = self.symbol, self.recipe
+        with guard.importing():
+            from fastmetrics._jit import lowering, optimiser
         with guard.LOCK, guard.collector_paused():
-            module = guard.module("_jit.lowering").lower(recipe, symbol)
-            emit = guard.module("_jit.optimiser").emit
-            return {level: emit(module, level, recipe.prefetch) for level in levels}
+            module = lowering.lower(recipe, symbol)
+            return {level: optimiser.emit(module, level, recipe.prefetch) for level in levels}
 
     def _load(self) -> int:
         symbol, level = self.symbol, machine.level()
@@ -102,7 +103,8 @@ def _absent_symbols(code: bytes) -> list[str]:
         absent = machine.absent_symbols(code)
     if not (absent or NEEDS_NUMBA.encode() in code):
         return []
-    guard.module("_jit.lowering")
+    with guard.importing():
+        from fastmetrics._jit import lowering  # noqa: F401 - it loads Numba
     return machine.absent_symbols(code)
 
 

@@ -7,9 +7,7 @@ from functools import lru_cache
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     Better,
     Metric,
     absolute_error,
@@ -19,6 +17,8 @@ from fastmetrics._metrics.metric import (
     quotient,
     quotient_or_nan,
 )
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._statistics.elementary import expm1, log_quotient
 from fastmetrics._statistics.sums import Maximum, Sum, total_weight

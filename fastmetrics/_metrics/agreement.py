@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     Better,
     Metric,
     mean_or_zero,
@@ -13,6 +12,7 @@ from fastmetrics._metrics.metric import (
     truth_by_error,
     truth_m2,
 )
+from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.names import register
 from fastmetrics._statistics.arithmetic import Numbers, sqrt, where
 from fastmetrics._statistics.moments import Moments
@@ -81,7 +81,7 @@ register(
     "kge",
     None,
     Metric(
-        (*_PEARSON.needs, _PAIR.total_u, _PAIR.total_v),
+        (*_PEARSON.aggregates, _PAIR.total_u, _PAIR.total_v),
         _kling_gupta,
         better=Better.HIGHER,
         title="Kling-Gupta",

@@ -8,10 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import drop_in, score
-from fastmetrics._metrics.explained import R2, nan_for_constant
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     CONSTANT_TRUTH,
     Better,
     Metric,
@@ -20,6 +17,9 @@ from fastmetrics._metrics.metric import (
     mean_of,
     truth_m2,
 )
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import drop_in, score
+from fastmetrics._metrics.explained import R2, nan_for_constant
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.squared import MSE
 from fastmetrics._statistics.arithmetic import Numbers, where
@@ -134,10 +134,10 @@ def _d2_tweedie(power: float) -> Metric:
     if not power:
         return nan_for_constant(replace(R2, title="D^2", variance=None), "D^2")
     deviance = _tweedie(power)
-    needs = (deviance.needs[0], Dispersion(power).total)
+    aggregates = (deviance.aggregates[0], Dispersion(power).total)
     in_sklearn = Metric(
         # A negative constant is no centre for a deviance, so only its variance reveals it.
-        (*needs, truth_m2) if power < 0 else needs,
+        (*aggregates, truth_m2) if power < 0 else aggregates,
         partial(_explained_deviance, explained_or_limit),
         deviance.domain,
         Better.HIGHER,

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._driver import measure
+from fastmetrics._engine.executor import measure
+from fastmetrics._engine.metric import Metric
+from fastmetrics._engine.scoring import finish, plan_for, refuse_no_weight, warn
+from fastmetrics._engine.short import short
 from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
-from fastmetrics._metrics.metric import Metric
-from fastmetrics._metrics.scoring import finish, plan_for, refuse_no_weight, warn
-from fastmetrics._metrics.short import short
-from fastmetrics._sources.opening import Arguments, Checks, open_arrays
+from fastmetrics._sources.opening import Arguments, Validator, open_arrays
 from fastmetrics._statistics.sums import total_weight
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -90,7 +90,7 @@ def score(
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
     source, chunk = open_arrays(
-        Checks(function, like_sklearn=like_sklearn),
+        Validator(function, like_sklearn=like_sklearn),
         Arguments(y_true, y_pred, sample_weight),
         multioutput,
     )

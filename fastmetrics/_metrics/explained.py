@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._errors import invalid_parameter
-from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     CONSTANT_TRUTH,
     Better,
     Metric,
@@ -20,6 +18,8 @@ from fastmetrics._metrics.metric import (
     squared_errors,
     truth_m2,
 )
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.names import register
 
 # As scikit-learn has them. It gives 0 for a constant y_true, and for explained variance gives a
@@ -31,14 +31,14 @@ R2 = Metric(
     title="R^2",
     variance=truth_m2,
 )
-EXPLAINED_VARIANCE = replace(R2, needs=(error_m2, truth_m2), title=None)
+EXPLAINED_VARIANCE = replace(R2, aggregates=(error_m2, truth_m2), title=None)
 
 
 def nan_for_constant(metric: Metric, title: str) -> Metric:
     """Make a metric of scikit-learn's NaN for a constant y_true that is not predicted exactly."""
     return replace(
         metric,
-        needs=(*metric.needs, absolute_errors),
+        aggregates=(*metric.aggregates, absolute_errors),
         finish=explained_or_nan,
         title=title,
         in_sklearn=metric,

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fastmetrics._metrics.metric import Metric
+from fastmetrics._engine.metric import Metric
+from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
+from fastmetrics._errors import InputError, Option
 from fastmetrics._quantiles.search import Quantile
-from fastmetrics._sources.state import COUNTS, Need, own_column
 from fastmetrics._statistics.arithmetic import Numbers
 from fastmetrics._statistics.columns import Form, OverLevels, are_alike, at_level, described
 
@@ -35,7 +36,9 @@ def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric
                 "members, as numpy.quantile does, and pass it; or score them all by crps."
             )
         _check(name, of_quantiles if form and form.levels else metric, form)
-        if isinstance(own_column(metric.needs[0]), OverLevels) and not are_alike(forms[0], form):
+        if isinstance(derived_column_of(metric.aggregates[0]), OverLevels) and not are_alike(
+            forms[0], form
+        ):
             raise ValueError(
                 f"{name} compares only models with the same levels. One is {described(forms[0])}, "
                 f"and another {described(form)}."
@@ -48,12 +51,12 @@ def lacks_point(metric: Metric, form: Form) -> bool:
 
     The pinball loss itself is left out for quantiles, since it never took their median.
     """
-    has_baseline = any(map(_is_baseline, metric.needs))
+    has_baseline = any(map(_is_baseline, metric.aggregates))
     return bool(metric.of_quantiles and (has_baseline or not form.levels))
 
 
-def _is_baseline(need: Need) -> bool:
-    return isinstance(need, Quantile) and bool(need.loss)
+def _is_baseline(aggregate: Aggregate) -> bool:
+    return isinstance(aggregate, Quantile) and bool(aggregate.loss)
 
 
 def _nan(first: Numbers, *_: Numbers) -> Numbers:
@@ -62,14 +65,21 @@ def _nan(first: Numbers, *_: Numbers) -> Numbers:
 
 def _check(name: str, metric: Metric, form: Form | None) -> None:
     point = form and (at_level(0.5) if form.levels else form.point)
-    for need in metric.needs:
-        if need in COUNTS or _is_baseline(need) or not (column := own_column(need) or point):
+    for aggregate in metric.aggregates:
+        if (
+            aggregate in COUNTS
+            or _is_baseline(aggregate)
+            or not (column := derived_column_of(aggregate) or point)
+        ):
             continue
         if not (form and column.suits(form)):
-            wanted = "Quantiles" if column.of_quantiles else "Ensemble"
-            raise ValueError(
-                f"{name} needs fastmetrics.{wanted} in place of y_pred, which is {described(form)}."
+            kind, flag = (
+                ("Quantiles", "quantile") if column.of_quantiles else ("Ensemble", "member")
             )
+            wanted = Option(
+                f"fastmetrics.{kind} in place of y_pred, which is", f"--{flag}, and here there is"
+            )
+            raise InputError(f"{name} needs ", wanted, f" {described(form)}.")
         if absent := [level for level in column.levels if form.place_of(level) is None]:
             raise ValueError(
                 f"{name} needs the level {absent[0]:.10g}, and y_pred is {described(form)}."

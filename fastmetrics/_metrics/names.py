@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from fastmetrics._engine.metric import Metric
 from fastmetrics._errors import invalid_parameter, suggestion
-from fastmetrics._metrics.metric import Metric
 
 
 class Parameter(NamedTuple):

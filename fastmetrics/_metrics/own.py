@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmetrics._engine.metric import Better, Metric, quotient
 from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput, Score, score
-from fastmetrics._metrics.metric import Better, Metric, quotient
 from fastmetrics._statistics.arithmetic import Numbers
 from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
 
@@ -151,12 +151,14 @@ def metric(
 
 
 def _compiled(function: Any, name: str) -> "Frozen":
-    frozen, code = guard.module("_jit.frozen"), function.__code__
+    with guard.importing():
+        from fastmetrics._jit import frozen
+    code = function.__code__
     try:
         if code.co_kwonlyargcount:
             raise frozen.CompileError("Numba takes no keyword-only arguments: remove the `*`.")
         loss: Frozen = frozen.freeze(function)
-        _ = Sum(loss).absorb(weighted=False).address
+        _ = Sum(loss).update(weighted=False).address
     except frozen.CompileError as error:
         import linecache
 

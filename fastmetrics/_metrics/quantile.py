@@ -5,10 +5,7 @@ from functools import lru_cache
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.absolute import MAE
-from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     Better,
     Metric,
     absolute_error,
@@ -19,6 +16,9 @@ from fastmetrics._metrics.metric import (
     quotient,
     truth,
 )
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.absolute import MAE
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Numbers
@@ -109,12 +109,16 @@ def mean_pinball_loss(
 def _d2_pinball(alpha: float) -> Metric:
     loss, baseline = _pinball(alpha), Quantile(truth, alpha, pinball_loss)
     in_sklearn = Metric(
-        (loss.needs[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
+        (loss.aggregates[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
     )
     own = replace(in_sklearn, finish=explained_or_nan, undefined=_NO_BASELINE_LOSS)
     assert loss.of_quantiles
     # The level 0.5 is what a metric of plain predictions scores anyway.
-    of_level = replace(own, needs=(loss.of_quantiles.needs[0], baseline)) if alpha != 0.5 else None
+    of_level = (
+        replace(own, aggregates=(loss.of_quantiles.aggregates[0], baseline))
+        if alpha != 0.5
+        else None
+    )
     return replace(own, of_quantiles=of_level, in_sklearn=in_sklearn)
 
 

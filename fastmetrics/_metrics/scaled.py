@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from fastmetrics._engine.metric import Metric, Scale
 from fastmetrics._metrics.absolute import MAE
-from fastmetrics._metrics.metric import Metric, Scale
 from fastmetrics._metrics.names import register, register_family
 from fastmetrics._metrics.squared import RMSE
 from fastmetrics._metrics.uncertain import COVERAGE, winkler

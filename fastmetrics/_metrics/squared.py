@@ -5,10 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._jit.intrinsics import multiply_add
-from fastmetrics._jit.kernel import jitable
-from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
-from fastmetrics._metrics.metric import (
+from fastmetrics._engine.metric import (
     Metric,
     mean_of,
     mean_or_zero,
@@ -19,6 +16,9 @@ from fastmetrics._metrics.metric import (
     truth_m2,
     truth_total,
 )
+from fastmetrics._jit.intrinsics import multiply_add
+from fastmetrics._jit.kernel import jitable
+from fastmetrics._metrics.dropin import MultiOutput, Score, drop_in, score
 from fastmetrics._metrics.names import register
 from fastmetrics._statistics.arithmetic import Numbers, sqrt
 from fastmetrics._statistics.elementary import log_quotient

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from fastmetrics._engine.metric import Better, Metric, quotient, quotient_or_nan
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.absolute import absolute_truth
-from fastmetrics._metrics.metric import Better, Metric, quotient, quotient_or_nan
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.quantile import pinball_loss
 from fastmetrics._metrics.squared import root_mean
@@ -66,9 +66,9 @@ def _interval_score(y: float, low: float, high: float, tail: float) -> float:
 
 
 @lru_cache(maxsize=256)
-def _of_interval(term: PairTerm, coverage: float) -> Metric:
+def _of_interval(row_function: PairTerm, coverage: float) -> Metric:
     tail = round(1 - coverage, 15) / 2  # so that 0.8 leaves exactly 0.1
-    return Metric((_total(Between(term, tail, 1 - tail, tail)), total_weight), quotient)
+    return Metric((_total(Between(row_function, tail, 1 - tail, tail)), total_weight), quotient)
 
 
 @lru_cache(maxsize=256)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks
-from fastmetrics._backends.cpu.digest import members_of
+from fastmetrics._cpu import blocks
+from fastmetrics._cpu.derived_columns import members_of
 from fastmetrics._plot.canvas import BLUE, GREY, INK, new_figure, tidy
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._views.chunk import Chunk
 
 _VALUES_AT_ONCE = 2**20
 _MOST_BARS = 51

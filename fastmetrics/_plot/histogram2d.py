@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks
-from fastmetrics._backends.cpu.blocks import TABLES, Tables, fetch_rows, is_weighted
+from fastmetrics._cpu import blocks
+from fastmetrics._cpu.blocks import TABLES, Tables, fetch_rows, is_weighted
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
+from fastmetrics._views.chunk import Chunk
 
 MOST_EDGES = 255
 _SIDE = MOST_EDGES + 1

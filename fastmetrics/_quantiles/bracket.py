@@ -21,17 +21,17 @@ from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._quantiles.quickselect import close_in, extremes, keep_between, least_above, select
 from fastmetrics._quantiles.ranks import Pair, midpoint, plus, reached, tie_width
-from fastmetrics._quantiles.search import Finding, Range, not_found
+from fastmetrics._quantiles.search import PartialResult, Range, not_found
 from fastmetrics._quantiles.weighing import Weights, count, weigh
-from fastmetrics._statistics.arithmetic import Floats, add_sum
+from fastmetrics._statistics.arithmetic import Floats, Numbers, add_sum
 from fastmetrics._statistics.marks import ROOM, all_marked, list_marked
 from fastmetrics._statistics.statistic import (
     CELL,
     MATRIX,
+    RowFunction,
     Statistic,
-    Term,
-    absorb_kernel,
     merge_kernel,
+    update_kernel,
 )
 
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
@@ -65,7 +65,7 @@ def unbounded(weight: float = 0.0) -> Floats:
 class Bracket(Statistic):
     """A bracket for each cell, with a store of some width for each."""
 
-    term: Term
+    row_function: RowFunction
     low: Floats | float = -np.inf
     high: Floats | float = np.inf
     weighted: bool = False
@@ -84,8 +84,8 @@ class Bracket(Statistic):
     def start_stores(self, stores: Floats) -> None:
         stores[..., 0] = 0
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(self.term, weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update(self.row_function, weighted)
 
     def merge(self) -> Kernel:
         return _merge
@@ -129,14 +129,14 @@ class Gathered(NamedTuple):
             threads.each(lambda k: run(*(x[cuts[k]] for x in (*self[:2], found))), len(cuts))
         return found
 
-    def narrow(self, level: float) -> Finding:
+    def narrow(self, level: Numbers) -> PartialResult:
         """If any output has missed, all are left to a further read."""
         found = self.quantiles(level)
         if not np.isnan(found).any() or not self.cells[np.isnan(found), TOTAL].any():
-            return Finding(found)
+            return PartialResult(found)
         if not np.isfinite(self.cells[:, TOTAL]).all():
             raise not_found()
-        return Finding(found, Range.unbounded(np.arange(len(found), dtype=np.int64)))
+        return PartialResult(found, Range.unbounded(np.arange(len(found), dtype=np.int64)))
 
     def around(self, level: float, margin: Any) -> tuple[Floats, Floats]:
         """The quantiles at a margin to either side of a level; infinite where there is none."""
@@ -167,14 +167,14 @@ def _add_field(cell: Floats, field: int, weight: Pair) -> None:
 
 
 @cache
-def _absorb(term: Term, weighted: bool) -> Kernel:
+def _update(row_function: RowFunction, weighted: bool) -> Kernel:
     split_up = weigh if weighted else count
 
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
         marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-        split = split_up(term, y, p, w, low, high, marks)
+        split = split_up(row_function, y, p, w, low, high, marks)
         if split.alarm != 0 and not finite:
             return False
         _add_field(cell, TOTAL, split.total)
@@ -192,7 +192,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
             slot = fetch_add(np.int64(store.ctypes.data), len(y))
             cell[OVERFLOWED] = slot + len(y) > len(values)
             for i in range(0 if cell[OVERFLOWED] else len(y)):
-                values[np.uint64(slot + i)] = term(y[i], p[i], 0.0)
+                values[np.uint64(slot + i)] = row_function(y[i], p[i], 0.0)
                 if weighted:
                     weights[np.uint64(slot + i)] = w[i]
             return True
@@ -208,14 +208,14 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
                     if weighted:
                         weights[np.uint64(slot + unused)] = 0
             row = rows[k]
-            values[np.uint64(slot)] = term(y[row], p[row], 0.0)
+            values[np.uint64(slot)] = row_function(y[row], p[row], 0.0)
             if weighted:
                 weights[np.uint64(slot)] = w[row]
             slot += 1
         cell[SLOT], cell[PAGE_END] = slot, page_end
         return True
 
-    return absorb
+    return update
 
 
 @merge_kernel

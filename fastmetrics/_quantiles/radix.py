@@ -14,15 +14,15 @@ import numpy as np
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._quantiles.ranks import Pair, from_key, key_of, midpoint, plus, reached, tie_width
-from fastmetrics._quantiles.search import Finding, Range
-from fastmetrics._statistics.arithmetic import Floats, Integers, add
+from fastmetrics._quantiles.search import PartialResult, Range
+from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers, add
 from fastmetrics._statistics.statistic import (
     CELL,
     MATRIX,
+    RowFunction,
     Statistic,
-    Term,
-    absorb_kernel,
     merge_kernel,
+    update_kernel,
     watch,
 )
 
@@ -45,13 +45,13 @@ class Bin(NamedTuple):
     rows: Floats  # at least as many as lie above `low` and below `following`, ties aside
     quantile: Floats  # where `rows` is 0
 
-    def finding(self, capacity: int) -> Finding:
+    def partial_result(self, capacity: int) -> PartialResult:
         """A next read that has room for so many values gathers them, if they fit."""
         if not self.rows.any():
-            return Finding(self.quantile)
+            return PartialResult(self.quantile)
         few, cells = bool(self.rows.max() <= capacity), np.arange(len(self.low), dtype=np.int64)
         high = self.following if few else self.high
-        return Finding(self.quantile, Range(cells, self.low, high, few=few))
+        return PartialResult(self.quantile, Range(cells, self.low, high, few=few))
 
 
 class Counted(NamedTuple):
@@ -65,8 +65,8 @@ class Counted(NamedTuple):
         _locate.run(self.stores, level, np.empty(STORE_WIDTH), found)
         return Bin(*found)
 
-    def narrow(self, level: float) -> Finding:
-        return self.bin_at(level).finding(self.capacity)
+    def narrow(self, level: Numbers) -> PartialResult:
+        return self.bin_at(float(level)).partial_result(self.capacity)
 
     def copy(self) -> "Counted":
         return self  # it is never changed
@@ -76,10 +76,10 @@ class Counted(NamedTuple):
 class Histogram(Statistic):
     """A histogram for each output, from `low` to `high` inclusive."""
 
-    term: Term
+    row_function: RowFunction
     low: Floats | float
     high: Floats | float
-    capacity: int = 0  # as in `Bin.finding`
+    capacity: int = 0  # as in `Bin.partial_result`
 
     width = HIGH + 1
     store_width = STORE_WIDTH
@@ -93,8 +93,8 @@ class Histogram(Statistic):
         stores[..., LEAST::_BIN_FIELDS] = np.inf
         stores[..., GREATEST::_BIN_FIELDS] = -np.inf
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(self.term, weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update(self.row_function, weighted)
 
     def merge(self) -> Kernel:
         return _merge
@@ -136,9 +136,9 @@ def bin_of(value: float, scale: _Binning) -> int:
 
 
 @cache
-def _absorb(term: Term, weighted: bool) -> Kernel:
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, bins: Floats, finite: bool) -> bool:
+def _update(row_function: RowFunction, weighted: bool) -> Kernel:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, bins: Floats, finite: bool) -> bool:
         alarm = 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
@@ -149,7 +149,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         for i in range(len(y)):
             weight = w[i] if weighted else 1.0
             if weight > 0:
-                value = term(y[i], p[i], 0.0)
+                value = row_function(y[i], p[i], 0.0)
                 at = bin_of(value, scale) * _BIN_FIELDS
                 if weighted:
                     add(bins, at + WEIGHT, weight)
@@ -160,7 +160,7 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
                 bins[at + GREATEST] = max(bins[at + GREATEST], value)
         return True
 
-    return absorb
+    return update
 
 
 @merge_kernel

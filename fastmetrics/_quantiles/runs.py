@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends.cpu.blocks import TABLE, Table
-from fastmetrics._backends.cpu.scan import stratified
+from fastmetrics._cpu.blocks import TABLE, Table
+from fastmetrics._cpu.scan import stratified
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import floats_at
 from fastmetrics._jit.kernel import jitable, kernel

@@ -1,12 +1,12 @@
 """A quantile as a need, and the search for it, which is the same for every source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import Term
+from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
+from fastmetrics._statistics.statistic import RowFunction
 from fastmetrics._statistics.sums import Sum
 
 _MOST_READS = 20  # each settles seven of a value's 64 bits or more, but for a guess that misses
@@ -27,7 +27,7 @@ class Range(NamedTuple):
         return cls(cells, np.full(len(cells), -np.inf), np.full(len(cells), np.inf))
 
 
-class Finding(NamedTuple):
+class PartialResult(NamedTuple):
     """What a read made of one need. It numbers from 0 the cells that the read was asked about."""
 
     values: Floats  # a number for each, which means nothing for those of `rest`
@@ -35,9 +35,9 @@ class Finding(NamedTuple):
 
 
 class Synopsis(Protocol):
-    """What a read made of the values: `Gathered` by a bracket, `Counted` in bins, or a `Sieve`."""
+    """What a read made of the values: `Gathered` by a bracket, `Counted` in bins, or a `RangeFilter`."""
 
-    def narrow(self, level: float) -> Finding:
+    def narrow(self, level: Numbers) -> PartialResult:
         """This may use it up."""
 
 
@@ -49,63 +49,92 @@ class Quantile:
     quantile: the baseline of D² pinball. The loss's parameter is the level.
     """
 
-    term: Term
+    row_function: RowFunction
     level: float
-    loss: Term | None = None
+    loss: RowFunction | None = None
 
     def baseline(self, quantiles: Floats) -> Sum:
         assert self.loss
         return Sum(self.loss, self.level, baselines=quantiles.tobytes())
 
-    def finding(self, synopsis: Synopsis) -> Finding:
-        """A subclass may keep the synopsis, as intervals do."""
-        return synopsis.narrow(self.level)
+    def levels(self, cells: Integers | slice = slice(None)) -> Numbers:
+        """Return the level for some cells. A subclass may give each cell its own."""
+        return self.level
+
+    def for_model(self, model: int) -> "Quantile":
+        """Return the quantile to find in ungrouped rows that have only that model."""
+        return self
+
+    def partial_result(
+        self, synopsis: Synopsis, cells: Integers | slice = slice(None)
+    ) -> PartialResult:
+        """Narrow the search with a synopsis of some cells. A subclass may keep the synopsis."""
+        return synopsis.narrow(self.levels(cells))
 
 
-class Probe(NamedTuple):
+@dataclass(frozen=True)
+class CellQuantiles(Quantile):
+    """A quantile whose level differs from cell to cell. It compares by identity."""
+
+    by_cell: Floats = field(kw_only=True)  # the levels, in the order of the cells
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def levels(self, cells: Integers | slice = slice(None)) -> Numbers:
+        return self.by_cell[cells]
+
+    def for_model(self, model: int) -> Quantile:
+        return Quantile(self.row_function, self.by_cell.item(model))
+
+
+class RefinementRequest(NamedTuple):
     """What a search asks of a further read: to look in a range, or to sum the baseline's loss."""
 
-    need: Quantile
+    aggregate: Quantile
     target: Range | Sum
 
-    def finding(self, result: Any) -> Finding:
+    def partial_result(self, result: Any) -> PartialResult:
         """From a `Synopsis` of the range, or from anything that has the sum's `cells`."""
         if isinstance(self.target, Range):
-            return self.need.finding(result)
-        return Finding(self.target.total.read(result.cells.T))
+            return self.aggregate.partial_result(result, self.target.cells)
+        return PartialResult(self.target.total.read(result.cells.T))
 
 
 class Searchable(Protocol):
     """Values that stay where they are, and so can answer a search: `OnHost` and `OnGpu`."""
 
-    def first(self, need: Quantile) -> Finding: ...
+    def first(self, aggregate: Quantile) -> PartialResult: ...
 
-    def further(self, probe: Probe) -> Finding: ...
+    def further(self, request: RefinementRequest) -> PartialResult: ...
 
 
 class Search:
-    """Give it the finding of its `probe` until it has none. Then `values` meets the need."""
+    """Give it the finding of its `request` until it has none. Then `values` meets the need."""
 
-    def __init__(self, need: Quantile, first: Finding) -> None:
-        self.need, self.values, self._reads = need, first.values, 1
-        self.probe = self._next(first.rest)
+    def __init__(self, aggregate: Quantile, first: PartialResult) -> None:
+        self.aggregate, self.values, self._reads = aggregate, first.values, 1
+        self.request = self._next(first.rest)
 
-    def take(self, finding: Finding) -> None:
-        assert self.probe
-        asked, rest = self.probe.target, finding.rest
+    def take(self, partial_result: PartialResult) -> None:
+        assert self.request
+        asked, rest = self.request.target, partial_result.rest
         self._reads += 1
         if isinstance(asked, Range):
-            self.values[asked.cells] = finding.values
-            self.probe = self._next(rest and rest._replace(cells=asked.cells[rest.cells]))
+            self.values[asked.cells] = partial_result.values
+            self.request = self._next(rest and rest._replace(cells=asked.cells[rest.cells]))
         else:
-            self.values, self.probe = finding.values, None
+            self.values, self.request = partial_result.values, None
 
-    def _next(self, rest: Range | None) -> Probe | None:
+    def _next(self, rest: Range | None) -> RefinementRequest | None:
         if rest and self._reads == _MOST_READS:
             raise not_found()
         if rest:
-            return Probe(self.need, rest)
-        return Probe(self.need, self.need.baseline(self.values)) if self.need.loss else None
+            return RefinementRequest(self.aggregate, rest)
+        return (
+            RefinementRequest(self.aggregate, self.aggregate.baseline(self.values))
+            if self.aggregate.loss
+            else None
+        )
 
 
 def not_found() -> ValueError:

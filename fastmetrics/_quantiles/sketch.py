@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
-from fastmetrics._backends.cpu.blocks import TABLE, Table
+from fastmetrics._cpu.blocks import TABLE, Table
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, from_bits
 from fastmetrics._jit.kernel import jitable, kernel

@@ -6,7 +6,7 @@ from fastmetrics._jit.intrinsics import accumulate, accumulate_product
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._quantiles.ranks import Pair
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.statistic import Term, watch
+from fastmetrics._statistics.statistic import RowFunction, watch
 
 
 @jitable
@@ -27,7 +27,7 @@ class Weights(NamedTuple):
 
 @jitable
 def weigh(
-    term: Term, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
+    row_function: RowFunction, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
 ) -> Weights:
     """Weigh the terms, and in `marks`, unless it is None, flag those with weight between.
 
@@ -40,7 +40,7 @@ def weigh(
         grid = accumulate(grid, 2 * w[i])
     total = below = at_low = at_high = (0.0, 0.0)
     for i in range(len(y)):
-        value = term(y[i], p[i], 0.0)
+        value = row_function(y[i], p[i], 0.0)
         coarse = (w[i] + grid) - grid
         fine = w[i] - coarse
         total = _add_if(total, True, coarse, fine)
@@ -54,14 +54,14 @@ def weigh(
 
 @jitable
 def count(
-    term: Term, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
+    row_function: RowFunction, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
 ) -> Weights:
     """`weigh`, where every weight is 1."""
     below = at_low = at_high = 0
     alarm = 0.0
     for i in range(len(y)):
         alarm = watch(alarm, y[i], p[i], 1.0, False)
-        value = term(y[i], p[i], 0.0)
+        value = row_function(y[i], p[i], 0.0)
         below += value < low
         at_low += value == low
         at_high += value == high

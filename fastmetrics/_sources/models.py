@@ -8,31 +8,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
-from fastmetrics._backends.chunk import Chunk
-from fastmetrics._backends.cpu import blocks
-from fastmetrics._backends.cpu.digest import digest
+from fastmetrics._cpu import blocks
+from fastmetrics._cpu.derived_columns import digest
+from fastmetrics._cuda.arrays import refuse_gpu
+from fastmetrics._distributed.dask import computed
+from fastmetrics._engine.batch import Batch, Place
+from fastmetrics._engine.source import Source
+from fastmetrics._engine.state import Plan, State
+from fastmetrics._engine.update import updated
+from fastmetrics._groups.keys import Keys
 from fastmetrics._inputs.alignment import aligned
 from fastmetrics._inputs.arguments import with_each_prediction
 from fastmetrics._inputs.attributes import decoded, warn_of_units
-from fastmetrics._inputs.factors import Keys
-from fastmetrics._inputs.gpu_arrays import refuse_gpu
 from fastmetrics._inputs.uncertain import Uncertain
-from fastmetrics._sources import Source
-from fastmetrics._sources.dask import computed
-from fastmetrics._sources.opening import Arguments, Checks
-from fastmetrics._sources.rows import Place, Rows
-from fastmetrics._sources.slabs import absorbed
-from fastmetrics._sources.state import Plan, State
+from fastmetrics._io.reader import TableReader
+from fastmetrics._sources.opening import Arguments, Validator
 from fastmetrics._sources.tables import Roles, keys_of, of_batches
 from fastmetrics._sources.updates import Progress, Updated
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._tables.reader import TableReader
+from fastmetrics._views.chunk import Chunk
 
 _TASK_ROWS = 2**17
 
 
 class Part(NamedTuple):
-    rows: Rows  # with a prediction for each model, and any groups
+    rows: Batch  # with a prediction for each model, and any groups
     clusters: Keys | None = None
 
 
@@ -48,7 +48,7 @@ class Models(NamedTuple):
         )
 
     def source(self, model: int, grouped: bool = False) -> Source:
-        def read(_: int) -> Iterator[Rows]:
+        def read(_: int) -> Iterator[Batch]:
             return (rows.of_prediction(model, grouped) for rows, _ in self.read())
 
         return of_batches(read, self.in_memory)
@@ -60,12 +60,12 @@ class Models(NamedTuple):
         parts: list[tuple[State, ...]] = [()] * count
         for rows, _ in self.read():
             for model in range(count):
-                parts[model] = absorbed(plan, parts[model], rows.of_prediction(model, grouped=True))
+                parts[model] = updated(plan, parts[model], rows.of_prediction(model, grouped=True))
         return [Updated(Progress(own), 1) for own in parts]
 
 
 def of_arrays(
-    checks: Checks,
+    validator: Validator,
     y_true: Any,
     models: Mapping[Any, Any],
     weight: Any,
@@ -83,14 +83,14 @@ def of_arrays(
     for name, (title, y_pred) in zip(names, (named | plain).items(), strict=True):
         try:
             if title not in plain:
-                y_pred = checks.in_one_order(Arguments(y_true, y_pred, weight), None)[1].y_pred
-            chunk = checks.chunk(y_true, y_pred, weight)
+                y_pred = validator.in_one_order(Arguments(y_true, y_pred, weight), None)[1].y_pred
+            chunk = validator.chunk(y_true, y_pred, weight)
         except (ValueError, TypeError) as error:
             if name is not None and "y_pred" in str(error):
                 error.args = (f"{error} Here y_pred is the model {name!r}.",)
             raise
-        refuse_gpu(chunk.truth, checks.function)
-        _refuse_outputs(checks, chunk)
+        refuse_gpu(chunk.truth, validator.function)
+        _refuse_outputs(validator, chunk)
         chunks.append(chunk)
 
     def where(at: Place) -> str:
@@ -98,8 +98,8 @@ def of_arrays(
         return str(at) if name is None else f"{at} of the model {name!r}"
 
     shared, _ = _on_shared_rows(with_each_prediction(chunks))
-    rows = Rows(shared, _shared(checks.keys(chunk, by)), locate=where)
-    part = Part(rows, checks.keys(chunk, cluster, name="cluster"))
+    rows = Batch(shared, _shared(validator.keys(chunk, by)), locate=where)
+    part = Part(rows, validator.keys(chunk, cluster, name="cluster"))
     return Models(lambda: [part], in_memory=True)
 
 
@@ -107,26 +107,26 @@ def _shared(keys: Keys | None) -> Keys | None:
     return keys and keys.remembering()
 
 
-def _refuse_outputs(checks: Checks, chunk: Chunk) -> None:
+def _refuse_outputs(validator: Validator, chunk: Chunk) -> None:
     if len(chunk.outputs) > 1:
         raise ValueError(
-            f"{checks.function} takes one output, and y_true has {len(chunk.outputs)}. "
+            f"{validator.function} takes one output, and y_true has {len(chunk.outputs)}. "
             "Pass one column at a time."
         )
 
 
-def of_table(checks: Checks, reader: TableReader, roles: Roles) -> Models:
+def of_table(validator: Validator, reader: TableReader, roles: Roles) -> Models:
     unpredicted: list[int] = []
 
     def read() -> Iterator[Part]:
         counts = np.zeros(len(roles.predictions), np.int64)
         for batch in reader.read():
-            rows = roles.rows(checks, batch)
-            _refuse_outputs(checks, rows.chunk)
+            rows = roles.rows(validator, batch)
+            _refuse_outputs(validator, rows.chunk)
             chunk, lacking = _on_shared_rows(rows.chunk)
             counts += lacking
             rows = replace(rows, chunk=chunk, keys=_shared(rows.keys))
-            yield Part(rows, keys_of(checks, chunk, batch, roles.cluster))
+            yield Part(rows, keys_of(validator, chunk, batch, roles.cluster))
         unpredicted[:] = counts.tolist()
 
     if reader.in_memory:

@@ -4,23 +4,23 @@ import dataclasses
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from fastmetrics._backends.chunk import Chunk
-from fastmetrics._errors import OMIT_OPTION, place_in_stream
+from fastmetrics._cuda.arrays import refused_on_gpu
+from fastmetrics._engine.arrays import Arrays
+from fastmetrics._engine.batch import OMIT_IN_EVALUATE, Batch
+from fastmetrics._engine.source import Source
+from fastmetrics._errors import OMIT, place_in_stream
 from fastmetrics._inputs.alignment import aligned, check_order_on_grid, is_xarray
 from fastmetrics._inputs.arguments import to_chunk
 from fastmetrics._inputs.attributes import decoded, warn_of_units
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.gpu_arrays import refused_on_gpu
 from fastmetrics._inputs.multioutput import UNIFORM, Averaging, check_outputs
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._jit import guard
-from fastmetrics._sources import Source
-from fastmetrics._sources.arrays import Arrays
-from fastmetrics._sources.rows import OMIT_ADVICE, Rows
 from fastmetrics._statistics.columns import Form
+from fastmetrics._views.chunk import Chunk
 
 if TYPE_CHECKING:
-    from fastmetrics._inputs.factors import Keys
+    from fastmetrics._groups.keys import Keys
 
 
 class Arguments(NamedTuple):
@@ -30,7 +30,7 @@ class Arguments(NamedTuple):
     by: Any = None
 
 
-class Checks(NamedTuple):
+class Validator(NamedTuple):
     """How a call takes its arguments, in this process or on a worker."""
 
     function: str
@@ -45,7 +45,7 @@ class Checks(NamedTuple):
         """How many to report, until rows tell."""
         return 1 if isinstance(self.averaging, str) else self.averaging.size
 
-    def paired(self, given: Arguments, multioutput: Any) -> tuple["Checks", Arguments]:
+    def paired(self, given: Arguments, multioutput: Any) -> tuple["Validator", Arguments]:
         """Apply the attributes of DataArrays, and then put the arguments `in_one_order`."""
         if "xarray" in sys.modules and not self.like_sklearn:
             warn_of_units({"y_true": given.y_true, "y_pred": given.y_pred})
@@ -53,7 +53,7 @@ class Checks(NamedTuple):
             given = Arguments(y_true, y_pred, weight, given.by)
         return self.in_one_order(given, multioutput)
 
-    def in_one_order(self, given: Arguments, multioutput: Any) -> tuple["Checks", Arguments]:
+    def in_one_order(self, given: Arguments, multioutput: Any) -> tuple["Validator", Arguments]:
         """Check the arguments' own labels, and put the dimensions of all in one order."""
         y_true, y_pred, weight, by = given
         if self.form and isinstance(y_pred, Uncertain):
@@ -63,13 +63,17 @@ class Checks(NamedTuple):
                 found.append(self.in_one_order(given._replace(y_pred=plain), multioutput))
                 return found[-1][1].y_pred
 
-            y_pred = guard.module("_inputs.members").paired(y_true, y_pred, pair)
-            checks, others = found[0]
-            return checks, others._replace(y_pred=y_pred)
+            with guard.importing():
+                from fastmetrics._inputs import members
+            y_pred = members.paired(y_true, y_pred, pair)
+            validator, others = found[0]
+            return validator, others._replace(y_pred=y_pred)
         if axes := self.axes:
             named = [each for each in (y_true, y_pred) if is_xarray(each)]
             if axes.dim is not None or any(axes.are_given or each.ndim > 2 for each in named):
-                axes, arrays = guard.module("_inputs.dimensions").paired(axes, *given, multioutput)
+                with guard.importing():
+                    from fastmetrics._inputs import dimensions
+                axes, arrays = dimensions.paired(axes, *given, multioutput)
                 return self._replace(axes=axes), Arguments(*arrays)
             if axes.axis is not None:
                 check_order_on_grid(axes.axis, *given, multioutput)
@@ -82,7 +86,11 @@ class Checks(NamedTuple):
         """One with a place in a stream may be empty."""
         how = self.omit_missing, first_row is not None, self.axes
         uncertain = self.form and isinstance(y_pred, Uncertain)
-        check = guard.module("_inputs.members").to_uncertain_chunk if uncertain else to_chunk
+        check: Any = to_chunk
+        if uncertain:
+            with guard.importing():
+                from fastmetrics._inputs import members
+            check = members.to_uncertain_chunk
         try:
             chunk: Chunk = check(self.function, y_true, y_pred, weight, *how)
         except (ValueError, TypeError) as error:
@@ -107,35 +115,45 @@ class Checks(NamedTuple):
         if chunk.truth.on_gpu:
             raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
         if chunk.grid:
-            along = guard.module("_inputs.grid_labels").keys_along
-            return cast("Keys", along(self.function, by, chunk.grid, declared))
-        factors = guard.module("_inputs.factors")
-        return cast("Keys", factors.Keys(self.function, by, chunk.rows, name, declared))
+            with guard.importing():
+                from fastmetrics._groups import grid_labels
+            along = grid_labels.keys_along
+            return along(self.function, by, chunk.grid, declared)
+        with guard.importing():
+            from fastmetrics._groups import keys
+        return keys.Keys(self.function, by, chunk.rows, name, declared)
 
 
-def source_of(rows: Rows) -> Source:
+def source_of(rows: Batch) -> Source:
     """The source for rows that are all in one chunk."""
     if rows.keys or rows.chunk.prediction.members:
         only = [dataclasses.replace(rows, is_all=True)]
-        source: Source = guard.module("_sources.stream").Chunks(lambda _: only)
+        with guard.importing():
+            from fastmetrics._engine import stream
+        source: Source = stream.Chunks(lambda _: only)
         source.refuses_no_weight = not rows.keys
         return source
     if rows.chunk.truth.on_gpu:
-        return cast(Source, guard.module("_sources.gpu").GpuArrays(rows))
+        with guard.importing():
+            from fastmetrics._engine import gpu
+        return cast(Source, gpu.GpuArrays(rows))
     return Arrays(rows)
 
 
-def of_dask(checks: Checks, given: Arguments, first_row: int | None = None) -> Any:
+def of_dask(validator: Validator, given: Arguments, first_row: int | None = None) -> Any:
     """`dask_arrays.opened`, without loading it where Dask is not in use."""
-    in_use = "dask" in sys.modules
-    return in_use and guard.module("_sources.dask_arrays").opened(checks, given, first_row)
+    if "dask" not in sys.modules:
+        return None
+    with guard.importing():
+        from fastmetrics._distributed import dask_arrays
+    return dask_arrays.opened(validator, given, first_row)
 
 
-def open_arrays(checks: Checks, given: Arguments, multioutput: Any) -> tuple[Source, Chunk]:
+def open_arrays(validator: Validator, given: Arguments, multioutput: Any) -> tuple[Source, Chunk]:
     """The source, and a chunk of its shape."""
-    checks, given = checks.paired(given, multioutput)
-    if opened := of_dask(checks, given):
+    validator, given = validator.paired(given, multioutput)
+    if opened := of_dask(validator, given):
         return cast(tuple[Source, Chunk], opened)
-    chunk = checks.chunk(*given[:3])
-    advice = OMIT_OPTION if chunk.grid else OMIT_ADVICE
-    return source_of(Rows(chunk, checks.keys(chunk, given.by), advice=advice)), chunk
+    chunk = validator.chunk(*given[:3])
+    advice = OMIT if chunk.grid else OMIT_IN_EVALUATE
+    return source_of(Batch(chunk, validator.keys(chunk, given.by), advice=advice)), chunk

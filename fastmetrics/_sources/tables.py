@@ -5,19 +5,19 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from fastmetrics._backends.chunk import Chunk, Operand
+from fastmetrics._engine.batch import Batch, Place
+from fastmetrics._engine.source import Source
+from fastmetrics._engine.stream import SlowChunks
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._inputs import lists
 from fastmetrics._inputs.arguments import with_each_prediction
 from fastmetrics._inputs.containers import side_by_side
-from fastmetrics._inputs.labels import WRITTEN
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
-from fastmetrics._sources import Source
-from fastmetrics._sources.opening import Checks, source_of
-from fastmetrics._sources.rows import Place, Rows
-from fastmetrics._sources.stream import SlowChunks
-from fastmetrics._tables.columns import Batch, Name, Wanted, cell_place
-from fastmetrics._tables.reader import TableReader
+from fastmetrics._io.columns import Name, TableBatch, Wanted, cell_place
+from fastmetrics._io.reader import TableReader
+from fastmetrics._sources.opening import Validator, source_of
+from fastmetrics._views.chunk import Chunk, Operand
 
 Names: TypeAlias = tuple[Name, ...]  # a column for each output; or one, of lists
 Prediction: TypeAlias = Names | Uncertain  # whose parts are `Names`
@@ -32,7 +32,7 @@ class Roles(NamedTuple):
     by: Names
     cluster: Names = ()
     time: Names = ()  # a history's, if the table has it
-    check: Callable[[Batch, Rows], None] | None = None  # of each batch. It must pickle
+    check: Callable[[TableBatch, Batch], None] | None = None  # of each batch. It must pickle
 
     def wanted(self) -> Wanted:
         parts = [names for each in self.predictions for names in arrays_in(each)]
@@ -41,7 +41,7 @@ class Roles(NamedTuple):
         labels = dict.fromkeys(self.by + self.cluster + self.time)
         return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
 
-    def rows(self, checks: Checks, batch: Batch) -> Rows:
+    def rows(self, validator: Validator, batch: TableBatch) -> Batch:
         def predicted(given: Prediction) -> Any:
             if not isinstance(given, Uncertain):
                 return operand(batch, "y_pred", given)
@@ -55,9 +55,9 @@ class Roles(NamedTuple):
 
         truth = operand(batch, "y_true", self.y_true)
         weight = operand(batch, "sample_weight", self.sample_weight) if self.sample_weight else None
-        chunks = [checks.chunk(truth, predicted(each), weight) for each in self.predictions]
+        chunks = [validator.chunk(truth, predicted(each), weight) for each in self.predictions]
         chunk = with_each_prediction(chunks)
-        rows = Rows(chunk, keys_of(checks, chunk, batch, self.by), locate=where)
+        rows = Batch(chunk, keys_of(validator, chunk, batch, self.by), locate=where)
         if self.check:
             self.check(batch, rows)
         return rows
@@ -77,7 +77,7 @@ class Roles(NamedTuple):
         return cell_place(row, own._parts[0][at.member if own._parts[0][1:] else 0])
 
 
-def operand(batch: Batch, argument: str, names: Names, least: int = 1) -> Operand:
+def operand(batch: TableBatch, argument: str, names: Names, least: int = 1) -> Operand:
     """`least` is the length of lists that are all missing."""
     columns = [(f"column {name!r}", batch.numbers[name]) for name in names]
     if not names[1:] and lists.holds_lists(columns[0][1]):
@@ -91,9 +91,9 @@ def place_among(row: str, names: Names, output: int | None) -> str:
     return f"{cell_place(row, names[0])}, item {output}"
 
 
-def keys_of(checks: Checks, chunk: Chunk, batch: Batch, names: Names) -> Any:
+def keys_of(validator: Validator, chunk: Chunk, batch: TableBatch, names: Names) -> Any:
     labels = {str(name): batch.labels[name] for name in names}
-    return checks.keys(chunk, labels or None, dict.fromkeys(map(str, batch.written), WRITTEN))
+    return validator.keys(chunk, labels or None, dict.fromkeys(map(str, batch.written), WRITTEN))
 
 
 def column_names(
@@ -145,14 +145,14 @@ def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> R
 
 
 def of_batches(
-    each: Callable[[int], Iterable[Rows]], in_memory: bool, rereadable: bool = True
+    each: Callable[[int], Iterable[Batch]], in_memory: bool, rereadable: bool = True
 ) -> Source:
     """A table in memory is one batch."""
     return source_of(*each(1)) if in_memory else SlowChunks(each, rereadable)
 
 
-def open_table(checks: Checks, reader: TableReader, roles: Roles) -> Source:
-    def each(_: int) -> Iterator[Rows]:
-        return (roles.rows(checks, batch) for batch in reader.read())
+def open_table(validator: Validator, reader: TableReader, roles: Roles) -> Source:
+    def each(_: int) -> Iterator[Batch]:
+        return (roles.rows(validator, batch) for batch in reader.read())
 
     return of_batches(each, reader.in_memory, reader.rereadable)

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends.cpu.shortcut import ALL_ROWS, absorb_short
+from fastmetrics._cpu.shortcut import ALL_ROWS, update_short
+from fastmetrics._distributed.dask import computed
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.jobs import Job
+from fastmetrics._engine.state import SCORED, SEEN, Plan, State, add, merge
+from fastmetrics._engine.stream import Stream
+from fastmetrics._engine.update import updated
 from fastmetrics._inputs.alignment import is_xarray
 from fastmetrics._inputs.naming import Naming
-from fastmetrics._inputs.recognition import is_instance
 from fastmetrics._inputs.short import for_shortcut
 from fastmetrics._inputs.uncertain import arrays_in, form_of
 from fastmetrics._quantiles.arrays import gather_short
 from fastmetrics._quantiles.runs import Runs
 from fastmetrics._quantiles.sketch import rounded
-from fastmetrics._sources.dask import computed
-from fastmetrics._sources.jobs import Job
-from fastmetrics._sources.opening import Arguments, Checks, of_dask
-from fastmetrics._sources.rows import Rows
-from fastmetrics._sources.slabs import absorbed
-from fastmetrics._sources.state import SCORED, SEEN, Plan, State, add, merge
-from fastmetrics._sources.stream import Stream
+from fastmetrics._recognition import is_instance
+from fastmetrics._sources.opening import Arguments, Validator, of_dask
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.columns import Form, are_alike, described
 
@@ -56,8 +56,8 @@ class Progress(NamedTuple):
 class Updater:
     """Checks chunks in turn, and adds them to a `Progress`."""
 
-    def __init__(self, plan: Plan, checks: Checks, multioutput: Any) -> None:
-        self.plan, self._checks, self._multioutput = plan, checks, multioutput
+    def __init__(self, plan: Plan, validator: Validator, multioutput: Any) -> None:
+        self.plan, self._checks, self._multioutput = plan, validator, multioutput
 
     def naming(self, earlier: Naming, first_row: int, y_true: Any, y_pred: Any, by: Any) -> Naming:
         """Add a chunk's names to those of the stream. Raises ValueError if they disagree."""
@@ -67,17 +67,19 @@ class Updater:
 
     def check(
         self, first_row: int, y_true: Any, y_pred: Any, sample_weight: Any = None, by: Any = None
-    ) -> Iterable[Rows]:
+    ) -> Iterable[Batch]:
         """A chunk is brought into memory whole, unless it is a grid or a DataArray."""
         check_alike(self._checks.form, form_of(y_pred))
         given = Arguments(y_true, y_pred, sample_weight, by)
         in_blocks = any(map(self._may_be_in_blocks, (y_true, *arrays_in(y_pred))))
         given = given if in_blocks else Arguments(*computed(*given))
-        checks, given = self._checks.paired(given, self._multioutput)
-        opened = of_dask(checks, given, first_row) if in_blocks else None
-        source, chunk = opened or (None, checks.chunk(*given[:3], first_row))
+        validator, given = self._checks.paired(given, self._multioutput)
+        opened = of_dask(validator, given, first_row) if in_blocks else None
+        source, chunk = opened or (None, validator.chunk(*given[:3], first_row))
         return (
-            source.in_turn() if source else [Rows(chunk, checks.keys(chunk, given.by), first_row)]
+            source.in_turn()
+            if source
+            else [Batch(chunk, validator.keys(chunk, given.by), first_row)]
         )
 
     def _may_be_in_blocks(self, data: Any) -> bool:
@@ -106,7 +108,7 @@ class Updater:
                 return Progress((new,), progress.rows + len(y_true), progress.naming)
         parts, seen, naming = progress
         for rows in self.check(seen, y_true, y_pred, sample_weight, by):
-            parts, seen = absorbed(self.plan, parts, rows), seen + rows.chunk.rows
+            parts, seen = updated(self.plan, parts, rows), seen + rows.chunk.rows
         return Progress(parts, seen, self.naming(naming, progress.rows, y_true, y_pred, by))
 
     def _by_shortcut(self, old: State, y: Any, p: Any, w: Any) -> State | None:
@@ -114,15 +116,15 @@ class Updater:
         if outputs != old.cells.shape[1]:
             return None
         plan, cells, kept = self.plan, old.cells.copy(), {}
-        for term in plan.terms:
-            done, gathered = gather_short(term, y, p, w, outputs)
+        for row_function in plan.row_functions:
+            done, gathered = gather_short(row_function, y, p, w, outputs)
             if done != ALL_ROWS:
                 return None
             values, weights = gathered.in_order(len(y))
             runs = Runs(*_equal_runs(outputs, len(y)), rounded(values, plan.bits), weights)
-            own = old.kept[term].plus_short(runs)
-            kept[term] = own.settling() if plan.bits else own
-        if not absorb_short(plan, cells[0], y, p, w, finite=bool(kept)):
+            own = old.kept[row_function].plus_short(runs)
+            kept[row_function] = own.settling() if plan.bits else own
+        if not update_short(plan, cells[0], y, p, w, finite=bool(kept)):
             return None
         return State(plan, cells, old.rows + _all_scored(len(y)), kept)
 

@@ -47,24 +47,24 @@ def unless_underflowed(total: Numbers, weight: Numbers, is_faint: Any) -> Number
 
 
 @jitable
-def add_pair(high: float, low: float, term: float) -> tuple[float, float]:
+def add_pair(high: float, low: float, row_function: float) -> tuple[float, float]:
     """Add to a compensated sum: `high` is the rounded total and `low` the remainder.
 
     This is Knuth's two-sum followed by a renormalisation, good to about 32 digits.
     """
-    total = high + term
+    total = high + row_function
     if not abs(total) < np.inf:
         return total, 0.0
     part = total - high
-    low += (high - (total - part)) + (term - part)
+    low += (high - (total - part)) + (row_function - part)
     high = total + low
     return high, low - (high - total)
 
 
 @jitable
-def add(cell: Floats, field: int, term: float) -> None:
+def add(cell: Floats, field: int, row_function: float) -> None:
     """Add to the compensated sum that starts at a field and takes up the next too."""
-    cell[field], cell[field + 1] = add_pair(cell[field], cell[field + 1], term)
+    cell[field], cell[field + 1] = add_pair(cell[field], cell[field + 1], row_function)
 
 
 @jitable

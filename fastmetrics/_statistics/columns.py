@@ -16,7 +16,7 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import floats_at, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK, CELL, INDEX, Term
+from fastmetrics._statistics.statistic import BLOCK, CELL, INDEX, RowFunction
 from fastmetrics._statistics.sums import Sum
 
 SAME_LEVEL = 1e-9
@@ -91,7 +91,7 @@ class SumOf(Sum):
 class Between(Column):
     """A term of the quantiles at two levels."""
 
-    term: PairTerm
+    row_function: PairTerm
     low: float
     high: float
     parameter: float = 0.0
@@ -106,17 +106,17 @@ class Between(Column):
         return *map(form.place_of, self.levels), self.parameter
 
     def derive(self) -> Kernel:
-        return _between(self.term)
+        return _between(self.row_function)
 
 
 @cache
-def _between(term: PairTerm) -> Kernel:
+def _between(row_function: PairTerm) -> Kernel:
     @_derive_kernel
     def derive(y: Floats, members: Integers, _: Floats, settings: Floats, out: Floats) -> None:
         low = floats_at(members[int(settings[0])], len(y))
         high, parameter = floats_at(members[int(settings[1])], len(y)), settings[2]
         for i in range(len(y)):
-            out[i] = term(y[i], low[i], high[i], parameter)
+            out[i] = row_function(y[i], low[i], high[i], parameter)
 
     return derive
 
@@ -134,7 +134,7 @@ def at_level(level: float) -> Column:
 class OverLevels(Column):
     """The mean of a term over the quantiles, each with its level as the parameter."""
 
-    term: Term
+    row_function: RowFunction
 
     of_quantiles = True
 
@@ -142,11 +142,11 @@ class OverLevels(Column):
         return form.levels or ()
 
     def derive(self) -> Kernel:
-        return _over_levels(self.term)
+        return _over_levels(self.row_function)
 
 
 @cache
-def _over_levels(term: Term) -> Kernel:
+def _over_levels(row_function: RowFunction) -> Kernel:
     @_derive_kernel
     def derive(y: Floats, members: Integers, counts: Floats, levels: Floats, out: Floats) -> None:
         totals = stack_array(MOST_ROWS, np.float64)  # which the compiler knows to overlap nothing
@@ -154,7 +154,7 @@ def _over_levels(term: Term) -> Kernel:
         for k in range(len(members)):
             quantile, level = floats_at(members[k], len(y)), levels[k]
             for i in range(len(y)):
-                totals[i] += term(y[i], quantile[i], level)
+                totals[i] += row_function(y[i], quantile[i], level)
         for i in range(len(y)):
             out[i] = totals[i] / counts[i]
 
@@ -166,7 +166,7 @@ class OverRanks(Column):
     """The mean of a term over M members, of which the kth least, from 0, has as its parameter the
     level (k + offset) / (M - 1 + 2 offset)."""
 
-    term: Term
+    row_function: RowFunction
     offset: float
 
     of_quantiles, sorts = False, True
@@ -175,11 +175,11 @@ class OverRanks(Column):
         return (self.offset,)
 
     def derive(self) -> Kernel:
-        return _over_ranks(self.term)
+        return _over_ranks(self.row_function)
 
 
 @cache
-def _over_ranks(term: Term) -> Kernel:
+def _over_ranks(row_function: RowFunction) -> Kernel:
     @_derive_kernel
     def derive(y: Floats, members: Integers, counts: Floats, settings: Floats, out: Floats) -> None:
         steps, offset = stack_array(MOST_ROWS, np.float64), settings[0]
@@ -188,7 +188,7 @@ def _over_ranks(term: Term) -> Kernel:
         for k in range(len(members)):
             member = floats_at(members[k], len(y))
             for i in range(len(y)):
-                value = term(y[i], member[i], (k + offset) * steps[i])
+                value = row_function(y[i], member[i], (k + offset) * steps[i])
                 out[i] += value if member[i] < np.inf else 0.0
         for i in range(len(y)):
             out[i] = out[i] / counts[i] if steps[i] < np.inf else TOO_FEW

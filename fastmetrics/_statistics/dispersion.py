@@ -25,10 +25,10 @@ from fastmetrics._statistics.arithmetic import (
 )
 from fastmetrics._statistics.statistic import (
     Fields,
+    RowFunction,
     Statistic,
     Summary,
-    Term,
-    long_absorb_kernel,
+    long_update_kernel,
     merge_kernel,
     watch,
 )
@@ -48,8 +48,8 @@ class Dispersion(Statistic):
     def start(self, cells: Floats) -> None:
         cells[:, POWER] = self.power
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(unit_deviance(self.power), weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update(unit_deviance(self.power), weighted)
 
     def merge(self) -> Kernel:
         return _merge(unit_deviance(self.power))
@@ -70,17 +70,17 @@ def _total(fields: Fields) -> Numbers:
 
 
 @jitable
-def _deviance(term: Term, y: float, centre: float, power: float) -> float:
+def _deviance(row_function: RowFunction, y: float, centre: float, power: float) -> float:
     """d(y, centre), extended to a centre of 0, where only negative powers are finite."""
     if centre > 0:
-        return term(y, centre, power)
-    return term(0.0, y, power) / (1 - power) if y > 0 and power < 0 else 0.0
+        return row_function(y, centre, power)
+    return row_function(0.0, y, power) / (1 - power) if y > 0 and power < 0 else 0.0
 
 
 @subroutine
-def _one_deviance(term: Term, y: float, centre: float, power: float) -> float:
+def _one_deviance(row_function: RowFunction, y: float, centre: float, power: float) -> float:
     """`_deviance` outside a loop, where five copies of it would only slow compiling."""
-    return _deviance(term, y, centre, power)
+    return _deviance(row_function, y, centre, power)
 
 
 @jitable
@@ -93,19 +93,29 @@ def _usable(mean: float, largest: float, power: float) -> float:
 
 @jitable
 def _gain(
-    term: Term, centre: float, target: float, weight: float, offset: float, power: float
+    row_function: RowFunction,
+    centre: float,
+    target: float,
+    weight: float,
+    offset: float,
+    power: float,
 ) -> float:
     """How much a part's deviance grows when it moves from its centre to a target."""
     if centre == target or (weight == 0 and offset == 0):
         return 0.0
-    there = _one_deviance(term, centre, target, power)
-    back = _one_deviance(term, target, centre, power)
+    there = _one_deviance(row_function, centre, target, power)
+    back = _one_deviance(row_function, target, centre, power)
     return weight * there + offset * ((there + back) / (centre - target))
 
 
 @jitable
 def _pool(
-    term: Term, cell: Floats, centre: float, weight: float, offset: float, deviance: float
+    row_function: RowFunction,
+    cell: Floats,
+    centre: float,
+    weight: float,
+    offset: float,
+    deviance: float,
 ) -> None:
     """Add a part, given by its own centre and sums, to a cell."""
     power, own = cell[POWER], cell[CENTRE]
@@ -116,7 +126,7 @@ def _pool(
     target = _usable(mean, max(own, centre), power)
 
     for part in ((own, cell[WEIGHT], cell[OFFSET]), (centre, weight, offset)):
-        add(cell, DEVIANCE, _gain(term, part[0], target, part[1], part[2], power))
+        add(cell, DEVIANCE, _gain(row_function, part[0], target, part[1], part[2], power))
         add(cell, OFFSET, part[1] * (part[0] - target))
     add(cell, DEVIANCE, deviance)
     add(cell, OFFSET, offset)
@@ -131,7 +141,7 @@ def _pool(
     elif abs(gap) < 1e-6 * target:
         surplus = (gap / target) ** 2 * target ** (2 - power)
     elif mean > 0:
-        surplus = _one_deviance(term, mean, target, power)
+        surplus = _one_deviance(row_function, mean, target, power)
     elif power < 0:  # as in scikit-learn, whose formula is real for whole powers
         surplus = 2 * mean ** (2 - power) / ((1 - power) * (2 - power))
     else:
@@ -140,9 +150,9 @@ def _pool(
 
 
 @cache
-def _absorb(term: Term, weighted: bool) -> Kernel:
-    @long_absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+def _update(row_function: RowFunction, weighted: bool) -> Kernel:
+    @long_update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         largest, alarm = 0, 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
@@ -165,17 +175,17 @@ def _absorb(term: Term, weighted: bool) -> Kernel:
         for i in range(len(y)):
             share = w[i] if weighted else 1.0
             offset = accumulate(offset, share * (y[i] - centre))
-            deviance = accumulate(deviance, share * _deviance(term, y[i], centre, power))
-        _pool(term, cell, centre, weight, offset, deviance)
+            deviance = accumulate(deviance, share * _deviance(row_function, y[i], centre, power))
+        _pool(row_function, cell, centre, weight, offset, deviance)
         return True
 
-    return absorb
+    return update
 
 
 @cache
-def _merge(term: Term) -> Kernel:
+def _merge(row_function: RowFunction) -> Kernel:
     @merge_kernel
     def merge(cell: Floats, other: Floats) -> None:
-        _pool(term, cell, other[CENTRE], other[WEIGHT], other[OFFSET], other[DEVIANCE])
+        _pool(row_function, cell, other[CENTRE], other[WEIGHT], other[OFFSET], other[DEVIANCE])
 
     return merge

@@ -9,7 +9,7 @@ import numpy as np
 from fastmetrics._jit.intrinsics import bits_of
 from fastmetrics._jit.kernel import Kernel, jitable
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats
-from fastmetrics._statistics.statistic import Statistic, Summary, absorb_kernel, merge_kernel
+from fastmetrics._statistics.statistic import Statistic, Summary, merge_kernel, update_kernel
 
 DIGEST = 0
 
@@ -22,8 +22,8 @@ class Fingerprint(Statistic):
     width = DIGEST + 1
     cost = 0
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb(weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update(weighted)
 
     def merge(self) -> Kernel:
         return _merge
@@ -40,9 +40,9 @@ def stir(state: np.uint64, value: float) -> np.uint64:
 
 
 @cache
-def _absorb(weighted: bool) -> Kernel:
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+def _update(weighted: bool) -> Kernel:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         if not finite:
             return False
         digest = np.uint64(cell[DIGEST])
@@ -52,7 +52,7 @@ def _absorb(weighted: bool) -> Kernel:
         cell[DIGEST] = digest & np.uint64(DIGEST_MASK)
         return True
 
-    return absorb
+    return update
 
 
 @merge_kernel

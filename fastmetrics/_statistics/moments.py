@@ -41,12 +41,12 @@ from fastmetrics._statistics.shifted_sums import (
 )
 from fastmetrics._statistics.statistic import (
     Fields,
+    RowFunction,
     Statistic,
     Storage,
     Summary,
-    Term,
-    absorb_kernel,
     merge_kernel,
+    update_kernel,
     watch,
 )
 
@@ -59,18 +59,18 @@ _FAINT = 1e-130  # smaller values can differ by too little to square
 class Moments(Statistic):
     """Weighted sums of u and v to the second order. Each property is a `Summary`."""
 
-    u: Term
-    v: Term
+    u: RowFunction
+    v: RowFunction
 
     width = END
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return self.absorb_directly(weighted, Storage(_index, 0))
+    def update(self, weighted: bool) -> Kernel:
+        return self.update_directly(weighted, Storage(_index, 0))
 
-    def absorb_directly(self, weighted: bool, storage: Storage) -> Kernel:
-        return _absorb(self.u, self.v, weighted, storage)
+    def update_directly(self, weighted: bool, storage: Storage) -> Kernel:
+        return _update(self.u, self.v, weighted, storage)
 
-    def absorb_across(self, weighted: bool, word: type) -> Kernel:
+    def update_across(self, weighted: bool, word: type) -> Kernel:
         return kernel_across(self.u, self.v, weighted, word)
 
     def merge(self) -> Kernel:
@@ -154,10 +154,10 @@ def _index(block: Floats, row: int) -> float:
 
 
 @cache
-def _absorb(term_u: Term, term_v: Term, weighted: bool, storage: Storage) -> Kernel:
+def _update(term_u: RowFunction, term_v: RowFunction, weighted: bool, storage: Storage) -> Kernel:
     read = storage.read
 
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         started = cell[STARTED] != 0
         if not started:
             row = 0
@@ -187,7 +187,7 @@ def _absorb(term_u: Term, term_v: Term, weighted: bool, storage: Storage) -> Ker
             commit(cell, weight, sums)
         return True
 
-    return absorb_kernel(absorb, constant=storage.stride)
+    return update_kernel(update, constant=storage.stride)
 
 
 @jitable

@@ -19,7 +19,12 @@ from fastmetrics._statistics.shifted_sums import (
     either_drifted,
     with_row,
 )
-from fastmetrics._statistics.statistic import SHEET_OUTPUTS, Sheet, Term, across_kernel
+from fastmetrics._statistics.statistic import (
+    SHEET_OUTPUTS,
+    RowFunction,
+    RowMajorBlock,
+    across_kernel,
+)
 from fastmetrics._statistics.sums import weighed
 
 # There is a line of lanes for each shift, and each of `Sums`.
@@ -51,45 +56,50 @@ def _settled(cell: Floats, weight: float, room: Floats, lane: int) -> bool:
 
 
 @cache
-def kernel_across(term_u: Term, term_v: Term, weighted: bool, word: type) -> Kernel:
+def kernel_across(term_u: RowFunction, term_v: RowFunction, weighted: bool, word: type) -> Kernel:
     """Between them, the two terms must be NaN or infinite wherever y or p is."""
     size = np.dtype(word).itemsize
 
     @jitable
-    def terms(sheet: Sheet, row: int, output: int) -> tuple[float, float]:
+    def row_functions(sheet: RowMajorBlock, row: int, output: int) -> tuple[float, float]:
         y = np.float64(peek(sheet[0], row * sheet[1] + output * size, word, False))
         p = np.float64(peek(sheet[2], row * sheet[3] + output * size, word, False))
         return term_u(y, p, 0.0), term_v(y, p, 0.0)
 
     @jitable
-    def sample(sheet: Sheet, rows: int, room: Floats, part: tuple[int, int, int]) -> None:
+    def sample(sheet: RowMajorBlock, rows: int, room: Floats, part: tuple[int, int, int]) -> None:
         """Shifts are running means, which keep a constant exact."""
         lane, output, count = part
         for i in range(_SAMPLED):
             row, share = (2 * i + 1) * rows // (2 * _SAMPLED), 1 / (i + 1)
             for k in range(count):
-                u, v = terms(sheet, row, output + k)
+                u, v = row_functions(sheet, row, output + k)
                 at_u, at_v = np.uint64(_SHIFT_U + lane + k), np.uint64(_SHIFT_V + lane + k)
                 room[at_u] += (u - room[at_u]) * share
                 room[at_v] += (v - room[at_v]) * share
 
     @jitable
     def add_rows(
-        sheet: Sheet, w: Floats, row: int, rows: int, room: Floats, part: tuple[int, int, int]
+        sheet: RowMajorBlock,
+        w: Floats,
+        row: int,
+        rows: int,
+        room: Floats,
+        part: tuple[int, int, int],
     ) -> None:
         lane, output, count = part
         for k in range(count):
             shifts = room[np.uint64(_SHIFT_U + lane + k)], room[np.uint64(_SHIFT_V + lane + k)]
             sums = NO_SUMS
             for i in range(rows):
-                u, v = terms(sheet, row + i, output + k)
+                u, v = row_functions(sheet, row + i, output + k)
                 share = w[np.uint64(row + i)] if weighted else 1.0
                 sums = with_row(sums, u, v, shifts, share)
             for line in range(len(sums)):
                 room[np.uint64(_FIRST_SUM + line * _LANES + lane + k)] += sums[line]
 
     @across_kernel
-    def absorb(sheet: Sheet, w: Floats, cells: Floats, field: int, left: Any) -> None:
+    def update(sheet: RowMajorBlock, w: Floats, cells: Floats, field: int, left: Any) -> None:
         """The outputs that do not fill a vector have one more, which overlaps the last."""
         rows, outputs, room = len(w), len(cells), stack_array(_ROOM, np.float64)
         whole = outputs - outputs % LINE
@@ -115,4 +125,4 @@ def kernel_across(term_u: Term, term_v: Term, weighted: bool, word: type) -> Ker
             lane = k if k < whole else k + whole + LINE - outputs
             left[k] = not _settled(cells[k][field:], weight, room, lane)
 
-    return absorb
+    return update

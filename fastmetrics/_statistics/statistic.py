@@ -17,7 +17,7 @@ from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Numbers
 
 # A row's contribution, from y_true, y_pred and the metric's parameter.
-Term: TypeAlias = Callable[[float, float, float], float]
+RowFunction: TypeAlias = Callable[[float, float, float], float]
 
 # A cell's fields, by index. Each is `Numbers`.
 Fields: TypeAlias = Any
@@ -31,21 +31,23 @@ INDEX = types.Array(types.int64)
 
 # absorb(y, p, w, cell, store, finite) takes 1 to BLOCK_ROWS rows. Unless it is told that
 # they are finite it must `watch` them, and on an alarm give False and count none.
-ABSORB = types.boolean(BLOCK, BLOCK, BLOCK, CELL, CELL, types.boolean)
+UPDATE = types.boolean(BLOCK, BLOCK, BLOCK, CELL, CELL, types.boolean)
 # absorb_across(sheet, w, cells, field, left) takes len(w) rows of `LINE` to SHEET_OUTPUTS outputs,
 # into the fields from `field` on. It says in `left` which outputs it declines, as it must any that
 # is not finite. One of cost 0 declines none, and passes over those.
 SHEET_OUTPUTS = 1024
-Sheet: TypeAlias = tuple[int, int, int, int]  # the address of y and its row stride; then p's
+RowMajorBlock: TypeAlias = tuple[
+    int, int, int, int
+]  # the address of y and its row stride; then p's
 ACROSS = types.void(
     types.UniTuple(types.int64, 4), BLOCK, MATRIX, types.int64, types.Array(types.uint8)
 )
 # merge(cell, other) may overwrite `other`.
 MERGE = types.void(CELL, CELL)
 
-absorb_kernel = kernel(ABSORB, internal=True, prefetch=True)
+update_kernel = kernel(UPDATE, internal=True, prefetch=True)
 # For a loop whose term may be a long chain of steps, as a logarithm is.
-long_absorb_kernel = kernel(ABSORB, internal=True, prefetch=True, interleave=4)
+long_update_kernel = kernel(UPDATE, internal=True, prefetch=True, interleave=4)
 across_kernel = kernel(ACROSS, internal=True, interleave=1)
 merge_kernel = kernel(MERGE, internal=True)
 
@@ -66,7 +68,7 @@ def watch(alarm: float, y: float, p: float, w: float, weighted: bool) -> float:
 
 
 class Storage(NamedTuple):
-    """How a block is stored. See `Statistic.absorb_directly`."""
+    """How a block is stored. See `Statistic.update_directly`."""
 
     read: Callable[[Floats, int], float]  # gives a row as float64
     stride: int  # which `read` takes from `late_constant`
@@ -110,18 +112,18 @@ class Statistic(ABC):
         """Initialise stores, shaped as in `Reading`."""
 
     @abstractmethod
-    def absorb(self, weighted: bool) -> Kernel:
+    def update(self, weighted: bool) -> Kernel:
         """The kernel that adds a block of rows to a cell."""
 
-    def absorb_directly(self, weighted: bool, storage: Storage) -> Kernel | None:
-        """`absorb` for blocks of y and p that stay as stored, which only `storage` may read.
+    def update_directly(self, weighted: bool, storage: Storage) -> Kernel | None:
+        """`update` for blocks of y and p that stay as stored, which only `storage` may read.
 
         It is worth having for a loop so light that copying the block would cost as much.
         """
         return None
 
-    def absorb_across(self, weighted: bool, word: type) -> Kernel | None:
-        """`absorb` for outputs that lie side by side as floats of that word, a vector at once.
+    def update_across(self, weighted: bool, word: type) -> Kernel | None:
+        """`update` for outputs that lie side by side as floats of that word, a vector at once.
 
         It is worth having for a loop so light that transposing them would cost more.
         """

@@ -18,15 +18,15 @@ from fastmetrics._jit.intrinsics import (
 from fastmetrics._jit.kernel import Kernel, jitable
 from fastmetrics._statistics.arithmetic import Floats, add, add_sum
 from fastmetrics._statistics.statistic import (
-    Sheet,
+    RowFunction,
+    RowMajorBlock,
     Statistic,
     Storage,
     Summary,
-    Term,
-    absorb_kernel,
     across_kernel,
-    long_absorb_kernel,
+    long_update_kernel,
     merge_kernel,
+    update_kernel,
     watch,
 )
 
@@ -58,13 +58,13 @@ class Count(Statistic):
     width = NEGATIVE_WEIGHTS + 1
     cost = 0
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb_count(weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update_count(weighted)
 
-    def absorb_directly(self, weighted: bool, storage: Storage) -> Kernel:
-        return self.absorb(weighted)
+    def update_directly(self, weighted: bool, storage: Storage) -> Kernel:
+        return self.update(weighted)
 
-    def absorb_across(self, weighted: bool, word: type) -> Kernel:
+    def update_across(self, weighted: bool, word: type) -> Kernel:
         return _count_across(weighted)
 
     def merge(self) -> Kernel:
@@ -95,27 +95,27 @@ def _count(cell: Floats, rows: int, weight: float, negative: int) -> None:
 
 
 @cache
-def _absorb_count(weighted: bool) -> Kernel:
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+def _update_count(weighted: bool) -> Kernel:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         if finite:
             weight, negative = weighed(w if weighted else y, weighted)
             _count(cell, len(y), weight, negative)
         return finite
 
-    return absorb
+    return update
 
 
 @cache
 def _count_across(weighted: bool) -> Kernel:
     @across_kernel
-    def absorb(_: Sheet, w: Floats, cells: Floats, field: int, left: Any) -> None:
+    def update(_: RowMajorBlock, w: Floats, cells: Floats, field: int, left: Any) -> None:
         weight, negative = weighed(w, weighted)
         for k in range(len(cells)):
             if not left[k]:
                 _count(cells[k][field:], len(w), weight, negative)
 
-    return absorb
+    return update
 
 
 @merge_kernel
@@ -132,7 +132,7 @@ class Sum(Statistic):
     With `baselines`, each cell's predictions are replaced by its own constant.
     """
 
-    term: Term
+    row_function: RowFunction
     parameter: float = 0.0
     rules: tuple[Rule, Rule] = (anything, anything)
     baselines: bytes | None = None  # of float64, so that they can be compared
@@ -150,9 +150,9 @@ class Sum(Statistic):
         if self.baselines is not None:
             cells[:, BASELINE] = np.frombuffer(self.baselines)
 
-    def absorb(self, weighted: bool) -> Kernel:
+    def update(self, weighted: bool) -> Kernel:
         about_baseline, spares = self.baselines is not None, self.spares_weightless and weighted
-        return _absorb_sum(self.term, *self.rules, about_baseline, spares, weighted)
+        return _update_sum(self.row_function, *self.rules, about_baseline, spares, weighted)
 
     def merge(self) -> Kernel:
         return _merge_sum
@@ -163,15 +163,20 @@ class Sum(Statistic):
 
 
 @cache
-def _absorb_sum(
-    term: Term, allows_y: Rule, allows_p: Rule, about_baseline: bool, spares: bool, weighted: bool
+def _update_sum(
+    row_function: RowFunction,
+    allows_y: Rule,
+    allows_p: Rule,
+    about_baseline: bool,
+    spares: bool,
+    weighted: bool,
 ) -> Kernel:
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         parameter, baseline = cell[PARAMETER], cell[BASELINE]
         total = alarm = 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
-            value = term(y[i], baseline if about_baseline else p[i], parameter)
+            value = row_function(y[i], baseline if about_baseline else p[i], parameter)
             value = 0.0 if spares and w[i] == 0 else value
             value = value if allows_y(y[i]) & allows_p(p[i]) else np.nan
             total = accumulate_product(total, w[i] if weighted else 1.0, value)
@@ -180,7 +185,9 @@ def _absorb_sum(
         add(cell, TOTAL, total)
         return True
 
-    return long_absorb_kernel(absorb, loss=term if isinstance(term, Intrinsic) else None)
+    return long_update_kernel(
+        update, loss=row_function if isinstance(row_function, Intrinsic) else None
+    )
 
 
 @merge_kernel
@@ -192,12 +199,12 @@ def _merge_sum(cell: Floats, other: Floats) -> None:
 class Maximum(Statistic):
     """The largest value of a term that is never negative, over rows with weight."""
 
-    term: Term
+    row_function: RowFunction
 
     width = LARGEST + 1
 
-    def absorb(self, weighted: bool) -> Kernel:
-        return _absorb_maximum(self.term, weighted)
+    def update(self, weighted: bool) -> Kernel:
+        return _update_maximum(self.row_function, weighted)
 
     def merge(self) -> Kernel:
         return _merge_maximum
@@ -208,21 +215,21 @@ class Maximum(Statistic):
 
 
 @cache
-def _absorb_maximum(term: Term, weighted: bool) -> Kernel:
-    @absorb_kernel
-    def absorb(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+def _update_maximum(row_function: RowFunction, weighted: bool) -> Kernel:
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         # Such floats order as their bits do, and an integer maximum vectorises.
         largest, alarm = bits_of(cell[LARGEST]), 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
-            bits = bits_of(term(y[i], p[i], 0.0))
+            bits = bits_of(row_function(y[i], p[i], 0.0))
             largest = max(largest, 0 if weighted and w[i] == 0 else bits)
         if alarm != 0 and not finite:
             return False
         cell[LARGEST] = from_bits(largest)
         return True
 
-    return absorb
+    return update
 
 
 @merge_kernel

@@ -18,7 +18,7 @@ import math
 from fastmetrics._jit.intrinsics import multiply_add
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._statistics.elementary import exp, expm1, log_ratio
-from fastmetrics._statistics.statistic import Term
+from fastmetrics._statistics.statistic import RowFunction
 
 _NEAR = 1e-3
 # Beyond this a * L, r**a is about to overflow and the other terms no longer count.
@@ -92,6 +92,6 @@ _SPECIAL = {
 }
 
 
-def unit_deviance(power: float) -> Term:
+def unit_deviance(power: float) -> RowFunction:
     """The term for a power other than 0."""
     return _SPECIAL.get(power, general_deviance)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._inputs import label_lists
-from fastmetrics._sources import slabs
+from fastmetrics._engine import update
+from fastmetrics._groups import label_lists
 from tests.helpers import ERRORS, LEVEL_NAMES, METRICS, assert_exact
 
 Y, P, W = np.random.default_rng(0).lognormal(size=(3, 300))
@@ -96,7 +96,7 @@ def test_the_callers_buffers_are_not_kept(by):
     ],
 )
 def test_a_refused_update_changes_nothing(metrics, change, message, monkeypatch):
-    monkeypatch.setattr(slabs, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(update, "_SLAB_VALUES", 64)
     scores = fm.Accumulator(metrics).update(Y, P).update(Y, P)
     before = scores.to_bytes()
     with pytest.raises(ValueError, match=message):

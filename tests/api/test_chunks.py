@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._quantiles import kept
+from fastmetrics._quantiles import buffer
 from tests.helpers import ERRORS, LEVEL_NAMES, by_sorting
 
 
@@ -27,7 +27,7 @@ class Loader:
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", ERRORS)
 def test_exact_in_a_stated_number_of_reads(kind, weighted, monkeypatch):
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)  # what 1,000 groups would each have
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 0)  # what 1,000 groups would each have
     random = np.random.default_rng(0)
     errors = ERRORS[kind](random)
     counts = random.integers(0, 4, len(errors)) if weighted else 1
@@ -40,7 +40,7 @@ def test_exact_in_a_stated_number_of_reads(kind, weighted, monkeypatch):
 def test_one_read_while_the_errors_fit_and_then_two(monkeypatch):
     errors = np.random.default_rng(1).lognormal(size=1_000_000)
     for budget, options, reads in ((2**23, {}, 1), (2**22, {}, 2), (0, {"quantile_rtol": 1e-4}, 1)):
-        monkeypatch.setattr(kept, "BUDGET_BYTES", budget)
+        monkeypatch.setattr(buffer, "BUDGET_BYTES", budget)
         loader = Loader(y_true=errors, y_pred=0 * errors)
         median = fm.evaluate_chunks(loader, **options)["medae"]
         assert median == pytest.approx(

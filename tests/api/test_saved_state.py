@@ -22,7 +22,7 @@ from sklearn.dummy import DummyRegressor
 
 import fastmetrics as fm
 from fastmetrics._api import codec
-from fastmetrics._metrics import scoring
+from fastmetrics._engine import scoring
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.sums import Maximum
 

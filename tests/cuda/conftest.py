@@ -1,9 +1,8 @@
 import importlib.util
+from importlib import import_module
 
 import numpy as np
 import pytest
-
-from fastmetrics._jit.guard import module
 
 HAS_PACKAGE = importlib.util.find_spec("numba_cuda") is not None
 
@@ -19,7 +18,7 @@ def needs_the_package():
 @pytest.fixture
 def cuda():
     """Numba's module, where it has a GPU."""
-    cuda = module("_backends.cuda.device").cuda
+    cuda = import_module("fastmetrics._cuda.device").cuda
     if not cuda.is_available():
         pytest.skip("there is no CUDA device")
     cuda.current_context()  # which Numba needs to free the tests' arrays
@@ -67,12 +66,12 @@ def simulated(monkeypatch):
         memory[: len(data)] = data
         return memory, memory.ctypes.data
 
-    monkeypatch.setattr(module("_backends.cuda.device"), "_gpu", gpus.__getitem__)
-    monkeypatch.setattr(module("_backends.cuda.device"), "gpu_at", gpu_at)
-    monkeypatch.setattr(module("_backends.cuda.reduction"), "_FAN", 2)
-    monkeypatch.setattr(module("_backends.cuda.reduction"), "_HOST_CELLS", 2)
-    monkeypatch.setattr(module("_quantiles.on_gpu"), "_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(module("_quantiles.on_gpu"), "_SAMPLED_FROM_ROWS", 300)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.device"), "_gpu", gpus.__getitem__)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.device"), "gpu_at", gpu_at)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.reduction"), "_FAN", 2)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.reduction"), "_HOST_CELLS", 2)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.selection"), "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.selection"), "_SAMPLED_FROM_ROWS", 300)
     to_gpu = _mover(place)
     to_gpu.gpus = gpus
     return to_gpu

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from fastmetrics._backends.chunk import GpuArray
-from fastmetrics._backends.cuda.toolchain import types
+from fastmetrics._cuda.toolchain import types
+from fastmetrics._views.chunk import GpuArray
 
 
 class Pointer:

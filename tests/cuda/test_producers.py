@@ -4,13 +4,13 @@ import contextlib
 import re
 import subprocess
 import sys
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._jit.guard import module
 from tests.helpers import manual, pair
 
 
@@ -133,11 +133,13 @@ def test_the_benchmark_at_a_toy_size(torch, capsys):
 
 
 def test_without_the_compiler(monkeypatch):
-    monkeypatch.setattr(module("_backends.cuda.device").nvvm, "is_available", lambda: False)
+    monkeypatch.setattr(
+        import_module("fastmetrics._cuda.device").nvvm, "is_available", lambda: False
+    )
     with pytest.raises(ImportError, match=r"NVVM: pip install \"numba-cuda\[cu12\]"):
-        module("_backends.cuda.device").Gpu(0)
+        import_module("fastmetrics._cuda.device").Gpu(0)
 
 
 def test_numpy_is_left_as_it_was():
-    assert module("_backends.cuda.device").cuda.implementation == "NVIDIA"
+    assert import_module("fastmetrics._cuda.device").cuda.implementation == "NVIDIA"
     assert ("row_stack" in vars(np)) == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

@@ -2,13 +2,13 @@
 
 import math
 import re
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._jit.guard import module
 from tests.helpers import METRICS_AND_ENDS, RAW, SUMS, pair
 
 
@@ -23,7 +23,7 @@ def compiled(simulated):
     """The PTX of each kernel that has run, by the name of its function."""
     found = {}
     for kernel in simulated.gpus[0].launched:
-        ptx, _ = module("_backends.cuda.device").cuda.compile_ptx(
+        ptx, _ = import_module("fastmetrics._cuda.device").cuda.compile_ptx(
             kernel.translated(), kernel.arguments, cc=(8, 0)
         )
         assert ".visible .entry" in ptx
@@ -64,7 +64,7 @@ def test_the_main_loop_keeps_its_block_in_registers(simulated):
     straight_runs = re.split(r"bra|\.local", ptx)
     assert (
         max(run.count("ld.global.f32") for run in straight_runs)
-        == 2 * module("_backends.cuda.lanes").LANE_ROWS
+        == 2 * import_module("fastmetrics._cuda.lanes").LANE_ROWS
     )
 
 

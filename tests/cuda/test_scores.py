@@ -2,15 +2,15 @@
 
 import pickle
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._backends.chunk import UNKNOWN_STREAM
-from fastmetrics._jit.guard import module
 from fastmetrics._metrics.dropin import DROP_INS
-from fastmetrics._sources.opening import Arguments, Checks, open_arrays
+from fastmetrics._sources.opening import Arguments, Validator, open_arrays
+from fastmetrics._views.chunk import UNKNOWN_STREAM
 from tests.helpers import (
     ANY_SIGN,
     METRICS_AND_ENDS,
@@ -118,7 +118,7 @@ def test_an_interface_without_strides_and_weights_for_the_outputs(to_gpu):
 
 
 def test_more_outputs_than_are_searched_at_once(to_gpu, monkeypatch):
-    monkeypatch.setattr(module("_quantiles.on_gpu"), "_MOST_OUTPUTS", 4)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.selection"), "_MOST_OUTPUTS", 4)
     y, p = pair(6, 9)
     y[:, 5] = np.nan
     with pytest.warns(RuntimeWarning, match="no rows"):
@@ -143,7 +143,7 @@ def fed(chunks, metrics, **options):
 
 @pytest.mark.parametrize("way", ["updates", "saved", "merged", "merged with the CPU", "chunks"])
 def test_streams(to_gpu, way, monkeypatch):
-    monkeypatch.setattr(module("_quantiles.gpu_keeping"), "_MOST_SMALL_ARRAYS", 3)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.buffering"), "_MOST_SMALL_ARRAYS", 3)
     data = example(weighted=False, grouped=False)
     on_cpu = cut(data, [0, 1, 2, 2, 30, 31, 70])
     chunks = [moved(to_gpu, chunk) for chunk in on_cpu]
@@ -222,7 +222,7 @@ def test_values_that_are_still_being_written(cuda):
 def test_the_source_keeps_to_the_protocol(to_gpu):
     y, p = pair(90, 2)
     p[::7, 1] = np.nan
-    checks = Checks("a test", omit_missing=True)
+    checks = Validator("a test", omit_missing=True)
     check_source(lambda _: open_arrays(checks, Arguments(to_gpu(y), to_gpu(p)), None)[0], y, p)
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastmetrics._driver import measure
-from fastmetrics._metrics.metric import absolute_error, absolute_errors, truth
+from fastmetrics._engine.executor import measure
+from fastmetrics._engine.measurement import Measurement
+from fastmetrics._engine.metric import absolute_error, absolute_errors, truth
+from fastmetrics._engine.state import SEEN, Plan
 from fastmetrics._metrics.quantile import pinball_loss
 from fastmetrics._metrics.squared import MSLE
-from fastmetrics._quantiles.search import Finding, Quantile, Range, Search
-from fastmetrics._sources.bands import Measured
-from fastmetrics._sources.state import SEEN, Plan
+from fastmetrics._quantiles.search import PartialResult, Quantile, Range, Search
 from fastmetrics._statistics.sums import row_count
 
 MEDIAN, BASELINE = Quantile(absolute_error, 0.5), Quantile(truth, 0.25, pinball_loss)
@@ -21,15 +21,17 @@ def check_source(make, y, p, by=None, quantiles=True):
 
     def check_band(plan, band):
         nonlocal outputs
-        state, findings = band.read(plan)
+        state, partial_results = band.read(plan)
         own, outputs = slice(outputs, outputs + state.outputs), outputs + state.outputs
         assert state.cells.shape == (len(state.labels), state.outputs, state.layout.width)
         assert len(state.keys) == len(state.types)
         assert state.rows[:, SEEN].sum() == len(y)
-        assert len(findings) == len(plan.quantiles)
+        assert len(partial_results) == len(plan.quantiles)
         if quantiles:
-            _check_further_reads(band, findings[0], _expected(y[:, own], p[:, own], by, state))
-        return Measured(state.summarised(plan.summaries), state)
+            _check_further_reads(
+                band, partial_results[0], _expected(y[:, own], p[:, own], by, state)
+            )
+        return Measurement(state.summarised(plan.summaries), state)
 
     make(plan).in_bands(plan, check_band)
     assert outputs == y.shape[1]
@@ -40,10 +42,12 @@ def check_source(make, y, p, by=None, quantiles=True):
     counts = [(~gaps).any(axis=1).sum(), gaps.any(axis=1).sum(), len(y)]
     assert state.rows.sum(axis=0).tolist() == counts
     expected = _expected(y, p, by, state)
-    for need in (row_count, absolute_errors, *plan.quantiles):
-        assert found[need].shape == (len(state.labels) + bool(state.keys), y.shape[1])
-        np.testing.assert_allclose(found[need][-len(expected[need]) :], expected[need], rtol=1e-12)
-    assert source.excuse(MSLE.domain, lenient=False) is None
+    for aggregate in (row_count, absolute_errors, *plan.quantiles):
+        assert found[aggregate].shape == (len(state.labels) + bool(state.keys), y.shape[1])
+        np.testing.assert_allclose(
+            found[aggregate][-len(expected[aggregate]) :], expected[aggregate], rtol=1e-12
+        )
+    assert source.explain_domain_error(MSLE.domain, lenient=False) is None
 
 
 def _expected(y, p, by, state):
@@ -57,8 +61,8 @@ def _expected(y, p, by, state):
         losses = np.nansum(np.maximum(0.25 * gaps, -0.75 * gaps), axis=0)
         sums = (errors >= 0).sum(axis=0), np.nansum(errors, axis=0)
         lines.append([*sums, np.nanmedian(errors, axis=0), losses])
-    needs = row_count, absolute_errors, MEDIAN, BASELINE
-    return dict(zip(needs, np.swapaxes(lines, 0, 1), strict=True))
+    aggregates = row_count, absolute_errors, MEDIAN, BASELINE
+    return dict(zip(aggregates, np.swapaxes(lines, 0, 1), strict=True))
 
 
 def _check_further_reads(source, first, expected):
@@ -68,8 +72,8 @@ def _check_further_reads(source, first, expected):
     cells = np.arange(len(medians))
     for low, high in ((0.9, 1.1), (1, 1), (2, 3), (-1, 0.5), (-np.inf, np.inf)):
         rest = Range(cells, low * medians, high * medians)
-        search = Search(MEDIAN, Finding(np.zeros(len(cells)), rest))
-        while search.probe:
-            (finding,) = source.reread([search.probe])
-            search.take(finding)
+        search = Search(MEDIAN, PartialResult(np.zeros(len(cells)), rest))
+        while search.request:
+            (partial_result,) = source.reread([search.request])
+            search.take(partial_result)
         np.testing.assert_array_equal(search.values, medians)

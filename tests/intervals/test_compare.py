@@ -14,8 +14,8 @@ from pyarrow import csv, parquet
 import fastmetrics as fm
 from benchmarks import intervals
 from fastmetrics._intervals import resampling
-from fastmetrics._tables import arrow, reader
-from fastmetrics._tables.csv import delimited
+from fastmetrics._io import arrow, reader
+from fastmetrics._io.csv import delimited
 from tests.helpers import POINT_NAMES
 
 RANDOM = np.random.default_rng(0)

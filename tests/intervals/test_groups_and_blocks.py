@@ -14,7 +14,7 @@ from benchmarks import intervals
 from fastmetrics._api import comparing
 from fastmetrics._cli.main import main
 from fastmetrics._intervals import buckets
-from fastmetrics._tables import arrow, reader
+from fastmetrics._io import arrow, reader
 
 RANDOM = np.random.default_rng(0)
 ROWS = 3000

@@ -2,12 +2,13 @@
 
 import math
 import re
+from importlib import import_module
 
 import llvmlite
 import numpy as np
 import pytest
 
-from fastmetrics._jit import frozen, guard, machine, types
+from fastmetrics._jit import frozen, machine, types
 from fastmetrics._jit.intrinsics import accumulate
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._quantiles import bracket
@@ -132,7 +133,7 @@ def sum_of_squares(values):
 @pytest.fixture
 def texts(monkeypatch):
     """The optimised IR of each prefetching kernel that is compiled."""
-    optimiser, texts = guard.module("_jit.optimiser"), []
+    optimiser, texts = import_module("fastmetrics._jit.optimiser"), []
     add = optimiser._with_prefetches
 
     def spy(*arguments):
@@ -154,7 +155,7 @@ def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
 
 
 def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
-    recipe = bracket._absorb(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
+    recipe = bracket._update(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
     Kernel(recipe).compile([machine.level()])
     positive = re.findall(r"(%[\w.]+) = icmp sgt i64 %[\w.]+, 0", texts[0])
     assert not set(positive) & set(re.findall(r"= [sz]ext i1 (%[\w.]+)", texts[0]))
@@ -163,6 +164,6 @@ def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
 @pytest.mark.skipif(llvmlite.__version__.startswith("0.44"), reason="its optimiser differs")
 def test_a_users_loss_that_may_raise_is_vectorised(texts):
     loss = frozen.freeze(lambda y, p: 3 * (y - p) / y if y > p else p - y)
-    recipe = Sum(loss).absorb(weighted=True).recipe._replace(checks_bounds=False)
+    recipe = Sum(loss).update(weighted=True).recipe._replace(checks_bounds=False)
     Kernel(recipe).compile([machine.level()])
     assert re.search(r"fdiv <\d x double>", texts[0])

@@ -91,7 +91,7 @@ def test_compiling_at_exit(run, install):
     assert run(code, **install, FASTMETRICS_NUM_THREADS=3) == ["3"]
 
 
-@pytest.mark.parametrize("module", ["fastmetrics._backends.cpu.reduction", "numba.core.cpu"])
+@pytest.mark.parametrize("module", ["fastmetrics._cpu.reduction", "numba.core.cpu"])
 def test_ctrl_c_in_a_first_call_and_the_next_works(run, install, module):
     code = """
     import signal

@@ -17,10 +17,10 @@ import fastmetrics as fm
 from fastmetrics._cli.main import main
 from fastmetrics._inputs.arguments import to_chunk
 from fastmetrics._intervals import buckets
+from fastmetrics._io import reader
+from fastmetrics._io.csv import delimited
 from fastmetrics._plot import histogram2d
 from fastmetrics._plot.scales import axes_for, axis_for
-from fastmetrics._tables import reader
-from fastmetrics._tables.csv import delimited
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(50, 10, 5000)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
+from fastmetrics._engine import arrays as source
 from fastmetrics._quantiles import arrays
-from fastmetrics._sources import arrays as source
 from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 
 

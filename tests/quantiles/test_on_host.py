@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fastmetrics as fm
-from fastmetrics._quantiles import kept, on_host, runs
-from fastmetrics._sources import slabs
+from fastmetrics._engine import update
+from fastmetrics._quantiles import buffer, on_host, runs
 from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 
 
@@ -19,7 +19,7 @@ from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 def large_cells(request, monkeypatch):
     """These few rows are then searched as many millions are, with any luck in the sample."""
     monkeypatch.setattr(on_host, "_LARGE_CELL", 50_000)
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 0)
     for module in (runs, on_host):
         monkeypatch.setattr(module, "LONGEST", 30_000)
     guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
@@ -59,7 +59,7 @@ def test_errors_that_overflow_are_kept_in_their_place(large_cells):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 def test_ties_and_near_ties_through_every_summary(tiny_budget, monkeypatch, tmp_path, data):
     monkeypatch.setattr(on_host, "_LARGE_CELL", 8)
-    monkeypatch.setattr(slabs, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(update, "_SLAB_VALUES", 64)
     random = np.random.default_rng(data.draw(st.integers(0, 1000)))
     centres = data.draw(st.lists(st.floats(0, 1e6), min_size=1, max_size=3))
     widths = [0, 2.0 ** -data.draw(st.integers(0, 50))]
@@ -107,7 +107,7 @@ def test_weights_that_widen_the_bracket_do_not_lift_the_bound_on_memory():
 
 @pytest.mark.slow
 def test_a_further_read_takes_little_memory_for_each_group(monkeypatch):
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 0)
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 0)
     errors = np.random.default_rng(0).random(50_000)
     chunks = [
         {"y_true": errors, "y_pred": 0 * errors, "by": by}

@@ -6,8 +6,8 @@ import pytest
 from pyarrow import feather
 
 import fastmetrics as fm
-from fastmetrics._quantiles import kept, running
-from fastmetrics._tables import arrow, files
+from fastmetrics._io import arrow, files
+from fastmetrics._quantiles import buffer, running
 from tests.helpers import by_sorting
 
 ROWS = 3_000_000
@@ -32,7 +32,7 @@ ERRORS = {
 @pytest.mark.parametrize("kind", ERRORS)
 @pytest.mark.slow
 def test_one_read_unless_the_errors_drift(kind, weighted, tmp_path, monkeypatch):
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 2**22)
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 2**22)
     monkeypatch.setattr(running, "BUDGET_BYTES", 2**23)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 600_000)
     reads, read_files = [], files.read_files
@@ -53,7 +53,7 @@ def test_one_read_unless_the_errors_drift(kind, weighted, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_brackets_finer_than_a_sample_could_set(tmp_path, monkeypatch):
-    monkeypatch.setattr(kept, "BUDGET_BYTES", 2**24)
+    monkeypatch.setattr(buffer, "BUDGET_BYTES", 2**24)
     monkeypatch.setattr(running, "BUDGET_BYTES", 9 * 2**20)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 600_000)
     reads, read_files = [], files.read_files

@@ -1,6 +1,0 @@
-"""The CUDA back end. It needs numba-cuda, so it is imported only for an array on a GPU."""
-
-from fastmetrics._backends.cuda.reduction import reduce
-from fastmetrics._backends.cuda.scan import count_rows, read_whole, suspects
-
-__all__ = ["count_rows", "read_whole", "reduce", "suspects"]

@@ -1,0 +1,1 @@
+"""Dask and Spark: sources whose partitions are read where they lie."""

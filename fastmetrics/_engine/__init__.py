@@ -1,0 +1,1 @@
+"""The pipeline between the kernels and the user."""

@@ -1,0 +1,1 @@
+"""Group keys: their labels, equality, ids and order."""

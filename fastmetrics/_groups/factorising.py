@@ -1,0 +1,178 @@
+"""One column of any library as codes, each of which occurs, and the value of each code.
+
+A long column is first cut down to its distinct bytes, so that slow code sees only those.
+"""
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._cpu.codes import Codes, IntegerRange
+from fastmetrics._groups import distinct
+from fastmetrics._inputs import arrow_columns
+from fastmetrics._recognition import is_instance
+
+Coded: TypeAlias = tuple[Codes, NDArray[Any]]
+
+_LONG = 2048  # rows, from which hashing repays its table
+_PROBED_OBJECTS = 2**14
+
+
+def own_integers(column: Any) -> NDArray[Any] | None:
+    """The integers that a column holds, if they tell its labels apart and need no copy."""
+    if is_instance(column, "pandas", "Categorical"):
+        column = column.codes
+    elif is_instance(column, "polars", "Series") and _is_whole(column) and column.n_chunks() == 1:
+        column = column.to_numpy()
+    elif is_instance(column, "pyarrow", "Array", "ChunkedArray") and _is_whole(column):
+        first, *others = getattr(column, "chunks", [column])
+        column = None if others else first.to_numpy()
+    plain = isinstance(column, np.ndarray) and not isinstance(column, np.ma.MaskedArray)
+    if not (plain and column.dtype.kind in "iu" and column.dtype.isnative):
+        return None
+    return column if column.flags.c_contiguous and column.flags.aligned else None
+
+
+def _is_whole(column: Any) -> bool:
+    """Whether a column of Polars or Arrow holds integers that NumPy has, and no null."""
+    if hasattr(column, "type"):
+        return str(column.type).startswith(("int", "uint")) and not column.null_count
+    fits = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
+    return bool(fits and not column.null_count())
+
+
+def factorise(name: str, column: Any, integer_range: IntegerRange | None = None) -> Coded:
+    """Any survey is that of `own_integers`."""
+    if is_instance(column, "pandas", "Categorical"):
+        coded = of_integers(column.codes, integer_range)
+        return _numbered(coded, lambda codes: column.categories.take(codes).tolist())
+    if integer_range:
+        return of_integers(integer_range.integers, integer_range)
+    if isinstance(column, np.ma.MaskedArray):
+        codes, labels = factorise(name, column.data)
+        numbers = codes.of_rows().view(np.int32)
+        numbers[column.mask] = -1
+        return _numbered(of_integers(numbers), labels.take)
+    if isinstance(column, np.ndarray):
+        return _from_numpy(name, column)
+    if is_instance(column, "polars", "Series"):
+        return _from_polars(name, column)
+    if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
+        return _from_arrow(name, column)
+    numbers, values = column.factorize()
+    return _listed(numbers, values.tolist())
+
+
+def object_array(items: Sequence[Any]) -> NDArray[Any]:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def of_integers(column: NDArray[Any], integer_range: IntegerRange | None = None) -> Coded:
+    """The values ascend."""
+    integer_range, edges = integer_range or IntegerRange(column), None
+    if runs := integer_range.runs():
+        edges, column = runs
+        integer_range = IntegerRange(column)
+    codes, values = integer_range.coded() or _by_bytes(column, _by_sorting)
+    return codes._replace(edges=edges), values
+
+
+def _numbered(coded: Coded, take: Callable[[Any], Any]) -> Coded:
+    """From the codes of numbers that `take` looks up. A row with no value has -1."""
+    codes, present = coded
+    missing = int(present[0] < 0)
+    return codes, object_array([*[None] * missing, *take(present[missing:])])
+
+
+def _listed(numbers: NDArray[Any], values: Sequence[Any]) -> Coded:
+    return _numbered(of_integers(numbers), object_array(values).take)
+
+
+def _by_bytes(column: NDArray[Any], slowly: Callable[[NDArray[Any]], Coded]) -> Coded:
+    """Other bytes may still be the same value, as 0.0 and -0.0 are."""
+    if len(column) < _LONG:
+        return slowly(column)
+    numbers, firsts = distinct.of_array(column)
+    codes, values = slowly(column[firsts])
+    return Codes(numbers, codes.size, ranks=codes.listed()), values
+
+
+def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
+    kind = column.dtype.kind
+    if kind in "iu":
+        return of_integers(column)
+    if kind in "bfmM":
+        codes, values = _by_bytes(column, _by_sorting)
+    elif kind == "U" or (kind == "O" and _are_shared(column)):
+        codes, values = _by_bytes(column, partial(_objects, name))
+    else:
+        codes, values = _objects(name, column)
+    if runs := IntegerRange(codes.values).runs():
+        codes = codes._replace(edges=runs[0], values=runs[1])
+    return codes, values
+
+
+def _are_shared(objects: NDArray[Any]) -> bool:
+    """Whether rows seem to share their objects, so that telling addresses apart is worth it."""
+    some = objects[:_PROBED_OBJECTS]
+    return len(some) >= _LONG and 2 * len(distinct.of_array(some)[1]) < len(some)
+
+
+def _from_polars(name: str, column: Any) -> Coded:
+    if _is_whole(column):
+        return of_integers(column.to_numpy())
+    long = len(column) >= _LONG
+    if long and str(column.dtype) == "String" and importlib.util.find_spec("pyarrow"):
+        return _from_arrow(name, importlib.import_module("pyarrow").chunked_array(column))
+    if long and is_instance(column.dtype, "polars", "Categorical", "Enum"):
+        stored = column.to_physical()
+        numbers, firsts = distinct.of_array(
+            (stored.cast(int).fill_null(-1) if column.null_count() else stored).to_numpy()
+        )
+        return _listed(numbers, column.gather(firsts).to_list())
+    values = column.drop_nulls().unique(maintain_order=True)
+    stored = values.to_physical()
+    if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
+        return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
+    places = np.arange(len(values), dtype=np.int64)
+    numbers = column.to_physical().replace_strict(stored, places, default=-1)
+    return _listed(numbers.to_numpy(), values.to_list())
+
+
+def _from_arrow(name: str, column: Any) -> Coded:
+    if len(column) >= _LONG and distinct.is_arrow_text(column):
+        return _listed(*distinct.of_arrow_text(column))
+    if _is_whole(column):
+        return of_integers(column.to_numpy())
+    with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
+        if not hasattr(column.type, "storage_type"):
+            encoded = arrow_columns.encoded(column)
+            numbers = encoded.indices.fill_null(-1).to_numpy()
+            return _listed(numbers, arrow_columns.as_list(encoded.dictionary))
+    return _objects(name, object_array(column.to_pylist()))
+
+
+def _by_sorting(column: NDArray[Any]) -> Coded:
+    values, numbers = np.unique(column, return_inverse=True)
+    return Codes(numbers.astype(np.uint32), len(values)), values
+
+
+def _objects(name: str, column: NDArray[Any]) -> Coded:
+    items = column.tolist()
+    try:
+        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
+    except TypeError as error:
+        raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
+    values = list(places)
+    if any(getattr(label, "tzinfo", None) for label in places):
+        # In its own zone, an hour that the clocks repeat equals its double.
+        items = [(label, getattr(label, "fold", 0)) for label in items]
+        places = {label: code for code, label in enumerate(dict.fromkeys(items))}
+        values = [label for label, _ in places]
+    numbers = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))
+    return Codes(numbers, len(values)), object_array(values)

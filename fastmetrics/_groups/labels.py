@@ -1,0 +1,369 @@
+"""What a label is. Each `Kind` says how its labels are made plain, told apart, shown and saved.
+
+A plain label is None, for a missing one, or a value of Python's own that hashes, sorts and pickles.
+Those of one key are of one kind. So a new kind of label is one more subclass here.
+"""
+
+import contextlib
+import datetime
+import math
+import re
+import unicodedata
+import zoneinfo
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastmetrics._recognition import is_instance
+
+# With several keys, a group's label is a tuple of them.
+Label = Any
+
+_MICROSECOND = datetime.timedelta(microseconds=1)
+# Three zeros may be a thousand, and leading zeros belong to a code.
+WHOLE_NUMERAL = re.compile(r"(-?[1-9]\d*|0)[.,](?:00?|0{4,})", re.ASCII)
+# No-break spaces and the other kinds that look like a space.
+OTHER_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
+
+
+class Kind:
+    name: ClassVar[str]  # in saved states
+    plural: ClassVar[str]  # in messages
+    # Another kind, with which it may mix. The mixture has labels of two spellings: see `meaning`.
+    widens: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls()
+
+    def plain(self, value: Any) -> Label:
+        """The label for a user's value; None if that is not of this kind."""
+
+    def meaning(self, label: Label) -> Label:
+        """What labels share if they are one, though unequal."""
+        return label
+
+    def hashable(self, label: Label) -> Any:
+        """A value with the same `repr` for labels that are one."""
+        return self.meaning(label)
+
+    def as_text(self, label: Label) -> str:
+        return str(label)
+
+    def as_json(self, label: Label) -> Any:
+        """For JSON and CSV."""
+        return label
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """What pandas and Arrow make one typed column of, with no loss. Some may be None."""
+        return labels
+
+    def as_arrow_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        return self.as_column(labels, zones)
+
+    def saved(self, label: Label) -> Any:
+        return self.as_json(label)
+
+    def opened(self, saved: Any) -> Label:
+        return saved
+
+
+KINDS: dict[str, Kind] = {}
+
+
+class _Number(Kind):
+    name, plural = "number", "numbers"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, float | np.floating):
+            return float(value) + 0.0 if math.isfinite(value) else None
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+            return int(value)
+        whole = isinstance(value, Decimal) and value.is_finite() and value == int(value)
+        return int(value) if whole else None
+
+    def hashable(self, label: Label) -> Any:
+        return int(label) if label == int(label) else label
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """Unaided, pandas rounds large integers beside a None, and Arrow refuses some."""
+        if set(map(type, labels)) - {int, type(None)}:
+            return labels
+        if None in labels:
+            return np.array(labels, dtype=object)
+        beyond_int64 = min(labels) >= 0 and 2**63 <= max(labels) < 2**64
+        return np.array(labels, dtype=np.uint64) if beyond_int64 else labels
+
+    def as_arrow_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        column = self.as_column(labels, zones)
+        wide = any(type(label) is int and not -(2**63) <= label < 2**63 for label in column)
+        return KINDS[_Decimal.name].as_column(labels, zones) if wide else column
+
+
+class _Decimal(Kind):
+    name, plural, widens = "decimal", "numbers", "number"
+
+    def plain(self, value: Any) -> Label:
+        fraction = isinstance(value, Decimal) and value.is_finite() and value != int(value)
+        return value if fraction else None
+
+    def meaning(self, label: Label) -> Label:
+        return Decimal(repr(label) if type(label) is float else label)
+
+    def hashable(self, label: Label) -> Any:
+        if type(label) is Decimal and self.meaning(float(label)) != label:
+            return label.as_integer_ratio()
+        return int(label) if label == int(label) else float(label)
+
+    def as_json(self, label: Label) -> Any:
+        if type(label) is not Decimal:
+            return label
+        return float(label) if self.meaning(float(label)) == label else str(label)
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        return [None if label is None else self.meaning(label) for label in labels]
+
+    def saved(self, label: Label) -> Any:
+        return str(label) if type(label) is Decimal else label
+
+    def opened(self, saved: Any) -> Label:
+        return Decimal(saved) if type(saved) is str else saved
+
+
+class _Text(Kind):
+    name, plural = "text", "text"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, str):
+            return str.__str__(value)
+        if is_instance(value, "uuid", "UUID") or is_instance(value, "pandas", "Interval", "Period"):
+            return str(value)
+        return None
+
+
+class _Written(Kind):
+    """From a text file or a folder's name, where each program has its own way to write a value."""
+
+    name, plural, widens = "written", "text", "text"
+
+    def meaning(self, label: Label) -> Label:
+        if not label.isascii():
+            return unicodedata.normalize("NFC", OTHER_SPACE.sub(" ", label))
+        whole = label.endswith("0") and WHOLE_NUMERAL.fullmatch(label)
+        return whole[1] if whole else label
+
+
+def _from_numpy(value: Any, unit: str, wanted: type) -> Label:
+    """A NumPy time as Python's, if that loses nothing."""
+    with contextlib.suppress(OverflowError):
+        converted = value.astype(f"{value.dtype.char}8[{unit}]")
+        if converted.astype(value.dtype) == value and type(converted.item()) is wanted:
+            return converted.item()
+    return None
+
+
+def _unit(value: Any) -> str:
+    return np.datetime_data(value.dtype)[0]
+
+
+def _python_time(value: Any) -> datetime.datetime | None:
+    if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):
+        return datetime.datetime.combine(value.date(), value.timetz())
+    return None
+
+
+class _Date(Kind):
+    name, plural = "date", "dates"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.datetime64):
+            return _from_numpy(value, "D", datetime.date) if _unit(value) in "YMWD" else None
+        is_date = isinstance(value, datetime.date) and not isinstance(value, datetime.datetime)
+        return value if is_date else None
+
+    def as_json(self, label: Label) -> Any:
+        return label.isoformat()
+
+    def opened(self, saved: Any) -> Label:
+        return datetime.date.fromisoformat(saved)
+
+
+class _Naive(_Date):
+    name, plural = "naive", "times"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.datetime64):
+            return None if _unit(value) in "YMWD" else _from_numpy(value, "us", datetime.datetime)
+        time = _python_time(value)
+        return time if time and value.utcoffset() is None else None
+
+    def opened(self, saved: Any) -> Label:
+        return datetime.datetime.fromisoformat(saved)
+
+
+class _Aware(_Naive):
+    name, plural = "aware", "times with a zone"
+
+    def plain(self, value: Any) -> Label:
+        """With a fixed offset: in its zone, an hour that the clocks repeat equals its double."""
+        if (time := _python_time(value)) and (offset := value.utcoffset()) is not None:
+            return time.replace(tzinfo=datetime.timezone(offset))
+        return None
+
+    def hashable(self, label: Label) -> Any:
+        return label - datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+    def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """A column has one zone: that which the times came in, or their one offset, or UTC."""
+        zone, *others = {label.tzinfo for label in labels if label}
+        zone = datetime.UTC if others else zone
+        if len(zones) == 1:
+            with contextlib.suppress(ValueError, zoneinfo.ZoneInfoNotFoundError):
+                zone = zoneinfo.ZoneInfo(*zones)
+        with contextlib.suppress(OverflowError):  # at the very ends of the calendar
+            return [label and label.astimezone(zone) for label in labels]
+        return labels
+
+
+class _Duration(Kind):
+    name, plural = "duration", "durations"
+
+    def plain(self, value: Any) -> Label:
+        if isinstance(value, np.timedelta64) and _unit(value) not in ("Y", "M", "generic"):
+            return _from_numpy(value, "us", datetime.timedelta)
+        if isinstance(value, datetime.timedelta) and not getattr(value, "nanoseconds", 0):
+            return datetime.timedelta(value.days, value.seconds, value.microseconds)
+        return None
+
+    def as_text(self, label: Label) -> str:
+        return f"-{-label}" if label.days < 0 else str(label)
+
+    def as_json(self, label: Label) -> Any:
+        """ISO 8601, with a sign before a negative one."""
+        size = abs(label)
+        minutes, seconds = divmod(size.seconds, 60)
+        exact = f"{seconds}.{size.microseconds:06}".rstrip("0").rstrip(".")
+        parts = zip((*map(str, divmod(minutes, 60)), exact), "HMS", strict=True)
+        time = "".join(count + unit for count, unit in parts if count != "0")
+        days = f"{size.days}D" if size.days else ""
+        return f"{'-' * (label.days < 0)}P{days}{time and f'T{time}'}" if size else "PT0S"
+
+    def saved(self, label: Label) -> Any:
+        return label // _MICROSECOND
+
+    def opened(self, saved: Any) -> Label:
+        return saved * _MICROSECOND
+
+
+class LabelType(NamedTuple):
+    """What is known of one key's labels, beyond the labels themselves."""
+
+    kind: str | None = None  # None while all are missing
+    orders: frozenset[tuple[Label, ...]] = frozenset()  # of the ordered categories that held them
+    zones: frozenset[str] = frozenset()  # the names of those that times came in
+
+    @property
+    def rules(self) -> Kind:
+        return KINDS[self.kind or _Text.name]
+
+    def joined(self, other: "LabelType") -> "LabelType | None":
+        """The type of both sets of labels together; None if they cannot mix."""
+        if self == other or not other.kind:
+            return self
+        if not self.kind:
+            return other
+        if self.kind != other.kind and self.rules.widens != other.kind:
+            return other.joined(self) if other.rules.widens == self.kind else None
+        return LabelType(self.kind, self.orders | other.orders, self.zones | other.zones)
+
+    def each(self, method: str, labels: Iterable[Label]) -> list[Any]:
+        """Apply a method of the kind to all labels but the missing ones."""
+        apply = getattr(self.rules, method)
+        return [None if label is None else apply(label) for label in labels]
+
+
+NUMBERS, WRITTEN = LabelType(_Number.name), LabelType(_Written.name)
+_PLAIN_ALREADY = {str: LabelType(_Text.name), int: NUMBERS}
+
+
+def together(key: str, types: Iterable[LabelType]) -> LabelType:
+    whole = LabelType()
+    for each in types:
+        if not (joined := whole.joined(each)):
+            plurals = sorted((whole.rules.plural, each.rules.plural))
+            raise ValueError(f"The labels of {key!r} mix {' and '.join(plurals)}.")
+        whole = joined
+    return whole
+
+
+def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelType]:
+    """A label for each of a user's values, and their type. Unequal values may become equal."""
+    classes = set(map(type, values)) - {type(None)}
+    if len(classes) == 1 and (known := _PLAIN_ALREADY.get(classes.pop())):
+        return values, known
+    labels, kinds, zones = [], list(KINDS.values()), set()
+    found: dict[str, None] = {}
+    for value in values:
+        label = None
+        if not (
+            value is None or is_instance(value, "pandas.api.typing", "NAType") or value != value
+        ):
+            for kind in kinds:
+                if (label := kind.plain(value)) is not None:
+                    break
+            else:
+                raise ValueError(
+                    f"{value!r} cannot be a label of {key!r}. Labels are finite numbers, text, "
+                    "dates, or times and durations in whole microseconds: convert others to text."
+                )
+            if kind.name not in found:
+                found[kind.name], kinds = None, [kind, *kinds]  # the next is likely the same
+            if zone := getattr(value, "tzinfo", None):  # zoneinfo's or pytz's
+                zones.add(getattr(zone, "key", None) or getattr(zone, "zone", None) or "")
+        labels.append(label)
+    return labels, together(key, map(LabelType, found))._replace(zones=frozenset(zones - {""}))
+
+
+def in_order_of(key: str, categories: Sequence[Any]) -> LabelType:
+    """What ordered categories declare. Nothing, if one that may never occur is no label."""
+    try:
+        labels, own = made_plain(key, categories)
+    except ValueError:
+        return LabelType()
+    order = tuple(label for label in dict.fromkeys(labels) if label is not None)
+    return own._replace(orders=frozenset([order] if order else []))
+
+
+def by_key(labels: Sequence[Label], keys: int) -> list[list[Label]]:
+    """The labels of groups, as a column for each key."""
+    return [list(labels)] if keys == 1 else [list(column) for column in zip(*labels, strict=True)]
+
+
+def by_group(columns: list[list[Label]]) -> list[Label]:
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def other_spellings(labels: Sequence[Label], types: Sequence[LabelType]) -> dict[Label, Label]:
+    """The groups whose label is another way to write one that occurs, each with its proper label.
+
+    That is the meaning itself if it occurs, and otherwise the shortest spelling.
+    """
+    if not any(own.rules.widens for own in types):
+        return {}
+    columns, changed = by_key(labels, len(types)), False
+    for number, own in enumerate(types):
+        distinct = set(columns[number]) - {None} if own.rules.widens else set()
+        meaning, proper = own.rules.meaning, {}
+        chosen: dict[Label, Label] = {}
+        odd = (label for label in distinct if meaning(label) != label)
+        for label in sorted(odd, key=lambda label: (len(str(label)), label)):
+            meant = meaning(label)
+            if (best := meant if meant in distinct else chosen.setdefault(meant, label)) != label:
+                proper[label] = best
+        if proper:
+            columns[number], changed = [proper.get(each, each) for each in columns[number]], True
+    pairs = zip(labels, by_group(columns), strict=True) if changed else ()
+    return {old: new for old, new in pairs if old != new}

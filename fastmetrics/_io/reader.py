@@ -1,0 +1,81 @@
+"""Reading a source as often as a job needs."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Generator, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from fastmetrics._io.columns import TableBatch, Wanted, check_pairs
+from fastmetrics._io.opening import TableStream, as_batches
+
+HELD_BYTES = 256 * 2**20
+
+
+def _with_bar(batches: Iterable[TableBatch], read: int) -> Generator[TableBatch, None, None]:
+    from tqdm import tqdm
+
+    title = f"read {read}" if read > 1 else None
+    # On a terminal the bar makes way for the result.
+    with tqdm(desc=title, unit=" rows", unit_scale=True, leave=not sys.stderr.isatty()) as bar:
+        for batch in batches:
+            yield batch
+            bar.total = round((bar.n + batch.rows) / batch.done) if batch.done else None
+            bar.update(batch.rows)
+
+
+class TableReader(contextlib.ExitStack):
+    """As a context, it closes files and bars at once when an error passes through.
+
+    With `hold`, for a job that is sure to read again, the first read's columns are held if they
+    are small, or if the source cannot be read again.
+    """
+
+    def __init__(
+        self, table: TableBatch | TableStream, wanted: Wanted, progress: bool, hold: bool
+    ) -> None:
+        super().__init__()
+        self.in_memory, table = isinstance(table, TableBatch), as_batches(table)
+        self.rereadable = table.rereadable or hold
+        self._source, self._wanted, self._progress = table, wanted, progress
+        self._hold = hold and not self.in_memory
+        self._held: list[TableBatch] | None = None
+        self._reads = self._rows = 0
+
+    def read(self) -> Iterator[TableBatch]:
+        if self._held is not None:
+            yield from self._held
+            return
+        self._reads += 1
+        batches: Any = self._source.read()
+        self.callback(getattr(batches, "close", list))
+        if self._progress and not (self.in_memory and self._reads > 1):
+            batches = self.enter_context(contextlib.closing(_with_bar(batches, self._reads)))
+
+        held: list[TableBatch] = []
+        rows = size = 0
+        for batch in batches:
+            check_pairs(self._wanted, batch.positions, len(self._source.files))
+            if self._hold:
+                # Its own `where` would keep all the text that it was parsed from.
+                held.append(batch._replace(where=partial(self._where, len(held), rows)))
+                size += sum(c.nbytes for c in (*batch.numbers.values(), *batch.labels.values()))
+                if size > HELD_BYTES and self._source.rereadable:
+                    self._hold, held = False, []
+            rows += batch.rows
+            yield batch
+        if not rows:
+            raise ValueError(f"{self._source.name} has no rows to score.")
+        if self._rows not in (0, rows):
+            raise ValueError(
+                f"{self._source.name} changed while it was being scored: it had {self._rows:,} "
+                f"rows, and then {rows:,}."
+            )
+        self._rows, self._held = rows, held or None
+
+    def _where(self, batch: int, first_row: int, row: int) -> str:
+        if self._source.rereadable:
+            for again in itertools.islice(self._source.read(), batch, None):
+                return again.where(row)
+        return f"{self._source.name}, row {first_row + row} (from 0)"

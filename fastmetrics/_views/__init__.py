@@ -1,0 +1,1 @@
+"""Views of the caller's arrays as rows by outputs, which kernels can read without a copy."""
