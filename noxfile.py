@@ -84,9 +84,10 @@ def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest dependencies allowed, compiled for a CPU without AVX."""
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
-    optional = (each for name in ("files", "plot", "dask", "xarray") for each in extras[name])
-    least = (*project["dependencies"], *optional)
-    install(session, "test", also=tuple(re.sub(r">=([\d.]+)", r"==\1.*", each) for each in least))
+    optional = (spec for name in ("files", "plot", "dask", "xarray") for spec in extras[name])
+    polars = (spec for spec in PROJECT["dependency-groups"]["test"] if spec.startswith("polars"))
+    bounds = (*project["dependencies"], *optional, *polars)
+    install(session, "test", also=tuple(re.sub(r">=([\d.]+)", r"==\1.*", spec) for spec in bounds))
     pytest(session, NUMBA_CPU_NAME="generic")
 
 

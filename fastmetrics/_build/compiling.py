@@ -30,7 +30,7 @@ def _build(symbols: list[str], folder: Path) -> None:
         objects = common_kernels()[symbol].compile(machine.LEVELS)
         machine.load(objects[machine.level()], symbol)  # better to fail now than in a first call
         for level, code in objects.items():
-            cache.write(folder, cache.name(symbol, level), code)
+            cache.write(folder, cache.file_name(symbol, level), code)
 
 
 def main(folder: Path) -> None:

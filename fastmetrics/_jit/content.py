@@ -1,4 +1,4 @@
-"""A kernel's key: a digest of all that shapes its machine code, and of nothing else.
+"""Computes a kernel's cache key: a digest of all that shapes its machine code, and nothing else.
 
 A function counts by its bytecode and by every value that it reads from outside, the functions that
 it calls included. Its name, comments, docstring and place in the file do not count. Nor does the
@@ -12,52 +12,60 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 
 import numpy as np
 
 from fastmetrics._jit.intrinsics import Intrinsic
 
-_COMPILER = ("entry", "foreign", "intrinsics", "loss_checks", "lowering", "machine", "optimiser")
+_COMPILER_MODULES = (
+    "entry",
+    "foreign",
+    "intrinsics",
+    "loss_checks",
+    "lowering",
+    "machine",
+    "optimiser",
+)
 _COMMENTS_AND_SPACE = re.compile(rb'(?s)""".*?"""|#[^\n]*|\s+')
 _LIBRARIES = ("math", "numpy")  # Numba compiles what a kernel takes from these by its name
-_CONSTANT = frozenset(dis.hasconst)
-_GLOBAL, _CACHE = dis.opmap["LOAD_GLOBAL"], dis.opmap["CACHE"]
+_CONSTANT_OPCODES = frozenset(dis.hasconst)
+_LOAD_GLOBAL, _CACHE = dis.opmap["LOAD_GLOBAL"], dis.opmap["CACHE"]
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _compiler() -> str | None:
-    """Digest the modules that compile. They count by their text, since some would load Numba."""
+def _digest_compiler() -> str | None:
+    """Hash the source of the modules that compile kernels. Return None if it is not installed.
+
+    They count by their text, since importing some of them would load Numba.
+    """
     try:
-        sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in _COMPILER]
+        sources = [
+            Path(__file__).with_name(f"{name}.py").read_bytes() for name in _COMPILER_MODULES
+        ]
     except OSError:
         return None
     return _digest(*(_COMMENTS_AND_SPACE.sub(b"", source) for source in sources))
 
 
 # None where the package ships without source: a key then holds only within one process.
-COMPILER = _compiler()
+COMPILER = _digest_compiler()
 _PYTHON = (sys.implementation.cache_tag, sys.platform, object.__basicsize__)
 
 
 def key(*recipe: object) -> str:
-    """The key of the code that is made from these functions and settings."""
+    """Return the cache key of the machine code that is made from these functions and settings."""
     return _digest(COMPILER, _PYTHON, _describe(recipe))
 
 
-def _describe(value: Any) -> object:
-    """Plain data that differs wherever two values would compile differently."""
+def _describe(value: object) -> object:
+    """Convert a value to plain data that differs wherever two values would compile differently."""
     if isinstance(value, np.generic | np.ndarray):
         return value.dtype.descr, value.shape, value.tobytes()
-    if (
-        value is None
-        or value is ...
-        or isinstance(value, int | float | complex | str | bytes | slice)
-    ):
+    if isinstance(value, NoneType | EllipsisType | int | float | complex | str | bytes | slice):
         return repr(value)
     if isinstance(value, FunctionType):
         return _describe_function(value)
@@ -80,24 +88,28 @@ def _describe(value: Any) -> object:
 
 @cache
 def _describe_function(function: FunctionType) -> str:
+    """Hash a function's bytecode, its defaults, and the globals and closure that it reads."""
     captured = tuple(cell.cell_contents for cell in function.__closure__ or ())
     body = list(_describe_code(function.__code__, function.__globals__))
     return _digest(body, _describe(captured), _describe(function.__defaults__))
 
 
-def _describe_code(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
-    """Instructions, with constants and globals by value. `dis` would add 10 ms to a first call."""
+def _describe_code(code: CodeType, scope: dict[str, object]) -> Iterator[object]:
+    """Yield the instructions of a code object, with the values of its constants and globals.
+
+    It decodes the bytecode itself, since `dis` would add 10 ms to a first call.
+    """
     yield code.co_argcount, code.co_names, code.co_exceptiontable
-    high, words = 0, code.co_code
-    for operation, low in zip(words[::2], words[1::2], strict=True):
+    high, bytecode = 0, code.co_code
+    for operation, low in zip(bytecode[::2], bytecode[1::2], strict=True):
         if operation == _CACHE:
             continue
         argument, high = high | low, 0
         if operation == dis.EXTENDED_ARG:
             high = argument << 8
-        elif operation not in _CONSTANT:
+        elif operation not in _CONSTANT_OPCODES:
             yield operation, argument
-            if operation == _GLOBAL and (name := code.co_names[argument >> 1]) in scope:
+            if operation == _LOAD_GLOBAL and (name := code.co_names[argument >> 1]) in scope:
                 yield _describe(scope[name])
         elif isinstance(constant := code.co_consts[argument], CodeType):
             yield list(_describe_code(constant, scope))

@@ -1,4 +1,4 @@
-"""A user's loss inside a kernel. Numba compiles it in its usual way, and it is then inlined.
+"""Compiles a user's loss in Numba's usual way, so that a kernel can inline it.
 
 Unlike the package's own code it may raise, allocate, or call Numba's helpers. Its indexes are
 checked, since a row of the user's data may choose them; and division by zero raises, as in Python,
@@ -7,6 +7,7 @@ since a `min` or a comparison could hide its NaN.
 
 import math
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 from llvmlite import ir
@@ -14,6 +15,7 @@ from numba import types
 from numba.core import config
 
 from fastmetrics._jit.frozen import CompileError, Frozen, nan_unless_finite
+from fastmetrics._jit.intrinsics import Context, Definition, Values
 from fastmetrics._jit.loss_checks import MAY_OVERFLOW, CheckingCompiler, jitted
 
 _PAIR = (types.float64, types.float64)
@@ -21,16 +23,16 @@ _REAL = (types.Float, types.Integer, types.Boolean)
 
 
 @cache
-def _compiled(loss: Frozen) -> tuple[Any, list[Any]]:
-    """Return the compiled loss, and Numba's dispatcher of each function that it is made of."""
-    parts: list[Any] = []
+def _compile(loss: Frozen) -> tuple[Any, list[Any]]:
+    """Compile a loss. Return Numba's result, and the dispatcher of each function in the loss."""
+    dispatchers: list[Any] = []
 
-    def part(function: Any) -> Any:
-        parts.append(jitted(function, pipeline_class=CheckingCompiler))
-        return parts[-1]
+    def jit_with_checks(function: FunctionType) -> Any:
+        dispatchers.append(jitted(function, pipeline_class=CheckingCompiler))
+        return dispatchers[-1]
 
-    function = loss.built(part)
-    checked, theirs = jitted(nan_unless_finite), config.BOUNDSCHECK
+    function = loss.built(jit_with_checks)
+    checked, users_setting = jitted(nan_unless_finite), config.BOUNDSCHECK
 
     def as_float(y: float, p: float) -> Any:
         return checked(types.float64(function(y, p)))
@@ -48,24 +50,27 @@ def _compiled(loss: Frozen) -> tuple[Any, list[Any]]:
             raise TypeError(f"It must return a real number, and not {kind}.")
         outer = jitted(only_item if boxed else as_float)
         outer.compile(_PAIR)
-        return outer.overloads[_PAIR], parts
+        return outer.overloads[_PAIR], dispatchers
     except Exception as error:  # of many kinds, and not all of them Numba's own
         raise CompileError(str(error).strip()) from None
     finally:
-        config.BOUNDSCHECK = theirs
+        config.BOUNDSCHECK = users_setting
 
 
 def may_overflow(loss: Frozen) -> bool:
-    """Whether a loss takes powers or products of integers, which only the CPU's code checks."""
-    _, parts = _compiled(loss)
-    return any(MAY_OVERFLOW in each.metadata for part in parts for each in part.overloads.values())
+    """Return whether a loss takes powers or products of integers, which only the CPU checks."""
+    _, dispatchers = _compile(loss)
+    overloads = (
+        overload for dispatcher in dispatchers for overload in dispatcher.overloads.values()
+    )
+    return any(MAY_OVERFLOW in overload.metadata for overload in overloads)
 
 
-def definition(loss: Frozen) -> Any:
-    """As an `Intrinsic` has it."""
-    compiled, _ = _compiled(loss)
+def define_intrinsic(loss: Frozen) -> Definition:
+    """Define a loss as an intrinsic of (y, p, parameter), which gives NaN where the loss raises."""
+    compiled, _ = _compile(loss)
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         context.add_linking_libs([compiled.library])
         call = compiled.fndesc, compiled.signature, arguments[:2]
         status, value = context.call_internal_no_propagate(builder, *call)

@@ -101,7 +101,7 @@ def nan_unless_finite(value: float) -> float:
 def _define(key: str, types: Any, y: Any, p: Any, parameter: Any) -> Any:
     with guard.importing():
         from fastmetrics._jit import foreign
-    return foreign.definition(_MADE[key])
+    return foreign.define_intrinsic(_MADE[key])
 
 
 def _unpickled(python: str, key: str, functions: list[_Function], lasting: bool) -> Frozen:

@@ -1,4 +1,4 @@
-"""Loading modules and machine code on first use, safely.
+"""Protects the loading of modules and machine code, on first use, from forks and Ctrl-C.
 
 An import that Ctrl-C cuts short leaves modules half made, and one that a fork cuts short leaves the
 child a lock that nobody will free. So both wait.
@@ -14,12 +14,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import Any
+from types import FrameType
 
 LOCK = threading.RLock()  # a fork waits for it
 
 # The user's own Numba code may hold these. They have no public names; the order is Numba's.
-_THEIR_LOCKS = {
+_COMPILER_LOCKS = {
     "numba.core.compiler_lock": attrgetter("global_compiler_lock._lock"),
     "llvmlite.binding.ffi": attrgetter("lib._lock._lock"),
 }
@@ -27,11 +27,12 @@ _held = threading.local()
 
 
 def _before_fork() -> None:
+    """Take every lock that loading or compiling may hold, so that a child inherits none held."""
     _held.locks = contextlib.ExitStack()
     _held.locks.enter_context(LOCK)
-    for module, lock_in in _THEIR_LOCKS.items():
+    for module, get_lock in _COMPILER_LOCKS.items():
         with contextlib.suppress(AttributeError):  # the module is not loaded
-            _held.locks.enter_context(lock_in(sys.modules.get(module)))
+            _held.locks.enter_context(get_lock(sys.modules.get(module)))
 
 
 def _after_fork() -> None:
@@ -45,8 +46,11 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def _native_handler_kept() -> Iterator[None]:
-    """`signal.signal` displaces a handler that was set from C, as Polars' is."""
+def _keeping_native_handler() -> Iterator[None]:
+    """Restore the operating system's handler of Ctrl-C when the block ends.
+
+    `signal.signal` displaces a handler that was set from C, as Polars' is.
+    """
     if os.name != "posix":
         yield
         return
@@ -66,8 +70,8 @@ def undisturbed() -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread() or not callable(handler):
             yield
             return
-        presses: list[Any] = []
-        with _native_handler_kept():
+        presses: list[tuple[int, FrameType | None]] = []
+        with _keeping_native_handler():
             signal.signal(signal.SIGINT, lambda *press: presses.append(press))
             try:
                 yield
@@ -79,7 +83,10 @@ def undisturbed() -> Iterator[None]:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Collecting would be a tenth of the time to import or compile. Hold `LOCK` meanwhile."""
+    """Turn off garbage collection for the block. The caller must hold `LOCK`.
+
+    Collecting would be a tenth of the time to import or compile.
+    """
     collecting = gc.isenabled()
     try:
         gc.disable()
@@ -105,6 +112,7 @@ def importing() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _first_import(block: tuple[str, int]) -> Iterator[None]:
+    """Guard a block of imports that has not yet finished, and record it once it has."""
     with undisturbed(), collector_paused():
         yield
     _FINISHED_IMPORTS.add(block)

@@ -4,13 +4,20 @@ Each is written as for `numba.extending.intrinsic`, but is handed `numba.types` 
 typing context, so that naming one does not load Numba.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 
 from fastmetrics._jit.types import Array, Scalar, Signature, Type, view
+
+# Numba's objects, whose classes cannot be named without loading it.
+NumbaType: TypeAlias = Any
+Context: TypeAlias = Any  # its target context, which generates code
+Values: TypeAlias = Sequence[ir.Value]
+# An intrinsic's signature, and `generate(context, builder, signature, arguments)` for its code.
+Definition: TypeAlias = tuple[Any, Callable[..., ir.Value]]
 
 BYTE_POINTER = ir.IntType(8).as_pointer()
 INT32 = ir.IntType(32)
@@ -20,26 +27,28 @@ _ANY_ORDER = ("reassoc", "nsz")
 _FMA = "llvm.fmuladd.f64"
 LATE_CONSTANT = "late_constant"
 LINE = 8  # the float64 values in a cache line
+_LINE_POINTER = ir.VectorType(_DOUBLE, LINE).as_pointer()
 
-# What kernels may call and Numba has yet to be told of, each with whether to inline it.
+# What kernels may call and is not yet registered with Numba, each with whether to inline it.
 CALLEES: list[tuple[Callable[..., Any], bool]] = []
 
 
 class Intrinsic:
-    """`define(*parameters, types, *argument_types)` gives its signature and its code."""
+    """An operation that only kernels can call, whose code is written in LLVM IR.
 
-    def __init__(self, define: Callable[..., Any], *parameters: object) -> None:
+    `define(*parameters, numba.types, *argument_types)` returns its signature and code generator.
+    """
+
+    def __init__(self, define: Callable[..., Definition | None], *parameters: object) -> None:
         self.define, self.parameters = define, parameters
         CALLEES.append((self, True))
-
-    def bound(self, types: Any) -> Callable[..., Any]:
-        return partial(self.define, *self.parameters, types)
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError(f"Only a kernel can call {self.define.__name__}.")
 
 
-def _numba_type(types: Any, kind: Type) -> Any:
+def _numba_type(types: ModuleType, kind: Type) -> NumbaType:
+    """Convert one of the package's kernel types to Numba's."""
     if kind == view:
         return types.UniTuple(types.int64, 6)
     if isinstance(kind, Scalar):
@@ -49,29 +58,33 @@ def _numba_type(types: Any, kind: Type) -> Any:
     return types.UniTuple(_numba_type(types, kind.item), kind.size)
 
 
-def numba_signature(types: Any, signature: Signature) -> Any:
+def numba_signature(types: ModuleType, signature: Signature) -> Any:
+    """Convert a kernel's signature to Numba's. `types` is the module `numba.types`."""
     arguments = (_numba_type(types, kind) for kind in signature.arguments)
     return _numba_type(types, signature.result)(*arguments)
 
 
-def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic of one signature, whose code is `emit(builder, *arguments)`."""
+def _operation(signature: Any, emit: Callable[..., ir.Value]) -> Definition:
+    """Define an intrinsic of one signature, whose code is `emit(builder, *arguments)`."""
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         return emit(builder, *arguments)
 
     return signature, generate
 
 
-def call(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -> Any:
+def call(
+    builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value, **flags: object
+) -> ir.Value:
+    """Emit a call of a named C or LLVM function, declaring it in the module if need be."""
     prototype = ir.FunctionType(returns, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, prototype, name)
     return builder.call(function, arguments, **flags)
 
 
 @Intrinsic
-def accumulate(types: Any, total: Any, row_function: Any) -> Any:
-    """total + term, which the compiler may spread over vector lanes."""
+def accumulate(types: ModuleType, total: NumbaType, value: NumbaType) -> Definition:
+    """Return total + value, as an addition that the compiler may spread over vector lanes."""
     return _operation(
         types.float64(types.float64, types.float64),
         lambda builder, a, b: builder.fadd(a, b, flags=_ANY_ORDER),
@@ -79,18 +92,20 @@ def accumulate(types: Any, total: Any, row_function: Any) -> Any:
 
 
 @Intrinsic
-def accumulate_product(types: Any, total: Any, a: Any, b: Any) -> Any:
-    """`accumulate(total, a * b)`, in one instruction where the CPU has it."""
+def accumulate_product(
+    types: ModuleType, total: NumbaType, a: NumbaType, b: NumbaType
+) -> Definition:
+    """Return `accumulate(total, a * b)`, in one instruction where the CPU has it."""
 
-    def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    def emit(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
         return call(builder, _FMA, _DOUBLE, a, b, total, fastmath=_ANY_ORDER)
 
     return _operation(types.float64(types.float64, types.float64, types.float64), emit)
 
 
 @Intrinsic
-def multiply_add(types: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where the CPU has it."""
+def multiply_add(types: ModuleType, a: NumbaType, b: NumbaType, c: NumbaType) -> Definition:
+    """Return a * b + c, in one instruction where the CPU has it."""
     return _operation(
         types.float64(types.float64, types.float64, types.float64),
         lambda builder, *abc: call(builder, _FMA, _DOUBLE, *abc),
@@ -98,8 +113,8 @@ def multiply_add(types: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @Intrinsic
-def ldexp(types: Any, value: Any, exponent: Any) -> Any:
-    """value * 2**exponent, by the C library's function. `math.ldexp` would call one of Numba's."""
+def ldexp(types: ModuleType, value: NumbaType, exponent: NumbaType) -> Definition:
+    """Return value * 2**exponent, by the C library. `math.ldexp` would call a helper of Numba's."""
     return _operation(
         types.float64(types.float64, types.int32),
         lambda builder, *arguments: call(builder, "ldexp", _DOUBLE, *arguments),
@@ -107,41 +122,44 @@ def ldexp(types: Any, value: Any, exponent: Any) -> Any:
 
 
 @Intrinsic
-def late_constant(types: Any) -> Any:
-    """The `constant` of the kernel's recipe. Kernels that differ only in it share Numba's work."""
+def late_constant(types: ModuleType) -> Definition:
+    """Return the `constant` of the kernel's recipe, which is filled in after Numba has run.
+
+    So kernels that differ only in that number share Numba's work.
+    """
     return _operation(types.int64(), lambda builder: call(builder, LATE_CONSTANT, INT64))
 
 
 @Intrinsic
-def bits_of(types: Any, value: Any) -> Any:
-    """The bits of a float64, as an int64."""
+def bits_of(types: ModuleType, value: NumbaType) -> Definition:
+    """Reinterpret the bits of a float64 as an int64."""
     return _operation(types.int64(types.float64), lambda builder, x: builder.bitcast(x, INT64))
 
 
 @Intrinsic
-def from_bits(types: Any, bits: Any) -> Any:
-    """The float64 with these bits."""
+def from_bits(types: ModuleType, bits: NumbaType) -> Definition:
+    """Reinterpret the bits of an int64 as a float64."""
     return _operation(types.float64(types.int64), lambda builder, x: builder.bitcast(x, _DOUBLE))
 
 
 @Intrinsic
-def trailing_zeros(types: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set, or 64."""
+def trailing_zeros(types: ModuleType, bits: NumbaType) -> Definition:
+    """Return the position of the lowest set bit of an int64, or 64 if it is zero."""
     zero_is_poison = ir.IntType(1)(0)
     return _operation(types.int64(types.int64), lambda builder, x: builder.cttz(x, zero_is_poison))
 
 
 @Intrinsic
-def count_ones(types: Any, bits: Any) -> Any:
-    """The number of bits that are set."""
+def count_ones(types: ModuleType, bits: NumbaType) -> Definition:
+    """Count the set bits of an int64."""
     return _operation(types.int64(types.int64), lambda builder, x: builder.ctpop(x))
 
 
 @Intrinsic
-def prefetch(types: Any, address: Any) -> Any:
+def prefetch(types: ModuleType, address: NumbaType) -> Definition:
     """Start to load a cache line. Any address is safe."""
 
-    def emit(builder: Any, address: Any) -> Any:
+    def emit(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
         read, keep, data = INT32(0), INT32(3), INT32(1)
         pointer = builder.inttoptr(address, BYTE_POINTER)
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
@@ -151,18 +169,20 @@ def prefetch(types: Any, address: Any) -> Any:
 
 
 @Intrinsic
-def fetch_add(types: Any, counter: Any, amount: Any) -> Any:
-    """Atomically add to the int64 at an address, and give its value before."""
+def fetch_add(types: ModuleType, counter: NumbaType, amount: NumbaType) -> Definition:
+    """Atomically add to the int64 at an address, and return the value that it had before."""
 
-    def emit(builder: Any, address: Any, amount: Any) -> Any:
+    def emit(builder: ir.IRBuilder, address: ir.Value, amount: ir.Value) -> ir.Value:
         pointer = builder.inttoptr(address, INT64.as_pointer())
         return builder.atomic_rmw("add", pointer, amount, "monotonic")
 
     return _operation(types.int64(types.int64, types.int64), emit)
 
 
-def array_over(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
-    """Numba's form of a C-contiguous array that owns no memory."""
+def array_over(
+    context: Context, builder: ir.IRBuilder, kind: NumbaType, data: ir.Value, shape: Values
+) -> ir.Value:
+    """Emit Numba's structure for a C-contiguous array over `data`, which it does not own."""
     array = context.make_array(kind)(context, builder)
     strides = [INT64(kind.dtype.bitwidth // 8)]
     for size in shape[:0:-1]:
@@ -174,16 +194,18 @@ def array_over(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any
     return array._getvalue()
 
 
-def _over_address(types: Any, kind: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+def _define_array_at(types: ModuleType, kind: NumbaType) -> Definition:
+    """Define an intrinsic that makes an array of type `kind` from an address and a shape."""
+
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         data = builder.inttoptr(arguments[0], BYTE_POINTER)
-        return array_over(context, builder, kind, data, list(arguments[1:]))
+        return array_over(context, builder, kind, data, arguments[1:])
 
     return kind(*[types.int64] * (1 + kind.ndim)), generate
 
 
-def _array_at(item: str, types: Any, address: Any, size: Any) -> Any:
-    return _over_address(types, getattr(types, item)[::1])
+def _array_at(item: str, types: ModuleType, address: NumbaType, size: NumbaType) -> Definition:
+    return _define_array_at(types, getattr(types, item)[::1])
 
 
 # Each makes an array from an address and a size, over memory that someone else keeps alive.
@@ -191,19 +213,21 @@ floats_at, integers_at = Intrinsic(_array_at, "float64"), Intrinsic(_array_at, "
 
 
 @Intrinsic
-def table_at(types: Any, address: Any, rows: Any, columns: Any) -> Any:
-    """`integers_at` with two axes."""
-    return _over_address(types, types.int64[:, ::1])
+def table_at(
+    types: ModuleType, address: NumbaType, rows: NumbaType, columns: NumbaType
+) -> Definition:
+    """View the memory at an address, which the caller keeps alive, as a matrix of int64."""
+    return _define_array_at(types, types.int64[:, ::1])
 
 
 @Intrinsic
-def stack_array(types: Any, size: Any, dtype: Any) -> Any:
-    """An uninitialised array of constant size, for the rest of the function."""
+def stack_array(types: ModuleType, size: NumbaType, dtype: NumbaType) -> Definition | None:
+    """Allocate an uninitialised array of constant size, which lasts until the function returns."""
     if not isinstance(size, types.Literal):
         return None  # Numba then asks again, with the value
     kind = dtype.instance_type[::1]
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         with builder.goto_entry_block():
             data = builder.alloca(context.get_data_type(kind.dtype), size.literal_value)
         data.align = 64
@@ -213,10 +237,10 @@ def stack_array(types: Any, size: Any, dtype: Any) -> Any:
 
 
 @Intrinsic
-def pack_flags(types: Any, address: Any) -> Any:
-    """A word with a bit for each of the 64 bytes at an address, set where it is not 0."""
+def pack_flags(types: ModuleType, address: NumbaType) -> Definition:
+    """Pack the 64 bytes at an address into an int64, with a set bit for each that is not 0."""
 
-    def emit(builder: Any, address: Any) -> Any:
+    def emit(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
         flags = ir.VectorType(ir.IntType(8), 64)
         loaded = builder.load(builder.inttoptr(address, flags.as_pointer()), align=1)
         return builder.bitcast(builder.icmp_unsigned("!=", loaded, flags(None)), INT64)
@@ -225,11 +249,13 @@ def pack_flags(types: Any, address: Any) -> Any:
 
 
 @Intrinsic
-def peek(types: Any, address: Any, offset: Any, dtype: Any, swapped: Any) -> Any:
+def peek(
+    types: ModuleType, address: NumbaType, offset: NumbaType, dtype: NumbaType, swapped: NumbaType
+) -> Definition:
     """Read a `dtype` at a byte offset, of any alignment and either byte order."""
     scalar = dtype.instance_type
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         address, offset, _, swapped = arguments
         word = ir.IntType(scalar.bitwidth)
         start = builder.gep(builder.inttoptr(address, BYTE_POINTER), [offset])
@@ -242,33 +268,31 @@ def peek(types: Any, address: Any, offset: Any, dtype: Any, swapped: Any) -> Any
 
 
 @Intrinsic
-def copy_line(types: Any, source: Any, target: Any) -> Any:
+def copy_line(types: ModuleType, source: NumbaType, target: NumbaType) -> Definition:
     """Copy `LINE` float64 values from one address to another, as a vector."""
 
-    def emit(builder: Any, source: Any, target: Any) -> Any:
-        pointer = ir.VectorType(_DOUBLE, LINE).as_pointer()
-        values = builder.load(builder.inttoptr(source, pointer), align=1)
-        builder.store(values, builder.inttoptr(target, pointer), align=1)
+    def emit(builder: ir.IRBuilder, source: ir.Value, target: ir.Value) -> ir.Value:
+        values = builder.load(builder.inttoptr(source, _LINE_POINTER), align=1)
+        builder.store(values, builder.inttoptr(target, _LINE_POINTER), align=1)
         return target
 
     return _operation(types.int64(types.int64, types.int64), emit)
 
 
 @Intrinsic
-def order_lines(types: Any, first: Any, second: Any) -> Any:
-    """Of `LINE` float64 values at each of two addresses, put each pair's lesser at the first.
+def order_lines(types: ModuleType, first: NumbaType, second: NumbaType) -> Definition:
+    """Compare `LINE` float64 values at two addresses, pair by pair, and put each lesser one first.
 
-    A pair that has NaN is left with any values.
+    The greater goes to the second address. A pair that has NaN is left with any values.
     """
 
-    def emit(builder: Any, *addresses: Any) -> Any:
-        pointer = ir.VectorType(_DOUBLE, LINE).as_pointer()
-        places = [builder.inttoptr(address, pointer) for address in addresses]
-        a, b = (builder.load(place, align=8) for place in places)
+    def emit(builder: ir.IRBuilder, *addresses: ir.Value) -> ir.Value:
+        pointers = [builder.inttoptr(address, _LINE_POINTER) for address in addresses]
+        a, b = (builder.load(pointer, align=8) for pointer in pointers)
         # Not a selection, of which LLVM would make a masked store. That is slow on AMD's CPUs.
-        for place, end in zip(places, ("min", "max"), strict=True):
+        for pointer, end in zip(pointers, ("min", "max"), strict=True):
             name = f"llvm.{end}num.v{LINE}f64"
-            builder.store(call(builder, name, a.type, a, b, fastmath=("nnan",)), place, align=8)
+            builder.store(call(builder, name, a.type, a, b, fastmath=("nnan",)), pointer, align=8)
         return addresses[0]
 
     return _operation(types.int64(types.int64, types.int64), emit)
@@ -276,46 +300,61 @@ def order_lines(types: Any, first: Any, second: Any) -> Any:
 
 @Intrinsic
 def transpose_square(
-    types: Any, source: Any, down: Any, dtype: Any, target: Any, across: Any
-) -> Any:
-    """Write the columns of `LINE` by `LINE` floats as rows of float64. Strides are in bytes."""
+    types: ModuleType,
+    source: NumbaType,
+    source_stride: NumbaType,
+    dtype: NumbaType,
+    target: NumbaType,
+    target_stride: NumbaType,
+) -> Definition:
+    """Transpose `LINE` by `LINE` floats from one address into float64 at another.
+
+    The strides are the bytes from one row to the next.
+    """
     scalar = dtype.instance_type
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        source, down, _, target, across = arguments
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
+        source, source_stride, _, target, target_stride = arguments
         stored, wide = (ir.VectorType(t, LINE) for t in (context.get_value_type(scalar), _DOUBLE))
 
-        def line(start: Any, stride: Any, number: int, kind: Any) -> Any:
+        def line(start: ir.Value, stride: ir.Value, number: int, kind: ir.Type) -> ir.Value:
             address = builder.add(start, builder.mul(stride, INT64(number)))
             return builder.inttoptr(address, kind.as_pointer())
 
-        lines = [builder.load(line(source, down, k, stored), align=1) for k in range(LINE)]
+        lines = [builder.load(line(source, source_stride, k, stored), align=1) for k in range(LINE)]
         for step in (1, 2, 4):  # swap the off-diagonal parts of ever larger squares
             first = [k + LINE - step if k & step else k for k in range(LINE)]
-            picks = [ir.VectorType(INT32, LINE)([k + by for k in first]) for by in (0, step)]
+            picks = [
+                ir.VectorType(INT32, LINE)([k + offset for k in first]) for offset in (0, step)
+            ]
             lines = [
                 builder.shuffle_vector(lines[k & ~step], lines[k | step], picks[bool(k & step)])
                 for k in range(LINE)
             ]
         for k, values in enumerate(lines):
             values = values if stored == wide else builder.fpext(values, wide)
-            builder.store(values, line(target, across, k, wide), align=8)
+            builder.store(values, line(target, target_stride, k, wide), align=8)
         return target
 
     return types.int64(types.int64, types.int64, dtype, types.int64, types.int64), generate
 
 
-def call_kernel(context: Any, builder: Any, callee: Any, signature: Any, values: Any) -> Any:
-    """Call by Numba's own convention, which gives a status and a result."""
+def call_kernel(
+    context: Context, builder: ir.IRBuilder, callee: ir.Value, signature: Any, values: Values
+) -> Any:
+    """Emit a call in Numba's calling convention, and return its status and its result."""
     returns, takes = signature.return_type, signature.args
     return context.call_conv.call_function(builder, callee, returns, takes, values)
 
 
-def _call_by_address(of_kernel: Signature, types: Any, address: Any, arguments: Any) -> Any:
-    signature = numba_signature(types, of_kernel)
+def _call_by_address(
+    kernel_signature: Signature, types: ModuleType, address: NumbaType, arguments: NumbaType
+) -> Definition:
+    """Define an intrinsic that calls the kernel at an address with a tuple of arguments."""
+    signature = numba_signature(types, kernel_signature)
     returns, takes = signature.return_type, signature.args
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         address, packed = arguments
         prototype = context.call_conv.get_function_type(returns, takes)
         callee = builder.inttoptr(address, prototype.as_pointer())

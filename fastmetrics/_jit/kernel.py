@@ -1,17 +1,20 @@
-"""Kernels: functions compiled for one signature, which run without the GIL.
+"""Defines kernels: functions compiled for one signature, which run without the GIL.
 
 Fast maths is off everywhere, because it deletes compensation and undoes shifts. A loop
-vectorises by summing with `intrinsics.accumulate`, which frees that one addition.
+vectorises by summing with `intrinsics.accumulate`, which lets that one addition be reordered.
 """
 
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from fastmetrics._jit import cache, content, guard, machine
 from fastmetrics._jit.intrinsics import CALLEES
 from fastmetrics._jit.types import Signature
+
+if TYPE_CHECKING:  # a call without a user's loss does not wait for this to load
+    from fastmetrics._jit.frozen import Frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,23 +23,26 @@ CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "").strip() not in ("", "0")
 # Symbols that mark the code of a user's loss: it calls Numba's helpers; it holds an address.
 NEEDS_NUMBA, TRANSIENT = "fastmetrics_needs_numba", "fastmetrics_transient"
 
-DEFINED: list["Kernel"] = []  # so far, which is how the build finds them
+DEFINED: list["Kernel"] = []  # every kernel that has been defined, for the build to compile
 
 
 def jitable(function: Function) -> Function:
-    """Let kernels call a function, which is inlined. It stays a Python function."""
+    """Let kernels call a function, which is inlined. Python can still call it too."""
     CALLEES.append((function, True))
     return function
 
 
 def subroutine(function: Function) -> Function:
-    """`jitable` for long code with several callers, which is then optimised only once."""
+    """Let kernels call a function without inlining it.
+
+    Use it for long code with several callers, which is then optimised only once.
+    """
     CALLEES.append((function, False))
     return function
 
 
 class Recipe(NamedTuple):
-    """All that a kernel's code is made from. `optimiser` explains the tuning."""
+    """The function and settings that a kernel is compiled from. `optimiser` explains the tuning."""
 
     function: Callable[..., Any]
     signature: Signature
@@ -45,13 +51,13 @@ class Recipe(NamedTuple):
     interleave: int = 0  # vectors at a time, in the kernel's own loops; 0 leaves it to LLVM
     constant: int = 0  # what `intrinsics.late_constant` gives
     checks_bounds: bool = CHECKS_BOUNDS
-    loss: Any = None  # the user's `Frozen` function, if it calls one
+    loss: "Frozen | None" = None  # the user's function, if the kernel calls one
 
 
 class Kernel:
-    """A function whose machine code is found, or else compiled, when it is first used."""
+    """A function whose machine code is read from the cache, or else compiled, on first use."""
 
-    run: Callable[..., Any]  # for Python
+    run: Callable[..., Any]  # calls the kernel from Python
     address: int  # of an internal kernel, for `intrinsics.caller`
 
     def __init__(self, recipe: Recipe) -> None:
@@ -59,22 +65,23 @@ class Kernel:
         DEFINED.append(self)
 
     def __getattr__(self, name: str) -> Any:
+        """Load the machine code when `run` or `address` is first read, and store that attribute."""
         # Not `cached_property`: before Python 3.12 it has a lock, which a fork can inherit.
         if name not in ("run", "address") or self.recipe.internal != (name == "address"):
             raise AttributeError(name)
         with guard.LOCK:
             if name not in vars(self):
-                found = self._load()
-                title = self.recipe.function.__name__
-                vars(self)[name] = found if name == "address" else machine.builtin(title, found)
+                address, title = self._load(), self.recipe.function.__name__
+                vars(self)[name] = address if name == "address" else machine.builtin(title, address)
         return vars(self)[name]
 
     @property
     def symbol(self) -> str:
+        """The kernel's name in its object file and in the cache, made from its key."""
         return f"k{content.key(self.recipe, machine.FAMILY)}"
 
     def compile(self, levels: Iterable[str]) -> dict[str, bytes]:
-        """An object file for each level of CPU."""
+        """Compile the kernel, and return an object file for each of these levels of CPU."""
         symbol, recipe = self.symbol, self.recipe
         with guard.importing():
             from fastmetrics._jit import lowering, optimiser
@@ -83,8 +90,9 @@ class Kernel:
             return {level: optimiser.emit(module, level, recipe.prefetch) for level in levels}
 
     def _load(self) -> int:
+        """Link the kernel into the process, compiling it if need be, and return its address."""
         symbol, level = self.symbol, machine.level()
-        name = cache.name(symbol, level)
+        name = cache.file_name(symbol, level)
         code = cache.find(name)
         if code is None or _absent_symbols(code):
             cache.report_failed_build()
@@ -98,7 +106,10 @@ class Kernel:
 
 
 def _absent_symbols(code: bytes) -> list[str]:
-    """List the symbols that the code lacks, once Numba is loaded if it may provide them."""
+    """List the symbols that an object file needs and the process lacks.
+
+    Numba is loaded first if it may provide them.
+    """
     with guard.undisturbed():
         absent = machine.absent_symbols(code)
     if not (absent or NEEDS_NUMBA.encode() in code):
@@ -109,12 +120,16 @@ def _absent_symbols(code: bytes) -> list[str]:
 
 
 def kernel(signature: Signature, **options: Any) -> Callable[..., Kernel]:
-    """Make the decorated function a `Kernel`. The options are those of `Recipe`."""
+    """Return a decorator that makes a function a `Kernel`. The options are those of `Recipe`."""
     return lambda function, **more: Kernel(Recipe(function, signature, **options, **more))
 
 
 def variants(*common: Any) -> Callable[[Callable[[Any], Kernel]], Callable[[Any], Kernel]]:
-    """Cache a function that makes kernels, and define these now, so that they are prebuilt."""
+    """Return a decorator that caches a kernel factory of one argument.
+
+    It calls the factory at once with each of the `common` arguments, so that the build finds and
+    compiles those kernels.
+    """
 
     def decorate(make: Callable[[Any], Kernel]) -> Callable[[Any], Kernel]:
         cached = functools.cache(make)

@@ -1,4 +1,4 @@
-"""A step in Numba's compiling of a user's loss, against what would give a wrong number in silence.
+"""A pass in Numba's compiler that stops a user's loss from giving a wrong number in silence.
 
 It refuses a reduction of one row. It also makes the loss raise where Python would give another
 answer than machine code: when an integer overflows, or a `math` function leaves its domain.
@@ -37,7 +37,8 @@ _VARIABLES_THAT_OVERFLOW = {operator.add: math.inf, operator.sub: math.inf, oper
 MAY_OVERFLOW = "fastmetrics_may_overflow"  # in the metadata of a function that has such a step
 
 
-def jitted(function: Any, **options: Any) -> Any:
+def jitted(function: Any, **options: object) -> Any:
+    """Wrap a function in `numba.njit`, to be inlined in a kernel and to raise as Python does."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(
         function, error_model="python", forceinline=True, _nrt=True, **wrappers, **options
@@ -45,109 +46,121 @@ def jitted(function: Any, **options: Any) -> Any:
 
 
 @jitted
-def _check_number(result: Any, argument: Any) -> None:
-    """Raise where a function of `math` would in Python: outside its domain, or at a pole."""
+def _check_number(result: float, argument: float) -> None:
+    """Raise ValueError where Python's `math` would: outside a function's domain, or at a pole."""
     if (result != result) | ((abs(result) == np.inf) & (abs(np.float64(argument)) < np.inf)):
         raise ValueError
 
 
 @jitted
-def _check_rounding(result: Any, value: Any) -> None:
-    """Raise if a value has not survived being made an integer."""
+def _check_rounding(result: float, value: float) -> None:
+    """Raise OverflowError if `value` did not fit the integer `result` that it was rounded to."""
     if not (abs(np.float64(value)) < 2.0**63 and abs(float(result) - value) < 2):
         raise OverflowError
 
 
 @cache
-def _check_arithmetic(operation: Callable[..., Any], operands: int) -> Any:
-    """Make a check that works out an integer's value again in floats."""
+def _make_arithmetic_check(operation: Callable[..., Any], arity: int) -> Any:
+    """Return a compiled check that repeats an integer operation in floats, to detect overflow."""
     in_floats = operation if operation.__module__ == "_operator" else jitted(operation)
 
-    def of_one(result: Any, a: Any) -> None:
+    def check_unary(result: float, a: float) -> None:
         if not abs(in_floats(np.float64(a)) - result) <= 1e-9 * abs(float(result)):
             raise OverflowError
 
-    def of_two(result: Any, a: Any, b: Any) -> None:
+    def check_binary(result: float, a: float, b: float) -> None:
         slack = 1e-9 * (abs(float(result)) + abs(np.float64(a)) + abs(np.float64(b)))
         if not abs(in_floats(np.float64(a), np.float64(b)) - result) <= slack:
             raise OverflowError
 
-    return jitted(of_one if operands == 1 else of_two)
+    return jitted(check_unary if arity == 1 else check_binary)
 
 
-def _is_one_row(kind: Any) -> bool:
+def _is_scalar(kind: types.Type) -> bool:
     return isinstance(kind, types.Number | types.Boolean) or getattr(kind, "ndim", None) == 0
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
-class _Checks(compiler_machinery.FunctionPass):  # type: ignore[misc]
+class _AddChecks(compiler_machinery.FunctionPass):  # type: ignore[misc]
+    """The compiler pass that inserts a check after each operation which could fail in silence."""
+
     _name = "fastmetrics_loss_checks"
 
     def __init__(self) -> None:
         compiler_machinery.FunctionPass.__init__(self)
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: compiler.StateDict) -> bool:
         for block in state.func_ir.blocks.values():
             statements, block.body = block.body, []
-            for each in statements:
-                block.body.append(each)
-                if isinstance(each, ir.Assign) and isinstance(each.value, ir.Expr):
-                    block.body += _checks_of(state, each)
+            for statement in statements:
+                block.body.append(statement)
+                if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr):
+                    block.body += _checks_for(state, statement)
         state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
         return True
 
 
-def _called(state: Any, call: Any) -> tuple[Any, list[Any]]:
-    """Return the function of a call, or a method's name, and the variables that it is given."""
+def _callee_and_operands(state: compiler.StateDict, call: ir.Expr) -> tuple[Any, list[ir.Var]]:
+    """Return the function that a call runs, or a method's name, and the variables passed to it."""
     kind = state.typemap[call.func.name]
-    given = [*call.args, *(value for _, value in call.kws)]
+    operands = [*call.args, *(value for _, value in call.kws)]
     if isinstance(kind, types.BoundFunction):
         method = ir_utils.guard(ir_utils.get_definition, state.func_ir, call.func)
-        return (method.attr, [method.value, *given]) if hasattr(method, "attr") else (None, given)
+        return (
+            (method.attr, [method.value, *operands])
+            if hasattr(method, "attr")
+            else (None, operands)
+        )
     if isinstance(kind, types.NumberClass):
-        return int, given
-    return getattr(kind, "typing_key", None), given
+        return int, operands
+    return getattr(kind, "typing_key", None), operands
 
 
-def _checks_of(state: Any, assignment: Any) -> list[Any]:
-    """Return the statements that check one, or raise CompileError if it reduces one row."""
+def _checks_for(state: compiler.StateDict, assignment: ir.Assign) -> list[ir.Assign]:
+    """Return the statements that check an assignment's result at run time.
+
+    Raise CompileError if the assignment is a reduction, such as a mean, of a single value.
+    """
     value, result = assignment.value, assignment.target
     if value.op == "call":
-        function, given = _called(state, value)
+        function, operands = _callee_and_operands(state, value)
     elif value.op in ("binop", "inplace_binop"):
         function = value.fn if value.op == "binop" else value.immutable_fn
-        given = [value.lhs, value.rhs]
+        operands = [value.lhs, value.rhs]
     else:
         return []
-    kinds, returned = [state.typemap[each.name] for each in given], state.typemap[result.name]
+    kinds = [state.typemap[operand.name] for operand in operands]
+    returned = state.typemap[result.name]
     name, module = getattr(function, "__name__", function), getattr(function, "__module__", "numpy")
-    if name in _REDUCTIONS and str(module).startswith("numpy") and _is_one_row(kinds[0]):
+    if name in _REDUCTIONS and str(module).startswith("numpy") and _is_scalar(kinds[0]):
         raise CompileError(f"It takes the {name} of a single value.")
     if not all(isinstance(kind, types.Number | types.Boolean) for kind in kinds):
         return []
 
     if isinstance(returned, types.Float) and module == "math":
-        check, given = _check_number, given[:1]
-    elif isinstance(returned, types.Integer) and function in _ROUNDINGS and len(given) == 1:
+        check, operands = _check_number, operands[:1]
+    elif isinstance(returned, types.Integer) and function in _ROUNDINGS and len(operands) == 1:
         check = _check_rounding
     elif isinstance(returned, types.Integer) and function in _ARITHMETIC:
-        check = _check_arithmetic(_ARITHMETIC[function], len(given))
+        check = _make_arithmetic_check(_ARITHMETIC[function], len(operands))
         variables = [kind for kind in kinds if type(kind) is types.Integer]  # and not literals
         if len(variables) >= _VARIABLES_THAT_OVERFLOW.get(_ARITHMETIC[function], 1):
             state.metadata[MAY_OVERFLOW] = True
     else:
         return []
-    return _call(state, check, [result, *given])
+    return _call_statements(state, check, [result, *operands])
 
 
-def _call(state: Any, function: Any, arguments: list[Any]) -> list[Any]:
+def _call_statements(
+    state: compiler.StateDict, function: Any, arguments: list[ir.Var]
+) -> list[ir.Assign]:
     """Return typed statements that call a compiled function."""
     scope, place = arguments[0].scope, arguments[0].loc
     callee, unused = (scope.redefine("$check", place) for _ in range(2))
     call = ir.Expr.call(callee, arguments, (), place)
     kind = state.typemap[callee.name] = state.typingctx.resolve_value_type(function)
-    given = tuple(types.unliteral(state.typemap[each.name]) for each in arguments)
-    state.calltypes[call] = state.typingctx.resolve_function_type(kind, given, {})
+    kinds = tuple(types.unliteral(state.typemap[argument.name]) for argument in arguments)
+    state.calltypes[call] = state.typingctx.resolve_function_type(kind, kinds, {})
     state.typemap[unused.name] = types.none
     return [
         ir.Assign(ir.Global("check", function, place), callee, place),
@@ -160,6 +173,6 @@ class CheckingCompiler(compiler.CompilerBase):  # type: ignore[misc]
 
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_Checks, typed_passes.NopythonTypeInference)
+        passes.add_pass_after(_AddChecks, typed_passes.NopythonTypeInference)
         passes.finalize()
         return [passes]

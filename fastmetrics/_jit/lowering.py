@@ -1,31 +1,41 @@
-"""Numba's one job: turning a kernel into LLVM IR that is not yet optimised for any CPU.
+"""Has Numba turn a kernel into LLVM IR that is not yet optimised for any CPU.
 
-Its documented decorators optimise for the CPU that they run on, unless `NUMBA_OPT=0` stops that for
-the user's code too. So this module calls `compile_extra` with a library of its own, and `entry`
-and `intrinsics` use Numba's calling convention. Those are private, which is why pyproject.toml
-bounds the version of Numba.
+Numba's documented decorators optimise for the CPU that they run on, unless `NUMBA_OPT=0` stops that
+for the user's code too. So this module calls `compile_extra` with a library of its own, and
+`entry` and `intrinsics` use Numba's calling convention. Those are private, which is why
+pyproject.toml bounds the version of Numba.
 """
 
 import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from llvmlite import binding as llvm
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from fastmetrics._jit import content, entry, optimiser
-from fastmetrics._jit.intrinsics import CALLEES, LATE_CONSTANT, Intrinsic, numba_signature
+from fastmetrics._jit.intrinsics import (
+    CALLEES,
+    LATE_CONSTANT,
+    Context,
+    Definition,
+    Intrinsic,
+    NumbaType,
+    Values,
+    numba_signature,
+)
 from fastmetrics._jit.kernel import NEEDS_NUMBA, TRANSIENT, Recipe
 
 _EXPORTED = "kernel"
-_KNOWN = ("llvm.", "Py", "_Py", "fastmetrics_")
-_latest: dict[str, Any] = {}  # the last module made, without its constant
+_KNOWN_PREFIXES = ("llvm.", "Py", "_Py", "fastmetrics_")
+_latest_module: dict[str, llvm.ModuleRef] = {}  # the last module made, without its constant
 
 # Numba loads most of itself here, where it is undisturbed.
 with global_compiler_lock:
@@ -34,32 +44,35 @@ with global_compiler_lock:
 
 
 class _Library(codegen.CPUCodeLibrary):  # type: ignore[misc]
-    """Takes a function's IR and the libraries that it calls, and optimises nothing."""
+    """A code library for Numba that only collects a function's IR and callees, unoptimised."""
 
     def __init__(self, name: str) -> None:
         super().__init__(_TARGET.codegen(), name)
-        self.callees: dict[Any, None] = {}
+        self.callees: dict[codegen.CodeLibrary, None] = {}
 
-    def add_ir_module(self, module: Any) -> None:
+    def add_ir_module(self, module: ir.Module) -> None:
         self.module = module
 
-    def add_linking_library(self, library: Any) -> None:
+    def add_linking_library(self, library: codegen.CodeLibrary) -> None:
         self.callees[library] = None
 
     @cached_property
-    def parsed(self) -> Any:
+    def parsed(self) -> llvm.ModuleRef:
         return llvm.parse_assembly(cgutils.normalize_ir_text(str(self.module)))
 
-    def modules(self) -> dict[Any, Any]:
-        """Its module, and that of each library which it reaches."""
-        found = {self: self.parsed}
+    def modules(self) -> dict[codegen.CodeLibrary, llvm.ModuleRef]:
+        """Return the LLVM module of this library, and of each that it calls directly or not."""
+        modules = {self: self.parsed}
         for library in self.callees:
             ours = isinstance(library, _Library)
-            found |= library.modules() if ours else {library: library._get_module_for_linking()}
-        return found
+            modules |= library.modules() if ours else {library: library._get_module_for_linking()}
+        return modules
 
 
-def _compile(function: Callable[..., Any], arguments: Any, result: Any, inline: bool) -> Any:
+def _compile(
+    function: Callable[..., Any], arguments: tuple[NumbaType, ...], result: NumbaType, inline: bool
+) -> compiler.CompileResult:
+    """Have Numba compile a function to unoptimised IR. A `result` type of None is inferred."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     # Kernels allocate nothing, so reference counting is off. Division by zero gives inf or
@@ -69,20 +82,23 @@ def _compile(function: Callable[..., Any], arguments: Any, result: Any, inline: 
     return compiler.compile_extra(_TYPING, _TARGET, function, arguments, result, flags, {}, library)
 
 
-def _definition(compiled: Any) -> Any:
+def _ir_function(compiled: compiler.CompileResult) -> ir.Function:
+    """Return the LLVM function that Numba made for a compiled Python function."""
     return compiled.library.module.get_global(compiled.fndesc.llvm_func_name)
 
 
-def _inlined(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
-    """Define a Python function as an intrinsic is: by its signature and its code."""
+def _as_intrinsic(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
+    """Return a function that compiles `function` for given argument types, as a `Definition`."""
 
     @cache
-    def define(*arguments: Any) -> Any:
+    def define(*arguments: NumbaType) -> Definition:
         compiled = _compile(function, arguments, None, inline)
         if not inline:
-            _definition(compiled).attributes.add("noinline")
+            _ir_function(compiled).attributes.add("noinline")
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def generate(
+            context: Context, builder: ir.IRBuilder, signature: Any, values: Values
+        ) -> ir.Value:
             context.add_linking_libs([compiled.library])
             return context.call_internal(builder, compiled.fndesc, signature, values)
 
@@ -92,17 +108,18 @@ def _inlined(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
 
 
 def _register(callee: Callable[..., Any], inline: bool) -> None:
+    """Tell Numba how to type and compile calls of an intrinsic or a `jitable` function."""
     if isinstance(callee, Intrinsic):
-        define: Callable[..., Any] = callee.bound(types)
+        define: Callable[..., Any] = partial(callee.define, *callee.parameters, types)
         parameters = inspect.signature(define)
     else:
-        define, parameters = _inlined(callee, inline), inspect.signature(callee)
+        define, parameters = _as_intrinsic(callee, inline), inspect.signature(callee)
 
-    def typer(*arguments: Any) -> Any:
+    def typer(*arguments: NumbaType) -> Any:
         definition = define(*arguments)
         return definition and definition[0]
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def lower(context: Context, builder: ir.IRBuilder, signature: Any, values: Values) -> ir.Value:
         return define(*signature.args)[1](context, builder, signature, values)
 
     typer.__signature__ = parameters  # type: ignore[attr-defined]
@@ -112,44 +129,45 @@ def _register(callee: Callable[..., Any], inline: bool) -> None:
 
 @contextlib.contextmanager
 def _our_settings(checks_bounds: bool) -> Iterator[None]:
-    """Numba's settings, but for those that would break a kernel or belie its key."""
+    """Override, for the block, the Numba settings that would break a kernel or belie its key."""
     with global_compiler_lock:  # so no other code is compiled meanwhile
         config.reload_config()
-        theirs = config.DISABLE_JIT, config.BOUNDSCHECK
+        users_settings = config.DISABLE_JIT, config.BOUNDSCHECK
         try:
             config.DISABLE_JIT, config.BOUNDSCHECK = False, checks_bounds
             yield
         finally:
-            config.DISABLE_JIT, config.BOUNDSCHECK = theirs
+            config.DISABLE_JIT, config.BOUNDSCHECK = users_settings
 
 
-def lower(recipe: Recipe, symbol: str) -> Any:
-    """A module that holds all of a kernel's code, and exports only `symbol`."""
-    if (key := content.key(recipe._replace(constant=0))) not in _latest:
-        _latest.clear()
-        _latest[key] = _whole_module(recipe)
-    module = _latest[key].clone()
+def lower(recipe: Recipe, symbol: str) -> llvm.ModuleRef:
+    """Return an LLVM module that holds all of a kernel's code, and exports only `symbol`."""
+    if (key := content.key(recipe._replace(constant=0))) not in _latest_module:
+        _latest_module.clear()
+        _latest_module[key] = _linked_module(recipe)
+    module = _latest_module[key].clone()
     constant = f"define i64 @{LATE_CONSTANT}() alwaysinline {{ ret i64 {recipe.constant} }}"
     module.link_in(llvm.parse_assembly(constant))
     module.get_function(LATE_CONSTANT).linkage = "internal"
     module.get_function(_EXPORTED).name = symbol
-    for mark in _marks(module, recipe):
-        module.link_in(llvm.parse_assembly(f"@{mark}_{symbol} = constant i8 0"))
+    for marker in _marker_symbols(module, recipe):
+        module.link_in(llvm.parse_assembly(f"@{marker}_{symbol} = constant i8 0"))
     return module
 
 
-def _whole_module(recipe: Recipe) -> Any:
+def _linked_module(recipe: Recipe) -> llvm.ModuleRef:
+    """Compile a kernel and link its callees into one module, which lacks only the late constant."""
     with _our_settings(recipe.checks_bounds):
         while CALLEES:
             _register(*CALLEES[0])
             del CALLEES[0]
         signature = numba_signature(types, recipe.signature)
         compiled = _compile(recipe.function, signature.args, signature.return_type, False)
-        exported = _definition(compiled)
+        exported = _ir_function(compiled)
         if recipe.interleave:
             optimiser.interleave_loops(exported, recipe.interleave)
         if not recipe.internal:
-            exported = entry.from_python(_TARGET, exported, signature, recipe.signature)
+            exported = entry.add_python_entry(_TARGET, exported, signature, recipe.signature)
         module, *callees = compiled.library.modules().values()
         for callee in callees:
             module.link_in(callee, preserve=True)
@@ -163,18 +181,24 @@ def _whole_module(recipe: Recipe) -> Any:
     return module
 
 
-def _marks(module: Any, recipe: Recipe) -> Iterator[str]:
-    """LLVM ends the process if a symbol is missing, and Numba's own are, where it is not loaded."""
-    needed = [each.name for each in module.functions if each.is_declaration]
-    needed += [each.name for each in module.global_variables if each.is_declaration]
-    theirs = [name for name in needed if not (name.startswith(_KNOWN) or hasattr(math, name))]
-    if theirs and not recipe.loss:
+def _marker_symbols(module: llvm.ModuleRef, recipe: Recipe) -> Iterator[str]:
+    """Yield the markers for a kernel that needs Numba's helpers, or that must not be cached.
+
+    Only a user's loss may call those helpers, and any other kernel that does raises TypeError.
+    They are missing where Numba is not loaded, and LLVM ends a process over a missing symbol.
+    """
+    values = (*module.functions, *module.global_variables)
+    needed = [value.name for value in values if value.is_declaration]
+    helpers = [
+        name for name in needed if not (name.startswith(_KNOWN_PREFIXES) or hasattr(math, name))
+    ]
+    if helpers and not recipe.loss:
         raise TypeError(
-            f"The kernel {recipe.function.__qualname__} calls {theirs[0]}, which only Numba "
+            f"The kernel {recipe.function.__qualname__} calls {helpers[0]}, which only Numba "
             "provides. A kernel may call nothing outside itself but the C maths library."
         )
-    if theirs:
+    if helpers:
         yield NEEDS_NUMBA
-    addresses = (each.name.startswith("numba.dynamic.") for each in module.global_variables)
-    if recipe.loss and (not recipe.loss.lasting or any(addresses)):
+    holds_address = any(value.name.startswith("numba.dynamic.") for value in values)
+    if recipe.loss and (holds_address or not recipe.loss.lasting):
         yield TRANSIENT

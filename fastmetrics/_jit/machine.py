@@ -1,15 +1,14 @@
-"""This CPU: the level of code that it can run, and loading that code into the process."""
+"""Finds the level of code that this CPU can run, and loads such code into the process."""
 
 import ctypes
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import binding as llvm
-
-from fastmetrics._jit import symbols
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -39,23 +38,25 @@ _FAR_SIGHTED = ("znver4", "znver5")  # the Zens that have AVX-512
 AVX_512 = "x86-64-v4"
 
 _METH_VARARGS = 1
+_ELF_MAGIC, _ELF_SYMBOLS = b"\x7fELF", 2
+_MACH_O_SYMBOLS, _MACH_O_UNDEFINED = 2, 1
 
 
 @cache
 def level() -> str:
-    """The best level that the CPU has, or a lower one that `NUMBA_CPU_NAME` asks for."""
+    """Return the best instruction set level of this CPU, or a lower one from `NUMBA_CPU_NAME`."""
     best, *higher = LEVELS
-    most = os.environ.get("NUMBA_CPU_NAME")
+    limit = os.environ.get("NUMBA_CPU_NAME")
     for name in higher:
-        has = llvm.get_host_cpu_features()
-        if most in ("generic", best) or not all(map(has.get, LEVELS[name].split())):
+        features = llvm.get_host_cpu_features()
+        if limit in ("generic", best) or not all(map(features.get, LEVELS[name].split())):
             break
         best = name
     return best
 
 
-def target(level: str) -> Any:
-    """LLVM's model of a level, making code that may be loaded at any address."""
+def target(level: str) -> llvm.TargetMachine:
+    """Return LLVM's target for a level of CPU, set to make code that loads at any address."""
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
         cpu=level,
         features="-prefer-256-bit" if level == AVX_512 else "",
@@ -66,7 +67,8 @@ def target(level: str) -> Any:
 
 
 @cache
-def _engine() -> Any:
+def _engine() -> llvm.ExecutionEngine:
+    """Return the process's one linker of kernels, which knows the symbols that they need."""
     llvm.check_jit_execution()  # raises OSError where running new code would crash the process
     far = llvm.get_host_cpu_name() in _FAR_SIGHTED
     llvm.add_symbol(PREFETCH_BYTES, _FAR_AHEAD_BYTES if far else AHEAD_BYTES)
@@ -76,13 +78,50 @@ def _engine() -> Any:
 
 
 def absent_symbols(code: bytes) -> list[str]:
-    """List what an object file needs and this process lacks."""
+    """List the symbols that an object file needs and this process lacks.
+
+    LLVM ends the process if one is missing, and it may add some after the IR has been checked:
+    where Numba has found Intel's SVML, a loop that calls `exp` comes to call that library.
+    """
     _engine()  # which lets LLVM search the process
-    return [name for name in symbols.undefined(code) if not llvm.address_of_symbol(name)]
+    return [name for name in undefined_symbols(code) if not llvm.address_of_symbol(name)]
+
+
+def undefined_symbols(code: bytes) -> list[str]:
+    """List the symbols that an object file uses and does not define.
+
+    The file is 64-bit and little-endian: Mach-O on macOS, and ELF elsewhere.
+    """
+    starts = _undefined_in_elf(code) if code.startswith(_ELF_MAGIC) else _undefined_in_mach_o(code)
+    return [code[start : code.index(0, start)].decode() for start in starts]
+
+
+def _undefined_in_elf(code: bytes) -> Iterator[int]:
+    """Yield the offset in an ELF file of the name of each undefined symbol."""
+    first, size, count = struct.unpack_from("<40xQ10xHH", code)
+    sections = [struct.unpack_from("<4xI16xQQI", code, first + k * size) for k in range(count)]
+    for kind, start, length, strings in sections:
+        if kind == _ELF_SYMBOLS:
+            for name, section in struct.iter_unpack("<I2xH16x", code[start : start + length]):
+                if name and not section:
+                    yield sections[strings][1] + name
+
+
+def _undefined_in_mach_o(code: bytes) -> Iterator[int]:
+    """Yield the offset in a Mach-O file of the name of each undefined symbol."""
+    (commands,), offset = struct.unpack_from("<16xI", code), 32
+    for _ in range(commands):
+        command, size = struct.unpack_from("<II", code, offset)
+        if command == _MACH_O_SYMBOLS:
+            start, count, strings = struct.unpack_from("<III", code, offset + 8)
+            for name, kind in struct.iter_unpack("<IB11x", code[start : start + 16 * count]):
+                if kind == _MACH_O_UNDEFINED:
+                    yield strings + name + 1  # past its underscore
+        offset += size
 
 
 def load(code: bytes, symbol: str) -> int:
-    """Link an object file into the process, for good, and give the address of its function."""
+    """Link an object file into the process, for good, and return the address of `symbol`."""
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -90,6 +129,8 @@ def load(code: bytes, symbol: str) -> int:
 
 
 class _PyMethodDef(ctypes.Structure):
+    """CPython's structure that describes a function written in C."""
+
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("address", ctypes.c_void_p),
@@ -104,7 +145,7 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 def builtin(name: str, address: int) -> Callable[..., Any]:
-    """The Python function whose C code is at an address."""
+    """Wrap the C function at an address as a built-in Python function."""
     definition = _PyMethodDef(name.encode(), address, _METH_VARARGS, None)
     function: Callable[..., Any] = _new_builtin(definition, definition, None)  # which keeps it
     return function

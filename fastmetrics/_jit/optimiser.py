@@ -1,4 +1,4 @@
-"""From LLVM IR to an object file for one level of CPU, with two things that LLVM leaves undone.
+"""Compiles LLVM IR to an object file for one level of CPU, with two tunings that LLVM lacks.
 
 Neither changes what a loop means, so if a later LLVM escapes them only time is lost.
 
@@ -13,7 +13,6 @@ chains only if their instructions alternate, and LLVM does not do that for large
 
 import re
 from functools import cache
-from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -30,43 +29,38 @@ _PREFETCH = "void @llvm.prefetch.p0"
 _target = cache(machine.target)
 
 
-def _passes(level: str, speed: int) -> Any:
+def _pass_builder(level: str, speed: int) -> llvm.PassBuilder:
+    """Return LLVM's pass builder for a level of CPU, at the optimisation level `speed`."""
     options = llvm.create_pipeline_tuning_options(speed_level=speed)
     options.loop_vectorization, options.slp_vectorization = speed > 0, False
     return llvm.create_pass_builder(_target(level), options)
 
 
-def simplify(module: Any) -> None:
-    """Do once what all levels need: inline, and make plain loops of Numba's ranges.
+def simplify(module: llvm.ModuleRef) -> None:
+    """Inline a module's calls and make plain loops of Numba's ranges, once for all levels of CPU.
 
     A range tests twice whether it has ended. Unless those tests are joined first, other passes
     turn one into arithmetic, which then slows every step and can stop a loop from vectorising.
     """
-    builder = _passes(next(iter(machine.LEVELS)), 0)
+    builder = _pass_builder(next(iter(machine.LEVELS)), 0)
     passes = builder.getModulePassManager()
-    if not hasattr(passes, "add_sroa_pass"):  # llvmlite 0.44 has these only in its older manager
-        passes.run(module, builder)
-        passes = llvm.create_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_jump_threading_pass()
-        passes.add_global_dce_pass()
-        passes.run(module)
-        return
     passes.add_sroa_pass()
     passes.add_jump_threading_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, builder)
 
 
-def emit(module: Any, level: str, prefetch: bool) -> bytes:
-    module, builder = module.clone(), _passes(level, 3)
+def emit(module: llvm.ModuleRef, level: str, prefetch: bool) -> bytes:
+    """Optimise a copy of a module for one level of CPU, and return its object file."""
+    module, builder = module.clone(), _pass_builder(level, 3)
     builder.getModulePassManager().run(module, builder)
     if prefetch:
         module = llvm.parse_assembly(_with_prefetches(str(module), level))
     return bytes(_target(level).emit_object(module))
 
 
-def interleave_loops(function: Any, count: int) -> None:
+def interleave_loops(function: ir.Function, count: int) -> None:
+    """Ask LLVM to work on `count` vectors at a time in each loop of a function."""
     module = function.module
     hint = module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(count)])
     for number, block in enumerate(function.blocks):
@@ -77,6 +71,7 @@ def interleave_loops(function: Any, count: int) -> None:
 
 
 def _with_prefetches(text: str, level: str) -> str:
+    """Return the text of a module's IR with prefetches inserted before each vector load."""
     symbol = f"ptrtoint (ptr @{machine.PREFETCH_BYTES} to i64)"
     distance = symbol if level == machine.AVX_512 else machine.AHEAD_BYTES
 

@@ -4,6 +4,8 @@ from typing import NamedTuple, TypeAlias
 
 
 class Scalar(NamedTuple):
+    """The type of one number. Call it with argument types to make a signature that returns it."""
+
     name: str  # as in `numba.types`
 
     def __call__(self, *arguments: "Type") -> "Signature":
@@ -11,6 +13,8 @@ class Scalar(NamedTuple):
 
 
 class UniTuple(NamedTuple):
+    """The type of a tuple of `size` like items. Call it to make a signature that returns it."""
+
     item: "Type"
     size: int
 
@@ -19,7 +23,7 @@ class UniTuple(NamedTuple):
 
 
 class Array(NamedTuple):
-    """A C-contiguous array. A read-only one accepts writable arrays too."""
+    """The type of a C-contiguous array. A read-only type accepts writable arrays too."""
 
     dtype: Scalar
     ndim: int = 1
@@ -30,6 +34,8 @@ Type: TypeAlias = Scalar | UniTuple | Array
 
 
 class Signature(NamedTuple):
+    """The types of a kernel's result and arguments."""
+
     result: Scalar | UniTuple
     arguments: tuple[Type, ...]
 

@@ -68,11 +68,11 @@ def edit(install, module, old, new):
 
 def test_only_an_edit_to_what_a_kernel_runs_compiles_it_again(run, install):
     code = "print(fm.mean_absolute_error([5.0], [1.0]), 'numba' in sys.modules)"
-    edit(install, "_metrics/metric.py", "return y - p", "# A comment.\n    return y - p")
+    edit(install, "_engine/metric.py", "return y - p", "# A comment.\n    return y - p")
     edit(install, "_jit/optimiser.py", "def emit(", "# A comment.\ndef emit(")
     edit(install, "_cpu/loaders.py", "1.0 if word else 0.0", "2.0 if word else 0.0")
     assert run(code, **install) == ["4.0", "False"]
-    edit(install, "_metrics/metric.py", "return y - p", "return 2 * y - p")
+    edit(install, "_engine/metric.py", "return y - p", "return 2 * y - p")
     assert run(code, **install) == ["9.0", "True"]
 
 

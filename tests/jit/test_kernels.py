@@ -4,7 +4,6 @@ import math
 import re
 from importlib import import_module
 
-import llvmlite
 import numpy as np
 import pytest
 
@@ -144,7 +143,6 @@ def texts(monkeypatch):
     return texts
 
 
-@pytest.mark.skipif(llvmlite.__version__.startswith("0.44"), reason="its IR gets no prefetches")
 @pytest.mark.parametrize("level", machine.LEVELS)
 def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
     options = {"internal": True, "prefetch": True, "checks_bounds": False}
@@ -161,7 +159,6 @@ def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
     assert not set(positive) & set(re.findall(r"= [sz]ext i1 (%[\w.]+)", texts[0]))
 
 
-@pytest.mark.skipif(llvmlite.__version__.startswith("0.44"), reason="its optimiser differs")
 def test_a_users_loss_that_may_raise_is_vectorised(texts):
     loss = frozen.freeze(lambda y, p: 3 * (y - p) / y if y > p else p - y)
     recipe = Sum(loss).update(weighted=True).recipe._replace(checks_bounds=False)

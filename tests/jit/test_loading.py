@@ -4,7 +4,7 @@ import pytest
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from fastmetrics._jit import machine, symbols
+from fastmetrics._jit import machine
 from tests.helpers import linux_only
 
 # As Numba does where it finds Intel's SVML. No call reaches these, since the loss gets few rows.
@@ -48,7 +48,7 @@ def test_the_undefined_symbols_of_each_format(system):
     module = llvm.parse_assembly(str(source))
     module.triple = f"{machine.FAMILY}-{system}"
     code = llvm.Target.from_triple(module.triple).create_target_machine().emit_object(module)
-    assert sorted(symbols.undefined(code)) == ["absent_data", "absent_function"]
+    assert sorted(machine.undefined_symbols(code)) == ["absent_data", "absent_function"]
 
 
 @linux_only

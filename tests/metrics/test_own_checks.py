@@ -89,7 +89,6 @@ def test_an_attribute_of_any_module_is_fixed_when_decorated(module, loss, monkey
 
 @pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
 @pytest.mark.parametrize("part", [slice(None), 0])
-@pytest.mark.filterwarnings("ignore:tostring")  # which Numba 0.61 calls
 @pytest.mark.slow
 def test_a_large_record_array_is_fixed_when_decorated(kind, part):
     whole = np.ones(200_000, [("rate", "f8")]).view(kind)
