@@ -14,11 +14,16 @@ from tests.helpers import manual
 pytestmark = pytest.mark.slow
 
 ONE_KERNEL = """
-from fastmetrics._backends.cpu.loaders import apply_mask
+from fastmetrics._jit.kernel import kernel
+from fastmetrics._jit.types import float64
+
+@kernel(float64(float64))
+def halve(value):
+    return value / 2
 
 def common_kernels():
-    assert not apply_mask.recipe.checks_bounds
-    return {apply_mask.symbol: apply_mask}
+    assert not halve.recipe.checks_bounds
+    return {halve.symbol: halve}
 """
 
 
@@ -49,6 +54,13 @@ def test_a_wheel_has_each_level_and_the_tag_of_its_platform(build):
     assert wheel.endswith(f"_{sysconfig.get_platform().rpartition('-')[2]}.whl")
     assert sorted(name.rpartition(".")[2] for name in prebuilt) == sorted(machine.LEVELS)
     assert not printed
+
+
+def test_a_wheel_has_its_kernels_where_python_leaves_the_folder_off_its_path(build, monkeypatch):
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    _, prebuilt, printed = build(ONE_KERNEL)
+    assert (len(prebuilt), printed) == (len(machine.LEVELS), "")
 
 
 @pytest.mark.parametrize(

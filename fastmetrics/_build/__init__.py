@@ -1,1 +1,1 @@
-"""Building the package: compiling the common kernels, so that a first call need not."""
+"""Compiles the common kernels as the package is built, so that a first call need not."""

@@ -1,4 +1,4 @@
-"""`python -m fastmetrics._build.compiling FOLDER` puts the common kernels there, for each level."""
+"""Compiles the common kernels into a folder: `python -m fastmetrics._build.compiling FOLDER`."""
 
 import itertools
 import multiprocessing
@@ -16,16 +16,20 @@ _MOST_WORKERS = 32  # each takes 300 MB, and more would wait for the longest bat
 
 
 def _batches() -> Iterator[list[str]]:
-    """Kernels of one source stay together, since they share what Numba has compiled."""
-    alike: dict[object, list[str]] = {}
+    """Split the symbols of the common kernels into batches for the workers.
+
+    Kernels of one source stay together, since they share what Numba has compiled.
+    """
+    by_source: dict[object, list[str]] = {}
     for symbol, kernel in common_kernels().items():
-        alike.setdefault(kernel.recipe.function.__code__, []).append(symbol)
-    for symbols in alike.values():
+        by_source.setdefault(kernel.recipe.function.__code__, []).append(symbol)
+    for symbols in by_source.values():
         for start in range(0, len(symbols), _MOST_IN_A_BATCH):
             yield symbols[start : start + _MOST_IN_A_BATCH]
 
 
-def _build(symbols: list[str], folder: Path) -> None:
+def _compile_batch(symbols: list[str], folder: Path) -> None:
+    """Compile these kernels for every level of CPU, and write their files in `folder`."""
     for symbol in symbols:
         objects = common_kernels()[symbol].compile(machine.LEVELS)
         machine.load(objects[machine.level()], symbol)  # better to fail now than in a first call
@@ -34,10 +38,11 @@ def _build(symbols: list[str], folder: Path) -> None:
 
 
 def main(folder: Path) -> None:
+    """Compile all the common kernels into `folder`, with a process for each core."""
     batches = sorted(_batches(), key=len, reverse=True)
     workers, spawn = min(usable_cpus(), _MOST_WORKERS), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, spawn) as pool:
-        list(pool.map(_build, batches, itertools.repeat(folder)))
+        list(pool.map(_compile_batch, batches, itertools.repeat(folder)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Hatchling's hook: a wheel gets the common kernels, and a tag for its platform."""
+"""The hook by which Hatchling gives a wheel the common kernels, and a tag for its platform."""
 
 import os
 import subprocess
@@ -11,12 +11,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class Prebuild(BuildHookInterface):  # type: ignore[misc]
+    """Compiles the common kernels into a temporary folder, and adds that to the wheel."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        """Compile the kernels, unless the install is editable. A failure only leaves a message."""
         self.folder = tempfile.TemporaryDirectory()
         if version == "editable":
             return
         # The builder's own Numba settings must not shape what everyone runs.
         env = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+        # `-m` finds the package in the working folder, unless this variable forbids it.
+        env.pop("PYTHONSAFEPATH", None)
         # In a process of its own, since LLVM ends one in which it fails.
         done = subprocess.run(
             [sys.executable, "-m", "fastmetrics._build.compiling", self.folder.name],
