@@ -1,4 +1,4 @@
-"""Tables for people: aligned text and HTML. Labels stay text in both."""
+"""Formats tables for people, as aligned text or HTML. Neither acts on markup in a label."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from fastmetrics._errors import printable
 
 
 def _width(text: str) -> int:
-    """The columns that text takes on a terminal."""
+    """Return how many columns the text takes on a terminal."""
     if text.isascii():
         return len(text)
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
@@ -16,22 +16,29 @@ def _width(text: str) -> int:
 
 
 def number(value: float) -> str:
+    """Format an int with thousands separators, or a float to six significant digits."""
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
 def ends(count: int, most: int) -> list[int | None]:
-    """Which of so many items to show; None stands for those left out."""
+    """Choose at most `most` of `count` items to show: the first ones, and the last.
+
+    Return their positions, with None in place of those that are left out.
+    """
     if count <= most:
         return list(range(count))
     return [*range(most - 1), None, count - 1]
 
 
 class Table(NamedTuple):
+    """Rows of formatted text, and which of the columns are labels and which are numbers."""
+
     rows: Sequence[Sequence[str]]
     headings: int  # the leading columns, which are text; the others are numbers
     remarks: bool = False  # whether the last column is text too
 
     def as_text(self) -> str:
+        """Return the table as lines of text, with labels aligned left and numbers right."""
         rows = [[printable(cell) for cell in row] for row in self.rows]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust] * self.headings + [str.rjust] * (len(widths) - self.headings)
@@ -45,6 +52,7 @@ class Table(NamedTuple):
         )
 
     def as_html(self) -> str:
+        """Return the table as an HTML element, with its text escaped."""
         import html  # a first call does not need its table of entities
 
         lines = []

@@ -1,4 +1,4 @@
-"""Putting our functions in the place of scikit-learn's, and taking them out again."""
+"""Puts our functions in the place of scikit-learn's, and takes them out again."""
 
 import contextlib
 import inspect
@@ -6,27 +6,29 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from fastmetrics._api.scorers import get_scorer_names
 from fastmetrics._metrics.dropin import DROP_INS
 
 _lock = threading.Lock()
-_functions: dict[str, Callable[..., Any]] = {}  # scikit-learn's own, while it is patched
-_scorers: dict[str, Any] = {}
+_original_functions: dict[str, Callable[..., Any]] = {}  # scikit-learn's own, while it is patched
+_original_scorers: dict[str, Any] = {}
 
 
-def _outline(function: Any) -> list[tuple[Any, ...]]:
+def _parameters(function: Callable[..., object]) -> list[tuple[object, ...]]:
+    """Return the name, kind and default of each parameter of a function."""
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
 
-def _surprise(sklearn: Any) -> str | None:
-    """How this scikit-learn differs from the one that the patch relies on."""
+def _incompatibility(sklearn: ModuleType) -> str | None:
+    """Say how this scikit-learn differs from what the patch relies on, or return None."""
     if tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) < (1, 9):
         return "its metrics are older than those of 1.9"
     for name, ours in DROP_INS.items():
         theirs = getattr(sklearn.metrics, name, None)
-        if not callable(theirs) or _outline(theirs) != _outline(ours):
+        if not callable(theirs) or _parameters(theirs) != _parameters(ours):
             return f"its {name} takes other arguments"
     registry = getattr(getattr(sklearn.metrics, "_scorer", None), "_SCORERS", {})
     for name in get_scorer_names():
@@ -61,10 +63,10 @@ def patch_sklearn() -> contextlib.AbstractContextManager[Any]:
 
     undo = contextlib.ExitStack()
     with _lock:
-        if _functions:
+        if _original_functions:
             return undo
-        if surprise := _surprise(sklearn):
-            raise RuntimeError(f"scikit-learn {sklearn.__version__} is not patched: {surprise}.")
+        if reason := _incompatibility(sklearn):
+            raise RuntimeError(f"scikit-learn {sklearn.__version__} is not patched: {reason}.")
         registry = sklearn.metrics._scorer._SCORERS
         replacements = {
             name: sklearn.metrics.make_scorer(
@@ -73,8 +75,8 @@ def patch_sklearn() -> contextlib.AbstractContextManager[Any]:
             )
             for name in get_scorer_names()
         }
-        _functions.update({name: getattr(sklearn.metrics, name) for name in DROP_INS})
-        _scorers.update({name: registry[name] for name in replacements})
+        _original_functions.update({name: getattr(sklearn.metrics, name) for name in DROP_INS})
+        _original_scorers.update({name: registry[name] for name in replacements})
         vars(sklearn.metrics).update(DROP_INS)
         registry.update(replacements)
     undo.callback(unpatch_sklearn)
@@ -84,13 +86,13 @@ def patch_sklearn() -> contextlib.AbstractContextManager[Any]:
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`, also in the parts of scikit-learn that were imported since."""
     with _lock:
-        if not _functions:
+        if not _original_functions:
             return
         for module_name, module in list(sys.modules.items()):
             if module_name.startswith("sklearn.") and module is not None:
-                for name, theirs in _functions.items():
+                for name, theirs in _original_functions.items():
                     if vars(module).get(name) is DROP_INS[name]:
                         setattr(module, name, theirs)
-        sys.modules["sklearn.metrics._scorer"]._SCORERS.update(_scorers)
-        _functions.clear()
-        _scorers.clear()
+        sys.modules["sklearn.metrics._scorer"]._SCORERS.update(_original_scorers)
+        _original_functions.clear()
+        _original_scorers.clear()

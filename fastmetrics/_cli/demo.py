@@ -1,4 +1,4 @@
-"""``fastmetrics demo``."""
+"""Runs ``fastmetrics demo``, which times the six default metrics beside NumPy."""
 
 import sys
 import time
@@ -14,14 +14,14 @@ ROWS = 20_000_000
 
 
 def generate(rows: int) -> tuple[Floats, Floats]:
-    """Lognormal true values, and predictions that are off by about 20%."""
+    """Return lognormal true values, and predictions that are off by about 20%."""
     random = np.random.default_rng(0)
     y_true = random.lognormal(size=rows)
     return y_true, y_true * random.lognormal(sigma=0.2, size=rows)
 
 
 def six_in_numpy(y_true: Floats, y_pred: Floats) -> dict[str, float]:
-    """The default metrics, as one would write them in NumPy to be fast."""
+    """Compute the six default metrics as one would write them in NumPy to be fast."""
     rows = len(y_true)
     error = y_true - y_pred
     mse, variance = error @ error / rows, y_true.var()
@@ -42,6 +42,7 @@ def six_in_numpy(y_true: Floats, y_pred: Floats) -> dict[str, float]:
 def _best_of_three(
     score: Callable[[Floats, Floats], Mapping[str, float]], y_true: Floats, y_pred: Floats
 ) -> tuple[Mapping[str, float], float]:
+    """Call `score` three times, and return its scores and the shortest time in seconds."""
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
@@ -51,6 +52,7 @@ def _best_of_three(
 
 
 def demo() -> None:
+    """Score generated rows with fastmetrics and with NumPy, and print the scores and the times."""
     print(f"Scoring {ROWS:,} generated rows.", file=sys.stderr)
     data = generate(ROWS)
     ours, our_time = _best_of_three(evaluate, *data)

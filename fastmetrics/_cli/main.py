@@ -1,4 +1,4 @@
-"""Running a command: its messages and exit status."""
+"""Runs the command, and turns its warnings and errors into messages and an exit status."""
 
 import argparse
 import contextlib
@@ -11,6 +11,7 @@ from typing import TextIO
 
 from fastmetrics._cli.options import parser
 from fastmetrics._errors import InputError, printable
+from fastmetrics._jit import guard
 from fastmetrics._threads import set_num_threads
 
 _DONE, _UNMET, _BAD_INPUT = range(3)
@@ -19,6 +20,7 @@ _PIPE_CLOSED = 141
 
 
 def _say(kind: str, message: object) -> None:
+    """Print a one-line message of some kind, such as a warning, on standard error."""
     # On a terminal a progress bar may be on this line.
     wipe = "\r\x1b[K" if sys.stderr.isatty() else ""
     try:
@@ -28,21 +30,25 @@ def _say(kind: str, message: object) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes a stream again as it exits, and a failure then changes the exit status."""
+    """Point a stream that has failed at the null device.
+
+    Python flushes a stream again as it exits, and a failure then changes the exit status.
+    """
     with contextlib.suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run(options: argparse.Namespace) -> int:
+    """Run the subcommand that the options name, and return the exit status."""
     if options.threads is not None:
         set_num_threads(options.threads)
     if options.command == "demo":
-        from fastmetrics._cli.demo import demo
-
+        with guard.importing():
+            from fastmetrics._cli.demo import demo
         demo()
         return _DONE
-    from fastmetrics._cli.commands import compare, score
-
+    with guard.importing():
+        from fastmetrics._cli.commands import compare, score
     failures = compare(options) if options.command == "compare" else score(options)
     for failure in failures:
         _say("not met", failure)
@@ -50,6 +56,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command on these arguments, or else the process's, and return its exit status."""
     sys.stderr = sys.stderr or io.StringIO()
     if not sys.stdout:
         _say("error", "Standard output is closed.")

@@ -1,4 +1,4 @@
-"""The command's arguments and help. Nothing here loads NumPy, so help comes at once."""
+"""Declares the command's arguments and help. Nothing here loads NumPy, so help comes at once."""
 
 import argparse
 import contextlib
@@ -39,29 +39,35 @@ _OF_UNCERTAIN = """\
 
 
 def _epilog(examples: str, gate: str) -> str:
+    """Return the end of a help page: examples, and the exit statuses with the flag that gives 1."""
     return f"examples:\n{examples}\nexit status: 0 done, 1 failed {gate}, 2 bad input or usage"
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose usage errors hide credentials and spell out control codes."""
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(without_credentials(message)))
 
 
-def _axes(text: str) -> list[int]:
+def _parse_axes(text: str) -> list[int]:
+    """Parse the value of `--axis`: whole numbers separated by commas."""
     try:
-        return [int(each) for each in text.split(",")]
+        return [int(axis) for axis in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not whole numbers, as in 0,2") from None
 
 
-def _number_or_text(text: str) -> float | str:
+def _parse_step(text: str) -> float | str:
+    """Parse the value of `--step` as an int or a float, or else leave it as text."""
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text)
     return text
 
 
-def _level_and_column(text: str) -> tuple[float, str]:
+def _parse_quantile(text: str) -> tuple[float, str]:
+    """Parse a value of `--quantile`, such as 0.9=p90, into its level and its column."""
     level, _, column = text.partition("=")
     with contextlib.suppress(ValueError):
         if column and 0 <= float(level) <= 1:
@@ -69,14 +75,15 @@ def _level_and_column(text: str) -> tuple[float, str]:
     raise argparse.ArgumentTypeError(f"{text!r} is not a level and a column, as in 0.9=p90")
 
 
-def _add_history(command: argparse.ArgumentParser) -> None:
+def _add_history_options(command: argparse.ArgumentParser) -> None:
+    """Add the options for scaled errors to a subcommand."""
     add = command.add_argument_group("scaled errors").add_argument
     past = "each series' past, with the columns of --true and --by (repeatable)"
     add("--history", action="append", metavar="FILE", help=past)
     add("--time", metavar="COL", help="the order of its rows (default: as they come)")
     add("--season", type=int, metavar="N", help="steps in a season (default: 1)")
     step = "between times, as 1d, 1mo or 5, if some are absent; or rows (default: they are even)"
-    add("--step", type=_number_or_text, metavar="STEP", help=step)
+    add("--step", type=_parse_step, metavar="STEP", help=step)
     add(
         "--trim-zeros",
         action="store_true",
@@ -85,6 +92,7 @@ def _add_history(command: argparse.ArgumentParser) -> None:
 
 
 def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
+    """Add the arguments of `score`, or with `comparing` those of `compare`, to a subcommand."""
     files = "Parquet, Arrow IPC, JSON Lines, CSV or TSV (also .gz, .zst); a glob, folder or URI of "
     files += "them; or - for standard input"
     npy = "" if comparing else ". Or two .npy files: true values, then predictions"
@@ -102,7 +110,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
         add(
             "--quantile",
             action="append",
-            type=_level_and_column,
+            type=_parse_quantile,
             metavar="LEVEL=COL",
             help="a predicted quantile, in place of --pred (repeatable)",
         )
@@ -125,8 +133,13 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
     add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
 
     add = command.add_argument_group("predictions in other files").add_argument
-    own = "; NAME=FILE is a model of its own" * comparing
-    add("--predictions", action="append", metavar="FILE", help=f"where --pred is{own} (repeatable)")
+    named = "; NAME=FILE is a model of its own" if comparing else ""
+    add(
+        "--predictions",
+        action="append",
+        metavar="FILE",
+        help=f"where --pred is{named} (repeatable)",
+    )
     add("--on", action="append", metavar="COL", help="the key that matches rows (repeatable)")
 
     add = command.add_argument_group("scores").add_argument
@@ -148,7 +161,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
     else:
         add(
             "--axis",
-            type=_axes,
+            type=_parse_axes,
             metavar="N,N",
             help="reduce these axes of .npy files, and score each cell of the others",
         )
@@ -167,7 +180,7 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
             help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
         )
 
-    _add_history(command)
+    _add_history_options(command)
 
     add = command.add_argument_group("output").add_argument
     add("--format", choices=FORMATS, help="(default: the extension of --output, or else table)")
@@ -183,15 +196,16 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(
+    """Build the parser for the whole command, with its three subcommands."""
+    root = _Parser(
         prog="fastmetrics",
         description="Fast and exact regression metrics.",
         epilog=_epilog(_SCORE_EXAMPLES + _COMPARE_EXAMPLES, "--require or --fail-if"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = top.add_subparsers(dest="command", required=True)
+    root.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = root.add_subparsers(dest="command", required=True)
     demo = commands.add_parser(
         "demo", help="time six metrics on 20 million rows, beside NumPy", allow_abbrev=False
     )
@@ -219,4 +233,4 @@ def parser() -> argparse.ArgumentParser:
     _add_options(compare, comparing=True)
     for command in (demo, score, compare):
         command.add_argument("--threads", type=int, metavar="N", help="use at most N threads")
-    return top
+    return root
