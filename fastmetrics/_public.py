@@ -1,4 +1,4 @@
-"""The public names."""
+"""Gathers the public names, which `fastmetrics` loads from here when one is first used."""
 
 from fastmetrics._api.accumulator import Accumulator
 from fastmetrics._api.chunks import evaluate_chunks
@@ -38,6 +38,7 @@ from fastmetrics._metrics.squared import (
     root_mean_squared_error,
     root_mean_squared_log_error,
 )
+from fastmetrics._publishing import public
 from fastmetrics._threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -82,3 +83,6 @@ __all__ = [
     "set_num_threads",
     "unpatch_sklearn",
 ]
+
+for _name in __all__:
+    public(globals()[_name])

@@ -1,11 +1,22 @@
 """The public interface, as released. `public.txt` may gain lines and options, and lose none."""
 
+import doctest
 import inspect
+import pickle
+import pydoc
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+import pytest
+from sklearn import config_context
+from sklearn.dummy import DummyRegressor
+
 import fastmetrics as fm
 from fastmetrics._cli.options import parser
+from tests.helpers import PACKAGE
 
 MADE_BY_THE_LIBRARY = (fm.Report, fm.Comparison)
 
@@ -47,3 +58,68 @@ def test_nothing_else_is_public():
     assert [name for name in dir(fm) if not name.startswith("_")] == fm.__all__
     modules = Path(fm.__file__).parent.iterdir()
     assert [path.name for path in modules if not path.name.startswith("_")] == ["py.typed"]
+
+
+@pytest.mark.parametrize("name", fm.__all__)
+def test_a_public_name_belongs_to_the_package(name):
+    value = getattr(fm, name)
+    assert value.__module__ == "fastmetrics"
+    assert pickle.loads(pickle.dumps(value)) is value
+    assert f"{name} in module fastmetrics\n" in pydoc.render_doc(value)
+    if inspect.isfunction(value):
+        assert f"def {name}(" in inspect.getsource(value)
+
+
+def test_the_examples_of_public_names_are_still_doctests():
+    values = [getattr(fm, name) for name in fm.__all__]
+    modules = [module for name, module in sys.modules.items() if name.startswith("fastmetrics._")]
+    tests = [test for module in modules for test in doctest.DocTestFinder().find(module)]
+    assert {value.__doc__ for value in values} <= {test.docstring for test in tests}
+
+
+def make_metric():
+    """Return a metric that pickles by value, and reads a function, a module and a tuple."""
+    costs = (3.0, 1.0)
+
+    def excess(a, b):
+        return np.maximum(a - b, 0.0)
+
+    return fm.metric(lambda y, p: costs[0] * excess(y, p) + costs[1] * excess(p, y), name="cost")
+
+
+@pytest.mark.parametrize("protocol", [0, 2, pickle.HIGHEST_PROTOCOL])
+def test_new_pickles_name_no_private_module(protocol, run, tmp_path):
+    cost, X, y = make_metric(), [[0], [1], [2]], [1, 2, 6]
+    with config_context(enable_metadata_routing=True):
+        routed = fm.multi_scorer(["r2", cost]).set_score_request(sample_weight="w")
+    total = fm.Accumulator(["mae", cost]).update(y, [3, 3, 3])
+    stored = [cost, fm.get_scorer(cost), fm.get_scorer("neg_mae"), routed, total, fm.r2_score]
+    data = pickle.dumps([*stored, DummyRegressor().fit(X, y)], protocol)
+    assert b"fastmetrics._" not in data
+    assert str(pickle.loads(data)[3].get_metadata_routing()) == str(routed.get_metadata_routing())
+
+    (tmp_path / "stored").write_bytes(data)
+    code = f"""
+    import pickle
+    with open(sys.argv[1], "rb") as file:
+        cost, scorer, mae, multi, total, r2, model = pickle.load(file)
+    rows = model, {X}, {y}
+    print(cost([1], [0]), scorer(*rows), mae(*rows), multi(*rows)["r2"], total.result()["cost"])
+    """
+    assert run(code, tmp_path / "stored") == ["3.0", "-4.0", "-2.0", "0.0", "4.0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["3/scorers.pickle"])
+def test_what_an_old_pickle_loads_first_is_pickled_again_by_public_names(file):
+    code = "import pickle, sys; print(pickle.dumps(pickle.load(sys.stdin.buffer)))"
+    old = (Path(__file__).with_name("states") / file).read_bytes()
+    again = subprocess.check_output([sys.executable, "-c", code], input=old, cwd=PACKAGE.parent)
+    assert b"fastmetrics" in again
+    assert b"fastmetrics._" not in again
+
+
+def test_a_report_belongs_to_the_package_before_its_class_is_asked_for():
+    code = "import fastmetrics; print(type(fastmetrics.evaluate([1, 2], [1, 3], 'mae')))"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
+    assert printed == "<class 'fastmetrics.Report'>\n"

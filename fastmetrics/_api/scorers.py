@@ -1,4 +1,4 @@
-"""Scoring estimators, alone and inside scikit-learn's model selection."""
+"""Scores estimators, alone and inside scikit-learn's model selection."""
 
 import numbers
 import sys
@@ -15,6 +15,7 @@ from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.arguments import inconsistent_lengths
 from fastmetrics._metrics.names import lookup
+from fastmetrics._publishing import RESTORERS, Reduction, public, reduce_as
 from fastmetrics._recognition import is_array_like, is_instance
 
 _NEGATED = "neg_"
@@ -40,7 +41,8 @@ def _length(data: Any) -> int:
     return int(data.shape[0]) if hasattr(data, "shape") else len(data)
 
 
-def _batches(estimator: Any, size: int, *columns: Any) -> Iterator[tuple[Any, Any, Any]]:
+def _predict_in_batches(estimator: Any, size: int, *columns: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield (y, predictions, weights) for each `size` rows of the columns X, y and weights."""
     for start in range(0, _length(columns[0]), size):
         features, y, weight = (
             None if data is None else getattr(data, "iloc", data)[start : start + size]
@@ -101,15 +103,18 @@ def score(
 
     sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
     columns = (X.tocsr() if sparse else X, y, sample_weight)  # only some formats can be sliced
-    report = score_chunks(query, lambda: _batches(estimator, batch_size, *columns), True)
+    report = score_chunks(query, lambda: _predict_in_batches(estimator, batch_size, *columns), True)
     return float(report[metric])
 
 
-def _resolved(scoring: MetricLike) -> tuple[str, MetricLike]:
-    """A scorer's name, which must say `neg_` just where it is a loss; and its metric."""
+def _resolve_scoring(scoring: MetricLike) -> tuple[str, MetricLike]:
+    """Return a scorer's name and its metric.
+
+    Raise ValueError unless the name begins with `neg_` just where the metric is a loss.
+    """
     if not isinstance(scoring, str):
-        is_loss = definition_of(scoring).better is not Better.HIGHER
-        return _NEGATED * is_loss + name_of(scoring), scoring
+        prefix = "" if definition_of(scoring).better is Better.HIGHER else _NEGATED
+        return prefix + name_of(scoring), scoring
     negated = scoring.lower().startswith(_NEGATED)
     name = scoring[len(_NEGATED) :] if negated else scoring
     if negated == (lookup(name).better is Better.HIGHER):
@@ -118,12 +123,16 @@ def _resolved(scoring: MetricLike) -> tuple[str, MetricLike]:
     return scoring, name
 
 
+# Old pickles name the three classes below and their attributes, so those keep their names.
 class _Scoring:
-    """Scores predictions under scorers' names, so that greater is better."""
+    """Computes the scores for a list of scorers' names, signed so that greater is better.
+
+    If it is `lenient`, a metric outside its domain is NaN and does not raise.
+    """
 
     def __init__(self, given: list[MetricLike], lenient: bool) -> None:
-        self.given, self._lenient = given, lenient
-        resolved = list(map(_resolved, given))
+        self.given = given
+        resolved = list(map(_resolve_scoring, given))
         self.names = {scoring: name_of(metric) for scoring, metric in resolved}
         query = Query("a scorer", [metric for _, metric in resolved])
         for name, metric in query.metrics.items():
@@ -133,21 +142,21 @@ class _Scoring:
                 )
                 raise ValueError(f"{name} cannot be a scorer: {why}.")
         # scikit-learn's own names keep its conventions, and if there are no others its pairing.
-        theirs = [name for scoring, name in self.names.items() if scoring.lower() in _SKLEARN_NAMES]
-        conventions = {name: query.metrics[name].in_sklearn for name in theirs}
+        sklearn_names = [
+            name for scoring, name in self.names.items() if scoring.lower() in _SKLEARN_NAMES
+        ]
+        conventions = {name: query.metrics[name].in_sklearn for name in sklearn_names}
         self._query = query.with_metrics(
             {name: conventions.get(name) or metric for name, metric in query.metrics.items()}
         )
         self._query.validator = query.validator._replace(
-            like_sklearn=len(theirs) == len(self.names)
+            like_sklearn=len(sklearn_names) == len(self.names)
         )
         if lenient:
             self._query.lenient = set(self._query.metrics)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Scoring, (self.given, self._lenient)
-
     def scores(self, y_true: Any, y_pred: Any, sample_weight: Any) -> dict[str, float]:
+        """Score the predictions, and return each signed score under its scorer's name."""
         report = self._query.score_arrays(y_true, y_pred, sample_weight)
         return {
             scoring: self._query.metrics[name].to_maximise(report[name])
@@ -156,7 +165,10 @@ class _Scoring:
 
 
 class _ScoreFunction:
-    """What `make_scorer` wraps. scikit-learn looks for `sample_weight` in the signature."""
+    """The function of y_true and y_pred that `get_scorer` gives to `make_scorer`.
+
+    scikit-learn looks for `sample_weight` in its signature.
+    """
 
     def __init__(self, scoring: MetricLike) -> None:
         self._scoring = _Scoring([scoring], lenient=False)
@@ -166,9 +178,15 @@ class _ScoreFunction:
         (value,) = self._scoring.scores(y_true, y_pred, sample_weight).values()
         return value
 
+    def __reduce__(self) -> Reduction:
+        return reduce_as("score function", *self._scoring.given)
+
+
+RESTORERS["score function"] = _ScoreFunction
+
 
 class _MultiScorer:
-    """A scorer of scikit-learn's can give only one number, so this one is our own."""
+    """The scorer that `multi_scorer` returns. One of scikit-learn's can give only one number."""
 
     def __init__(self, given: list[MetricLike]) -> None:
         self._scoring = _Scoring(given, lenient=True)
@@ -191,32 +209,36 @@ class _MultiScorer:
             warnings.warn(message, UserWarning, stacklevel=2)
             return dict.fromkeys(self._scoring.names, float(stand_in))
 
+    def __reduce__(self) -> Reduction:
+        return multi_scorer, (self._scoring.given,), {"_ordinary": self._ordinary}
+
     def __repr__(self) -> str:
         return f"multi_scorer({self._scoring.given})"
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether metadata routing should pass weights: True, False or their alias."""
-        self._routed.set_score_request(sample_weight=sample_weight)
+        self._routing_scorer.set_score_request(sample_weight=sample_weight)
         return self
 
     def get_metadata_routing(self) -> Any:
-        return self._routed.get_metadata_routing()
+        """Return what this scorer asks of scikit-learn's metadata routing."""
+        return self._routing_scorer.get_metadata_routing()
 
     @property
-    def _routed(self) -> Any:
-        """An ordinary scorer holds the request, so that the installed version's rules apply."""
+    def _routing_scorer(self) -> Any:
+        """An ordinary scorer that holds the request for weights, by scikit-learn's own rules."""
         if self._ordinary is None:
             self._ordinary = get_scorer(self._scoring.given[0])
         return self._ordinary
 
 
 def get_scorer_names() -> list[str]:
-    """scikit-learn's 13 names of regression scorers, sorted."""
+    """Return scikit-learn's 13 names of regression scorers, sorted."""
     return list(_SKLEARN_NAMES)
 
 
 def get_scorer(scoring: MetricLike) -> Any:
-    """A scorer for the ``scoring`` argument of scikit-learn's model selection.
+    """Return a scorer for the ``scoring`` argument of scikit-learn's model selection.
 
     Parameters
     ----------
@@ -239,8 +261,9 @@ def get_scorer(scoring: MetricLike) -> Any:
     return make_scorer(_ScoreFunction(scoring))
 
 
+@public
 def multi_scorer(scoring: Iterable[MetricLike]) -> Any:
-    """A scorer that predicts once, reads once, and gives a dict of several scores.
+    """Return a scorer that predicts once, reads once, and gives a dict of several scores.
 
     It takes the names that `get_scorer` does. A metric outside its domain is NaN, with a
     warning, and the others keep their values. A loss of your own has the key ``neg_`` and its name.

@@ -1,12 +1,14 @@
-"""A user's function of y_true and y_pred as a term, with all that it reads fixed at one moment.
+"""Captures a user's loss as a row function, with all that it reads fixed at one moment.
 
-It is taken apart into plain data: its code, the values that it reads, and the same for each Python
-function that it calls. That data gives its key, travels to a cluster by value, and is made into new
-functions for whichever compiler needs them. So nothing that the user changes later can reach it.
+The loss is taken apart into plain data: its code, the values that it reads, and the same for each
+Python function that it calls. That data gives its key, travels to a cluster by value, and is made
+into new functions for whichever compiler needs them. So nothing that the user changes later can
+reach it.
 """
 
 import builtins
 import collections
+import copyreg
 import dis
 import hashlib
 import importlib
@@ -14,178 +16,234 @@ import inspect
 import marshal
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmetrics._jit import content, guard
-from fastmetrics._jit.intrinsics import Intrinsic, multiply_add
+from fastmetrics._jit.intrinsics import Definition, Intrinsic, NumbaType, multiply_add
+from fastmetrics._publishing import RESTORERS, Reduction, reduce_as
 
 # Numba knows what comes from these by its name.
 _LIBRARIES = (
     *("builtins", "cmath", "heapq", "_heapq", "math", "operator", "_operator", "random"),
     *("numba", "numpy", "scipy"),
 )
-_STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _ARRAYS = (np.ndarray, np.memmap, np.recarray)
 
-_MADE: dict[str, "Frozen"] = {}  # for good, since machine code may hold the address of an array
+# Every loss so far, by key. None is freed, since machine code may hold the address of an array.
+_LOSSES: dict[str, "Frozen"] = {}
 
 
 class CompileError(Exception):
-    """Not a TypeError, which Numba would take to mean that another signature may do."""
+    """A user's loss cannot be compiled.
+
+    It is no TypeError, which Numba would take to mean that another signature may do.
+    """
 
 
 class _Function(NamedTuple):
+    """A captured Python function: its marshalled code, and each value that it reads."""
+
     code: bytes
-    names: dict[str, Any]
-    cells: list[Any]
-    defaults: list[Any]
+    names: dict[str, object]  # the globals that it reads
+    cells: list[object]
+    defaults: list[object]
 
 
 class _Call(NamedTuple):
+    """A reference from captured code to a captured function."""
+
     number: int  # among the functions, which may call each other in a circle
 
 
 class _Module(NamedTuple):
+    """A captured module: its name, and the attributes that the code may read from it."""
+
     name: str
-    attributes: dict[str, Any] | None  # None for a library's
-    constants: dict[str, Any] | None = None  # those that are read from a library's
+    attributes: dict[str, object] | None  # None for a library's
+    constants: dict[str, object] | None = None  # those that are read from a library's
 
 
 class _Tuple(NamedTuple):
-    items: list[Any]
+    """A captured tuple: its items, and its field names if it is a named tuple."""
+
+    items: list[object]
     fields: tuple[str, ...]
 
 
 class Frozen(Intrinsic):
-    """Kernels call it as any term. It is NaN where the function is not finite, or raises."""
+    """A captured loss, which kernels call as any row function.
+
+    It gives NaN where the user's function is not finite, or raises.
+    """
 
     def __init__(self, key: str, functions: list[_Function], lasting: bool) -> None:
         super().__init__(_define, key)
         self.key, self._functions = key, functions
         self.lasting = lasting  # whether the key means the same code in another process
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (sys.implementation.cache_tag, self.key, self._functions, self.lasting)
+    def __reduce__(self) -> Reduction:
+        python = sys.implementation.cache_tag
+        return reduce_as("loss", python, self.key, self._functions, self.lasting)
 
     def built(self, decorate: Callable[[FunctionType], Any]) -> Any:
-        """A new copy of the function. It and each that it calls are decorated."""
-        return _built(self._functions, decorate)
+        """Return a new Python copy of the loss, with `decorate` applied to it and its callees."""
+        return _rebuild(self._functions, decorate)
 
 
-def _built(functions: list[_Function], decorate: Callable[[FunctionType], Any]) -> Any:
+def _rebuild(functions: list[_Function], decorate: Callable[[FunctionType], Any]) -> Any:
+    """Make Python functions of captured ones, decorate them all, and return the first."""
     plain = []
-    for own in functions:
+    for captured in functions:
         scope = {"__name__": __name__, "__builtins__": __builtins__}
-        cells = tuple(CellType() for _ in own.cells)
-        plain.append(FunctionType(marshal.loads(own.code), scope, closure=cells))
-    for own, function in zip(functions, plain, strict=True):
-        function.__defaults__ = tuple(_thawed(each, plain) for each in own.defaults) or None
+        cells = tuple(CellType() for _ in captured.cells)
+        plain.append(FunctionType(marshal.loads(captured.code), scope, closure=cells))
+    for captured, function in zip(functions, plain, strict=True):
+        function.__defaults__ = tuple(_thaw(value, plain) for value in captured.defaults) or None
     decorated = list(map(decorate, plain))
-    for own, function in zip(functions, plain, strict=True):
-        function.__globals__.update({k: _thawed(v, decorated) for k, v in own.names.items()})
-        for cell, value in zip(function.__closure__ or (), own.cells, strict=True):
-            cell.cell_contents = _thawed(value, decorated)
+    for captured, function in zip(functions, plain, strict=True):
+        for name, value in captured.names.items():
+            function.__globals__[name] = _thaw(value, decorated)
+        for cell, value in zip(function.__closure__ or (), captured.cells, strict=True):
+            cell.cell_contents = _thaw(value, decorated)
     return decorated[0]
 
 
 def nan_unless_finite(value: float) -> float:
-    """A sum of finite terms may be infinite too, so only NaN tells of a bad row."""
+    """Return a finite value as it is, and NaN for any other.
+
+    A sum of finite values may be infinite too, so only NaN tells of a bad row.
+    """
     return float(multiply_add(value, 0.0, value))
 
 
-def _define(key: str, types: Any, y: Any, p: Any, parameter: Any) -> Any:
+def _define(
+    key: str, types: ModuleType, y: NumbaType, p: NumbaType, parameter: NumbaType
+) -> Definition:
+    """Compile the loss of this key as an intrinsic. Only this step loads Numba."""
     with guard.importing():
         from fastmetrics._jit import foreign
-    return foreign.define_intrinsic(_MADE[key])
+    return foreign.define_intrinsic(_LOSSES[key])
 
 
 def _unpickled(python: str, key: str, functions: list[_Function], lasting: bool) -> Frozen:
+    """Rebuild a pickled loss, or raise ValueError if its bytecode is another Python's."""
     if python != sys.implementation.cache_tag:
         raise ValueError(
             f"A loss was pickled as the bytecode of {python}, and this is "
             f"{sys.implementation.cache_tag}. Use the same version of Python on both sides."
         )
-    if lasting and key not in _MADE:  # the key may be that of another release
-        return freeze(_built(functions, lambda function: function))
-    return _one_of(key, functions, lasting)
+    if lasting and key not in _LOSSES:  # the key may be that of another release
+        return freeze(_rebuild(functions, lambda function: function))
+    return _intern(key, functions, lasting)
 
 
-def _one_of(key: str, functions: list[_Function], lasting: bool) -> Frozen:
-    """Equal losses are one object, and so share their kernels and their sums."""
+# Old pickles name `_unpickled` and these four classes, so they keep their names and their module.
+_PICKLED_KINDS = {_Function: "function", _Call: "call", _Module: "module", _Tuple: "tuple"}
+RESTORERS["loss"] = _unpickled
+for _class, _kind in _PICKLED_KINDS.items():
+    RESTORERS[_kind] = _class
+    copyreg.pickle(_class, lambda part: reduce_as(_PICKLED_KINDS[type(part)], *part))
+
+
+def _intern(key: str, functions: list[_Function], lasting: bool) -> Frozen:
+    """Return the one `Frozen` of this key, so that equal losses share their kernels and sums."""
     with guard.LOCK:
-        if key not in _MADE:
-            _MADE[key] = Frozen(key, functions, lasting)
-    return _MADE[key]
+        if key not in _LOSSES:
+            _LOSSES[key] = Frozen(key, functions, lasting)
+    return _LOSSES[key]
 
 
 def freeze(function: FunctionType) -> Frozen:
+    """Capture a function of y_true and y_pred, with the present value of all that it reads."""
     freezer = _Freezer()
-    freezer.function(function)
-    return _one_of(content.key(*freezer.facts), freezer.functions, freezer.lasting)
+    freezer.capture_function(function)
+    return _intern(content.key(*freezer.facts), freezer.functions, freezer.lasting)
 
 
-def _python_function(value: Any) -> FunctionType | None:
-    """A plain function, or the one under `numba.njit` unless that was given its types."""
+def _python_function(value: object) -> FunctionType | None:
+    """Return the Python function that a value is, or else None.
+
+    That under `numba.njit` counts too, unless it was given its types.
+    """
     if getattr(value, "_can_compile", False) and not getattr(value, "locals", None):
         value = getattr(value, "py_func", None)
     return value if isinstance(value, FunctionType) else None
 
 
 def _all_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object and those of all the functions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _all_code(constant)
 
 
-def _is_of_library(module: Any) -> bool:
+def _is_library(module: object) -> bool:
+    """Return whether this is the name of a module whose contents Numba knows by name."""
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
-def _may_change(value: Any) -> bool:
-    """Whether an attribute of a library's module is data or may lead to some, or is a user's."""
+def _may_change(value: object) -> bool:
+    """Return whether an attribute of a library's module must be captured by value.
+
+    That holds for data, for a module, which may lead to some, and for a user's function.
+    """
     if isinstance(value, (*_SCALARS, tuple, np.ndarray, np.generic, ModuleType)):
         return True
-    return bool(_python_function(value)) and not _is_of_library(value.__module__)
+    return bool(_python_function(value)) and not _is_library(value.__module__)
 
 
 class _Freezer:
+    """Walks a loss and all that it reads, collecting copies and the facts for its key."""
+
     def __init__(self) -> None:
         self.functions: list[_Function] = []
-        self.facts: list[Any] = []  # for the key: each thing that is met, in order
+        self.facts: list[object] = []  # for the key: each thing that is met, in order
         self.lasting = True
         self._numbers: dict[FunctionType, int] = {}
 
-    def function(self, function: FunctionType) -> _Call:
+    def capture_function(self, function: FunctionType) -> _Call:
+        """Capture a function and all that it reads, unless it is known, and return a reference."""
         self.facts.append(("function", self._numbers.get(function)))
         if function not in self._numbers:
             self._numbers[function] = len(self.functions)
             code, scope = function.__code__, vars(builtins) | function.__globals__
-            self.functions.append(own := _Function(marshal.dumps(code), {}, [], []))
+            self.functions.append(captured := _Function(marshal.dumps(code), {}, [], []))
+            bodies = list(_all_code(code))
             # A call may give its arguments by name.
-            self.facts += [code, *((k.co_varnames, k.co_flags & _STARS) for k in _all_code(code))]
-            steps = [step for each in _all_code(code) for step in dis.get_instructions(each)]
-            attributes = {name for each in _all_code(code) for name in each.co_names}
+            self.facts += [
+                code,
+                *((body.co_varnames, body.co_flags & _VARIADIC_FLAGS) for body in bodies),
+            ]
+            steps = [step for body in bodies for step in dis.get_instructions(body)]
+            attributes = {name for body in bodies for name in body.co_names}
             read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-            own.names.update(self._values(scope, read, attributes))
-            own.cells.extend(self._value(_held(c), attributes) for c in function.__closure__ or ())
-            own.defaults.extend(
-                self._value(each, attributes) for each in function.__defaults__ or ()
-            )
+            captured.names.update(self._capture_names(scope, read, attributes))
+            for cell in function.__closure__ or ():
+                captured.cells.append(self._capture(_cell_contents(cell), attributes))
+            for default in function.__defaults__ or ():
+                captured.defaults.append(self._capture(default, attributes))
         return _Call(self._numbers[function])
 
-    def _values(self, scope: Any, names: set[str], attributes: set[str]) -> dict[str, Any]:
-        found = sorted(name for name in names if name in scope)
-        self.facts.append(tuple(found))
-        return {name: self._value(scope[name], attributes - {name}) for name in found}
+    def _capture_names(
+        self, scope: dict[str, Any], names: set[str], attributes: set[str]
+    ) -> dict[str, object]:
+        """Capture the value of each of these names that is in `scope`."""
+        present = sorted(name for name in names if name in scope)
+        self.facts.append(tuple(present))
+        return {name: self._capture(scope[name], attributes - {name}) for name in present}
 
-    def _value(self, value: Any, attributes: set[str]) -> Any:
-        """`attributes` are those that the code may take from a module."""
+    def _capture(self, value: Any, attributes: set[str]) -> object:
+        """Return a copy of a value that later changes cannot reach, and record it in `facts`.
+
+        Of a module, only the `attributes` that the code may read are captured.
+        """
         home, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
         if type(value) in _SCALARS:
             self.facts.append(value)
@@ -196,37 +254,40 @@ class _Freezer:
             self.facts.append((type(value), str(value.dtype), value.shape, digest))
         elif isinstance(value, tuple):
             self.facts.append(("tuple", len(value), fields := getattr(value, "_fields", ())))
-            return _Tuple([self._value(each, attributes) for each in value], fields)
+            return _Tuple([self._capture(item, attributes) for item in value], fields)
         elif isinstance(value, ModuleType):
-            if _is_of_library(value.__name__):
-                self.facts.append(("library", value.__name__))
-                names = {k for k in attributes & vars(value).keys() if _may_change(vars(value)[k])}
-                return _Module(value.__name__, None, self._values(vars(value), names, attributes))
-            return _Module(value.__name__, self._values(vars(value), attributes, attributes))
+            scope = vars(value)
+            if not _is_library(value.__name__):
+                return _Module(value.__name__, self._capture_names(scope, attributes, attributes))
+            self.facts.append(("library", value.__name__))
+            names = {name for name in attributes & scope.keys() if _may_change(scope[name])}
+            return _Module(value.__name__, None, self._capture_names(scope, names, attributes))
         elif isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
             self.facts.append(value)
-        elif _is_of_library(home) and getattr(sys.modules[str(home)], str(name), None) is value:
+        elif _is_library(home) and getattr(sys.modules[str(home)], str(name), None) is value:
             self.facts.append(("from", home, name))
         elif function := _python_function(value):
-            return self.function(function)
+            return self.capture_function(function)
         else:  # Numba may know it, as it does a ctypes function; but nothing here can describe it
             self.facts.append(os.urandom(16))
             self.lasting = False
         return value
 
 
-def _held(cell: CellType) -> Any:
+def _cell_contents(cell: CellType) -> object:
+    """Return the value of a closure's variable, or raise CompileError if it has none yet."""
     try:
         return cell.cell_contents
     except ValueError:
         raise CompileError("It reads a variable that has no value yet.") from None
 
 
-def _thawed(value: Any, functions: list[Any]) -> Any:
+def _thaw(value: object, functions: Sequence[object]) -> object:
+    """Turn a captured value back into one that code can read, given the rebuilt `functions`."""
     if isinstance(value, _Call):
         return functions[value.number]
     if isinstance(value, _Tuple):
-        items = tuple(_thawed(each, functions) for each in value.items)
+        items = tuple(_thaw(item, functions) for item in value.items)
         named: Any = collections.namedtuple
         return named("Constants", value.fields)(*items) if value.fields else items
     if not isinstance(value, _Module):
@@ -237,6 +298,6 @@ def _thawed(value: Any, functions: list[Any]) -> Any:
         if not value.constants:
             return library
         vars(module).update(vars(library))
-    own = value.attributes or value.constants or {}
-    vars(module).update({k: _thawed(v, functions) for k, v in own.items()})
+    captured = value.attributes or value.constants or {}
+    vars(module).update({name: _thaw(item, functions) for name, item in captured.items()})
     return module

@@ -1,4 +1,4 @@
-"""The metrics, filed by family. Importing a family makes its names known."""
+"""Defines the metrics, a family to a module. Importing a family registers its names."""
 
 from fastmetrics._metrics import (  # noqa: F401
     absolute,
@@ -10,3 +10,8 @@ from fastmetrics._metrics import (  # noqa: F401
     squared,
     uncertain,
 )
+from fastmetrics._metrics.dropin import DROP_INS
+from fastmetrics._publishing import public
+
+for _function in DROP_INS.values():
+    public(_function)

@@ -1,4 +1,4 @@
-"""Metrics of the error's size and sign."""
+"""Defines the metrics of the error's size and sign, such as MAE, MAPE and bias."""
 
 import math
 import sys
@@ -34,7 +34,7 @@ def mean_absolute_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The mean of ``abs(y_true - y_pred)``. The best is 0.
+    """Return the mean of ``abs(y_true - y_pred)``. The best is 0.
 
     Examples
     --------
@@ -49,7 +49,7 @@ MAX_ERROR = register("max_error", None, Metric((Maximum(absolute_error).largest,
 
 @drop_in
 def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
-    """The largest ``abs(y_true - y_pred)``. The best is 0.
+    """Return the largest ``abs(y_true - y_pred)``. The best is 0.
 
     Examples
     --------
@@ -64,11 +64,13 @@ _EPSILON = sys.float_info.epsilon
 
 @jitable
 def _clamped_percentage_error(y: float, p: float, _: float) -> float:
+    """Return abs(y - p) / abs(y), with the divisor at least epsilon, as in scikit-learn."""
     return abs(y - p) / max(abs(y), _EPSILON)
 
 
 @jitable
 def _percentage_error(y: float, p: float, _: float) -> float:
+    """Return abs(y - p) / abs(y). Where y is 0, that is 0 for no error and otherwise NaN."""
     at_zero = 1.0 if p == 0 else math.nan  # a choice of divisors vectorises; one of quotients not
     return abs(y - p) / (abs(y) if y != 0 else at_zero)
 
@@ -93,7 +95,7 @@ def mean_absolute_percentage_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The mean of ``abs(y_true - y_pred) / abs(y_true)``, as a fraction. The best is 0.
+    """Return the mean of ``abs(y_true - y_pred) / abs(y_true)``, as a fraction. The best is 0.
 
     The divisor is at least 2.2e-16, so a true value of 0 gives a huge score.
 
@@ -107,6 +109,7 @@ def mean_absolute_percentage_error(
 
 @jitable
 def _symmetric_percentage_error(y: float, p: float, _: float) -> float:
+    """Return 2 * abs(y - p) / (abs(y) + abs(p)), or 0 where both are 0."""
     scale = 0.5 if max(abs(y), abs(p)) > 1e300 else 1.0  # so that their sum fits
     y, p = scale * y, scale * p
     size = abs(y) + abs(p)
@@ -142,6 +145,7 @@ register("bias", None, replace(mean_of(_over_forecast), better=Better.NEARER))
 
 @jitable
 def _huber_loss(y: float, p: float, delta: float) -> float:
+    """Return half the squared error up to `delta`, continued as a straight line beyond."""
     size = abs(y - p)
     near = size if size < delta else delta
     return near * (size - near / 2)
@@ -160,7 +164,7 @@ _STRAIGHT = 20.0  # from here log(cosh(e)) has a slope of 1, to the last bit
 
 @jitable
 def _log_cosh(y: float, p: float, _: float) -> float:
-    """From cosh(e) - 1, in a form that neither cancels nor overflows."""
+    """Return log(cosh(y - p)), by way of cosh - 1 in a form that neither cancels nor overflows."""
     size = abs(y - p)
     near = size if size < _STRAIGHT else _STRAIGHT
     grown = expm1(near)

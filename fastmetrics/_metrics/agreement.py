@@ -1,4 +1,4 @@
-"""Metrics of how closely the predictions move with the truth."""
+"""Defines the metrics of how closely predictions move with the truth, such as Pearson's r."""
 
 import numpy as np
 
@@ -27,14 +27,15 @@ def _prediction(y: float, p: float, _: float) -> float:
 _PAIR = Moments(truth, _prediction)
 
 
-def _not_past_one(r: Numbers) -> Numbers:
-    """Where only rounding has taken it there."""
+def _clip_rounding(r: Numbers) -> Numbers:
+    """Clip a correlation to -1 or 1 where only rounding has taken it beyond them."""
     return where((abs(r) > 1) & (abs(r) < 1 + 1e-12), np.sign(r), r)
 
 
 def _correlation(joint: Numbers, first: Numbers, second: Numbers, weight: Numbers) -> Numbers:
+    """Return Pearson's correlation from a co-moment, two sums of squares and the weight."""
     scale = sqrt(first / weight) * sqrt(second / weight)
-    return _not_past_one(quotient_or_nan(joint / weight, scale))
+    return _clip_rounding(quotient_or_nan(joint / weight, scale))
 
 
 _PEARSON = register(
@@ -51,9 +52,12 @@ _PEARSON = register(
 
 
 def _concordance(m2: Numbers, by_error: Numbers, errors: Numbers) -> Numbers:
-    """Lin's denominator is twice the covariance, plus the MSE. So no two means are subtracted."""
+    """Return Lin's concordance correlation.
+
+    Its denominator is taken as twice the covariance plus the MSE, so no two means are subtracted.
+    """
     joint = m2 - by_error
-    return _not_past_one(quotient_or_nan(joint, joint + errors / 2))
+    return _clip_rounding(quotient_or_nan(joint, joint + errors / 2))
 
 
 register(
@@ -71,6 +75,7 @@ register(
 def _kling_gupta(
     joint: Numbers, m2_y: Numbers, m2_p: Numbers, weight: Numbers, sum_y: Numbers, sum_p: Numbers
 ) -> Numbers:
+    """Return the Kling-Gupta efficiency, from the correlation and the ratios of spread and mean."""
     r = _correlation(joint, m2_y, m2_p, weight)
     spread = quotient_or_nan(sqrt(m2_p / weight), sqrt(m2_y / weight))
     level = quotient_or_nan(sum_p / weight, mean_or_zero(sum_y, m2_y, weight))

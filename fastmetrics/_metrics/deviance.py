@@ -1,4 +1,4 @@
-"""Tweedie deviances, and the share of them that a model explains."""
+"""Defines the Tweedie deviances, and the share of them that a model explains."""
 
 import math
 from collections.abc import Callable
@@ -48,6 +48,7 @@ def _not_negative(value: Any) -> Any:
 
 
 def _domain(power: float) -> Domain:
+    """Return the values that the deviance of this power accepts, with scikit-learn's refusal."""
     if power < 0:
         rule, values = anything, "strictly positive y_pred"
     elif power < 2:
@@ -61,6 +62,7 @@ def _domain(power: float) -> Domain:
 
 @lru_cache(maxsize=256)
 def _tweedie(power: float) -> Metric:
+    """Return the metric for the mean Tweedie deviance of this power, which at 0 is the MSE."""
     return mean_of(unit_deviance(power), power, _domain(power)) if power else MSE
 
 
@@ -77,7 +79,7 @@ def mean_tweedie_deviance(
     sample_weight: ArrayLike | None = None,
     power: float = 0,
 ) -> float:
-    """The mean unit deviance of a Tweedie distribution. The best is 0.
+    """Return the mean unit deviance of a Tweedie distribution. The best is 0.
 
     Examples
     --------
@@ -92,7 +94,7 @@ def mean_tweedie_deviance(
 def mean_poisson_deviance(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
-    """The mean Tweedie deviance of power 1. The best is 0.
+    """Return the mean Tweedie deviance of power 1. The best is 0.
 
     It needs y_true >= 0 and y_pred > 0.
 
@@ -108,7 +110,7 @@ def mean_poisson_deviance(
 def mean_gamma_deviance(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
-    """The mean Tweedie deviance of power 2. The best is 0.
+    """Return the mean Tweedie deviance of power 2. The best is 0.
 
     It needs y_true > 0 and y_pred > 0.
 
@@ -126,11 +128,13 @@ def _explained_deviance(
     baseline: Numbers,
     m2: Numbers = 1.0,
 ) -> Numbers:
+    """Return the explained share of a baseline's deviance, which is 0 for a constant y_true."""
     return explained(deviance, where(m2 == 0, 0.0, baseline))
 
 
 @lru_cache(maxsize=256)
 def _d2_tweedie(power: float) -> Metric:
+    """Return the metric D² for the Tweedie deviance of this power."""
     if not power:
         return nan_for_constant(replace(R2, title="D^2", variance=None), "D^2")
     deviance = _tweedie(power)
@@ -163,7 +167,7 @@ def d2_tweedie_score(
     sample_weight: ArrayLike | None = None,
     power: float = 0,
 ) -> float:
-    """The share of the mean's Tweedie deviance that the predictions remove.
+    """Return the share of the mean's Tweedie deviance that the predictions remove.
 
     The best is 1. At power 0 it is R², and it treats a constant y_true as R² does.
 

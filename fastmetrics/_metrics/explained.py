@@ -1,7 +1,6 @@
-"""Metrics that compare the errors with the variance of the truth."""
+"""Defines R² and explained variance, which compare the errors with the truth's variance."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +34,7 @@ EXPLAINED_VARIANCE = replace(R2, aggregates=(error_m2, truth_m2), title=None)
 
 
 def nan_for_constant(metric: Metric, title: str) -> Metric:
-    """Make a metric of scikit-learn's NaN for a constant y_true that is not predicted exactly."""
+    """Return our variant of a metric of scikit-learn's: NaN for a constant y_true with an error."""
     return replace(
         metric,
         aggregates=(*metric.aggregates, absolute_errors),
@@ -61,7 +60,8 @@ _UNFORCED = {
 }
 
 
-def _forced(function: str, metric: Metric, force_finite: Any) -> Metric:
+def _for_force_finite(function: str, metric: Metric, force_finite: object) -> Metric:
+    """Validate `force_finite`, and return the variant of the metric that it asks for."""
     if not isinstance(force_finite, (bool, np.bool_)):
         raise invalid_parameter("force_finite", function, "True or False", force_finite)
     return metric if force_finite else _UNFORCED[metric]
@@ -76,7 +76,7 @@ def r2_score(
     multioutput: MultiOutput | None = "uniform_average",
     force_finite: bool = True,
 ) -> Score:
-    """The coefficient of determination, R². The best is 1; predicting the mean gives 0.
+    """Return the coefficient of determination, R². The best is 1; predicting the mean gives 0.
 
     With fewer than two rows it is NaN, with a warning. ``multioutput`` may also be
     "variance_weighted", which weighs each output by the variance of its y_true.
@@ -86,7 +86,7 @@ def r2_score(
     >>> r2_score([0, 1, 2, 3], [0.5, 1, 2, 2.5])
     0.9
     """
-    metric = _forced("r2_score", R2, force_finite)
+    metric = _for_force_finite("r2_score", R2, force_finite)
     if multioutput is None:
         multioutput = "uniform_average"
     return score("r2_score", metric, y_true, y_pred, sample_weight, multioutput)
@@ -101,7 +101,7 @@ def explained_variance_score(
     multioutput: MultiOutput = "uniform_average",
     force_finite: bool = True,
 ) -> Score:
-    """``1 - var(y_true - y_pred) / var(y_true)``: R², but blind to a bias. The best is 1.
+    """Return ``1 - var(y_true - y_pred) / var(y_true)``: R², but blind to a bias. The best is 1.
 
     ``multioutput`` may also be "variance_weighted", as in `r2_score`.
 
@@ -110,5 +110,5 @@ def explained_variance_score(
     >>> explained_variance_score([1, 3, 8], [11, 13, 18])
     1.0
     """
-    metric = _forced("explained_variance_score", EXPLAINED_VARIANCE, force_finite)
+    metric = _for_force_finite("explained_variance_score", EXPLAINED_VARIANCE, force_finite)
     return score("explained_variance_score", metric, y_true, y_pred, sample_weight, multioutput)

@@ -1,4 +1,7 @@
-"""Which metrics each form of prediction has, and which it gets by default."""
+"""Decides which metrics can score each form of prediction, and which do so by default.
+
+A prediction's form is a set of quantiles, an ensemble, or None for plain values.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,27 +21,30 @@ _SCORED_BY_POINT = (
 
 
 def default_names(form: Form) -> list[str]:
+    """Return the names of the default metrics for predicted quantiles or for an ensemble."""
     if not form.levels:
         return ["crps", "rmse", "spread"]
-    lows = (level for k, level in enumerate(form.levels) if (form.place_of(1 - level) or 0) > k)
+    lows = (level for i, level in enumerate(form.levels) if (form.place_of(1 - level) or 0) > i)
     return ["wql", *(f"coverage@{1 - 2 * low:.10g}" for low in reversed([*lows]))]
 
 
 def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric:
-    """The metric as it scores predictions of all those forms. Raises ValueError if it cannot."""
+    """Return the variant of a metric that scores predictions of all these forms.
+
+    Raise ValueError if it cannot score one of them.
+    """
     if any(form and form.scored_by_point and lacks_point(metric, form) for form in forms):
         return replace(metric, finish=_nan, of_quantiles=None, undefined=_SCORED_BY_POINT)
     of_quantiles = metric.of_quantiles or metric
+    uses_all_levels = isinstance(derived_column_of(metric.aggregates[0]), OverLevels)
     for form in forms:
         if form and not form.levels and lacks_point(metric, form):
             raise ValueError(
                 f"{name} scores a quantile, and y_pred is an Ensemble. Take that quantile of the "
                 "members, as numpy.quantile does, and pass it; or score them all by crps."
             )
-        _check(name, of_quantiles if form and form.levels else metric, form)
-        if isinstance(derived_column_of(metric.aggregates[0]), OverLevels) and not are_alike(
-            forms[0], form
-        ):
+        _check_form(name, of_quantiles if form and form.levels else metric, form)
+        if uses_all_levels and not are_alike(forms[0], form):
             raise ValueError(
                 f"{name} compares only models with the same levels. One is {described(forms[0])}, "
                 f"and another {described(form)}."
@@ -47,15 +53,17 @@ def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric
 
 
 def lacks_point(metric: Metric, form: Form) -> bool:
-    """Whether it is a pinball metric that the form's median or mean must not stand in for.
+    """Return whether a metric needs a quantile that this form's median or mean must not replace.
 
-    The pinball loss itself is left out for quantiles, since it never took their median.
+    That holds for the pinball metrics, except for the pinball loss of `Quantiles`, which never took
+    their median.
     """
     has_baseline = any(map(_is_baseline, metric.aggregates))
     return bool(metric.of_quantiles and (has_baseline or not form.levels))
 
 
 def _is_baseline(aggregate: Aggregate) -> bool:
+    """Return whether an aggregate is the loss of a constant quantile, as D² pinball needs."""
     return isinstance(aggregate, Quantile) and bool(aggregate.loss)
 
 
@@ -63,7 +71,8 @@ def _nan(first: Numbers, *_: Numbers) -> Numbers:
     return first * math.nan
 
 
-def _check(name: str, metric: Metric, form: Form | None) -> None:
+def _check_form(name: str, metric: Metric, form: Form | None) -> None:
+    """Raise ValueError if a form of prediction lacks a derived column that the metric needs."""
     point = form and (at_level(0.5) if form.levels else form.point)
     for aggregate in metric.aggregates:
         if (

@@ -1,31 +1,36 @@
-"""Looking up a metric by name: ``name`` or ``name@parameter``, in any letter case."""
+"""Registers metrics, and looks them up as ``name`` or ``name@parameter`` in any letter case."""
 
 import math
 import numbers
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastmetrics._engine.metric import Metric
 from fastmetrics._errors import invalid_parameter, suggestion
 
 
 class Parameter(NamedTuple):
+    """The number that a family of metrics takes after ``@``, and the values that it may have."""
+
     name: str
     default: float | None
     allows: Callable[[float], bool]
-    expected: str
+    expected: str  # describes the allowed values, for messages
     example: float
     # With the example, a value for each set of kernels that the parameter can choose.
     cases: tuple[float, ...] = ()
 
-    def check(self, function: str, value: Any) -> float:
+    def check(self, function: str, value: object) -> float:
+        """Return an argument of `function` as a float, or raise if this parameter disallows it."""
         if isinstance(value, numbers.Real) and self.allows(float(value)):
             return float(value)
         raise invalid_parameter(self.name, function, self.expected, value)
 
 
 class _Entry(NamedTuple):
+    """A registered metric: its main name, the function that makes it, and its parameter if any."""
+
     name: str
     build: Callable[..., Metric]
     parameter: Parameter | None
@@ -37,18 +42,18 @@ _ENTRIES: dict[str, _Entry] = {}
 def register_family(
     name: str, alias: str | None, build: Callable[..., Metric], parameter: Parameter | None
 ) -> None:
-    """Name a metric that takes a parameter. The alias is scikit-learn's name for it."""
+    """Register metrics that `build` makes from a parameter. `alias` is scikit-learn's name."""
     _ENTRIES[name] = _ENTRIES[alias or name] = _Entry(name, build, parameter)
 
 
 def register(name: str, alias: str | None, metric: Metric) -> Metric:
-    """Name a metric that takes no parameter."""
+    """Register a metric that takes no parameter, and return it. `alias` is scikit-learn's name."""
     register_family(name, alias, lambda: metric, None)
     return metric
 
 
 def get_metric_names() -> list[str]:
-    """The names that `evaluate` takes, sorted.
+    """Return the names of the metrics that `evaluate` takes, sorted.
 
     ``huber``, ``pinball``, ``d2_pinball``, ``tweedie``, ``d2_tweedie`` and ``msis`` may be
     followed by ``@`` and a parameter. ``quantile_ae``, ``within``, ``coverage``, ``width`` and
@@ -64,20 +69,24 @@ def get_metric_names() -> list[str]:
 
 
 def examples() -> Iterator[Metric]:
-    """Metrics that between them need every kernel that any metric does."""
+    """Yield metrics that between them need every kernel that any metric does, for the build."""
     for _, build, parameter in _ENTRIES.values():
         yield from map(build, (parameter.example, *parameter.cases)) if parameter else [build()]
 
 
 def lookup(spelling: str) -> Metric:
+    """Return the metric that text such as ``pinball@0.9`` names, or raise ValueError."""
     name, parameters = resolve(spelling)
     return _ENTRIES[name].build(*parameters)
 
 
 def resolve(spelling: str) -> tuple[str, tuple[float, ...]]:
-    """A metric's own name, and its parameter if it has one."""
+    """Parse a metric's spelling into its main name and a tuple of no parameter or one.
+
+    Raise ValueError for an unknown name, or a parameter that is missing or not allowed.
+    """
     if re.search(r",\s*[a-z]", spelling, re.IGNORECASE):
-        names = [each.strip() for each in spelling.split(",")]
+        names = [name.strip() for name in spelling.split(",")]
         raise ValueError(f"Unknown metric {spelling!r}. Give several as a list: {names}.")
     name, at, text = spelling.lower().partition("@")
     entry = _ENTRIES.get(name.strip())

@@ -1,10 +1,12 @@
-"""The user's own metric: the weighted mean of a loss that they wrote."""
+"""Makes a metric of the user's own: the weighted mean of a loss that they wrote."""
 
 import inspect
+import linecache
 import math
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -14,6 +16,7 @@ from fastmetrics._engine.metric import Better, Metric, quotient
 from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput, Score, score
+from fastmetrics._publishing import RESTORERS, Reduction, reduce_as
 from fastmetrics._statistics.arithmetic import Numbers
 from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
 
@@ -23,14 +26,19 @@ if TYPE_CHECKING:  # a call without a loss does not wait for this to load
 Loss = Callable[..., Any]
 Finish = Callable[[float], float]
 
-_COLUMNS = ("n", "n_omitted", "output")  # of a report's table
+_REPORT_COLUMNS = ("n", "n_omitted", "output")
 
 
 class OwnMetric:
-    """What `metric` makes. It stands where a metric's name does, and is a metric function."""
+    """A user's metric, as `metric` returns it.
 
-    def __init__(self, loss: "Frozen", name: str, higher: bool, finish: Finish | None) -> None:
-        self.__name__, self._made_of = name, (loss, name, higher, finish)
+    It goes wherever a metric's name does, and can be called as a metric function.
+    """
+
+    def __init__(
+        self, loss: "Frozen", name: str, greater_is_better: bool, finish: Finish | None
+    ) -> None:
+        self.__name__, self._arguments = name, (loss, name, greater_is_better, finish)
         total = Sum(loss)
         complaint = (
             f"The loss {name!r} must be finite in every row, raise nothing, and keep its integers "
@@ -38,9 +46,9 @@ class OwnMetric:
         )
         self._metric = Metric(
             (total.total, total_weight),
-            partial(_finished, finish) if finish else quotient,
+            partial(_finish_means, finish) if finish else quotient,
             Domain((anything, anything), complaint, total),
-            Better.HIGHER if higher else Better.LOWER,
+            Better.HIGHER if greater_is_better else Better.LOWER,
             undefined="its `finish` does not take this mean" if finish else Metric.undefined,
         )
 
@@ -52,21 +60,28 @@ class OwnMetric:
         sample_weight: ArrayLike | None = None,
         multioutput: MultiOutput = "uniform_average",
     ) -> Score:
-        given = y_true, y_pred, sample_weight, multioutput
-        return score(self.__name__, self._metric, *given, like_sklearn=False)
+        arguments = y_true, y_pred, sample_weight, multioutput
+        return score(self.__name__, self._metric, *arguments, like_sklearn=False)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where it can be imported, as a function is. Otherwise by value."""
+    def __reduce__(self) -> str | Reduction:
+        """Pickle the metric by name if it can be imported, as a function is, or else by value."""
         name = getattr(self, "__qualname__", "")
         importable = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if importable and self.__module__ != "__main__" else (OwnMetric, self._made_of)
+        if importable and self.__module__ != "__main__":
+            return name
+        return reduce_as("metric", *self._arguments)
 
     def __repr__(self) -> str:
         return f"<metric {printable(self.__name__)}>"
 
 
-def _finished(finish: Finish, total: Numbers, weight: Numbers) -> Numbers:
-    def one(mean: float) -> float:
+RESTORERS["metric"] = OwnMetric
+
+
+def _finish_means(finish: Finish, total: Numbers, weight: Numbers) -> Numbers:
+    """Apply the user's `finish` to each weighted mean. A mean that it refuses gives NaN."""
+
+    def finish_one(mean: float) -> float:
         try:
             value = finish(mean) if mean == mean else math.nan
             return math.nan if isinstance(value, complex) else float(value)
@@ -76,8 +91,8 @@ def _finished(finish: Finish, total: Numbers, weight: Numbers) -> Numbers:
     with np.errstate(all="ignore"):
         means = total / weight
         if isinstance(means, float):
-            return one(means)
-        return np.reshape(list(map(one, means.ravel().tolist())), means.shape)
+            return finish_one(means)
+        return np.reshape(list(map(finish_one, means.ravel().tolist())), means.shape)
 
 
 @overload
@@ -142,26 +157,25 @@ def metric(
     if not inspect.isfunction(function):
         raise invalid_parameter("loss", "metric", "a function made by def or lambda", loss)
     name = name or function.__name__
-    if name in _COLUMNS:
+    if name in _REPORT_COLUMNS:
         raise ValueError(f"A report has a column {name!r} already: give the metric another name.")
-    own = OwnMetric(_compiled(function, name), name, bool(greater_is_better), finish)
+    user_metric = OwnMetric(_compile_loss(function, name), name, bool(greater_is_better), finish)
     for field in ("__module__", "__qualname__", "__doc__"):
-        setattr(own, field, getattr(function, field))
-    return own
+        setattr(user_metric, field, getattr(function, field))
+    return user_metric
 
 
-def _compiled(function: Any, name: str) -> "Frozen":
+def _compile_loss(function: FunctionType, name: str) -> "Frozen":
+    """Capture and compile a user's loss now, or raise TypeError that shows its source."""
     with guard.importing():
         from fastmetrics._jit import frozen
     code = function.__code__
     try:
         if code.co_kwonlyargcount:
             raise frozen.CompileError("Numba takes no keyword-only arguments: remove the `*`.")
-        loss: Frozen = frozen.freeze(function)
+        loss = frozen.freeze(function)
         _ = Sum(loss).update(weighted=False).address
     except frozen.CompileError as error:
-        import linecache
-
         file, first = code.co_filename, code.co_firstlineno
         last = max(line or first for _, _, line in code.co_lines())
         source = "".join(linecache.getlines(file, function.__globals__)[first - 1 : last])

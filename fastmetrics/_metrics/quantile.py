@@ -1,4 +1,4 @@
-"""Quantiles of the error, and the loss of predicted quantiles."""
+"""Defines the quantiles of the absolute error, and the pinball loss of predicted quantiles."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -33,6 +33,7 @@ _NO_BASELINE_LOSS = (
 
 @lru_cache(maxsize=256)
 def _error_quantile(level: float) -> Metric:
+    """Return the metric for the quantile of the absolute error at this level."""
     return Metric((Quantile(absolute_error, level),), itself)
 
 
@@ -48,7 +49,7 @@ def median_absolute_error(
     multioutput: MultiOutput = "uniform_average",
     sample_weight: ArrayLike | None = None,
 ) -> Score:
-    """The exact median of ``abs(y_true - y_pred)``. The best is 0.
+    """Return the exact median of ``abs(y_true - y_pred)``. The best is 0.
 
     Weights must not be negative, and their scale does not matter.
 
@@ -62,11 +63,13 @@ def median_absolute_error(
 
 @jitable
 def pinball_loss(y: float, p: float, alpha: float) -> float:
+    """Return `alpha` times the shortfall of `p` below `y`, or `1 - alpha` times its excess."""
     return (alpha if y >= p else alpha - 1) * (y - p)
 
 
 @lru_cache(maxsize=256)
 def _pinball(alpha: float) -> Metric:
+    """Return the metric for the mean pinball loss at level `alpha`."""
     of_level = SumOf(pinball_loss, alpha, column=at_level(alpha)).total
     return replace(
         mean_of(pinball_loss, alpha),
@@ -92,7 +95,7 @@ def mean_pinball_loss(
     alpha: float = 0.5,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The mean loss of predictions of a quantile. The best is 0.
+    """Return the mean loss of predictions of a quantile. The best is 0.
 
     A shortfall costs ``alpha`` for each unit, and an excess ``1 - alpha``.
 
@@ -107,19 +110,20 @@ def mean_pinball_loss(
 
 @lru_cache(maxsize=256)
 def _d2_pinball(alpha: float) -> Metric:
+    """Return the metric D² for the pinball loss at level `alpha`."""
     loss, baseline = _pinball(alpha), Quantile(truth, alpha, pinball_loss)
     in_sklearn = Metric(
         (loss.aggregates[0], baseline), explained_or_limit, better=Better.HIGHER, title="D^2"
     )
-    own = replace(in_sklearn, finish=explained_or_nan, undefined=_NO_BASELINE_LOSS)
+    metric = replace(in_sklearn, finish=explained_or_nan, undefined=_NO_BASELINE_LOSS)
     assert loss.of_quantiles
     # The level 0.5 is what a metric of plain predictions scores anyway.
     of_level = (
-        replace(own, aggregates=(loss.of_quantiles.aggregates[0], baseline))
+        replace(metric, aggregates=(loss.of_quantiles.aggregates[0], baseline))
         if alpha != 0.5
         else None
     )
-    return replace(own, of_quantiles=of_level, in_sklearn=in_sklearn)
+    return replace(metric, of_quantiles=of_level, in_sklearn=in_sklearn)
 
 
 register_family("d2_pinball", "d2_pinball_score", _d2_pinball, ALPHA)
@@ -135,7 +139,7 @@ def d2_pinball_score(
     alpha: float = 0.5,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The share of a constant's pinball loss that the predictions remove.
+    """Return the share of a constant's pinball loss that the predictions remove.
 
     The constant is the ``alpha`` quantile of y_true. The best is 1. Weights must not be
     negative.
@@ -157,7 +161,7 @@ def d2_absolute_error_score(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The share of the median's absolute error that the predictions remove.
+    """Return the share of the median's absolute error that the predictions remove.
 
     The best is 1. Weights must not be negative.
 

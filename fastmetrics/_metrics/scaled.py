@@ -1,4 +1,4 @@
-"""Errors in units of those that the seasonal naive forecast made over a series' history."""
+"""Defines MASE, RMSSE and MSIS: errors in units of a series' past seasonal naive errors."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -12,10 +12,12 @@ from fastmetrics._statistics.arithmetic import Numbers, sqrt
 
 
 def _scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
+    """Return the mean loss divided by the scale of the series."""
     return total / weight / scale
 
 
 def _root_scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
+    """Return the RMSE divided by the root of the series' mean squared scale."""
     return sqrt(total / weight) / sqrt(scale)
 
 
@@ -25,6 +27,7 @@ register("rmsse", None, replace(RMSE, finish=_root_scaled, scale=Scale.SQUARED))
 
 @lru_cache(maxsize=256)
 def _msis(coverage: float) -> Metric:
+    """Return the mean scaled interval score for a central interval of this coverage."""
     return replace(winkler(coverage), finish=_scaled, scale=Scale.ABSOLUTE)
 
 

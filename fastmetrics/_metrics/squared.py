@@ -1,4 +1,4 @@
-"""Metrics of the squared error, plain and logarithmic."""
+"""Defines the metrics of the squared error, plain and logarithmic."""
 
 from dataclasses import replace
 from typing import Any
@@ -43,7 +43,7 @@ def mean_squared_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The mean of ``(y_true - y_pred) ** 2``. The best is 0.
+    """Return the mean of ``(y_true - y_pred) ** 2``. The best is 0.
 
     Examples
     --------
@@ -61,7 +61,7 @@ def root_mean_squared_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The square root of the mean squared error. The best is 0.
+    """Return the square root of the mean squared error. The best is 0.
 
     With several outputs, the roots are taken before the outputs are averaged.
 
@@ -74,6 +74,7 @@ def root_mean_squared_error(
 
 
 def _normalised(errors: Numbers, total: Numbers, m2: Numbers, weight: Numbers) -> Numbers:
+    """Return the RMSE divided by the absolute mean of y_true, or NaN where that mean is 0."""
     return quotient_or_nan(root_mean(errors, weight), abs(mean_or_zero(total, m2, weight)))
 
 
@@ -102,6 +103,7 @@ def _above_minus_one(value: Any) -> Any:
 
 
 def _logarithmic(title: str) -> Metric:
+    """Return the metric for the mean squared logarithmic error, called `title` in its refusal."""
     complaint = f"{title} cannot be used when targets contain values less than or equal to -1."
     domain = Domain((_above_minus_one, _above_minus_one), complaint)
     return mean_of(_squared_log_error, domain=domain)
@@ -123,7 +125,7 @@ def mean_squared_log_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The mean of ``(log1p(y_true) - log1p(y_pred)) ** 2``. The best is 0.
+    """Return the mean of ``(log1p(y_true) - log1p(y_pred)) ** 2``. The best is 0.
 
     Every value must be above -1.
 
@@ -143,7 +145,7 @@ def root_mean_squared_log_error(
     sample_weight: ArrayLike | None = None,
     multioutput: MultiOutput = "uniform_average",
 ) -> Score:
-    """The square root of the mean squared logarithmic error. The best is 0.
+    """Return the square root of the mean squared logarithmic error. The best is 0.
 
     Every value must be above -1.
 
