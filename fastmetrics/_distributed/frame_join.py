@@ -1,128 +1,200 @@
-"""Joining DataFrames of Dask's or Spark's by their own engine, once it has counted their keys."""
+"""Joining two Dask or two Spark DataFrames by their own engine, after a pass that checks keys."""
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
+
+import pyarrow as pa
 
 from fastmetrics._distributed import dask, spark
-from fastmetrics._groups.labels import WHOLE_NUMERAL
-from fastmetrics._io.columns import Name, TableBatch, Wanted, locate
-from fastmetrics._io.join_keys import Key, keys_in, shown
-from fastmetrics._io.mismatches import Fault, no_prediction, no_truth, repeated_key, tests_of
-from fastmetrics._io.opening import UNNAMED, of_pandas
+from fastmetrics._groups.equality import TIMES, Family
+from fastmetrics._groups.labels import SCIENTIFIC_NUMERAL, WHOLE_NUMERAL
+from fastmetrics._io.columns import Name, Positions, TableBatch, Wanted, locate
+from fastmetrics._io.join_keys import Key, as_arrow, format_key, keys_in, pair_of_keys
+from fastmetrics._io.mismatches import TRUTH, no_match, no_prediction, no_truth, repeated_key
+from fastmetrics._io.opening import UNNAMED
 from fastmetrics._sources.joining import Inputs
 
+Frame: TypeAlias = Any  # a DataFrame of Dask's or Spark's
 
-def _chosen(frame: Any, wanted: Wanted, keys: dict[Any, str], names: dict[Any, Any]) -> Any:
-    """The keys, and then the other columns, each under a new name."""
+_LEADING_DATE = r"^\s*([\d./-]*)"  # enough of a time to show the order of its day and month
+
+
+class _Outcome(IntEnum):
+    """What may be found of one key. The gravest come first."""
+
+    NULL_IN_TRUTH, NULL, TWICE_IN_TRUTH, TWICE, NO_PREDICTION, NO_TRUTH, MATCHED = range(7)
+
+
+# How many keys have each outcome, and one of them.
+_Tally: TypeAlias = dict[_Outcome, tuple[int, Sequence[object]]]
+
+
+def _tests(is_null: Any, in_truth: Any, in_predictions: Any) -> dict[_Outcome, Any]:
+    """Return each outcome's test, from columns of either engine that count each key's rows."""
+    nulls = is_null & (in_truth > 0), is_null
+    repeats = in_truth > 1, in_predictions > 1
+    matches = in_predictions == 0, in_truth == 0, in_truth == in_predictions
+    return dict(zip(_Outcome, (*nulls, *repeats, *matches), strict=True))
+
+
+def _select(frame: Frame, wanted: Wanted, keys: dict[Name, str], names: dict[Name, str]) -> Frame:
+    """Select a frame's keys and then its other columns, each under the new name given for it."""
     of_dask = dask.is_frame(frame)
     if of_dask and frame.index.name and frame.index.name not in frame.columns:
         frame = frame.reset_index()
-    found = locate(wanted.names, list(frame.columns), UNNAMED)
-    picks = {new: found[old] for old, new in (*keys.items(), *names.items()) if old in found}
+    places = locate(wanted.names, list(frame.columns), UNNAMED)
+    picks = {new: places[old] for old, new in (*keys.items(), *names.items()) if old in places}
     if of_dask:
-        return frame.assign(**{new: frame[frame.columns[k]] for new, k in picks.items()})[[*picks]]
+        return frame.assign(**{new: frame[frame.columns[i]] for new, i in picks.items()})[[*picks]]
     return spark.selected(frame, list(picks.values())).toDF(*picks)
 
 
-Faults = dict[Fault, tuple[int, Sequence[Any]]]  # how many keys have each, and one of them
+def _batch_of_keys(part: Any, columns: dict[Name, str], place: str = "") -> TableBatch:
+    """Wrap the keys of a pandas or an Arrow table as a batch, under the caller's names."""
+    labels = {name: part[column] for name, column in columns.items()}
+    return TableBatch({}, labels, Positions(), len(part), lambda row: f"{place}row {row}")
 
 
-def _in_one_type(frames: Sequence[Any], keys: dict[Name, str]) -> list[Any]:
-    """The keys of Dask's frames as those of any other join are. A first row tells their types."""
-
-    def batch(part: Any, where: str = "") -> TableBatch:
-        own = of_pandas(part, Wanted((), tuple(keys.values())))
-        labels = {name: own.labels[column] for name, column in keys.items()}
-        return own._replace(labels=labels, where=lambda row: f"{where}row {row}")
-
-    def converted(title: str, part: Any, partition_info: Any = None) -> Any:
-        where = f"partition {partition_info['number']}, " if partition_info else ""
-        table = keys_in(batch(part, where), shared, title).to_pandas().set_axis(part.index)
-        return part.assign(
-            **dict(zip(keys.values(), (own for _, own in table.items()), strict=True))
-        )
-
-    heads = [frame.map_partitions(lambda part: part.head(1)).compute() for frame in frames]
-    shared = [Key.of(name, *map(batch, heads)) for name in keys]
-    return [
-        frame.map_partitions(partial(converted, title), meta=converted(title, head))
-        for frame, head, title in zip(frames, heads, ("the truth", "the predictions"), strict=True)
-    ]
+def _needs_survey(key: Key, head: TableBatch) -> bool:
+    """Return whether all of a key's dates must be seen before any partition reads its own."""
+    first = as_arrow(key.name, head.labels[key.name])[:1].to_pylist()
+    return key.family in TIMES and key.dates.needs_order(first)
 
 
-def _by_dask(truth: Any, other: Any, names: dict[Name, str]) -> tuple[Any, Faults]:
+def _by_dask(frames: list[Frame], columns: dict[Name, str], inputs: Inputs) -> tuple[Frame, _Tally]:
+    """Convert the keys of two Dask frames to one type. Return their left join, and a tally."""
     import dask.dataframe as dd
 
-    (truth, other), keys = _in_one_type((truth, other), names), list(names.values())
-    both = dd.concat([truth[keys].assign(own=1, theirs=0), other[keys].assign(own=0, theirs=1)])
+    on = list(columns.values())
 
-    def tally(part: Any) -> Faults:
-        counts = part.groupby(keys, dropna=False, sort=False).sum().reset_index()
-        tests = tests_of(counts[keys].isna().any(axis=1), counts["own"], counts["theirs"])
-        found = {fault: counts.loc[test, keys] for fault, test in tests.items()}
+    def convert(keys: Sequence[Key], part: Any, partition_info: Any = None) -> Any:
+        place = f"partition {partition_info['number']}, " if partition_info else ""
+        table = keys_in(_batch_of_keys(part, columns, place), keys).to_pandas()
+        return part.assign(**table.set_axis(part.index).set_axis(on, axis=1))
+
+    def tally(part: Any) -> _Tally:
+        counts = part.groupby(on, dropna=False, sort=False).sum().reset_index()
+        tests = _tests(counts[on].isna().any(axis=1), counts["truth"], counts["predictions"])
         return {
-            k: (len(v), next(v.itertuples(index=False, name=None)))
-            for k, v in found.items()
-            if len(v)
+            outcome: (
+                int(test.sum()),
+                next(counts.loc[[test.idxmax()], on].itertuples(False, None)),
+            )
+            for outcome, test in tests.items()
+            if test.any()
         }
 
-    faults: Faults = {}
+    # The first row of each partition tells the types, which Dask's own dtypes may not.
+    heads = [frame.map_partitions(lambda part: part.head(1)).compute() for frame in frames]
+    batches = [_batch_of_keys(head, columns) for head in heads]
+    title, time_format = inputs.sides[0].title, inputs.reading.time_format
+    pairs = [pair_of_keys(name, batches, title, time_format) for name in columns]
+    for side, keys in enumerate(zip(*pairs, strict=True)):
+        for key, column in zip(keys, on, strict=True):
+            if _needs_survey(key, batches[side]):
+                dates = frames[side][column].str.extract(_LEADING_DATE, expand=False)
+                key.dates.observe(dates.drop_duplicates().compute())
+        meta = convert(keys, heads[side])
+        frames[side] = frames[side].map_partitions(partial(convert, keys), meta=meta)
+
+    truth, predictions = frames
+    both = dd.concat(
+        [truth[on].assign(truth=1, predictions=0), predictions[on].assign(truth=0, predictions=1)]
+    )
+    total: _Tally = {}
     delayed, compute = sys.modules["dask"].delayed, sys.modules["dask"].compute
-    for part in compute(*map(delayed(tally), both.shuffle(keys, ignore_index=True).to_delayed())):
-        for fault, (count, key) in part.items():
-            faults[fault] = count + faults.get(fault, (0,))[0], key
-    return truth.merge(other, how="left", on=keys), faults
+    for part in compute(*map(delayed(tally), both.shuffle(on, ignore_index=True).to_delayed())):
+        for outcome, (count, example) in part.items():
+            total[outcome] = count + total.get(outcome, (0,))[0], example
+    return truth.merge(predictions, how="left", on=on), total
 
 
-def _by_spark(truth: Any, other: Any, names: dict[Name, str]) -> tuple[Any, Faults]:
+def _convert_in_spark(frame: Frame, column: str, key: Key, head: TableBatch) -> Frame:
+    """Convert one key of a Spark frame: in SQL for whole numbers and text, or else in Arrow."""
+    from pyspark.sql import functions as f
+    from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+
+    if key.family is Family.WRITTEN and dict(frame.dtypes)[column] != "binary":
+        text = f.col(column).cast("string")
+        expanded = text.try_cast("decimal(38, 10)").cast("string")
+        text = f.coalesce(f.when(text.rlike(f"^{SCIENTIFIC_NUMERAL.pattern}$"), expanded), text)
+        return frame.withColumn(column, f.regexp_replace(text, f"^{WHOLE_NUMERAL.pattern}$", "$1"))
+    if _needs_survey(key, head):
+        dates = frame.select(f.regexp_extract(column, _LEADING_DATE, 1)).distinct()
+        key.dates.observe(date for (date,) in dates.collect())
+    key.convert(head.labels[key.name], head.where)  # Spark would wrap the error of a worker
+    spark_type = from_arrow_type(key.arrow_type, prefer_timestamp_ntz=True)
+    arrow_type, position = to_arrow_type(spark_type), frame.columns.index(column)
+
+    def convert(batches: Iterator[Any]) -> Iterator[Any]:
+        for table in (pa.table(batch) for batch in batches):
+            converted = key.convert(table[position]).cast(arrow_type)
+            yield from table.set_column(position, column, converted).to_batches()
+
+    return frame.mapInArrow(convert, frame.withColumn(column, f.lit(None).cast(spark_type)).schema)
+
+
+def _by_spark(
+    frames: list[Frame], columns: dict[Name, str], inputs: Inputs
+) -> tuple[Frame, _Tally]:
+    """Convert the keys of two Spark frames to one type. Return their left join, and a tally."""
     from pyspark.sql import functions as f
 
-    keys = list(names.values())
-    for name, key in names.items():
-        kinds = {dict(each.dtypes)[key] for each in (truth, other)}
-        if "timestamp" in kinds and kinds & {"timestamp_ntz", "date"}:
-            raise ValueError(
-                f"The key {name!r} has a time zone on one side and none on the other, so Spark "
-                "would match it by the session's zone. Convert one."
-            )
-        if "string" in kinds and (others := kinds - {"string"}):
-            plain = f.regexp_replace(f.col(key).cast("string"), f"^{WHOLE_NUMERAL.pattern}$", "$1")
-            kind = others.pop()
-            plain = plain if kind.endswith(("int", ",0)")) else f.col(key).cast(kind)
-            truth, other = (each.withColumn(key, plain) for each in (truth, other))
-    both = truth.select(*keys, f.lit(1).alias("own")).union(other.select(*keys, f.lit(0)))
-    counts = both.groupBy(keys).agg(f.sum("own").alias("own"), f.count("own").alias("all"))
-    null = reduce(operator.or_, (f.isnull(key) for key in keys))
-    tests = tests_of(null, f.col("own"), f.col("all") - f.col("own"))
-    fault = f.coalesce(*(f.when(test, int(kind)) for kind, test in tests.items())).alias("fault")
-    some = counts.select(fault, f.struct(*keys).alias("key")).dropna(subset="fault")
-    rows = some.groupBy("fault").agg(f.count("fault"), f.min("key")).collect()
-    return truth.join(other, keys, "left"), {Fault(kind): (count, key) for kind, count, key in rows}
+    for name, column in columns.items():
+        types = {dict(frame.dtypes)[column] for frame in frames}
+        if len(types) == 1:
+            continue
+        # Spark compares other numbers and times rightly itself, so their rows are not looked at.
+        converts = bool(types & {"string", "binary"}) or types == {"float", "double"}
+        needs_row = converts and not any(kind.endswith(("int", ",0)")) for kind in types)
+        firsts = (frame.select(column).limit(int(needs_row)).toArrow() for frame in frames)
+        heads = [_batch_of_keys(first, {name: column}) for first in firsts]
+        keys = pair_of_keys(name, heads, inputs.sides[0].title, inputs.reading.time_format)
+        if converts:
+            frames = list(map(_convert_in_spark, frames, [column] * 2, keys, heads))
+
+    (truth, predictions), on = frames, list(columns.values())
+    both = truth.select(*on, f.lit(1).alias("truth")).union(predictions.select(*on, f.lit(0)))
+    counts = both.groupBy(on).agg(f.sum("truth").alias("truth"), f.count("truth").alias("all"))
+    is_null = reduce(operator.or_, map(f.isnull, on))
+    tests = _tests(is_null, f.col("truth"), f.col("all") - f.col("truth"))
+    gravest = f.coalesce(*(f.when(test, int(outcome)) for outcome, test in tests.items()))
+    outcomes = counts.select(gravest.alias("outcome"), f.struct(*on).alias("key"))
+    rows = outcomes.groupBy("outcome").agg(f.count("outcome"), f.min("key")).collect()
+    tally = {_Outcome(outcome): (count, example) for outcome, count, example in rows}
+    return truth.join(predictions, on, "left"), tally
 
 
-def joined(inputs: Inputs) -> Any:
-    """A frame that has each wanted column under the text of its name."""
+def joined(inputs: Inputs) -> Frame:
+    """Join a call's predictions to its truth. Each wanted column is named by its name as text."""
     (side,), on = inputs.sides, inputs.on
-    keys = {name: f"_key{place}" for place, name in enumerate(on)}
-    own = [name for name in inputs.wanted.names if name not in side.names]
-    truth = _chosen(inputs.source, inputs.of_truth, keys, {name: str(name) for name in own})
-    other = _chosen(side.source, inputs.of_side(side), keys, {k.own: str(k) for k in side.names})
-    whole, faults = (_by_dask if dask.is_frame(truth) else _by_spark)(truth, other, keys)
+    keys = {name: f"_key{position}" for position, name in enumerate(on)}
+    of_truth = {name: str(name) for name in inputs.wanted.names if name not in side.names}
+    of_side = {name.own: str(name) for name in side.names}
+    frames = [
+        _select(inputs.source, inputs.of_truth, keys, of_truth),
+        _select(side.source, inputs.of_side(side), keys, of_side),
+    ]
+    frame, tally = (_by_dask if dask.is_frame(inputs.source) else _by_spark)(frames, keys, inputs)
 
-    for kind, (count, values) in sorted(faults.items()):
-        key, title = (
-            shown(on, values),
-            "the truth" if kind in (Fault.NULL_IN_TRUTH, Fault.TWICE_IN_TRUTH) else side.title,
-        )
-        if kind <= Fault.NULL:
-            raise ValueError(f"A key of {title} is missing: {key}.")
-        if kind <= Fault.TWICE:
-            raise repeated_key(title, key)
-        if kind == Fault.NO_PREDICTION and not inputs.omit:
+    examples = {outcome: format_key(on, example) for outcome, (_, example) in tally.items()}
+    for outcome, (count, _) in sorted(tally.items()):
+        key = examples[outcome]
+        in_truth = outcome in (_Outcome.NULL_IN_TRUTH, _Outcome.TWICE_IN_TRUTH)
+        if outcome <= _Outcome.NULL:
+            raise ValueError(f"A key of {TRUTH if in_truth else side.title} is missing: {key}.")
+        if outcome <= _Outcome.TWICE:
+            raise repeated_key(TRUTH if in_truth else side.title, key)
+        if outcome == _Outcome.NO_PREDICTION and _Outcome.MATCHED not in tally:
+            if _Outcome.NO_TRUTH not in tally:
+                raise ValueError(f"There are no rows in {side.title}.")
+            raise no_match(side, key, examples[_Outcome.NO_TRUTH])
+        if outcome == _Outcome.NO_PREDICTION and not inputs.omit:
             raise no_prediction(side, key, count)
-        if kind == Fault.NO_TRUTH:
+        if outcome == _Outcome.NO_TRUTH:
             no_truth(side, key, count)
-    return whole
+    return frame

@@ -17,6 +17,7 @@ from fastmetrics._groups import distinct
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._recognition import is_instance
 
+Column: TypeAlias = Any  # a 1-D array of NumPy, pandas, Polars or Arrow, as `sliceable` gives it
 Coded: TypeAlias = tuple[Codes, NDArray[Any]]
 
 _LONG = 2048  # rows, from which hashing repays its table

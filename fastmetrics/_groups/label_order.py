@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._groups.label_lists import WholeNumbers
+from fastmetrics._groups.labels import NUMERAL as NUMERAL
 from fastmetrics._groups.labels import Label, LabelType, by_key
 
-NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
 _BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
 
 

@@ -21,11 +21,39 @@ from fastmetrics._recognition import is_instance
 # With several keys, a group's label is a tuple of them.
 Label = Any
 
+UUID_BYTES = 16
 _MICROSECOND = datetime.timedelta(microseconds=1)
-# Three zeros may be a thousand, and leading zeros belong to a code.
+NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
+# The next three are also given to Arrow and Spark, whose dialects must read them alike.
+# A whole number written as a float. Three zeros may be a thousand, and leading zeros mark a code.
 WHOLE_NUMERAL = re.compile(r"(-?[1-9]\d*|0)[.,](?:00?|0{4,})", re.ASCII)
+# As R, Excel and Java write numbers. One with neither a point nor a sign, as in 1E5, is a code.
+SCIENTIFIC_NUMERAL = re.compile(r"-?[1-9](?:[.,]\d+[eE][-+]?|[eE][-+])\d\d?", re.ASCII)
 # No-break spaces and the other kinds that look like a space.
 OTHER_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
+
+
+def plainest_spelling(text: str) -> str:
+    """Return the spelling that text from a file shares with other ways to write the same value."""
+    if not text.isascii():
+        return unicodedata.normalize("NFC", OTHER_SPACE.sub(" ", text))
+    if whole := text.endswith("0") and WHOLE_NUMERAL.fullmatch(text):
+        return whole[1]
+    if SCIENTIFIC_NUMERAL.fullmatch(text):
+        return format(Decimal(text.replace(",", ".")).normalize(), "f")
+    return text
+
+
+def bytes_as_text(value: bytes) -> str:
+    """Return the label for a binary key: its text if it is UTF-8, or else a UUID or hexadecimal."""
+    with contextlib.suppress(UnicodeDecodeError):
+        text = value.decode()
+        if len(value) != UUID_BYTES or text.isprintable():
+            return text
+    digits = value.hex()
+    if len(value) != UUID_BYTES:
+        return f"0x{digits}"
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
 class Kind:
@@ -150,10 +178,7 @@ class _Written(Kind):
     name, plural, widens = "written", "text", "text"
 
     def meaning(self, label: Label) -> Label:
-        if not label.isascii():
-            return unicodedata.normalize("NFC", OTHER_SPACE.sub(" ", label))
-        whole = label.endswith("0") and WHOLE_NUMERAL.fullmatch(label)
-        return whole[1] if whole else label
+        return plainest_spelling(label)
 
 
 def _from_numpy(value: Any, unit: str, wanted: type) -> Label:

@@ -1,149 +1,323 @@
-"""The keys of a join: in one type on both sides, and each there only once."""
+"""The keys of a join as Arrow columns: converted to one type on both sides, and checked.
 
+`_groups/equality.py` says which keys are equal. Here that rule is applied by Arrow's casts where
+they give the same result, and otherwise to the distinct values that need it.
+"""
+
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmetrics._groups.labels import OTHER_SPACE, WHOLE_NUMERAL
+from fastmetrics._groups import labels
+from fastmetrics._groups.dates import DateReader
+from fastmetrics._groups.equality import (
+    TEXTS,
+    TIMES,
+    Family,
+    common_family,
+    comparable,
+    written_family,
+)
 from fastmetrics._inputs.arrow_columns import pandas_labels, without_runs
 from fastmetrics._io.arrow import is_text, plain_type
 from fastmetrics._io.columns import Name, TableBatch
+from fastmetrics._io.mismatches import TRUTH
 from fastmetrics._recognition import is_instance
 
-_UNITS = ["s", "ms", "us", "ns"]
+ArrowColumn: TypeAlias = Any  # a ChunkedArray
+ArrowTable: TypeAlias = Any
+ArrowType: TypeAlias = Any
+Where: TypeAlias = Callable[[int], str]  # gives the place of a row, for messages
+
+_NANOSECONDS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_TYPE_OF_FAMILY = {
+    Family.TEXT: pa.large_string(),
+    Family.WRITTEN: pa.large_string(),
+    Family.BYTES: pa.large_binary(),
+    Family.BOOL: pa.bool_(),
+    Family.FLOAT: pa.float64(),
+    Family.FLOAT32: pa.float64(),
+}
 
 
-def as_arrow(name: Name, column: Any) -> Any:
-    """A column of any library, as a chunked array."""
+def as_arrow(name: Name, column: Any) -> ArrowColumn:
+    """Convert a column of any library to Arrow. Integers too wide for it become text."""
     if is_instance(column, "polars", "Series"):
-        column = column.to_arrow()
+        column = (column.cast(str) if str(column.dtype).endswith("Int128") else column).to_arrow()
     elif not isinstance(column, pa.Array | pa.ChunkedArray):
         try:
             column = pandas_labels(pa.array(column, from_pandas=True))
         except (pa.ArrowException, OverflowError) as error:
-            raise ValueError(f"To be joined, the column {name!r} needs one type: {error}") from None
+            values = list(column)
+            if not all(type(v) is int or is_instance(v, "uuid", "UUID") for v in values):
+                message = f"To be joined, the column {name!r} needs one type: {error}"
+                raise ValueError(message) from None
+            column = pa.array(map(str, values))
     return without_runs(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
 
 
-def _family(kind: Any) -> str:
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "zoned" if getattr(kind, "tz", None) else "time"
-    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and not kind.scale):
-        return "whole"
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return "float"
-    return "text" if is_text(kind) else "duration" if pa.types.is_duration(kind) else str(kind)
+def _is_uuid(arrow_type: ArrowType) -> bool:
+    return getattr(arrow_type, "extension_name", None) == "arrow.uuid"
+
+
+def _family(arrow_type: ArrowType, is_written: bool = False) -> Family:
+    """Return the family of the keys that an Arrow type holds."""
+    if pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type):
+        return Family.ZONED if getattr(arrow_type, "tz", None) else Family.TIME
+    if pa.types.is_decimal(arrow_type):
+        return Family.FLOAT if arrow_type.scale else Family.WHOLE
+    if pa.types.is_floating(arrow_type):
+        return Family.FLOAT32 if arrow_type == pa.float32() else Family.FLOAT
+    if pa.types.is_nested(arrow_type):
+        return Family.OTHER
+    if _is_uuid(arrow_type) or "binary" in str(arrow_type):
+        return Family.BYTES
+    if is_text(arrow_type):
+        return Family.WRITTEN if is_written else Family.TEXT
+    if pa.types.is_integer(arrow_type):
+        return Family.WHOLE
+    if pa.types.is_duration(arrow_type):
+        return Family.DURATION
+    return Family.BOOL if pa.types.is_boolean(arrow_type) else Family.OTHER
+
+
+def _common_type(family: Family | None, types: Sequence[ArrowType]) -> ArrowType | None:
+    """Return the type that holds a family's keys, with room for wider types in later files."""
+    if family is Family.WHOLE:
+        if any(map(pa.types.is_decimal, types)):
+            return pa.large_string()
+        return pa.uint64() if set(types) == {pa.uint64()} else pa.int64()
+    if family in TIMES or family is Family.DURATION:
+        units = [getattr(kind, "unit", "us" if is_text(kind) else "s") for kind in types]
+        finest = min(units, key=_NANOSECONDS_IN.__getitem__)
+        zone = "UTC" if family is Family.ZONED else None
+        return pa.timestamp(finest, zone) if family in TIMES else pa.duration(finest)
+    if family is Family.OTHER:
+        return types[0] if len(set(types)) == 1 and not pa.types.is_nested(types[0]) else None
+    return family and _TYPE_OF_FAMILY[family]
 
 
 class Key(NamedTuple):
+    """One side's column of a key, and the type to which both sides are converted."""
+
     name: Name
-    kind: Any  # which both sides are given
-    respelt: bool  # whether text is given its plainest spelling, since not all was stored as text
+    title: str  # of the side, for messages
+    family: Family
+    arrow_type: ArrowType
+    dates: DateReader  # which remembers how this side's earlier batches wrote their dates
 
-    @classmethod
-    def of(cls, name: Name, truth: TableBatch, predictions: TableBatch) -> "Key":
-        columns = [as_arrow(name, each.labels[name]) for each in (truth, predictions)]
-        written = name in truth.written or name in predictions.written
-        respelt = written or not all(is_text(plain_type(each)) for each in columns)
-        return cls(name, _common_type(name, *columns), respelt)
+    def convert(self, column: ArrowColumn, where: Where | None = None) -> ArrowColumn:
+        """Convert some of the column, keeping its nulls. Raises ValueError if a value cannot be."""
+        try:
+            if _family(column.type) is Family.BYTES:
+                column = _bytes_as(column, as_text=self.family is not Family.BYTES)
+            spelt = is_text(column.type) or pa.types.is_decimal(column.type)
+            if self.family is Family.WRITTEN:
+                return _respelt(column.cast(self.arrow_type))
+            if self.family in (Family.FLOAT, Family.FLOAT32):
+                return self._as_floats(_parse_floats(column) if spelt else column)
+            if is_text(column.type) and pa.types.is_temporal(self.arrow_type):
+                return self._parse_times(column.cast(pa.large_string()), where)
+            return column.cast(self.arrow_type)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError) as error:
+            raise ValueError(
+                f"The key {self.name!r} of {self.title} cannot be {self.arrow_type}: {error}"
+            ) from None
+
+    def _as_floats(self, numbers: ArrowColumn) -> ArrowColumn:
+        """Widen numbers to float64. Against float32, each becomes the float32 that prints as it."""
+        floats = numbers.cast(pa.float64())
+        if self.family is Family.FLOAT or numbers.type == pa.float32():
+            return floats
+        inexact = pc.not_equal(floats, floats.cast(pa.float32()))
+        return _mapped(floats, partial(comparable, family=self.family, dates=self.dates), inexact)
+
+    def _parse_times(self, text: ArrowColumn, where: Where | None) -> ArrowColumn:
+        """Read text as times or durations: by Arrow if it is ISO 8601, or else value by value."""
+        self.dates.observe(text[:1].to_pylist())
+        if self.family in TIMES and not self.dates.uses_format:
+            for parsed_type in (self.arrow_type, pa.timestamp("ns", self.arrow_type.tz)):
+                with contextlib.suppress(pa.ArrowInvalid):
+                    text[:1].cast(parsed_type)  # Arrow takes long to refuse a whole column
+                    return text.cast(parsed_type).cast(self.arrow_type)
+        encoded = text.combine_chunks().dictionary_encode()
+        texts, ticks = encoded.dictionary.to_pylist(), []
+        self.dates.observe(texts)
+        for value in texts:
+            nanoseconds = comparable(value, self.family, self.dates)
+            if nanoseconds is None or nanoseconds % _NANOSECONDS_IN[self.arrow_type.unit]:
+                place = f" at {where(pc.index(text, value).as_py())}" if where else ""
+                subject = f"The key {self.name!r} of {self.title}{place}"
+                if self.family in TIMES and not self.dates.try_read(value):
+                    raise self.dates.refusal(subject, value)
+                raise ValueError(
+                    f"{subject} is {value!r}, which cannot be matched with the other table's "
+                    f"{self.family.value}, of type {self.arrow_type}. Convert one."
+                )
+            ticks.append(nanoseconds // _NANOSECONDS_IN[self.arrow_type.unit])
+        return pa.chunked_array([pa.array(ticks, self.arrow_type).take(encoded.indices)])
 
 
-def _common_type(name: Name, first: Any, second: Any) -> Any:
-    """Text stands for what it spells. Later files may have wider types than these."""
-    kinds = [plain_type(each) for each in (first, second) if not pa.types.is_null(plain_type(each))]
-    families = set(map(_family, kinds))
-    if families <= {"whole", "text"}:
-        if not all(map(pa.types.is_integer, kinds)):
-            return pa.large_string()
-        return pa.uint64() if set(kinds) == {pa.uint64()} else pa.int64()
-    if families <= {"whole", "float", "text"}:
-        return pa.float64()
-    finest = max((getattr(k, "unit", "us" if is_text(k) else "s") for k in kinds), key=_UNITS.index)
-    if families - {"text"} in ({"time"}, {"zoned"}):
-        return pa.timestamp(finest, "UTC" if "zoned" in families else None)
-    if families == {"duration"}:
-        return pa.duration(finest)
-    if families == {"bool", "text"}:
-        return pa.bool_()
-    if len(set(kinds)) == 1 and not pa.types.is_nested(kinds[0]):
-        return kinds[0]
-    raise ValueError(
-        f"The key {name!r} is {first.type} in the truth and {second.type} in the predictions, "
-        "which cannot be matched. Convert one."
-    )
+def pair_of_keys(
+    name: Name, batches: Sequence[TableBatch], title: str, time_format: str | None
+) -> list[Key]:
+    """Return a key's `Key` for the truth and for the predictions, from the first batch of each."""
+    types = [plain_type(as_arrow(name, batch.labels[name])) for batch in batches]
+    # A column of nulls will be refused as missing, so may be taken for any type.
+    known = [kind for kind in types if not pa.types.is_null(kind)] or [pa.string()]
+    is_written = any(name in batch.written for batch in batches)
+    families = _family(known[0], is_written), _family(known[-1], is_written)
+    family = common_family(*families)
+    if not family or (arrow_type := _common_type(family, known)) is None:
+        differs = f"is {types[0]} in the truth and {types[1]} in {title}"
+        if set(families) == TIMES:
+            differs = "has a time zone on one side and none on the other"
+        raise ValueError(f"The key {name!r} {differs}, which cannot be matched. Convert one.")
+    return [Key(name, side, family, arrow_type, DateReader(time_format)) for side in (TRUTH, title)]
 
 
-def _converted(column: Any, key: Key) -> Any:
-    spelt = is_text(column.type) or pa.types.is_decimal(column.type)
-    if not (is_text(key.kind) or (spelt and key.kind == pa.float64())):
-        return column.cast(key.kind)
-    text = column.cast(pa.large_string())
-    if key.kind == pa.float64():
-        numbers = pc.replace_substring(text, ",", ".").cast(key.kind)
-        if pc.any(pc.greater_equal(pc.abs(numbers), 2.0**53)).as_py():
-            raise pa.ArrowInvalid("it has numbers too large for floats to tell apart")
-        return numbers
-    if key.respelt:
-        if pc.any(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))).as_py():
-            text = pc.replace_substring_regex(text, f"^{WHOLE_NUMERAL.pattern}$", r"\1")
-        if not pc.all(pc.string_is_ascii(text)).as_py():
-            text = pc.utf8_normalize(
-                pc.replace_substring_regex(text, OTHER_SPACE.pattern, " "), "NFC"
-            )
+def as_time_keys(keys: Sequence[Key], columns: Sequence[ArrowColumn]) -> list[Key] | None:
+    """Return keys that read two whole columns of written text as times, if they may be times."""
+    if keys[0].family is not Family.WRITTEN:
+        return None
+    first, second = (column[0].as_py() for column in columns)
+    family = written_family(first, second, keys[0].dates.time_format)
+    if family in TEXTS:
+        return None
+    nanoseconds = (pc.match_substring_regex(column, r"[.,]\d{6}0*[1-9]") for column in columns)
+    unit = "ns" if any(pc.any(flags).as_py() for flags in nanoseconds) else "us"
+    arrow_type = _common_type(family, [pa.timestamp(unit)])
+    return [key._replace(family=family, arrow_type=arrow_type) for key in keys]
+
+
+def _mapped(column: ArrowColumn, function: Callable[[Any], Any], chosen: ArrowColumn) -> Any:
+    """Apply a Python function to the chosen rows of a column, once for each distinct value."""
+    if not pc.any(chosen).as_py():
+        return column
+    encoded = column.filter(chosen).combine_chunks().dictionary_encode()
+    results = pa.array(map(function, encoded.dictionary.to_pylist()), column.type)
+    return pc.replace_with_mask(column, chosen.combine_chunks(), results.take(encoded.indices))
+
+
+def _bytes_as(column: ArrowColumn, as_text: bool) -> ArrowColumn:
+    """Return a binary or UUID column as plain bytes, or as the text that `bytes_as_text` gives."""
+    is_uuid = _is_uuid(column.type)
+    column = (column.cast(column.type.storage_type) if is_uuid else column).cast(pa.large_binary())
+    if not as_text:
+        return column
+    may_be_uuid = pc.equal(pc.binary_length(column), labels.UUID_BYTES)
+    if is_uuid and len(column) and not column.null_count:
+        digits = np.frombuffer(b"".join(_text_bytes(column)).hex().encode(), np.uint8)
+        dashed = np.insert(digits.reshape(len(column), -1), [8, 12, 16, 20], ord("-"), axis=1)
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(dashed))]
+        texts = pa.Array.from_buffers(pa.binary(dashed.shape[1]), len(column), buffers)
+        return pa.chunked_array([texts]).cast(pa.large_binary()).cast(pa.large_string())
+    try:
+        odd = pc.and_not(may_be_uuid, pc.utf8_is_printable(column.cast(pa.large_string())))
+    except pa.ArrowInvalid:  # some are not UTF-8
+        odd = pc.is_valid(column)
+    return _mapped(column, labels.bytes_as_text, odd).cast(pa.large_string())
+
+
+def _text_bytes(column: ArrowColumn) -> list[bytes]:
+    """Return the bytes of all values, run together, for each chunk of large strings or binaries."""
+    parts = []
+    for chunk in filter(len, column.chunks):
+        _, offsets, data = chunk.buffers()
+        start, end = np.frombuffer(offsets, np.int64, len(chunk) + 1, 8 * chunk.offset)[[0, -1]]
+        parts.append(data[int(start) : int(end)].to_pybytes())
+    return parts
+
+
+def _respelt(text: ArrowColumn) -> ArrowColumn:
+    """Apply `plainest_spelling` to a column. Searching its bytes first spares most columns."""
+    parts = _text_bytes(text)
+
+    def holds(*marks: bytes) -> bool:
+        return any(mark in part for part in parts for mark in marks)
+
+    if holds(b".", b","):
+        text = pc.replace_substring_regex(text, f"^{labels.WHOLE_NUMERAL.pattern}$", r"\1")
+    if holds(b"e", b"E") and holds(b".", b",", b"+", b"e-", b"E-"):
+        scientific = pc.match_substring_regex(text, f"^{labels.SCIENTIFIC_NUMERAL.pattern}$")
+        text = _mapped(text, labels.plainest_spelling, scientific)
+    if not all(part.isascii() for part in parts):
+        spaced = pc.replace_substring_regex(text, labels.OTHER_SPACE.pattern, " ")
+        text = pc.utf8_normalize(spaced, "NFC")
     return text
 
 
-def keys_in(batch: TableBatch, keys: Sequence[Key], title: str) -> Any:
-    """A table, whose columns are named by their places. Raises ValueError if one is missing."""
+def _parse_floats(column: ArrowColumn) -> ArrowColumn:
+    """Convert text or decimals to floats, unless some are too large for floats to tell apart."""
+    numbers = pc.replace_substring(column.cast(pa.large_string()), ",", ".").cast(pa.float64())
+    if pc.any(pc.greater_equal(pc.abs(numbers), 2.0**53)).as_py():
+        raise pa.ArrowInvalid("it has numbers too large for floats to tell apart")
+    return numbers
+
+
+def keys_in(batch: TableBatch, keys: Sequence[Key]) -> ArrowTable:
+    """Return a batch's converted keys, named by position. Raises ValueError if one is missing."""
     columns = []
     for key in keys:
-        name, kind, _ = key
-        column = as_arrow(name, batch.labels[name])
-        try:
-            if pa.types.is_dictionary(column.type):
-                values = pa.large_string() if is_text(plain_type(column)) else plain_type(column)
-                parts = [each.dictionary.cast(values).take(each.indices) for each in column.chunks]
-                column = pa.chunked_array(parts, values)
-            if column.null_count or pa.types.is_floating(column.type):
-                row = pc.index(pc.is_null(column, nan_is_null=True), True).as_py()
-                if row >= 0:
-                    raise ValueError(
-                        f"The key {name!r} of {title} is missing at {batch.where(row)}."
-                    )
-            columns.append(_converted(column, key))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise ValueError(f"The key {name!r} of {title} cannot be {kind}: {error}") from None
-    return pa.table(columns, [str(place) for place in range(len(columns))])
+        column = as_arrow(key.name, batch.labels[key.name])
+        if pa.types.is_dictionary(column.type):
+            values = plain_type(column)
+            if is_text(values):  # Arrow takes no rows from views
+                values = _TYPE_OF_FAMILY[_family(values)]
+            parts = [chunk.dictionary.cast(values).take(chunk.indices) for chunk in column.chunks]
+            column = pa.chunked_array(parts, values)
+        if column.null_count or pa.types.is_floating(column.type):
+            row = pc.index(pc.is_null(column, nan_is_null=True), True).as_py()
+            if row >= 0:
+                place = batch.where(row)
+                raise ValueError(f"The key {key.name!r} of {key.title} is missing at {place}.")
+        columns.append(key.convert(column, batch.where))
+    return pa.table(columns, [str(position) for position in range(len(columns))])
 
 
-def shown(on: Sequence[Name], values: Sequence[Any]) -> str:
-    texts = (repr(value) if isinstance(value, str) else str(value) for value in values)
+def format_key(on: Sequence[Name], values: Sequence[object]) -> str:
+    """Write one row's key for a message, as in ``shop='a', day=3``."""
+    plain = (labels.bytes_as_text(v) if isinstance(v, bytes) else v for v in values)
+    texts = (repr(value) if isinstance(value, str) else str(value) for value in plain)
     return ", ".join(f"{name}={text}" for name, text in zip(on, texts, strict=True))
 
 
-def locator(on: Sequence[Name], keys: Any) -> Callable[[int], str]:
-    return lambda row: shown(on, [column[row].as_py() for column in keys.columns])
+def locator(on: Sequence[Name], keys: ArrowTable) -> Where:
+    """Return a function that names a row of a table of keys by its key."""
+    return lambda row: format_key(on, [column[row].as_py() for column in keys.columns])
 
 
-def ascend(keys: Any) -> bool:
-    """Strictly, and so with no repeat. Of several keys, the first counts most."""
-    later, earlier, rises = keys[1:], keys[:-1], None
-    for a, b in zip(earlier.columns[::-1], later.columns[::-1], strict=True):
-        own = pc.less(a, b)
-        rises = own if rises is None else pc.or_(own, pc.and_(pc.equal(a, b), rises))
+def ascend(keys: ArrowTable) -> bool:
+    """Return whether keys rise strictly, and so do not repeat. The first column counts most."""
+    rises = None
+    for earlier, later in zip(keys[:-1].columns[::-1], keys[1:].columns[::-1], strict=True):
+        less = pc.less(earlier, later)
+        rises = less if rises is None else pc.or_(less, pc.and_(pc.equal(earlier, later), rises))
     return bool(pc.all(rises, min_count=0).as_py())
 
 
-def repeated(keys: Any) -> Sequence[Any] | None:
-    """A key that occurs twice. Whole numbers are sorted far faster than they are hashed."""
+def find_repeat(keys: ArrowTable) -> Sequence[object] | None:
+    """Return a key that occurs twice, or None."""
     if keys.num_columns == 1 and pa.types.is_integer(keys[0].type):
-        ordered = np.sort(keys[0].to_numpy())
+        ordered = np.sort(keys[0].to_numpy())  # far faster than hashing
         return ordered[1:][ordered[1:] == ordered[:-1]][:1].tolist() or None
     if ascend(keys):
         return None
+    (keys,) = with_short_offsets(keys)
     counts = keys.group_by(keys.column_names).aggregate([([], "count_all")])
     twice = counts.filter(pc.greater(counts["count_all"], 1))
     return [twice[name][0].as_py() for name in keys.column_names] if len(twice) else None
+
+
+def with_short_offsets(*tables: ArrowTable) -> Sequence[ArrowTable]:
+    """Give the text in tables of one schema 32-bit offsets, if it fits: Arrow hashes it faster."""
+    if any(table.get_total_buffer_size() >= 2**31 for table in tables):
+        return tables
+    short = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+    fields = [(field.name, short.get(field.type, field.type)) for field in tables[0].schema]
+    return [table.cast(pa.schema(fields)) for table in tables]

@@ -1,40 +1,41 @@
-"""A side of a join, and what is said when its keys do not match, whichever engine joins it."""
+"""The sides of a join, and the messages for keys that do not match, whichever engine joins them."""
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 from fastmetrics._errors import OMIT, InputError, warn_caller
 from fastmetrics._io.columns import Foreign
 
+TRUTH = "the truth"  # what messages call the first table
+
 
 class Side(NamedTuple):
-    """A source of predictions."""
+    """A source of predictions that is joined to the truth."""
 
     source: Any
-    title: str
-    names: tuple[Foreign, ...]
-
-
-class Fault(IntEnum):
-    """What may be wrong with a key, the gravest first."""
-
-    NULL_IN_TRUTH, NULL, TWICE_IN_TRUTH, TWICE, NO_PREDICTION, NO_TRUTH = range(6)
-
-
-def tests_of(null: Any, own: Any, theirs: Any) -> dict[Fault, Any]:
-    """From columns of any engine: whether a key is missing, and its counts on each side."""
-    tests = null & (own > 0), null, own > 1, theirs > 1, theirs == 0, own == 0
-    return dict(zip(Fault, tests, strict=True))
+    title: str  # for messages
+    names: tuple[Foreign, ...]  # of the columns that it brings
 
 
 def repeated_key(title: str, key: str) -> ValueError:
+    """Return the error for a key that one side has twice."""
     return ValueError(f"The key {key} is repeated in {title}. Remove one, or join on more columns.")
 
 
+def no_match(side: Side, truth_key: str, predicted_key: str) -> ValueError:
+    """Return the error for a join in which no key matches, with a key from each side."""
+    return ValueError(
+        f"No key of the truth is in {side.title}: the truth has keys such as {truth_key}, and "
+        f"{side.title} such as {predicted_key}. Check that these are the right tables and columns, "
+        "and convert one side's keys to the form of the other's."
+    )
+
+
 def no_prediction(side: Side, key: str, count: int) -> ValueError:
+    """Return the error for rows of the truth that have no prediction."""
     absent = f"The key {key} of the truth is not in {side.title}. Such rows: {count:,}."
     return InputError(f"{absent} To leave them out, use ", OMIT, ".")
 
 
 def no_truth(side: Side, key: str, count: int) -> None:
+    """Warn that some predictions have no truth."""
     warn_caller(f"Rows of {side.title} that have no truth are left out: {count:,}, such as {key}.")
