@@ -1,4 +1,4 @@
-"""Dask arrays and DataFrames, on whichever scheduler is current."""
+"""Running tasks over Dask's arrays and DataFrames, on whichever scheduler is current."""
 
 import itertools
 import math
@@ -7,24 +7,28 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastmetrics._inputs.uncertain import arrays_in, each_array
-from fastmetrics._recognition import is_instance
+from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
 
 if TYPE_CHECKING:  # every stream loads this module, for `computed`
     from fastmetrics._distributed.cluster import Scheduler, Task
 
-_FAN_IN = 8
+DaskArray: TypeAlias = Any
+DaskFrame: TypeAlias = Any  # a DataFrame, a Series or an Index
+
+_FAN_IN = 8  # the results that one task merges
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame")
 
 
-def is_collection(data: Any) -> bool:
+def is_collection(data: object) -> bool:
+    """Return whether an object is one of Dask's arrays, DataFrames, Series or Indexes."""
     return is_instance(data, "dask.array", "Array") or is_instance(
         data, "dask.dataframe", "DataFrame", "Series", "Index"
     )
@@ -37,7 +41,11 @@ def _run(
     payload: bytes,
     fan_in: int = _FAN_IN,
 ) -> bytes:
-    """One layer on top of the inputs. Calling `delayed` for each task would take longer than it."""
+    """Run a task on each partition, merge the results in a tree, and return the last one.
+
+    `partitions` are graph nodes that refer to the collections in `inputs`. The tasks are built as
+    one layer, since calling `delayed` for each would take longer than running it.
+    """
     from dask import task_spec as spec
     from dask.delayed import Delayed
     from dask.highlevelgraph import HighLevelGraph
@@ -59,162 +67,176 @@ def _run(
     return result
 
 
-def selected(frame: Any, positions: list[int]) -> Any:
+def selected(frame: DaskFrame, positions: list[int]) -> DaskFrame:
+    """Return the columns at some positions."""
     return frame[[frame.columns[position] for position in positions]]
 
 
-def in_turn(frame: Any) -> Iterator[tuple[int, Any]]:
+def in_turn(frame: DaskFrame) -> Iterator[tuple[int, Any]]:
+    """Compute the partitions one by one, and yield each one's number and pandas DataFrame."""
     return enumerate(part.compute() for part in frame.to_delayed())
 
 
-def of_frame(frame: Any) -> "Scheduler":
-    """Each partition is a pandas DataFrame."""
+def of_frame(frame: DaskFrame) -> "Scheduler":
+    """Return a scheduler whose tasks each get a partition, as a pandas DataFrame."""
     from dask.task_spec import TaskRef
 
     parts = frame.to_delayed()  # which share one graph
     return partial(_run, parts[:1], [TaskRef(part.key) for part in parts])
 
 
-def _jointly(step: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> list[Any]:
-    """Replace all collections at once, those in dicts and uncertain predictions included.
+def _replace_collections(
+    convert: Callable[..., Sequence[AnyArray]], arguments: Sequence[AnyArray]
+) -> list[AnyArray]:
+    """Replace all the collections in some arguments by one call to `convert`.
 
-    Apart, two columns of a joined frame would each run the join, and get its rows in another order.
+    That includes those in dicts and uncertain predictions. Converted apart, two columns of a joined
+    frame would each run the join, and get its rows in different orders.
     """
-    collections = [each for given in arguments for each in arrays_in(given) if is_collection(each)]
+    collections = [item for given in arguments for item in arrays_in(given) if is_collection(item)]
     if not collections:
         return list(arguments)
-    done = iter(step(*collections))
-    return [each_array(lambda k: next(done) if is_collection(k) else k, own) for own in arguments]
+    converted = iter(convert(*collections))
+    return [
+        each_array(lambda item: next(converted) if is_collection(item) else item, given)
+        for given in arguments
+    ]
 
 
-def computed(*arguments: Any) -> Sequence[Any]:
-    """The arguments, with collections brought into memory."""
-    return _jointly(sys.modules["dask"].compute, arguments) if "dask" in sys.modules else arguments
+def computed(*arguments: AnyArray) -> Sequence[AnyArray]:
+    """Return the arguments, with any of Dask's collections in them brought into memory."""
+    dask = sys.modules.get("dask")
+    return _replace_collections(dask.compute, arguments) if dask else arguments
 
 
 class Labelling(NamedTuple):
-    """What a frame or a Series had that its array has not."""
+    """The labels that a frame or a Series loses when it becomes an array."""
 
-    orders: set[tuple[Any, ...]]  # the categories of its partitions, if they are ordered
-    checksums: tuple[int, int] | None  # of the index: in any order, and in its own
+    orders: set[tuple[object, ...]]  # the categories of its partitions, if they are ordered
+    checksums: tuple[int, int] | None  # of the index, as `index_checksums` gives them
 
 
-def index_checksums(index: Any) -> tuple[int, int]:
-    """Return two checksums of a pandas Index: of its labels in any order, and in their own."""
+def index_checksums(index: PandasIndex) -> tuple[int, int]:
+    """Return two checksums of an Index's labels. Only the second depends on their order."""
     import pandas
 
     hashes = pandas.util.hash_pandas_object(index).to_numpy()
     return int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
 
 
-def as_arrays(*arguments: Any) -> tuple[list[Any], dict[str, Labelling]]:
-    """The arguments, with collections as arrays of known shape, which may take a pass.
+def as_arrays(*arguments: AnyArray) -> tuple[list[AnyArray], dict[str, Labelling]]:
+    """Return the arguments with each collection as an array of known shape, which may take a pass.
 
-    Those that were frames also have their labelling, under the array's name.
+    Also return the labelling of each that was a frame, under its array's name.
     """
     labellings: dict[str, Labelling] = {}
-    given = [array for each in arguments for array in arrays_in(each)]
-    of_pandas = any(is_instance(each, "pandas", "Series", "DataFrame") for each in given)
+    given = (array for argument in arguments for array in arrays_in(argument))
+    has_pandas = any(is_instance(array, "pandas", "Series", "DataFrame") for array in given)
 
-    def sized(*collections: Any) -> list[Any]:
+    def convert(*collections: AnyArray) -> list[DaskArray]:
         arrays, frames = list(collections), {}
-        for number, each in enumerate(collections):
-            if not is_instance(each, "dask.array", "Array"):
-                frames[number] = each
-            elif math.isnan(each.size):
-                arrays[number] = each.copy().compute_chunk_sizes()
-        for alike, joint in _side_by_side(frames, [each.npartitions for each in frames.values()]):
-            alone = len(alike) == len(frames) and not of_pandas
-            found = _from_frames(list(alike.values()), joint, alone)
-            for number, (array, labelling) in zip(alike, found, strict=True):
+        for number, collection in enumerate(collections):
+            if not is_instance(collection, "dask.array", "Array"):
+                frames[number] = collection
+            elif math.isnan(collection.size):
+                arrays[number] = collection.copy().compute_chunk_sizes()
+        counts = [frame.npartitions for frame in frames.values()]
+        for alike, zipped in _zip_frames(frames, counts):
+            has_every_index = len(alike) == len(frames) and not has_pandas
+            converted = _frames_as_arrays(list(alike.values()), zipped, has_every_index)
+            for number, (array, labelling) in zip(alike, converted, strict=True):
                 arrays[number], labellings[array.name] = array, labelling
         return arrays
 
-    return _jointly(sized, arguments), labellings
+    return _replace_collections(convert, arguments), labellings
 
 
-def _side_by_side(
-    frames: dict[int, Any], counts: list[int]
-) -> Iterator[tuple[dict[int, Any], Any]]:
-    """Sets of frames that may share their rows, each with one expression for all its partitions.
+def _zip_frames(
+    frames: dict[int, DaskFrame], counts: list[int]
+) -> Iterator[tuple[dict[int, DaskFrame], DaskFrame]]:
+    """Group frames by their `counts` of partitions, and yield each group with its zipped frame.
 
-    Dask optimises that as a whole. In doing so it joins the small files of each dataset by a
-    factor of the dataset's own, so frames that began with equally many partitions may have to part.
+    A partition of the zipped frame is a list of a partition from each, so Dask optimises them as a
+    whole. In doing so it joins the small files of each dataset by a factor of the dataset's own, so
+    frames that began with equally many partitions may have to be grouped again.
     """
     for count in dict.fromkeys(counts):
-        alike = {
-            k: frame for (k, frame), n in zip(frames.items(), counts, strict=True) if n == count
-        }
+        alike = {key: frames[key] for key, n in zip(frames, counts, strict=True) if n == count}
         options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
-        joint = sys.modules["dask.dataframe"].map_partitions(
+        zipped = sys.modules["dask.dataframe"].map_partitions(
             lambda *parts: list(parts), *alike.values(), **options
         )
-        final = [each.npartitions for each in joint.optimize(fuse=False).expr.dependencies()]
-        yield from _side_by_side(alike, final) if len(set(final)) > 1 else [(alike, joint)]
+        final = [expr.npartitions for expr in zipped.optimize(fuse=False).expr.dependencies()]
+        yield from _zip_frames(alike, final) if len(set(final)) > 1 else [(alike, zipped)]
 
 
-def _from_frames(frames: list[Any], joint: Any, alone: bool) -> list[tuple[Any, Labelling]]:
-    """If the frames are `alone` in the call, partitions with one index need no checksums."""
+def _frames_as_arrays(
+    frames: list[DaskFrame], zipped: DaskFrame, has_every_index: bool
+) -> Iterator[tuple[DaskArray, Labelling]]:
+    """Yield an array and a labelling for each frame, after one pass over their zipped partitions.
+
+    If no other argument of the call has an index, partitions that agree in theirs are not hashed.
+    """
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
-    parts, name = joint.to_delayed(), f"columns-{uuid.uuid4().hex}"
+    parts, name = zipped.to_delayed(), f"columns-{uuid.uuid4().hex}"
 
-    def array(name: str, block: Callable[..., Any], chunks: tuple[Any, ...]) -> Any:
-        rest = [0] * (len(chunks) - 1)
-        layer = {(name, n, *rest): (block, part.key) for n, part in enumerate(parts)}
+    def mapped(name: str, function: Callable[..., Any], chunks: tuple[Any, ...]) -> DaskArray:
+        """Return an array with a block for each zipped partition, which `function` makes."""
+        zeros = [0] * (len(chunks) - 1)
+        layer = {(name, n, *zeros): (function, part.key) for n, part in enumerate(parts)}
         graph = HighLevelGraph.from_collections(name, layer, dependencies=parts[:1])
         return da.Array(graph, name, chunks, dtype=object)
 
-    def integer_range(blocks: list[Any]) -> Any:
+    def describe(blocks: list[Any]) -> AnyArray:
+        """Return the length, ordered categories and index checksums of each frame's partition."""
         first, *others = indexes = [getattr(block, "index", block) for block in blocks]
-        agree = alone and all(map(first.equals, others))
+        agree = has_every_index and all(map(first.equals, others))
         facts = np.empty((1, len(blocks)), object)
         for k, (block, index) in enumerate(zip(blocks, indexes, strict=True)):
             ordered = block.ndim == 1 and getattr(block.dtype, "ordered", False)
-            sums = index_checksums(index[: 0 if agree else None])
-            facts[0, k] = len(block), tuple(block.dtype.categories) if ordered else (), *sums
+            checksums = index_checksums(index[:0] if agree else index)
+            facts[0, k] = len(block), tuple(block.dtype.categories) if ordered else (), *checksums
         return facts
 
-    def values(k: int, blocks: list[Any]) -> Any:
+    def values(k: int, blocks: list[Any]) -> AnyArray:
         # As objects, times keep their zone and nullable integers their digits.
         plain = blocks[k].ndim > 1 or type(blocks[k].dtype).__module__.startswith("numpy")
         return blocks[k].to_numpy(None if plain else object)
 
-    facts = array(name, integer_range, ((1,) * len(parts), (len(frames),))).compute(
-        optimize_graph=False
-    )
-    found = []
+    facts = mapped(name, describe, ((1,) * len(parts), (len(frames),)))
+    facts = facts.compute(optimize_graph=False)
     for k, frame in enumerate(frames):
-        lengths, orders, sums, moments = zip(*facts[:, k], strict=True)
+        lengths, orders, sums, weighted_sums = zip(*facts[:, k], strict=True)
+        # A partition weighted its hashes by their places in it, which begin at its start.
         starts = itertools.accumulate(lengths, initial=0)
-        in_order = sum(moments) + sum(map(operator.mul, starts, sums))
+        in_order = sum(weighted_sums) + sum(map(operator.mul, starts, sums))
         is_index = is_instance(frame, "dask.dataframe", "Index")
-        index = None if is_index else (sum(sums) % 2**64, in_order % 2**64)
+        checksums = None if is_index else (sum(sums) % 2**64, in_order % 2**64)
         chunks = (lengths, *[(n,) for n in frame.shape[1:]])
-        found.append(
-            (array(f"{name}-{k}", partial(values, k), chunks), Labelling({*orders} - {()}, index))
-        )
-    return found
+        array = mapped(f"{name}-{k}", partial(values, k), chunks)
+        yield array, Labelling(set(orders) - {()}, checksums)
 
 
 def of_blocks(
-    arrays: list[Any], partitions: list[tuple[Any, list[Any]]], large: bool
+    arrays: list[AnyArray], partitions: list[tuple[Any, list[Any]]], large: bool
 ) -> "Scheduler":
-    """Each partition is given as some data and then a part of each array, and arrives as a list.
+    """Return a scheduler whose tasks each get a list: some data, and then a block of each array.
 
-    A part of one of Dask's arrays is the index of a block, and that of any other is its values.
-    Results that are `large` merge in pairs, so that few wait in memory.
+    A partition is given as that data and a part of each array. A part of one of Dask's arrays is
+    the index of a block, and that of any other is its values. Results that are `large` merge in
+    pairs, so that few wait in memory.
     """
     from dask import task_spec as spec
 
-    def part(array: Any, own: Any) -> Any:
+    def node(array: AnyArray, part: Any) -> Any:
         return (
-            spec.TaskRef((array.name, *own)) if is_collection(array) else spec.DataNode(None, own)
+            spec.TaskRef((array.name, *part)) if is_collection(array) else spec.DataNode(None, part)
         )
 
     nodes = [
-        spec.List(spec.DataNode(None, data), *map(part, arrays, parts))
+        spec.List(spec.DataNode(None, data), *map(node, arrays, parts))
         for data, parts in partitions
     ]
     return partial(_run, list(filter(is_collection, arrays)), nodes, fan_in=2 if large else _FAN_IN)

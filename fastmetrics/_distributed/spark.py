@@ -1,23 +1,31 @@
-"""Spark DataFrames. Only the DataFrame API is used, and none of the RDD's."""
+"""Running tasks over the partitions of a Spark DataFrame.
+
+Only the DataFrame API is used, and none of the RDD's.
+"""
 
 import itertools
 from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from fastmetrics._distributed.cluster import Scheduler, Task
 from fastmetrics._recognition import is_instance
 
-_RESULTS = "number int, result binary"
+SparkFrame: TypeAlias = Any
+RecordBatch: TypeAlias = Any  # pyarrow's
+
+_RESULTS = "number int, result binary"  # a partition's number, and some bytes from it
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return is_instance(data, "pyspark.sql", "DataFrame")
 
 
-def _run(frame: Any, task: Task, payload: bytes) -> bytes:
-    def step(merging: bool, batches: Iterator[Any]) -> Iterator[Any]:
+def _run(frame: SparkFrame, task: Task, payload: bytes) -> bytes:
+    """Run a task on each partition, merge the results in two levels, and return the last one."""
+
+    def step(merging: bool, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
         import pyarrow as pa
         from pyspark import TaskContext
 
@@ -31,7 +39,7 @@ def _run(frame: Any, task: Task, payload: bytes) -> bytes:
             pass
         yield pa.record_batch({"number": pa.array([number], pa.int32()), "result": [result]})
 
-    def merged(results: Any) -> Any:
+    def merged(results: SparkFrame) -> SparkFrame:
         return results.sortWithinPartitions("number").mapInArrow(partial(step, True), _RESULTS)
 
     # Spark chooses the width of the middle level, from the size of the states.
@@ -40,7 +48,8 @@ def _run(frame: Any, task: Task, payload: bytes) -> bytes:
     return bytes(rows[0]["result"]) if rows else b""
 
 
-def selected(frame: Any, positions: list[int]) -> Any:
+def selected(frame: SparkFrame, positions: list[int]) -> SparkFrame:
+    """Return the columns at some positions. Refuse a streaming frame."""
     if frame.isStreaming:
         raise ValueError("A streaming DataFrame has no end. Score each batch in foreachBatch.")
     # By position, since Spark reads dots in a name and ignores its letter case.
@@ -48,16 +57,19 @@ def selected(frame: Any, positions: list[int]) -> Any:
     return numbered.select([f"c{position}" for position in positions])
 
 
-def of_frame(frame: Any) -> Scheduler:
-    """Each partition is an iterator of Arrow batches."""
+def of_frame(frame: SparkFrame) -> Scheduler:
+    """Return a scheduler whose tasks each get a partition, as an iterator of Arrow batches."""
     return partial(_run, frame)
 
 
-def in_turn(frame: Any) -> Iterator[tuple[int, Any]]:
-    """Each partition's number and batches. Spark itself would hand over rows, or all at once."""
+def in_turn(frame: SparkFrame) -> Iterator[tuple[int, Iterator[RecordBatch]]]:
+    """Yield each partition's number and its Arrow batches, in this process.
+
+    The batches travel as bytes, since Spark itself would hand over single rows, or all at once.
+    """
     import pyarrow as pa
 
-    def packed(batches: Iterator[Any]) -> Iterator[Any]:
+    def packed(batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
         import pyarrow as pa
         from pyspark import TaskContext
 
@@ -67,5 +79,5 @@ def in_turn(frame: Any) -> Iterator[tuple[int, Any]]:
             yield pa.record_batch({"number": number, "result": [data]})
 
     rows = frame.mapInArrow(packed, _RESULTS).toLocalIterator()
-    for number, own in itertools.groupby(rows, itemgetter("number")):
-        yield number, (batch for row in own for batch in pa.ipc.open_stream(row["result"]))
+    for number, packed_rows in itertools.groupby(rows, itemgetter("number")):
+        yield number, (batch for row in packed_rows for batch in pa.ipc.open_stream(row["result"]))

@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,33 +19,37 @@ from fastmetrics._statistics.arithmetic import Integers
 
 ROWS = "rows"
 
-_FIXED: dict[str, Any] = {
+_FIXED_PERIODS: dict[str, Any] = {
     unit.lower(): np.timedelta64(1, unit) for unit in ("ns", "us", "ms", "s", "m", "h", "D", "W")
 }
-_PERIODS = _FIXED | {unit: np.timedelta64(n, "M") for unit, n in (("mo", 1), ("q", 3), ("y", 12))}
+_MONTHS = {"mo": 1, "q": 3, "y": 12}
+_PERIODS = _FIXED_PERIODS | {unit: np.timedelta64(months, "M") for unit, months in _MONTHS.items()}
 _SPELLING = re.compile(rf"([1-9]\d{{0,8}})({'|'.join(_PERIODS)}|D|W)", re.ASCII)
 _DAYS_IN_MONTH = 30.44
 _FLOAT_SLACK = 0.02  # of an interval, since fractions such as 2024.083 are written rounded
 
-Runs = tuple[Words, Integers | None]
+# The series of each run of rows, and the runs' edges; or with None, the series of each row.
+Runs: TypeAlias = tuple[Words, Integers | None]
 
 
 class Step(NamedTuple):
     """The interval from one value of a series to the next."""
 
     size: Any  # a number, or a timedelta64, whose unit may be months
-    given: Any  # for messages
+    given: object  # as the caller wrote it, for messages
 
 
 def to_step(function: str, step: Any) -> Step | str | None:
-    """Check the argument. None and ROWS stay as they are."""
+    """Parse a history's `step` argument. None and ROWS are returned as they are."""
     if step is None or (isinstance(step, str) and step == ROWS):
         return step
-    if isinstance(step, str) and (found := _SPELLING.fullmatch(step)):
-        return Step(int(found[1]) * _PERIODS[found[2].lower()], step)
+    if isinstance(step, str) and (match := _SPELLING.fullmatch(step)):
+        return Step(int(match[1]) * _PERIODS[match[2].lower()], step)
     if isinstance(step, datetime.timedelta) and step.total_seconds() > 0:
         is_days = not step % datetime.timedelta(days=1)
-        return Step(step.days * _FIXED["d"] if is_days else np.timedelta64(step, "us"), step)
+        return Step(
+            step.days * _FIXED_PERIODS["d"] if is_days else np.timedelta64(step, "us"), step
+        )
     is_number = isinstance(step, numbers.Real) and not isinstance(step, bool | np.timedelta64)
     if is_number and 0 < step < math.inf:
         return Step(int(step) if step == int(step) and step < 2**62 else float(step), step)
@@ -55,41 +59,51 @@ def to_step(function: str, step: Any) -> Step | str | None:
     raise invalid_parameter("step", function, expected, step)
 
 
-def _numbers(values: NDArray[Any]) -> NDArray[Any]:
+def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    """View dates and durations as counts of their unit, and return numbers as they are."""
     return values.view(np.int64) if values.dtype.kind in "mM" else values
 
 
 def _ticks_in_day(times: Times) -> int:
+    """Return how many of the times' own unit make a day, which is at least 1."""
     tick = np.ones(1, np.int64).view(times.values.dtype.str.replace("M", "m"))[0]
     return max(int(np.timedelta64(1, "D") // tick), 1)
 
 
 class Clock:
-    """Follows the times of a history's rows, a slab at a time."""
+    """Checks that the times of each series in a history advance, and by how much.
+
+    It takes the rows a batch at a time. Its methods' `series` is the number of series so far.
+    """
 
     def __init__(self, step: Step | str | None, first: Times) -> None:
-        self._step, self._like = (
-            step,
-            first._replace(values=first.values[:0], local=first.local[:0]),
-        )
-        self._times = Spacing(_numbers(first.values).dtype)
-        self._steps: Spacing | None = None
+        self._step = step
+        self._prototype = first._replace(values=first.values[:0], local=first.local[:0])  # no rows
+        self._times = Spacing(_as_numbers(first.values).dtype)
+        self._steps: Spacing | None = None  # of the times in the step's unit
 
     def first_early(self, times: Times, series: int, runs: Runs) -> tuple[int, bool] | None:
-        """Take a slab. Return its first row that does not advance, and whether that is a repeat."""
-        early = self._times.advance(_numbers(times.values), series, runs)
+        """Take a batch of times, and return its first row that is no later than its series' last.
+
+        With the row comes whether its time is a repeat. Return None if all rows advance.
+        """
+        early = self._times.advance(_as_numbers(times.values), series, runs)
         if self._step is None and times.are_dates:
-            self._times.follow_weekdays(_numbers(times.local), _ticks_in_day(times), runs)
+            self._times.follow_weekdays(_as_numbers(times.local), _ticks_in_day(times), runs)
         return early
 
     def absent_steps(
         self, times: Times, series: int, runs: Runs, where: Callable[[int], str]
     ) -> Integers | None:
-        """Count the steps that are absent before each row of a slab that is in order."""
+        """Count the steps that are absent before each row of a batch whose times advance.
+
+        Return None if none is, or no step was given. Raise ValueError for a time between steps.
+        """
         if not isinstance(step := self._step, Step):
             return None
-        counts, size = _on_clock_of(step, times)
-        self._steps, intervals = self._steps or Spacing(counts.dtype), np.zeros_like(counts)
+        counts, size = _in_common_unit(step, times)
+        self._steps = self._steps or Spacing(counts.dtype)
+        intervals = np.zeros_like(counts)
         early = self._steps.advance(counts, series, runs, intervals)
         steps = np.rint(intervals / size)
         if counts.dtype.kind == "f":
@@ -110,41 +124,41 @@ class Clock:
         """With no step, raise ValueError if the times of some series do not advance evenly."""
         if self._step is not None:
             return
-        like, facts = self._like, self._times.facts[:series]
+        prototype, facts = self._prototype, self._times.facts[:series]
         shortest, spread = facts[:, SHORTEST], facts[:, LONGEST] - facts[:, SHORTEST]
         even = spread <= (_FLOAT_SLACK * shortest if facts.dtype.kind == "f" else 0)
-        if like.are_dates:
-            least, extra = (24 * (each / _ticks_in_day(like)) for each in (shortest, spread))
+        if prototype.are_dates:
+            least, extra = 24 * (np.array([shortest, spread]) / _ticks_in_day(prototype))  # hours
             even |= (least >= 23) & (extra <= 2)  # whole days, when the clocks change
             even |= (least >= 28 * 24 - 1) & (extra <= 7 * 24 + 2)  # months, or their last weekdays
             even |= self._times.on_weekdays[:series]
         if even.all():
             return
-        number, dtype = int(even.argmin()), like.values.dtype
+        number, dtype = int(even.argmin()), prototype.values.dtype
         end = facts[number, LONGEST_END : LONGEST_END + 1].view(dtype)[0]
         usual, longest = facts[number, [SHORTEST, LONGEST]].view(dtype.str.replace("M", "m"))
-        example = _spelled(usual, like.are_dates) if dtype.kind in "mM" else usual.item()
+        example = _likely_step(usual, prototype.are_dates) if dtype.kind in "mM" else usual.item()
         raise ValueError(
             f"The times{named(number)} do not advance evenly: they go from "
-            f"{like.shown(end - longest)} to {like.shown(end)}, and elsewhere by as little as "
-            f"{like.shown(usual)}. To treat an absent time as a gap, give the step, as in "
-            f"{setting('step', example)}; to count rows, use {setting('step', ROWS)}."
+            f"{prototype.shown(end - longest)} to {prototype.shown(end)}, and elsewhere by as "
+            f"little as {prototype.shown(usual)}. To treat an absent time as a gap, give the step, "
+            f"as in {setting('step', example)}; to count rows, use {setting('step', ROWS)}."
         )
 
 
-def _spelled(interval: np.timedelta64, on_calendar: bool) -> str:
-    """Write the step that an interval is most likely to be."""
+def _likely_step(interval: np.timedelta64, on_calendar: bool) -> str:
+    """Return the step that an interval most likely stands for, spelled as "6h" or "1mo"."""
     days = interval / np.timedelta64(1, "D")
     if on_calendar and days > 22.9 / 24:
         months = round(days / _DAYS_IN_MONTH)
         return (
             f"{months}mo" if abs(days - months * _DAYS_IN_MONTH) < 4 < days else f"{round(days)}d"
         )
-    unit = next(name for name, size in reversed(_FIXED.items()) if not interval % size)
-    return f"{interval // _FIXED[unit]}{unit}"
+    unit = next(name for name, size in reversed(_FIXED_PERIODS.items()) if not interval % size)
+    return f"{interval // _FIXED_PERIODS[unit]}{unit}"
 
 
-def _on_clock_of(step: Step, times: Times) -> tuple[NDArray[Any], Any]:
+def _in_common_unit(step: Step, times: Times) -> tuple[NDArray[Any], Any]:
     """Return the times and the step as numbers of one unit. Days and months are local ones."""
     size, values = step.size, times.values
     unit = np.datetime_data(size.dtype)[0] if isinstance(size, np.timedelta64) else None
@@ -159,6 +173,5 @@ def _on_clock_of(step: Step, times: Times) -> tuple[NDArray[Any], Any]:
         return times.local.astype("M8[M]").view(np.int64), int(size.view(np.int64))
     values = times.local if unit in ("D", "W") else values
     values = values + 0 * size  # in the finer of their units
-    return values.view(np.int64), int(
-        size.astype(values.dtype.str.replace("M", "m")).view(np.int64)
-    )
+    size = size.astype(values.dtype.str.replace("M", "m"))
+    return values.view(np.int64), int(size.view(np.int64))

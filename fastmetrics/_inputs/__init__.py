@@ -1,1 +1,1 @@
-"""Users' arguments, checked and wrapped without copying: numbers as a chunk, labels as keys."""
+"""Checks of the caller's arguments, which become a chunk of views without being copied."""

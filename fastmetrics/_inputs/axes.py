@@ -12,20 +12,21 @@ Dim: TypeAlias = str | Iterable[str] | None
 
 
 class Axes(NamedTuple):
-    """Which axes a call reduces. With neither `axis` nor `dim`, three or more are pooled."""
+    """The axes that a call reduces. With neither `axis` nor `dim`, three or more are pooled."""
 
     axis: tuple[int, ...] | None = None
     dim: tuple[str, ...] | None = None
     # What DataArrays add, when `dim` has become `axis`.
-    dims: tuple[Hashable, ...] | None = None
-    coords: Any = None
-    labelled: int | None = None
+    dims: tuple[Hashable, ...] | None = None  # the name of every axis
+    coords: Any = None  # xarray's Coordinates along the kept axes
+    labelled: int | None = None  # the axis along which `by` lies
 
     @property
     def are_given(self) -> bool:
         return self.axis is not None or self.dim is not None
 
     def reduced(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the reduced axes of an array, counted from 0. Refuse bad or repeated ones."""
         rank = len(shape)
         if self.axis is None:
             return tuple(range(rank))
@@ -39,8 +40,9 @@ class Axes(NamedTuple):
             raise ValueError(f"axis={self.axis} repeats an axis of y_true, of shape {shape}.")
         return reduced
 
-    def grid(self, truth: tuple[int, ...], prediction: tuple[int, ...], may_be_empty: bool) -> Grid:
-        """For arrays of these shapes. Its rows are in C order."""
+    def grid(self, shapes: list[tuple[int, ...]], may_be_empty: bool) -> Grid:
+        """Return the grid, with rows in C order, for the shapes of the truth and any prediction."""
+        truth, prediction = shapes[0], shapes[-1]
         if truth != prediction:
             raise ValueError(
                 f"y_true has shape {truth} and y_pred has shape {prediction}. On a grid they "
@@ -58,30 +60,32 @@ class Axes(NamedTuple):
         return grid._replace(kept_axes=KeptAxes(shape, dims, self.coords))
 
 
-def to_axes(function: str, axis: Any, dim: Any) -> Axes:
+def to_axes(function: str, axis: Axis, dim: Dim) -> Axes:
+    """Check the kinds of the `axis` and `dim` arguments, of which at most one may be given."""
     if axis is not None and dim is not None:
         raise ValueError(f"Give {function} axis or dim, and not both: {axis!r} and {dim!r}.")
     if dim is not None:
-        names = _each(dim)
+        names = _as_list(dim)
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise invalid_parameter("dim", function, "a name, or a list of distinct names", dim)
         return Axes(dim=tuple(map(str, names)))
     if axis is None:
         return Axes()
-    places = _each(axis)
-    if not all(isinstance(k, numbers.Integral) and not isinstance(k, bool) for k in places):
+    axes = _as_list(axis)
+    if not all(isinstance(item, numbers.Integral) and not isinstance(item, bool) for item in axes):
         expected = "a whole number, or a tuple of them (dim takes names)"
         raise invalid_parameter("axis", function, expected, axis)
-    return Axes(tuple(map(int, places)))
+    return Axes(tuple(map(int, axes)))
 
 
-def _each(given: Any) -> list[Any]:
-    single = isinstance(given, str | bytes | set) or getattr(given, "ndim", None) == 0
-    return list(given) if isinstance(given, Iterable) and not single else [given]
+def _as_list(given: object) -> list[Any]:
+    """Return the items of an ordered collection, or anything else as a list of one."""
+    is_single = isinstance(given, str | bytes | set) or getattr(given, "ndim", None) == 0
+    return list(given) if isinstance(given, Iterable) and not is_single else [given]
 
 
 def weight_axes(grid: Grid, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axis of the grid that each axis of the weights lies along, or is broadcast along."""
+    """Return the grid's axis for each axis of weights of this shape. Refuse an unfit shape."""
     rank = len(grid.shape)
     if len(shape) == rank and all(n in (1, m) for n, m in zip(shape, grid.shape, strict=True)):
         return tuple(range(rank))

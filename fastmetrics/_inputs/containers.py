@@ -1,78 +1,85 @@
-"""Views of other libraries' containers: pandas, Polars, Arrow and torch.
+"""One argument as an `Operand`, whichever library's container holds it.
 
-`np.asarray` would copy a chunked or nullable column whole. None of these libraries is
+NumPy, pandas, Polars, Arrow and torch are read in place: `np.asarray` would copy a chunked or
+nullable column whole. Lists, objects and text are converted to numbers. None of the libraries is
 imported here unless the caller's data came from it.
 """
 
 import importlib.util
+import reprlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastmetrics._cuda import arrays
+from fastmetrics._cpu.loaders import can_load
+from fastmetrics._cuda import arrays as gpu_arrays
+from fastmetrics._errors import BadItemTypeError, BadItemValueError, not_numeric
 from fastmetrics._inputs import arrow_columns
-from fastmetrics._inputs.coercion import array_piece
-from fastmetrics._recognition import is_instance, is_on_gpu
+from fastmetrics._inputs.uncertain import refuse_dataset
+from fastmetrics._recognition import AnyArray, ArrowColumn, is_instance, is_on_gpu
 from fastmetrics._views.chunk import BFLOAT16, Operand, Piece, Validity
 
-Reader = Callable[[str, Any], Iterable[Piece]]
+ColumnReader = Callable[[str, AnyArray], list[Piece]]  # from a name for messages, and a column
 
 # Below this many values, copying a frame is quicker than visiting its columns.
 _SMALL_FRAME = 2**16
 
 
-def as_operand(name: str, data: Any) -> Operand:
-    """Wrap one argument. Its shape is still to be checked."""
+def as_operand(name: str, data: AnyArray) -> Operand:
+    """Return a view of an array, a column or a frame of any library, with its shape unchecked."""
     if isinstance(data, np.ndarray):
-        return _whole(name, array_piece(name, data))
+        return _array_operand(name, data)
     if isinstance(data, Operand):
         return data
     if is_instance(data, "torch", "Tensor"):
-        return _tensor(name, data)
+        return _tensor_operand(name, data)
     if is_instance(data, "pandas", "Series", "Index"):
-        return _column(name, data.array, _pandas)
+        return Operand(name, (len(data),), _pandas_pieces(name, data.array))
     if is_instance(data, "pandas.api.extensions", "ExtensionArray"):
-        return _column(name, data, _pandas)
+        return Operand(name, (len(data),), _pandas_pieces(name, data))
     if is_instance(data, "pandas", "DataFrame"):
-        if data.size < _SMALL_FRAME and all(t == np.float64 for t in data.dtypes):
-            return _whole(name, array_piece(name, data.to_numpy()))
-        return _frame(name, data.shape, (c.array for _, c in data.items()), _pandas)
+        if data.size < _SMALL_FRAME and all(dtype == np.float64 for dtype in data.dtypes):
+            return _array_operand(name, data.to_numpy())
+        columns = (series.array for _, series in data.items())
+        return _frame_operand(name, data.shape, columns, _pandas_pieces)
     if is_instance(data, "polars", "Series") and not data.dtype.is_nested():
-        return _column(name, data, _polars)
+        return Operand(name, (len(data),), _polars_pieces(name, data))
     if is_instance(data, "polars", "DataFrame"):
-        return _frame(name, data.shape, data.get_columns(), _polars)
+        return _frame_operand(name, data.shape, data.get_columns(), _polars_pieces)
     if is_instance(data, "pyarrow", "Array", "ChunkedArray"):
-        return _column(name, data, _arrow)
+        return Operand(name, (len(data),), _arrow_pieces(name, data))
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
-        return _frame(name, data.shape, data.columns, _arrow)
-    if is_on_gpu(data):
-        return arrays.of_interface(name, data)
-    return _whole(name, array_piece(name, data))
+        return _frame_operand(name, data.shape, data.columns, _arrow_pieces)
+    refuse_dataset(name, data)
+    return gpu_arrays.of_interface(name, data) if is_on_gpu(data) else _array_operand(name, data)
 
 
-def side_by_side(name: str, columns: list[tuple[str, Any]]) -> Operand:
-    """One argument from columns of equal length, each with a name for messages."""
-    operands = [as_operand(*column) for column in columns]
-    for each in operands:
-        arrays.refuse_gpu(each, "Scoring a table")
-        if len(each.shape) != 1:
-            raise ValueError(f"Input {each.name} holds arrays, not numbers.")
-    pieces = [p._replace(output=k) for k, each in enumerate(operands) for p in each.pieces]
-    (rows,) = operands[0].shape
-    return Operand(name, (rows, len(operands)) if operands[1:] else (rows,), pieces)
+def side_by_side(name: str, columns: list[tuple[str, AnyArray]]) -> Operand:
+    """Return one operand whose outputs are columns of equal length, each named for messages."""
+    pieces = []
+    for output, column in enumerate(columns):
+        operand = as_operand(*column)
+        gpu_arrays.refuse_gpu(operand, "Scoring a table")
+        if len(operand.shape) != 1:
+            raise ValueError(f"Input {operand.name} holds arrays, not numbers.")
+        pieces += [piece._replace(output=output) for piece in operand.pieces]
+    shape = (*operand.shape, len(columns)) if len(columns) > 1 else operand.shape
+    return Operand(name, shape, pieces)
 
 
-def _whole(name: str, piece: Piece) -> Operand:
+def _array_operand(name: str, data: AnyArray) -> Operand:
+    """Return an operand of one piece, for anything that NumPy can view or convert."""
+    piece = _array_piece(name, data)
     return Operand(name, piece.values.shape, [piece])
 
 
-def _column(name: str, column: Any, read: Reader) -> Operand:
-    return Operand(name, (len(column),), list(read(name, column)))
-
-
-def _frame(name: str, shape: tuple[int, int], columns: Iterable[Any], read: Reader) -> Operand:
+def _frame_operand(
+    name: str, shape: tuple[int, int], columns: Iterable[AnyArray], read: ColumnReader
+) -> Operand:
+    """Return an operand with an output for each column of a frame."""
     pieces = []
     for output, column in enumerate(columns):
         for piece in read(f"{name} (column {output})", column):
@@ -82,7 +89,8 @@ def _frame(name: str, shape: tuple[int, int], columns: Iterable[Any], read: Read
     return Operand(name, tuple(shape), pieces)
 
 
-def _tensor(name: str, tensor: Any) -> Operand:
+def _tensor_operand(name: str, tensor: AnyArray) -> Operand:
+    """Return a view of a dense torch tensor on the CPU or a CUDA device. Only float8 is copied."""
     torch = sys.modules["torch"]
     if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"Input {name} is on the device {tensor.device}: pass {name}.cpu().")
@@ -92,15 +100,17 @@ def _tensor(name: str, tensor: Any) -> Operand:
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
     if is_on_gpu(tensor):
-        return arrays.of_tensor(name, tensor)
+        return gpu_arrays.of_tensor(name, tensor)
     if tensor.dtype == torch.bfloat16:
-        return _whole(name, Piece(tensor.view(torch.int16).numpy(), encoding=BFLOAT16))
-    return _whole(name, array_piece(name, tensor.numpy()))
+        words = tensor.view(torch.int16).numpy()
+        return Operand(name, words.shape, [Piece(words, encoding=BFLOAT16)])
+    return _array_operand(name, tensor.numpy())
 
 
-def _pandas(name: str, column: Any) -> Iterable[Piece]:
+def _pandas_pieces(name: str, column: AnyArray) -> list[Piece]:
+    """Return views of one of pandas' extension arrays. Times with a zone are read in UTC."""
     if is_instance(column, "pandas.arrays", "ArrowExtensionArray"):
-        return _arrow(name, column.__arrow_array__())
+        return _arrow_pieces(name, column.__arrow_array__())
     if is_instance(column, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
         # pandas has no public view of these two; without them the column is copied.
         values, mask = getattr(column, "_data", None), getattr(column, "_mask", None)
@@ -108,26 +118,28 @@ def _pandas(name: str, column: Any) -> Iterable[Piece]:
             return [Piece(values, mask)]
     if getattr(column.dtype, "tz", None):
         column = column.tz_convert(None)
-    return [array_piece(name, column)]
+    return [_array_piece(name, column)]
 
 
-def _polars(name: str, series: Any) -> Iterable[Piece]:
-    return _in_turn(name, series.get_chunks(), _polars_chunk)
+def _polars_pieces(name: str, series: AnyArray) -> list[Piece]:
+    return _chunk_pieces(name, series.get_chunks(), _polars_piece)
 
 
-def _polars_chunk(name: str, chunk: Any, row: int) -> Piece:
+def _polars_piece(name: str, chunk: AnyArray, row: int) -> Piece:
+    """Return a view of one chunk of a Polars Series. Without pyarrow, one with nulls is copied."""
     if str(chunk.dtype) in ("Int128", "UInt128"):  # which neither NumPy nor Arrow has
         chunk = chunk.cast(float)
     if chunk.null_count() and chunk.dtype.is_numeric() and importlib.util.find_spec("pyarrow"):
-        return _arrow_chunk(name, chunk.to_arrow(), row)
-    return array_piece(name, chunk.to_numpy(), row)
+        return _arrow_piece(name, chunk.to_arrow(), row)
+    return _array_piece(name, chunk.to_numpy(), row)
 
 
-def _arrow(name: str, column: Any) -> Iterable[Piece]:
-    return _in_turn(name, getattr(column, "chunks", [column]), _arrow_chunk)
+def _arrow_pieces(name: str, column: ArrowColumn) -> list[Piece]:
+    return _chunk_pieces(name, getattr(column, "chunks", [column]), _arrow_piece)
 
 
-def _arrow_chunk(name: str, chunk: Any, row: int) -> Piece:
+def _arrow_piece(name: str, chunk: ArrowColumn, row: int) -> Piece:
+    """Return a view of an Arrow array of numbers and its bitmap. Other types are converted."""
     kinds, chunk = sys.modules["pyarrow"].types, arrow_columns.without_runs(chunk)
     if kinds.is_dictionary(chunk.type):
         chunk = chunk.dictionary_decode()
@@ -138,20 +150,133 @@ def _arrow_chunk(name: str, chunk: Any, row: int) -> Piece:
     elif kinds.is_integer(chunk.type):
         letter = "i" if kinds.is_signed_integer(chunk.type) else "u"
     else:
-        return array_piece(name, chunk.to_numpy(zero_copy_only=False), row)
+        return _array_piece(name, chunk.to_numpy(zero_copy_only=False), row)
     size = chunk.type.bit_width // 8
     bitmap, data = chunk.buffers()
     values = np.frombuffer(data, f"{letter}{size}", len(chunk), chunk.offset * size)
-    if not chunk.null_count:
-        return Piece(values, row=row)
-    return Piece(values, Validity(np.frombuffer(bitmap, np.uint8), chunk.offset), row=row)
+    missing = Validity(np.frombuffer(bitmap, np.uint8), chunk.offset) if chunk.null_count else None
+    return Piece(values, missing, row=row)
 
 
-def _in_turn(
-    name: str, chunks: Iterable[Any], read: Callable[[str, Any, int], Piece]
-) -> Iterator[Piece]:
-    row = 0
-    for chunk in chunks:
-        if len(chunk):
-            yield read(name, chunk, row)
-            row += len(chunk)
+def _chunk_pieces(
+    name: str, chunks: Iterable[AnyArray], read: Callable[[str, AnyArray, int], Piece]
+) -> list[Piece]:
+    """Return a piece for each chunk of a column that has rows. `read` is told its first row."""
+    pieces, row = [], 0
+    for chunk in filter(len, chunks):
+        pieces.append(read(name, chunk, row))
+        row += len(chunk)
+    return pieces
+
+
+def _array_piece(name: str, data: AnyArray, first_row: int = 0) -> Piece:
+    """Return a piece for anything that NumPy can view or convert, with its mask if it has one."""
+    if isinstance(data, np.matrix):
+        raise TypeError(f"np.matrix is not supported: pass np.asarray({name}).")
+    if isinstance(data, list | tuple):
+        data = _from_sequence(name, data)
+    if isinstance(data, np.ndarray) and len(data.dtype.names or ()) == 1:
+        data = data[data.dtype.names[0]]
+    mask = getattr(data, "mask", None) if _is_masked(data) else None
+    if mask is not None and (mask.ndim == 0 or mask.dtype != bool):
+        mask = np.broadcast_to(mask, data.shape) if mask.dtype == bool and mask else None
+    values = np.asarray(data)
+    if values.ndim and not can_load(values.dtype):
+        values = _to_floats(name, values, mask, first_row)
+    return Piece(values, mask, row=first_row)
+
+
+def _is_masked(data: object) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
+
+
+def _as_lists(item: AnyArray) -> AnyArray:
+    """Return nested sequences with each array or tensor in them turned into Python numbers."""
+    if isinstance(item, list | tuple):
+        return [_as_lists(inner) for inner in item]
+    return item.tolist() if hasattr(item, "tolist") else item
+
+
+def _from_sequence(name: str, rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
+    """Convert a list or a tuple to an array. If it is ragged, name the first odd row."""
+    first: Any = rows
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if type(first) not in (float, int) and is_on_gpu(first):
+        raise TypeError(f"Input {name} is a list of arrays on a GPU: stack or concatenate them.")
+    try:
+        values = np.asarray(rows)
+    except (RuntimeError, TypeError):  # torch tensors with gradients, or of bfloat16
+        values = np.asarray(_as_lists(rows))
+    except ValueError as error:
+        shapes = [np.array(row, dtype=object).shape for row in rows]
+        odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
+        where = f": row {odd} has shape {shapes[odd]} and row 0 {shapes[0]}" if odd else ""
+        raise ValueError(f"Input {name} has an inhomogeneous shape{where}.") from error
+    if values.dtype.kind in "US":  # numbers beside text have been turned into text
+        return np.array(rows, dtype=object)
+    if values.ndim >= 2 and any(map(_is_masked, rows)):
+        return np.ma.array(rows)
+    return values
+
+
+def _to_floats(
+    name: str, values: NDArray[Any], mask: NDArray[np.bool_] | None, first_row: int
+) -> NDArray[np.float64]:
+    """Convert an array that the kernels cannot read to float64, with NaN for what is missing."""
+    kind = values.dtype.kind
+    if kind in "cV" and not np.can_cast(values.dtype, np.float64):
+        raise not_numeric(name, values.dtype)
+    if kind in "fV":
+        with np.errstate(over="ignore"):
+            return values.astype(np.float64)
+
+    items = values.ravel().tolist()
+    masked = [False] * len(items) if mask is None else mask.ravel().tolist()
+    pandas = sys.modules.get("pandas")
+    markers = (None, getattr(pandas, "NA", None), getattr(pandas, "NaT", None))
+    floats: list[float] = []
+    for item, is_masked in zip(items, masked, strict=True):
+        if type(item) is not float:
+            is_missing = is_masked or any(item is marker for marker in markers)
+            item = np.nan if is_missing else _to_float(item)
+            if isinstance(item, _Unreadable):
+                index = tuple(map(int, np.unravel_index(len(floats), values.shape)))
+                raise item.error(name, items[len(floats)], index, first_row)
+        floats.append(item)
+    return np.array(floats).reshape(values.shape)
+
+
+class _Unreadable(NamedTuple):
+    """Why an item is not a number."""
+
+    reason: str
+    is_wrong_type: bool = False
+
+    def error(self, name: str, item: object, index: tuple[int, ...], first_row: int) -> Exception:
+        """Return the error for the item at an index of a piece that begins at `first_row`."""
+        shown = reprlib.repr(item)
+        if len(index) > 2:
+            message = f"Input {name} holds {shown} at index {index}: {self.reason}."
+            return TypeError(message) if self.is_wrong_type else ValueError(message)
+        kind = BadItemTypeError if self.is_wrong_type else BadItemValueError
+        output = index[1] if len(index) == 2 else None
+        return kind(name, shown, first_row + index[0], output, self.reason)
+
+
+def _to_float(item: Any) -> float | _Unreadable:
+    """Return an item as a float, or the reason why it is not a number."""
+    if isinstance(item, complex | np.complexfloating):
+        return _Unreadable("Complex data not supported")
+    if _is_masked(item) and item.mask.all():
+        return np.nan
+    if isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0:
+        return _Unreadable("a sequence is not a number. Stack such rows into a 2-D array")
+    try:
+        return float(item)
+    except OverflowError:
+        return np.inf
+    except (TypeError, ValueError) as error:
+        # Programs written for scikit-learn match Python's wording. After a colon it quotes the
+        # item, which may be long.
+        return _Unreadable(str(error).partition(": ")[0], isinstance(error, TypeError))

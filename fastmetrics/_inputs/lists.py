@@ -1,33 +1,40 @@
-"""A column of lists of one length, as rows by outputs. A missing list is so many missing values."""
+"""Views of a column that holds a list of numbers in each row, as rows by outputs."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from fastmetrics import _cpu as cpu
 from fastmetrics._errors import require
 from fastmetrics._inputs.containers import as_operand
-from fastmetrics._recognition import is_instance
+from fastmetrics._recognition import AnyArray, is_instance
 from fastmetrics._views.chunk import Operand, Piece
 
 
-def is_list_type(kind: Any) -> bool:
-    """Of Arrow's types."""
+def is_list_type(kind: object) -> bool:
+    """Return whether an Arrow type is any kind of list."""
     return str(kind).removeprefix("large_").removeprefix("fixed_size_").startswith("list")
 
 
-def holds_lists(column: Any) -> bool:
+def holds_lists(column: AnyArray) -> bool:
+    """Return whether a pandas, Polars or Arrow column has a list in each row."""
     if is_instance(column, "polars", "Series"):
         return is_instance(column.dtype, "polars", "List", "Array")
     if not is_instance(column, "pandas", "Series"):
         return is_instance(column, "pyarrow", "Array", "ChunkedArray") and is_list_type(column.type)
     if column.dtype != object:
         return is_list_type(getattr(column.dtype, "pyarrow_dtype", None))
-    return any(isinstance(each, list | tuple | np.ndarray) for each in column.dropna().iloc[:1])
+    return any(isinstance(item, list | tuple | np.ndarray) for item in column.dropna().iloc[:1])
 
 
-def as_matrix(name: str, column: Any, where: Any = "row {}".format, least: int = 1) -> Operand:
-    """`where` words a row's place. If every list is missing, there are `least` outputs."""
+def as_matrix(
+    name: str, column: AnyArray, where: Callable[[int], str] = "row {}".format, least: int = 1
+) -> Operand:
+    """Return a column of lists, which must all have one length, with an output for each item.
+
+    A missing list is a row of missing values. If every list is missing, there are `least` outputs.
+    `where` words a row's place for a message.
+    """
     pa = require("pyarrow", "A column of lists")
     from pyarrow import compute
 

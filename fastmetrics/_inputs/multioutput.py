@@ -1,13 +1,13 @@
 """The ``multioutput`` argument: how the scores of several outputs are to be averaged."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from fastmetrics._backends import backend_of
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.arguments import to_operand
-from fastmetrics._recognition import is_array_like
+from fastmetrics._recognition import AnyArray, is_array_like
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._views.grid import KeptAxes
 
@@ -18,7 +18,8 @@ BY_VARIANCE = "variance_weighted"
 Averaging: TypeAlias = str | Floats
 
 
-def check_kind(function: str, multioutput: Any, allow_variance: bool) -> None:
+def check_kind(function: str, multioutput: AnyArray, allow_variance: bool) -> None:
+    """Refuse a `multioutput` that is neither an allowed name nor an array."""
     names = (RAW, UNIFORM, BY_VARIANCE) if allow_variance else (RAW, UNIFORM)
     if not (multioutput in names if isinstance(multioutput, str) else is_array_like(multioutput)):
         expected = f"one of {', '.join(map(repr, names))} or a weight for each output"
@@ -27,8 +28,11 @@ def check_kind(function: str, multioutput: Any, allow_variance: bool) -> None:
         raise invalid_parameter("multioutput", function, expected, multioutput)
 
 
-def to_averaging(function: str, multioutput: Any, any_rank: bool = False) -> Averaging:
-    """A name as it is, or checked weights."""
+def to_averaging(function: str, multioutput: AnyArray, any_rank: bool = False) -> Averaging:
+    """Return a name as it is, or the outputs' weights as finite floats that do not sum to 0.
+
+    The weights must be a vector, unless `any_rank` allows the shape of a grid's kept axes.
+    """
     if isinstance(multioutput, str):
         return str(multioutput)
     operand = to_operand(function, "multioutput", multioutput)
@@ -49,6 +53,7 @@ def to_averaging(function: str, multioutput: Any, any_rank: bool = False) -> Ave
 
 
 def check_outputs(averaging: Averaging, outputs: int, kept: KeptAxes | None = None) -> None:
+    """Refuse weights in `multioutput` unless there are several outputs, and one for each."""
     if isinstance(averaging, str):
         return
     if kept and averaging.shape not in (kept.shape, (outputs,)):

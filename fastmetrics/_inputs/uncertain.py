@@ -1,4 +1,4 @@
-"""Predictions with several values for each of y_true's, as a caller hands them over."""
+"""`Quantiles` and `Ensemble`, and helpers that reach the arrays inside any argument."""
 
 import copy
 import itertools
@@ -9,18 +9,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmetrics._errors import invalid_parameter
+from fastmetrics._errors import InvalidParameterError, invalid_parameter
+from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
 from fastmetrics._statistics.columns import SAME_LEVEL, Form, described
 
 
 class Uncertain:
-    """One array with an axis of members; or with no `_axis`, a part for each member."""
+    """A prediction with several values, its members, for each true value.
 
-    _parts: list[Any]
+    It holds one part with the members along `_axis`; or, if `_axis` is None, a part for each.
+    """
+
+    _parts: list[AnyArray]  # or for a table, names of columns
     _axis: int | str | None
-    _levels: tuple[float, ...] | None = None  # as given
+    _levels: tuple[float, ...] | None = None  # in the caller's order; None for an ensemble
 
-    def _take(self, values: Any, axis: Any) -> None:
+    def _hold_array(self, values: AnyArray, axis: int | str) -> None:
+        """Keep one array whose members lie along `axis`."""
+        refuse_dataset("y_pred", values)
         if isinstance(axis, bool) or not isinstance(axis, numbers.Integral | str):
             expected = "a whole number, or the name of a DataArray's dimension"
             raise invalid_parameter("axis", type(self).__name__, expected, axis)
@@ -30,7 +36,8 @@ class Uncertain:
     def _form(self) -> Form:
         return Form(self._levels and tuple(sorted(self._levels)))
 
-    def _with(self, parts: Iterable[Any], axis: int | str | None) -> Self:
+    def _with(self, parts: Iterable[AnyArray], axis: int | str | None) -> Self:
+        """Return a copy that has the same levels, with other parts and another axis."""
         other = copy.copy(self)
         other._parts, other._axis = list(parts), axis
         return other
@@ -66,22 +73,26 @@ class Quantiles(Uncertain):
     """
 
     def __init__(self, values: Any, levels: Any = None, *, axis: int | str = -1) -> None:
-        if isinstance(values, Mapping):
+        # A Dataset whose variables are named by their levels serves as a dict.
+        is_by_level = is_dataset(values) and not any(isinstance(name, str) for name in values)
+        if _is_dict(values) or is_by_level:
             if levels is not None:
                 raise TypeError("The keys of a dict are its levels, so leave out `levels`.")
             self._parts, self._axis, levels = list(values.values()), None, list(values)
         else:
-            self._take(values, axis)
+            self._hold_array(values, axis)
         self._levels = checked_levels(levels)
 
 
-def checked_levels(given: Any) -> tuple[float, ...]:
+def checked_levels(given: AnyArray) -> tuple[float, ...]:
+    """Return the levels of quantiles as floats. They must be distinct, and from 0 to 1."""
     plain = np.asarray(given) if hasattr(given, "__array__") else given
-    listed = list(plain) if isinstance(plain, Sequence) or np.ndim(plain) == 1 else []
-    if not listed or not all(isinstance(k, numbers.Real) and 0 <= float(k) <= 1 for k in listed):
+    items = list(plain) if isinstance(plain, Sequence) or np.ndim(plain) == 1 else []
+    if not items or not all(isinstance(x, numbers.Real) and 0 <= float(x) <= 1 for x in items):
         expected = "a list of numbers from 0 to 1, as [0.1, 0.5, 0.9]"
         raise invalid_parameter("levels", "Quantiles", expected, given)
-    levels = tuple(float(str(k) if hasattr(k, "dtype") else k) for k in listed)  # float32's 0.1 too
+    # By way of text, float32's 0.1 becomes 0.1.
+    levels = tuple(float(str(item) if hasattr(item, "dtype") else item) for item in items)
     for lower, higher in itertools.pairwise(sorted(levels)):
         if higher - lower <= SAME_LEVEL:
             raise ValueError(f"The level {lower:.10g} is given twice.")
@@ -114,44 +125,69 @@ class Ensemble(Uncertain):
     """
 
     def __init__(self, members: Any, *, axis: int | str = -1) -> None:
-        self._take(members, axis)
+        self._hold_array(members, axis)
 
 
-def check_levels(y_pred: Uncertain, labels: tuple[str, Any] | None) -> None:
+def check_levels(y_pred: Uncertain, labels: tuple[str, PandasIndex] | None) -> None:
     """Refuse levels that contradict the labels of their axis, where those are levels too."""
     if not (labels and y_pred._levels and len(labels[1]) == len(y_pred._levels)):
         return
     try:
-        own = np.array([float(label) for label in labels[1]])
+        stated = np.array([float(label) for label in labels[1]])
     except (TypeError, ValueError):
         return
-    if np.array_equal(own, np.arange(len(own))):  # mere positions
+    if np.array_equal(stated, np.arange(len(stated))):  # default labels, which only count positions
         return
     same = partial(np.allclose, rtol=0, atol=1e-6)  # the labels may be float32
-    in_per_cent = same(np.sort(own) / 100, sorted(y_pred._levels))
-    are_levels = in_per_cent or (((own >= 0) & (own <= 1)).all() and own.tolist() != [1])
-    if are_levels and not same(own / 100 if in_per_cent else own, y_pred._levels):
+    in_per_cent = same(np.sort(stated) / 100, sorted(y_pred._levels))
+    are_levels = in_per_cent or (((stated >= 0) & (stated <= 1)).all() and stated.tolist() != [1])
+    if are_levels and not same(stated / 100 if in_per_cent else stated, y_pred._levels):
         raise ValueError(
             f"The levels are given as {list(y_pred._levels)}, but the quantiles have "
-            f"{own.tolist()} in their {labels[0]}. Give the levels in that order, or relabel them."
+            f"{stated.tolist()} in their {labels[0]}. Give the levels in that order, or relabel "
+            "them."
         )
 
 
-def form_of(y_pred: Any) -> Form | None:
+def form_of(y_pred: object) -> Form | None:
+    """Return the form of an uncertain prediction, or None for a plain one."""
     return y_pred._form if isinstance(y_pred, Uncertain) else None
 
 
-def arrays_in(given: Any) -> list[Any]:
-    """Those of an argument, which may be a dict of them or uncertain."""
-    if isinstance(given, Mapping):
-        return [array for each in given.values() for array in arrays_in(each)]
+def is_dataset(given: object) -> bool:
+    return is_instance(given, "xarray", "Dataset")
+
+
+def refuse_dataset(name: str, given: AnyArray) -> None:
+    """Refuse an xarray Dataset where one array is wanted, and say to pass each variable."""
+    if is_dataset(given):
+        example = next(iter(given.data_vars), "name")
+        raise InvalidParameterError(
+            f"Input {name} is an xarray Dataset. Pass each variable in a call of its own, as in "
+            f"dataset[{example!r}].",
+            argument=name,
+        )
+
+
+def _is_dict(given: object) -> bool:
+    """Return whether an argument is a mapping to look inside.
+
+    An xarray Dataset is a mapping too, but it is left whole, so that it can be refused as such.
+    """
+    return isinstance(given, Mapping) and not is_dataset(given)
+
+
+def arrays_in(given: AnyArray) -> list[AnyArray]:
+    """Return the arrays in an argument: a dict's values, an uncertain one's parts, or itself."""
+    if _is_dict(given):
+        return [array for value in given.values() for array in arrays_in(value)]
     return given._parts if isinstance(given, Uncertain) else [given]
 
 
-def each_array(change: Callable[[Any], Any], given: Any) -> Any:
-    """The same argument, with a change to each of `arrays_in` it."""
-    if isinstance(given, Mapping):
-        return {name: each_array(change, each) for name, each in given.items()}
+def each_array(change: Callable[[AnyArray], AnyArray], given: AnyArray) -> AnyArray:
+    """Return an argument of the same structure, with `change` applied to each array in it."""
+    if _is_dict(given):
+        return {name: each_array(change, value) for name, value in given.items()}
     if isinstance(given, Uncertain):
         return given._with(map(change, given._parts), given._axis)
     return change(given)

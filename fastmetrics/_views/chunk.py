@@ -28,10 +28,13 @@ class Validity(NamedTuple):
 
 
 class OuterStride(NamedTuple):
-    """An axis of a grid that no one stride can join to the axes inside it."""
+    """An outer axis of a grid, which no single stride can join to the axes inside it.
 
-    across: bool  # whether it is among the outputs, or else the rows
-    period: int  # so many of those make one step along it
+    A reader steps along it by `stride` bytes after each `period` rows, or outputs.
+    """
+
+    across: bool  # True for an axis of the outputs, and False for one of the rows
+    period: int
     size: int
     stride: int
     mask_stride: int
@@ -40,22 +43,22 @@ class OuterStride(NamedTuple):
 class Piece(NamedTuple):
     """A rectangle of values with one dtype: a whole array, or some of its rows and outputs.
 
-    With `outer_strides` it is a whole array, and `values` shows only the innermost axes of its start.
+    A piece with `outer_strides` is a whole array. Its `values` then show only the innermost axes,
+    at the start of the outer ones.
     """
 
     values: NDArray[Any]  # (rows,) or (rows, outputs)
     missing: NDArray[np.bool_] | Validity | None = None  # a mask has the same shape
-    encoding: str | None = None  # where it is not the dtype of `values`
-    row: int = 0
+    encoding: str | None = None  # the type of the numbers, if NumPy has no dtype for it
+    row: int = 0  # with `output`, the piece's first position in its operand
     output: int = 0
     outer_strides: tuple[OuterStride, ...] = ()
 
     @property
     def rows(self) -> int:
-        """With those that lie round its folds."""
-        return len(self.values) * math.prod(
-            [fold.size for fold in self.outer_strides if not fold.across]
-        )
+        """The number of rows in the piece, counting those that its outer strides reach."""
+        outer_sizes = [axis.size for axis in self.outer_strides if not axis.across]
+        return len(self.values) * math.prod(outer_sizes)
 
 
 class GpuArray(NamedTuple):
@@ -74,6 +77,7 @@ class GpuArray(NamedTuple):
     def dense(
         cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int, owner: Any
     ) -> "GpuArray":
+        """Describe memory that holds an array in C order, with no gaps."""
         strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(address, shape, tuple(strides), dtype, gpu, owner)
 
@@ -82,7 +86,7 @@ class GpuArray(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def part(self, rows: range, outputs: range) -> "GpuArray":
-        """A view of (rows, outputs). A vector stands for every output."""
+        """Return a 2-D view of some rows and outputs. A vector is repeated for every output."""
         down, across = (*self.strides, 0)[:2]
         return self._replace(
             address=self.address + rows.start * down + outputs.start * across,
@@ -92,7 +96,10 @@ class GpuArray(NamedTuple):
 
 
 class Members(NamedTuple):
-    """The values of an uncertain prediction. A part has `width` columns for each output in turn."""
+    """The values of an uncertain prediction: its quantiles, or the members of its ensemble.
+
+    They lie in one or more parts. A part has `width` columns for each output in turn.
+    """
 
     form: Form
     parts: tuple["Operand", ...]
@@ -100,17 +107,21 @@ class Members(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The number of members that each part holds for one output."""
         return len(self.places) // len(self.parts)
 
 
 class Operand(NamedTuple):
-    """One argument. On the CPU its pieces tile it, in order of output and then of row."""
+    """One argument of a call, such as y_true, as views of the caller's memory.
+
+    On the CPU its pieces tile it, in order of output and then of row.
+    """
 
     name: str
     shape: tuple[int, ...]  # (rows,) or (rows, outputs)
     pieces: list[Piece]
     on_gpu: GpuArray | None = None
-    members: Members | None = None  # in place of pieces. No pass reads these: see `cpu.digest`
+    members: Members | None = None  # in place of pieces; passes read the columns derived from it
 
     @property
     def outputs(self) -> int:
@@ -121,24 +132,25 @@ class Chunk(NamedTuple):
     """Operands of matching shapes, and which of their rows, outputs and predictions to read."""
 
     truth: Operand
-    predictions: tuple[Operand, ...]  # a row may have several, as when models are compared
+    predictions: tuple[Operand, ...]  # several when models are compared
     weight: Operand | None
     span: range  # of rows
     outputs: range
     omit_missing: bool
-    chosen: int = 0  # among the predictions
+    chosen: int = 0  # the index of the prediction to read
     grid: Grid | None = None  # where the rows and outputs are not simply two axes
 
     @classmethod
     def of(cls, arrays: Sequence[NDArray[Any] | GpuArray], omit_missing: bool) -> "Chunk":
-        """Our own copies of the truth, a prediction and any weights, each as (rows, outputs)."""
-        y, p, *w = (
-            Operand("copy", x.shape, [], x)
-            if isinstance(x, GpuArray)
-            else Operand("copy", x.shape, [Piece(x)])
-            for x in arrays
+        """Wrap unchecked arrays of (rows, outputs): the truth, a prediction and any weights."""
+        truth, prediction, *weight = (
+            Operand("copy", array.shape, [], array)
+            if isinstance(array, GpuArray)
+            else Operand("copy", array.shape, [Piece(array)])
+            for array in arrays
         )
-        return cls(y, (p,), w[0] if w else None, range(y.shape[0]), range(y.outputs), omit_missing)
+        span, outputs = range(truth.shape[0]), range(truth.outputs)
+        return cls(truth, (prediction,), weight[0] if weight else None, span, outputs, omit_missing)
 
     @property
     def prediction(self) -> Operand:
@@ -150,20 +162,26 @@ class Chunk(NamedTuple):
 
     @property
     def operands(self) -> tuple[Operand, ...]:
+        """The truth, the chosen prediction and any weights."""
         pair = (self.truth, self.prediction)
         return pair if self.weight is None else (*pair, self.weight)
 
     @property
     def unit(self) -> str | None:
         """The unit in which times are counted; None for plain numbers."""
-        dtypes = (p.values.dtype for each in (self.truth, self.prediction) for p in each.pieces)
+        dtypes = (piece.values.dtype for piece in self.truth.pieces + self.prediction.pieces)
         return next((dtype.name for dtype in dtypes if dtype.kind in "mM"), None)
 
     @property
     def nbytes(self) -> int:
-        pieces = (piece for each in self.operands for piece in each.pieces)
-        return sum(p.values.nbytes * math.prod([f.size for f in p.outer_strides]) for p in pieces)
+        """The bytes that the operands' pieces show, whatever the span. A GPU's count as 0."""
+        return sum(
+            piece.values.nbytes * math.prod([axis.size for axis in piece.outer_strides])
+            for operand in self.operands
+            for piece in operand.pieces
+        )
 
     @property
     def kept_axes(self) -> KeptAxes | None:
+        """The axes that the scores keep, if the caller named the axes to reduce."""
         return self.grid and self.grid.kept_axes

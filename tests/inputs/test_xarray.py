@@ -1,6 +1,8 @@
 """DataArrays in, and a Dataset out."""
 
 import pickle
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -151,3 +153,63 @@ def test_two_calendars():
     y, p = (Y.convert_calendar(name) for name in ("noleap", "all_leap"))
     with pytest.raises(ValueError, match=r"coordinate 'time'.*NoLeap.*AllLeap"):
         fm.evaluate(y, p, dim="time")
+
+
+SERIES = Y.isel(lat=0, lon=0, drop=True)
+DATASET = xr.Dataset(
+    {"rain": SERIES.assign_attrs(units="mm"), "wind": SERIES.assign_attrs(units="m/s")}
+)
+PAIR_CALLS = {
+    "drop-in": fm.r2_score,
+    "evaluate": fm.evaluate,
+    "axis": partial(fm.evaluate, axis=0),
+    "dim": partial(fm.evaluate, dim="time"),
+    "update": lambda y, p: fm.Accumulator("mae").update(y, p),
+    "later update": lambda y, p: fm.Accumulator("mae").update(SERIES, SERIES).update(y, p),
+    "chunks": lambda y, p: fm.evaluate_chunks([(y, p)], "medae"),
+    "compare": lambda y, p: fm.compare(y, {"old": SERIES, "new": p}),
+    "plot": lambda y, p: fm.plot(y, p),
+    "score": lambda y, p: fm.score(SimpleNamespace(predict=lambda _: p), SERIES.values, y),
+}
+
+
+@pytest.mark.parametrize("call", PAIR_CALLS)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_dataset_is_refused_as_truth_or_prediction(call, lazy):
+    dataset, array = (DATASET.chunk(), SERIES.chunk()) if lazy else (DATASET, SERIES)
+    for y, p, name in [
+        (dataset, dataset, "y_true"),
+        (dataset, array, "y_true"),
+        (array, dataset, "y_pred"),
+    ]:
+        with pytest.raises(TypeError, match=rf"{name} is an xarray Dataset. Pass each .*'rain'"):
+            PAIR_CALLS[call](y, p)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: fm.History(DATASET),
+        lambda: fm.Ensemble(DATASET, axis="member"),
+        lambda: fm.Quantiles(DATASET),
+        lambda: fm.Quantiles(DATASET, [0.1, 0.9], axis="quantile"),
+        lambda: fm.evaluate(SERIES, fm.Quantiles({0.1: SERIES, 0.9: DATASET})),
+        lambda: fm.evaluate(DATASET, fm.Quantiles({0.1: SERIES, 0.9: SERIES})),
+        lambda: fm.evaluate(SERIES, SERIES, sample_weight=DATASET),
+    ],
+)
+def test_a_dataset_is_refused_as_any_other_array(call):
+    with pytest.raises(TypeError, match=r"is an xarray Dataset\. Pass each variable"):
+        call()
+
+
+def test_a_dataset_serves_as_a_dict():
+    filled = (SERIES + 1).where(SERIES.time > SERIES.time[0], -999).assign_attrs(_FillValue=-999)
+    models = xr.Dataset({"old": SERIES + 2, "new": filled})
+    comparison = fm.compare(SERIES, models, "mae", nan_policy="omit", confidence=None)
+    assert [comparison[name]["mae"].value for name in models] == pytest.approx([2, 1])
+    keys = xr.Dataset({"month": SERIES.time.dt.month})
+    assert fm.evaluate(SERIES, SERIES + 1, "mae", by=keys).groups == [1, 2]
+    assert fm.evaluate(SERIES.chunk(), SERIES + 1, "mae", by=keys.chunk()).groups == [1, 2]
+    levels = fm.Quantiles(xr.Dataset({0.1: SERIES - 1, 0.9: SERIES + 1}))
+    assert fm.evaluate(SERIES, levels, "width@0.8")["width@0.8"] == pytest.approx(2)
