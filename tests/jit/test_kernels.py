@@ -162,5 +162,5 @@ def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
 def test_a_users_loss_that_may_raise_is_vectorised(texts):
     loss = frozen.freeze(lambda y, p: 3 * (y - p) / y if y > p else p - y)
     recipe = Sum(loss).update(weighted=True).recipe._replace(checks_bounds=False)
-    Kernel(recipe).compile([machine.level()])
+    Kernel(recipe).compile([list(machine.LEVELS)[-1]])  # at x86-64's baseline, LLVM declines
     assert re.search(r"fdiv <\d x double>", texts[0])
