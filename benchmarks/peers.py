@@ -81,8 +81,6 @@ def _pinball(error: Any, alpha: float) -> Any:
 
 def with_numpy(metrics: Sequence[str], y: Any, p: Any, w: Any) -> Run | None:
     """Unchecked, sharing what the metrics have in common and working in place."""
-    if w is not None and np.__version__.startswith("1."):  # it has no weighted quantile
-        return None
     rows = len(y)
 
     def run() -> list[Any]:

@@ -1,20 +1,21 @@
-"""A score that is fed chunk by chunk. Users' pickles name this module, so it must stay here."""
+"""`Accumulator`: a score that is fed chunk by chunk. Stored pickles name this module."""
 
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._api import codec
-from fastmetrics._api.chunks import updater_for
 from fastmetrics._api.codec import Saved
-from fastmetrics._api.query import Metrics, Query, listed
+from fastmetrics._api.options import Metrics, for_predictions, listed, to_query
 from fastmetrics._api.report import Report
+from fastmetrics._api.scoring import match_history, score
+from fastmetrics._engine.query import Query
 from fastmetrics._errors import printable
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.own import OwnMetric
-from fastmetrics._sources.updates import Progress, Updated, check_alike
+from fastmetrics._sources.chunks import ChunkReader, Progress, check_same_form
 from fastmetrics._statistics.columns import Form
 
 if TYPE_CHECKING:
@@ -57,14 +58,16 @@ class Accumulator:
         quantile_rtol: float = 0.0,
     ) -> None:
         axes = to_axes("Accumulator", axis, dim)
-        query = Query("Accumulator", metrics, multioutput, nan_policy, quantile_rtol, axes)
-        self._begin(query, Progress())
+        given = None if metrics is None else listed("Accumulator", "metrics", metrics)
+        query = to_query("Accumulator", given, multioutput, nan_policy, quantile_rtol, axes)
+        self._begin(query, _own_metrics(given or []), Progress())
 
-    def _begin(self, query: Query, progress: Progress, form: Form | None = None) -> None:
-        """The first rows fix the form of the prediction, and with it any default metrics."""
-        self._asked, self._progress = query, progress
-        self._query = query.of(form) if progress.rows else query
-        self._updater = updater_for(self._query)
+    def _begin(
+        self, query: Query, own: list[OwnMetric], progress: Progress, form: Form | None = None
+    ) -> None:
+        """Set the options and the rows so far. The first rows fix the form of the prediction."""
+        self._asked, self._own, self._progress = query, own, progress
+        self._reader = ChunkReader(for_predictions(query, form) if progress.rows else query)
 
     def update(
         self,
@@ -79,19 +82,23 @@ class Accumulator:
         The arguments are as in `evaluate`. If it raises, nothing has been added; a row in
         the message is counted from the start of the stream.
         """
-        if self._progress.rows:
-            self._progress = self._updater.update(self._progress, y_true, y_pred, sample_weight, by)
-        else:
-            updater = updater_for(query := self._asked.of(form_of(y_pred)))
-            progress = updater.update(Progress(), y_true, y_pred, sample_weight, by)
-            self._query, self._updater, self._progress = query, updater, progress
+        reader, progress = self._reader, self._progress
+        if not progress.rows:
+            reader, progress = (
+                ChunkReader(for_predictions(self._asked, form_of(y_pred))),
+                Progress(),
+            )
+        self._reader, self._progress = (
+            reader,
+            reader.update(progress, y_true, y_pred, sample_weight, by),
+        )
         return self
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the rows of another accumulator, which has the same options and is unchanged."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"Only an Accumulator can be merged, not {type(other).__name__}.")
-        own, others = self._asked.options(), other._asked.options()
+        own, others = (codec.saved_options(each._asked, each._own) for each in (self, other))
         differences = [
             f"{name} is {value!r} here and {others[name]!r} in the other"
             for name, value in own.items()
@@ -99,40 +106,40 @@ class Accumulator:
         ]
         differences = differences or [
             f"{name!r} is a different loss in each, or has different constants"
-            for name in self._query.own
-            if self._query.metrics[name].domain != other._query.metrics[name].domain
+            for name in (metric.__name__ for metric in self._own)
+            if self._asked.metrics[name].domain != other._asked.metrics[name].domain
         ]
         if differences:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
+        forms = self._reader.query.validator.form, other._reader.query.validator.form
         if not self._progress.rows:
-            self._begin(self._asked, other._progress, other._query.validator.form)
+            self._begin(self._asked, self._own, other._progress, forms[1])
         elif other._progress.rows:
-            check_alike(self._query.validator.form, other._query.validator.form)
-            forms = self._query.validator.form, other._query.validator.form
+            check_same_form(*forms)
             if len({bool(form and form.scored_by_point) for form in forms}) > 1:
                 raise ValueError(
                     "These accumulators cannot merge: one was saved in format 3, whose pinball "
                     "metrics took the median or mean in place of their level. Score its rows again."
                 )
-            self._progress = self._updater.add(self._progress, other._progress)
+            self._progress = self._reader.merge(self._progress, other._progress)
         return self
 
     def result(self, *, history: "History | None" = None) -> Report:
-        """The scores so far. With nothing to score they are NaN, with a warning.
+        """Return the scores so far. With nothing to score they are NaN, with a warning.
 
         `history` is as in `evaluate`.
         """
-        scales = self._query.history_for(history, self._progress.naming)
-        source = Updated(self._progress, self._query.validator.outputs)
-        return self._query.score(source, history=scales)
+        query = self._reader.query
+        scales = match_history(query, history, self._progress.naming)
+        return score(query, self._reader.source(self._progress), scales)
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
-        self._begin(self._asked, Progress())
+        self._begin(self._asked, self._own, Progress())
 
     def to_bytes(self) -> bytes:
-        """The whole state, in a format that every later version opens on any machine."""
-        return codec.encode(self._query, self._progress)
+        """Return the whole state, in a format that every later version opens on any machine."""
+        return codec.encode(self._reader.query, self._own, self._progress)
 
     @classmethod
     def from_bytes(cls, data: Saved, *, metrics: Metrics = None) -> Self:
@@ -143,16 +150,20 @@ class Accumulator:
         """
         accumulator = cls.__new__(cls)
         given = listed("from_bytes", "metrics", metrics) if metrics else []
-        accumulator._begin(*codec.decode(data, [m for m in given if isinstance(m, OwnMetric)]))
+        accumulator._begin(*codec.decode(data, _own_metrics(given)))
         return accumulator
 
     def __getstate__(self) -> Saved | tuple[Saved, list[OwnMetric]]:
-        own = list(self._query.own.values())
-        return (self.to_bytes(), own) if own else self.to_bytes()
+        return (self.to_bytes(), self._own) if self._own else self.to_bytes()
 
     def __setstate__(self, state: Saved | tuple[Saved, list[OwnMetric]]) -> None:
         self._begin(*codec.decode(*state if isinstance(state, tuple) else (state, [])))
 
     def __repr__(self) -> str:
-        metrics = printable(", ".join(self._query.metrics))
+        metrics = printable(", ".join(self._reader.query.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"
+
+
+def _own_metrics(metrics: list[str | OwnMetric]) -> list[OwnMetric]:
+    """Pick out the metrics that the user wrote, whose code a saved state does not hold."""
+    return [metric for metric in dict.fromkeys(metrics) if isinstance(metric, OwnMetric)]

@@ -1,32 +1,33 @@
-"""Scoring a source of chunks."""
+"""`evaluate_chunks`: scoring data that comes a chunk at a time."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fastmetrics._api.query import Metrics, Query
+from fastmetrics._api.options import Metrics, for_predictions, to_query
 from fastmetrics._api.report import Report
+from fastmetrics._api.scoring import match_history, refuse_leak, score
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.stream import Chunks
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.stream import BatchStream
+from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources.opening import Arguments
-from fastmetrics._sources.updates import Progress, Updated, Updater
+from fastmetrics._sources.chunks import ChunkReader, Progress
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
 
-_ARGUMENTS = ("y_true", "y_pred", "sample_weight", "by")
 
-
-def _arguments(number: int, chunk: Any) -> Mapping[str, Any]:
+def _to_arguments(number: int, chunk: object) -> Arguments:
+    """Read a chunk that is a tuple or a dict. `number` is its place, for the error."""
     if isinstance(chunk, tuple | list) and len(chunk) in (2, 3):
-        return dict(zip(_ARGUMENTS, chunk, strict=False))
-    if isinstance(chunk, Mapping) and {*_ARGUMENTS[:2]} <= chunk.keys() <= {*_ARGUMENTS}:
-        return chunk
+        return Arguments(*chunk)
+    if isinstance(chunk, Mapping) and {"y_true", "y_pred"} <= chunk.keys() <= {*Arguments._fields}:
+        return Arguments(**chunk)
     got = f"a {type(chunk).__name__}"
     if isinstance(chunk, Mapping | tuple | list):
         got += (
@@ -38,58 +39,53 @@ def _arguments(number: int, chunk: Any) -> Mapping[str, Any]:
     )
 
 
-def _with_bar(chunks: Iterable[Any], number: int) -> Iterable[Any]:
-    from tqdm import tqdm
-
-    bar: Iterable[Any] = tqdm(chunks, desc=f"read {number}" if number > 1 else None, unit="chunk")
-    return bar
-
-
-def updater_for(query: Query) -> Updater:
-    return Updater(query.plan, query.validator, query.multioutput)
-
-
 def score_chunks(
     query: Query,
-    read: Callable[[], Iterable[Any]],
+    read: Callable[[], Iterable[object]],
     rereadable: bool,
     progress: bool = False,
-    history: Any = None,
+    history: object = None,
 ) -> Report:
-    def each(number: int) -> Iterator[Mapping[str, Any]]:
-        chunks = _with_bar(read(), number) if progress else read()
-        return itertools.starmap(_arguments, enumerate(chunks))
+    """Score the chunks that `read` gives. It is called again only if it is `rereadable`."""
+    reads = itertools.count(1)
 
-    rest = each(1)
-    peeked = list(itertools.islice(rest, 1))  # for the form of its prediction
-    query = query.of(form_of(peeked[0]["y_pred"])) if peeked else query
-    updater, outputs = updater_for(query), query.validator.outputs
+    def read_arguments() -> Iterator[Arguments]:
+        chunks, number = read(), next(reads)
+        if progress:
+            from tqdm import tqdm
 
-    def named(earlier: Naming, first_row: int, arguments: Mapping[str, Any]) -> Naming:
-        return updater.naming(earlier, first_row, *map(arguments.get, ("y_true", "y_pred", "by")))
+            chunks = tqdm(chunks, desc=f"read {number}" if number > 1 else None, unit="chunk")
+        return itertools.starmap(_to_arguments, enumerate(chunks))
 
-    history = query.history_for(history, named(Naming(), 0, peeked[0]) if peeked else Naming())
+    rest = read_arguments()
+    peeked = list(itertools.islice(rest, 1))  # for the form of its prediction, and its names
+    query = for_predictions(query, form_of(peeked[0].y_pred)) if peeked else query
+    reader = ChunkReader(query)
+    naming = reader.naming(Naming(), 0, peeked[0]) if peeked else Naming()
+    scales = match_history(query, history, naming)
 
-    def first_read() -> Iterator[Mapping[str, Any]]:
-        while arguments := peeked.pop() if peeked else next(rest, None):
-            if history:
-                query.refuse_leak(history, Arguments(**arguments))
-            yield arguments
+    def first_read() -> Iterator[Arguments]:
+        while given := peeked.pop() if peeked else next(rest, None):
+            refuse_leak(query, scales, given)
+            yield given
 
-    def checked(number: int) -> Iterator[Batch]:
+    unread = [first_read()]
+
+    def read_batches() -> Iterator[Batch]:
         first_row, naming = 0, Naming()
-        for arguments in first_read() if number == 1 else each(number):
-            naming = named(naming, first_row, arguments)
-            for rows in updater.check(first_row, **arguments):
-                yield rows
-                first_row += rows.chunk.rows
+        for given in unread.pop() if unread else read_arguments():
+            naming = reader.naming(naming, first_row, given)
+            for batch in reader.batches(first_row, given):
+                yield batch
+                first_row += batch.chunk.rows
 
-    if updater.plan.quantiles:
-        return query.score(Chunks(checked, rereadable, outputs), history=history)
-    seen = Progress()  # updates have a shortcut for short chunks
-    for arguments in first_read():
-        seen = updater.update(seen, **arguments)
-    return query.score(Updated(seen, outputs), history=history)
+    if query.plan.quantiles:
+        stream = BatchStream(read_batches, rereadable, outputs=query.validator.outputs)
+        return score(query, stream, scales)
+    seen = Progress()  # updates take the short path for short chunks
+    for given in unread.pop():
+        seen = reader.update(seen, *given)
+    return score(query, reader.source(seen), scales)
 
 
 def evaluate_chunks(
@@ -134,10 +130,10 @@ def evaluate_chunks(
     n_omitted   0
     """
     axes = to_axes("evaluate_chunks", axis, dim)
-    query = Query("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes)
+    query = to_query("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes)
     if callable(chunks):
         return score_chunks(query, chunks, True, progress, history)
     if not isinstance(chunks, Iterable) and not hasattr(chunks, "__getitem__"):
         expected = "an iterable of chunks, or a function that returns one"
-        raise invalid_parameter("chunks", query.function, expected, chunks)
+        raise invalid_parameter("chunks", "evaluate_chunks", expected, chunks)
     return score_chunks(query, lambda: chunks, isinstance(chunks, Sequence), progress, history)

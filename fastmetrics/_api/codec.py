@@ -1,4 +1,4 @@
-"""An accumulator as bytes. docs/saved-state.md defines the format.
+"""Saving an accumulator as bytes, and opening those. docs/saved-state.md defines the format.
 
 Every released version of it must open for good. A change to what is written, the order
 of a statistic's fields included, needs a new version and a migration here. Each format so far
@@ -17,10 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._api import saved_axes
-from fastmetrics._api.query import Query, by_name
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
-from fastmetrics._groups.labels import KINDS, Label, LabelType, by_group, by_key, made_plain
-from fastmetrics._inputs.axes import to_axes
+from fastmetrics._api.options import by_name, for_predictions, to_query
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, State, merge
+from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.labels import KINDS, Label, LabelType, made_plain
+from fastmetrics._inputs.axes import Axes, to_axes
 from fastmetrics._inputs.multioutput import check_outputs
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import checked_levels
@@ -28,7 +31,7 @@ from fastmetrics._metrics.forms import lacks_point
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._quantiles.buffer import QuantileBuffer
 from fastmetrics._quantiles.runs import Runs
-from fastmetrics._sources.updates import Progress
+from fastmetrics._sources.chunks import Progress
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.columns import Form, SumOf
 from fastmetrics._statistics.dispersion import Dispersion
@@ -48,32 +51,50 @@ _RANKS: dict[type, int] = {Sum: 0, SumOf: 0, Moments: 1, Dispersion: 1, Maximum:
 
 
 def _stored_fields(plan: Plan) -> Integers:
-    """Where a cell holds each stored field. Its own order is chosen for speed, and may change."""
+    """Return where a cell holds each stored field. A cell's own order is chosen for speed."""
     statistics = dict.fromkeys(summary.statistic for summary in plan.summaries)
     fields = np.arange(plan.width, dtype=np.int64)
     ranked = sorted(statistics, key=lambda statistic: _RANKS[type(statistic)])
     return np.concatenate([fields[plan.fields[statistic]] for statistic in ranked])
 
 
-def encode(query: Query, progress: Progress) -> bytes:
-    header: dict[str, Any] = {"options": query.options(), "totals": None}
+def saved_options(query: Query, own: list[OwnMetric]) -> dict[str, Any]:
+    """Return the arguments that make an equal accumulator, as plain values."""
+    averaging, axes = query.validator.averaging, query.validator.axes or Axes()
+    own_names = {metric.__name__ for metric in own}
+    metrics = [{"own": name} if name in own_names else name for name in query.metrics]
+    return {
+        "metrics": None if query.has_default_metrics else metrics,
+        "multioutput": averaging if isinstance(averaging, str) else averaging.tolist(),
+        "nan_policy": "omit" if query.validator.omit_missing else "raise",
+        "quantile_rtol": query.quantile_rtol,
+        "axis": axes.axis,
+        "dim": axes.dim,
+    }
+
+
+def encode(query: Query, own: list[OwnMetric], progress: Progress) -> bytes:
+    """Write the options and the state as a JSON header, arrays and a checksum."""
+    header: dict[str, Any] = {"options": saved_options(query, own), "totals": None}
     arrays: list[NDArray[Any]] = []
-    if progress.parts:
-        state = merge(progress.parts)
-        columns = by_key(state.labels, len(state.keys))
-        keys = list(map(_saved_key, state.keys, state.types, columns))
-        arrays += [state.cells.take(_stored_fields(query.plan), axis=2), state.rows]
+    if progress.states:
+        state = merge(progress.states)
+        index, cells = state.index, state.flat_cells
+        keys = [_saved_key(index, key) for key in range(len(index.names))] if index else []
+        arrays += [cells.take(_stored_fields(query.plan), axis=2), state.row_counts]
         sizes = []
-        for row_function in query.plan.row_functions:
+        for row_function in query.plan.buffered:
             kept = (
-                state.kept[row_function].pooled() if query.plan.bits else state.kept[row_function]
+                state.buffers[row_function].pooled()
+                if query.plan.sketch_bits
+                else state.buffers[row_function]
             )
             kept = kept.on_host()
             sizes.append(
                 [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
             )
             arrays += [each for runs in kept.batches for each in runs if each is not None]
-        header["totals"] = {"shape": state.cells.shape, "keys": keys, "kept": sizes}
+        header["totals"] = {"shape": cells.shape, "keys": keys, "kept": sizes}
         if state.unit:
             header["totals"]["unit"] = state.unit
         if state.kept_axes:
@@ -97,16 +118,21 @@ def encode(query: Query, progress: Progress) -> bytes:
     return b"".join([*parts, _CHECKSUM.pack(checksum)])
 
 
-def _saved_key(name: str, own: LabelType, labels: list[Label]) -> dict[str, Any]:
-    key = {"name": name, "kind": own.kind, "labels": own.each("saved", labels)}
-    more = {
-        "orders": [own.each("saved", o) for o in sorted(own.orders)],
-        "zones": sorted(own.zones),
+def _saved_key(index: GroupIndex, key: int) -> dict[str, Any]:
+    """Return one key's name, type and labels for the header."""
+    kind, labels = index.types[key], index.column(key)
+    saved = {"name": index.names[key], "kind": kind.kind, "labels": kind.each("saved", labels)}
+    optional = {
+        "orders": [kind.each("saved", order) for order in sorted(kind.orders)],
+        "zones": sorted(kind.zones),
     }
-    return key | {field: value for field, value in more.items() if value}
+    return saved | {field: value for field, value in optional.items() if value}
 
 
-def decode(data: Saved, own: list[OwnMetric]) -> tuple[Query, Progress, Form | None]:
+def decode(
+    data: Saved, own: list[OwnMetric]
+) -> tuple[Query, list[OwnMetric], Progress, Form | None]:
+    """Open what `encode` wrote, given the user's own metrics. Also return those that it uses."""
     if not isinstance(data, Saved):
         raise TypeError(f"A saved Accumulator is bytes, not {type(data).__name__}.")
     view = memoryview(data).cast("B")
@@ -138,16 +164,16 @@ def decode(data: Saved, own: list[OwnMetric]) -> tuple[Query, Progress, Form | N
                 given[m["own"]] if type(m) is dict else m for m in options["metrics"]
             ]
         axes = to_axes("Accumulator", options.pop("axis", None), options.pop("dim", None))
-        query, progress = Query("Accumulator", **options, axes=axes), Progress()
+        query, progress = to_query("Accumulator", **options, axes=axes), Progress()
         form = _form(**header["prediction"]) if "prediction" in header else None
         if form and version < 4 and any(lacks_point(m, form) for m in query.metrics.values()):
             form = form._replace(scored_by_point=True)
         if header["totals"] is not None:
-            state = _state(query.of(form), reader, **header["totals"])
+            state = _state(for_predictions(query, form), reader, **header["totals"])
             naming = _naming(**header["names"]) if version >= 4 else Naming(is_lost=True)
-            progress = Progress((state,), int(state.rows[:, SEEN].sum()), naming)
+            progress = Progress((state,), int(state.row_counts[:, SEEN].sum()), naming)
         _require(not reader.left, "its length")
-    return query, progress, form
+    return query, [each for each in dict.fromkeys(own) if each.__name__ in needed], progress, form
 
 
 def _form(levels: Any, scored_by_point: Any = False) -> Form:
@@ -164,6 +190,7 @@ def _naming(outputs: Any, key: Any, lost: Any) -> Naming:
 
 @contextlib.contextmanager
 def _damage_named() -> Iterator[None]:
+    """Report any failure to read the data as damage."""
     try:
         yield
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
@@ -202,13 +229,14 @@ def _state(
     axes: Any = None,
     crossed: Any = 0,
 ) -> State:
+    """Read and check a state, given the fields of the header's "totals"."""
     _require(type(crossed) is int and crossed >= 0, "a count of rows")
     _require(unit is None or type(unit) is str, "the unit")
     groups, outputs, fields = shape
     cells, rows = reader.array(_FLOAT, *shape), reader.array(_INTEGER, groups, 3)
     _require(fields == query.plan.width, "the number of fields")
     cells = cells.take(_stored_fields(query.plan).argsort(), axis=2)
-    _require(bool(axes) == query.on_grid, "the shape of the outputs")
+    _require(bool(axes) == query.validator.on_grid, "the shape of the outputs")
     kept_axes = saved_axes.opened(**axes) if axes else None
     _require(not kept_axes or math.prod(kept_axes.shape) == outputs, "the shape of the outputs")
     check_outputs(query.validator.averaging, outputs, kept_axes)
@@ -219,21 +247,24 @@ def _state(
     names = tuple(key["name"] for key in keys)
     _require(all(type(name) is str for name in names) and len({*names}) == len(names), "a key")
     opened = [_key(**key) for key in keys]
-    types = tuple(own for own, _ in opened)
-    labels = by_group([column for _, column in opened]) if keys else [()]
-    _require(len(labels) == len(set(labels)) == groups, "the number of labels")
+    index = None
+    if keys:
+        types, columns = zip(*opened, strict=True)
+        _require(all(len(column) == groups for column in columns), "the number of labels")
+        index, _ = GroupIndex.from_columns(names, types, list(columns))
+    _require((len(index) if index else 1) == groups, "the number of labels")
 
     values = {}
-    for row_function, sizes in zip(query.plan.row_functions, kept, strict=True):
+    for row_function, sizes in zip(query.plan.buffered, kept, strict=True):
         own = QuantileBuffer().plus([_runs(reader, groups * outputs, *size) for size in sizes])
         values[row_function] = own._replace(settled=own.entries)
-    state = State(query.plan, cells, rows, values, unit, names, types, labels)
-    return state._replace(kept_axes=kept_axes, crossed=crossed)
+    return State(query.plan, cells[:, None], rows, values, index, unit, kept_axes, crossed)
 
 
 def _key(
     name: str, kind: Any, labels: Any, orders: Any = (), zones: Any = ()
 ) -> tuple[LabelType, list[Label]]:
+    """Check one key of the header, and return its type and its labels."""
     _require(kind is None or kind in KINDS, "the kind of a key")
     _require(all(type(zone) is str for zone in zones), "a zone")
     own = LabelType(kind)
@@ -251,6 +282,7 @@ def _key(
 
 
 def _runs(reader: _Reader, cell_count: int, runs: int, entries: int, weighted: bool) -> Runs:
+    """Read and check one batch of buffered values."""
     cells, lengths = reader.array(_INTEGER, runs), reader.array(_INTEGER, runs)
     values = reader.array(_FLOAT, entries)
     weights = reader.array(_FLOAT, entries) if weighted else None

@@ -1,4 +1,4 @@
-"""Is one model really better than another?"""
+"""`compare` and `compare_table`: scoring several models on the same rows, with intervals."""
 
 import numbers
 from collections.abc import Mapping
@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.comparing import compared
+from fastmetrics._api.comparing import run_comparison
 from fastmetrics._api.comparison import Comparison
-from fastmetrics._api.query import Metrics, Query
-from fastmetrics._api.table import Columns, to_reading, with_history
+from fastmetrics._api.options import Metrics, for_one_output, for_predictions, to_query
+from fastmetrics._api.scoring import match_history, refuse_leak
+from fastmetrics._api.table import Columns, prepare_tables, to_reading
+from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._intervals.buckets import Resampling
 from fastmetrics._io.columns import Name
 from fastmetrics._recognition import is_instance
-from fastmetrics._sources.joining import with_predictions
-from fastmetrics._sources.models import of_arrays, of_table
-from fastmetrics._sources.opening import Arguments
-from fastmetrics._sources.tables import Roles, column_names, to_prediction
+from fastmetrics._sources.models import open_models
+from fastmetrics._sources.roles import Roles, column_names, to_prediction
+from fastmetrics._sources.tables import open_locally
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 def to_resampling(
     function: str, confidence: Any, seed: Any, block: Any, cluster: Any
 ) -> Resampling | None:
+    """Validate the options for intervals. Return None if the caller wants none."""
     if not (
         confidence is None or (isinstance(confidence, numbers.Real) and 0 < float(confidence) < 1)
     ):
@@ -96,8 +98,8 @@ def compare(
     >>> result.difference("new", "old")["mae"].high < 0
     True
     """
-    query = Query("compare", metrics, nan_policy=nan_policy)
-    how = to_resampling(query.function, confidence, seed, block, cluster)
+    query = for_one_output(to_query("compare", metrics, nan_policy=nan_policy))
+    how = to_resampling("compare", confidence, seed, block, cluster)
     if is_instance(models, "pandas", "DataFrame") and len(set(models)) == len(list(models)):
         models = dict(models.items())
     if not (
@@ -106,13 +108,13 @@ def compare(
         expected = (
             'a dict from distinct names (text or int) to predictions, as {"old": p0, "new": p1}'
         )
-        raise invalid_parameter("models", query.function, expected, models)
-    query = query.of(*map(form_of, models.values()))
+        raise invalid_parameter("models", "compare", expected, models)
+    query = for_predictions(query, *map(form_of, models.values()))
     first = next(iter(models.values()))
-    scales = query.history_for(history, Naming.of_arrays(None, y_true, None, by))
-    data = of_arrays(query.validator, y_true, models, sample_weight, cluster, by)
-    query.refuse_leak(scales, Arguments(y_true, first, sample_weight, by))
-    return compared(query, data, list(models), how, by is not None, scales, numerals=False)
+    scales = match_history(query, history, Naming.of_arrays(None, y_true, None, by))
+    source = open_models(query.validator, y_true, models, sample_weight, cluster, by)
+    refuse_leak(query, scales, Arguments(y_true, first, sample_weight, by))
+    return run_comparison(query, source, list(models), how, by is not None, scales, numerals=False)
 
 
 def compare_table(
@@ -138,7 +140,7 @@ def compare_table(
     filesystem: Any = None,
     time_format: str | None = None,
 ) -> Comparison:
-    """`compare` for the columns of a table or of files, on one machine.
+    """Compare models whose predictions are columns of a table or of files, on one machine.
 
     `y_true`, `models`, `sample_weight`, `cluster` and `by` name columns. Each model takes its
     column's name, unless `models` is a dict from names to columns, `Quantiles` or `Ensemble`s.
@@ -153,12 +155,12 @@ def compare_table(
     >>> compare_table(table, "y", ["old", "new"], "mae").difference("new", "old")["mae"].value
     -1.0
     """
-    query = Query("compare_table", metrics, nan_policy=nan_policy)
-    function = query.function
+    function = "compare_table"
+    query = for_one_output(to_query(function, metrics, nan_policy=nan_policy))
     clusters = column_names(function, "cluster", cluster, optional=True, distinct=True)
     how = to_resampling(function, confidence, seed, block, clusters or None)
-    named = _named(function, models, predictions)
-    query = query.of(*map(form_of, named.values()))
+    named = _columns_by_model(function, models, predictions)
+    query = for_predictions(query, *map(form_of, named.values()))
     roles = Roles(
         column_names(function, "y_true", y_true, several=False),
         tuple(to_prediction(function, "models", each, several=False) for each in named.values()),
@@ -166,17 +168,18 @@ def compare_table(
         column_names(function, "by", by, optional=True, distinct=True),
         clusters,
     )
-    scales, roles = with_history(query, history, roles)
     reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
-    omit = query.validator.omit_missing
-    inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
-    with inputs.reader(hold=bool(how or query.plan.quantiles)) as reader:
-        data = of_table(query.validator, reader, roles)
-        return compared(query, data, list(named), how, bool(roles.by), scales, numerals=True)
+    inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)
+    with open_locally(
+        query.validator, inputs, roles, hold=bool(how or query.plan.quantiles)
+    ) as opened:
+        return run_comparison(
+            query, opened, list(named), how, bool(roles.by), scales, numerals=True
+        )
 
 
-def _named(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:
-    """Each model's columns, in the order of any sources."""
+def _columns_by_model(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:
+    """Map each model's name to its columns, in the order of any tables of predictions."""
     if not (isinstance(models, Mapping) and models):
         listed = (
             [models]

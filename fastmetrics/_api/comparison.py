@@ -1,4 +1,4 @@
-"""The result of `compare`."""
+"""`Comparison`: the result of `compare`, with its differences and verdicts."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,37 +13,37 @@ from fastmetrics._api.report import (
     Groups,
     Report,
     as_arrow_column,
-    as_column,
     as_json,
+    as_pandas_column,
     strict,
 )
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
-from fastmetrics._groups.labels import made_plain
 from fastmetrics._intervals.estimates import Estimate, Estimates
 from fastmetrics._intervals.resampling import bounds
+from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import ROUNDING
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
 
 
-def regression(better: Better, ideal: float, own: Any, baseline: Any) -> Any:
+def regression(better: Better, ideal: float, score: Any, baseline: Any) -> Any:
     """Return how much worse scores are than a baseline's, from -1 to 1.
 
     It is the difference of their distances from the best score, over the larger of those. So twice
     as bad is 0.5. Where only the baseline has a finite score it is 1, and where it has none NaN.
     """
     if better is Better.HIGHER:
-        own, baseline = 1 - own, 1 - baseline
+        score, baseline = 1 - score, 1 - baseline
     elif better is Better.NEARER:
-        own, baseline = abs(own - ideal), abs(baseline - ideal)
+        score, baseline = abs(score - ideal), abs(baseline - ideal)
     with np.errstate(all="ignore"):
-        found = (own - baseline) / np.maximum(abs(own), abs(baseline))
-    return np.where(np.isfinite(baseline) & ~np.isfinite(own), 1.0, found)
+        found = (score - baseline) / np.maximum(abs(score), abs(baseline))
+    return np.where(np.isfinite(baseline) & ~np.isfinite(score), 1.0, found)
 
 
-class Terms(NamedTuple):
-    """What the comparisons of all rows and of each group share."""
+class Settings(NamedTuple):
+    """The models, metrics and options, which all the groups of a comparison share."""
 
     models: list[Any]
     directions: dict[str, tuple[Better, float]]  # of each metric, with its ideal
@@ -52,7 +52,7 @@ class Terms(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A score; or with a baseline, the difference that decides a verdict."""
+    """A row of a comparison's table: a score, or with a baseline the difference from it."""
 
     model: Any
     baseline: Any
@@ -83,18 +83,17 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
 
     def __init__(
         self,
-        terms: Terms,
+        settings: Settings,
         estimates: Estimates,
         groups: Groups | None = None,
         of_groups: Sequence[Estimates] = (),
         reports: Sequence[Report] = (),  # of each model, by group
     ) -> None:
-        self._terms, self._better = terms, terms.directions
-        self._estimates = dict(zip(terms.models, estimates.by_model, strict=True))
+        self._settings, self._better = settings, settings.directions
+        self._estimates = dict(zip(settings.models, estimates.by_model, strict=True))
         self._n, self._n_omitted = estimates.n, estimates.n_omitted
         self._clusters, self._groups, self._of_groups = estimates.clusters, groups, of_groups
         self._reports, self._unpredicted = reports, estimates.unpredicted
-        self._places: dict[Any, int] = {}
 
     def _model(self, name: Any) -> dict[str, Estimate]:
         if name not in self._estimates:
@@ -128,28 +127,27 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
     @property
     def groups(self) -> list[Any] | None:
         """The sorted labels, as tuples where there are several keys; None without `by`."""
-        return self._groups and list(self._groups.labels)
+        return self._groups and self._groups.index.labels()
 
     def group(self, label: Any) -> "Comparison":
-        """The comparison of that group's rows."""
+        """Return the comparison of one group's rows, given its label."""
         if not self._groups:
             raise KeyError("This comparison has no groups: give compare `by`.")
-        keys, labels = self._groups.keys, self._groups.labels
-        self._places = self._places or {each: place for place, each in enumerate(labels)}
-        parts = label if keys[1:] else (label,)
-        if type(parts) is tuple and len(parts) == len(keys):
-            plain = tuple(made_plain(k, [part])[0][0] for k, part in zip(keys, parts, strict=True))
-            if (place := self._places.get(plain if keys[1:] else plain[0])) is not None:
-                return Comparison(self._terms, self._of_groups[place])
+        index = self._groups.index
+        is_whole = len(index.names) == 1 or (
+            type(label) is tuple and len(label) == len(index.names)
+        )
+        if is_whole and (group := int(index.find_labels([label])[0])) >= 0:
+            return Comparison(self._settings, self._of_groups[group])
         raise KeyError(
-            f"There is no group {label!r}. The first of {len(labels):,} is {labels[0]!r}."
+            f"There is no group {label!r}. The first of {len(index):,} is {index.label(0)!r}."
         )
 
     def _each_group(self) -> Iterator["Comparison"]:
-        return (Comparison(self._terms, own) for own in self._of_groups)
+        return (Comparison(self._settings, estimates) for estimates in self._of_groups)
 
     def difference(self, model: Any, baseline: Any) -> Mapping[str, Interval]:
-        """For each metric, the model's score less the baseline's, paired row by row."""
+        """Return the model's score less the baseline's for each metric, paired row by row."""
         new, old = self._model(model), self._model(baseline)
         return MappingProxyType(
             {name: self._combined(name, new[name], old[name], -1) for name in new}
@@ -187,6 +185,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return Interval(value, min(*corners, value), max(*corners, value), gap.note)
 
     def _verdict(self, metric: str, gap: Interval) -> str | None:
+        """Judge a difference as better, worse or not distinguishable; None if it cannot be."""
         better, _ = self._better[metric]
         if math.isnan(gap.low) or better is Better.NEITHER:
             return None
@@ -195,15 +194,25 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return BETTER if (gap.low > 0) == (better is Better.HIGHER) else WORSE
 
     def _rows(self) -> list[Row]:
+        """Return every model's scores, and then each later model's differences from the first."""
         first, *others = self
         rows = [
-            Row(model, None, metric, own.value, own.low, own.high, None, own.note)
+            Row(
+                model,
+                None,
+                metric,
+                estimate.value,
+                estimate.low,
+                estimate.high,
+                None,
+                estimate.note,
+            )
             for model, estimates in self._estimates.items()
-            for metric, own in estimates.items()
+            for metric, estimate in estimates.items()
         ]
         for model in others:
-            for metric, own in self._model(model).items():
-                gap = self._deciding(metric, own, self._model(first)[metric])
+            for metric, estimate in self._model(model).items():
+                gap = self._deciding(metric, estimate, self._model(first)[metric])
                 verdict = self._verdict(metric, gap)
                 rows.append(
                     Row(model, first, metric, gap.value, gap.low, gap.high, verdict, gap.note)
@@ -215,23 +224,23 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return {"n": self.n, "n_omitted": self.n_omitted, "rows": rows}
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for strict JSON. A number that is not finite becomes None."""
-        whole = {"n": 0, "n_omitted": 0, "confidence": self._terms.confidence} | self._plain()
+        """Return plain values for strict JSON. A number that is not finite becomes None."""
+        whole = {"n": 0, "n_omitted": 0, "confidence": self._settings.confidence} | self._plain()
         if self._groups:
             pairs = zip(self._groups.as_json(), self._each_group(), strict=True)
-            whole["groups"] = [{"key": key, **own._plain()} for key, own in pairs]
+            whole["groups"] = [{"key": key, **group._plain()} for key, group in pairs]
         return whole
 
     def to_pandas(self) -> Any:
-        """A DataFrame of each model's scores, and then of its differences from the first.
+        """Return a DataFrame of each model's scores, and then of its differences from the first.
 
         For bias and coverage, a difference is that of the distances from the ideal, which decides
         the verdict. With groups it has their rows alone, each after its keys.
         """
-        return require("pandas", "Comparison.to_pandas").DataFrame(columns(self, as_column))
+        return require("pandas", "Comparison.to_pandas").DataFrame(columns(self, as_pandas_column))
 
     def to_arrow(self) -> Any:
-        """The table of `to_pandas`, as a pyarrow Table."""
+        """Return the table of `to_pandas`, as a pyarrow Table."""
         table = columns(self, as_arrow_column)
         if len({isinstance(model, str) for model in self}) > 1:  # a column has one type
             for field in ("model", "baseline"):
@@ -239,27 +248,33 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return require("pyarrow", "Comparison.to_arrow").table(table)
 
     def plot(self) -> Any:
-        """A matplotlib Figure of the intervals, and of the differences from the first model."""
+        """Draw the intervals, and the differences from the first model, as a matplotlib Figure."""
         require("matplotlib", "Comparison.plot")
-        from fastmetrics._api.verdicts import picture
+        with guard.importing():
+            from fastmetrics._api.verdicts import picture
 
         return picture(self)
 
     def __repr__(self) -> str:
-        from fastmetrics._api.verdicts import as_text
+        with guard.importing():
+            from fastmetrics._api.verdicts import as_text
 
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from fastmetrics._api.verdicts import as_html
+        with guard.importing():
+            from fastmetrics._api.verdicts import as_html
 
         return as_html(self)
 
 
 def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any]:
+    """Return a comparison as the columns of a table. With groups it has only their rows."""
     groups = comparison._groups
     rows = [
-        row for own in (comparison._each_group() if groups else [comparison]) for row in own._rows()
+        row
+        for group in (comparison._each_group() if groups else [comparison])
+        for row in group._rows()
     ]
     table = dict(zip(Row._fields, map(list, zip(*rows, strict=True)), strict=True))
-    return groups.before(table, convert) if groups else table
+    return groups.prepend_keys(table, convert) if groups else table

@@ -14,7 +14,7 @@ from fastmetrics._views.grid import KeptAxes
 def to_dataset(
     scores: Mapping[str, Any], keys: list[tuple[str, LabelType, list[Any]]], axes: KeptAxes | None
 ) -> Any:
-    """One key is a dimension. Several are coordinates along one, named group."""
+    """Return scores as a Dataset. One key is a dimension; several are coordinates of "group"."""
     xarray, pandas = (require(name, "Report.to_xarray") for name in ("xarray", "pandas"))
     rank = np.ndim(next(iter(scores.values()))) - bool(keys)
     unnamed = [f"dim_{axis}" for axis in range(rank)] if axes else ["output"]
@@ -25,8 +25,8 @@ def to_dataset(
     if keys:
         dims.insert(0, "group" if keys[1:] else keys[0][0])
     labels = {
-        key: (dims[0], pandas.Series(own.rules.as_column(each, own.zones)).to_numpy())
-        for key, own, each in keys
+        key: (dims[0], pandas.Series(kind.rules.as_column(column, kind.zones)).to_numpy())
+        for key, kind, column in keys
     }
 
     names = Counter([*scores, *labels, *known, *{*dims} - {*labels, *known}])

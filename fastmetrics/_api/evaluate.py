@@ -1,12 +1,14 @@
-"""Many metrics from one read of the data."""
+"""`evaluate`: several metrics from one read of arrays."""
 
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.query import Metrics, Query
+from fastmetrics._api.options import Metrics, to_query
 from fastmetrics._api.report import Report
+from fastmetrics._api.scoring import score_arrays
+from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.axes import Axes, Axis, Dim, to_axes
 from fastmetrics._inputs.multioutput import UNIFORM
@@ -21,9 +23,9 @@ _PLAIN = {str, OwnMetric}
 
 
 @lru_cache(maxsize=64)
-def _remembered(metrics: Any, multioutput: str, nan_policy: str) -> Query:
-    """Checking the options takes longer than scoring a short batch."""
-    return Query("evaluate", metrics, multioutput, nan_policy, 0, Axes())
+def _cached_query(metrics: Any, multioutput: str, nan_policy: str) -> Query:
+    """Validate plain options once, since that takes longer than scoring a short batch."""
+    return to_query("evaluate", metrics, multioutput, nan_policy, 0, Axes())
 
 
 def evaluate(
@@ -95,9 +97,9 @@ def evaluate(
     listed = names if type(names) is tuple else () if names is None else (names,)
     averaging: Any = UNIFORM if multioutput is None else multioutput
     if axis is None and dim is None and {*map(type, (*listed, averaging, nan_policy))} <= _PLAIN:
-        query = _remembered(names, averaging, nan_policy)
+        query = _cached_query(names, averaging, nan_policy)
     else:
-        query = Query(
+        query = to_query(
             "evaluate", metrics, multioutput, nan_policy, 0, to_axes("evaluate", axis, dim)
         )
-    return query.score_arrays(y_true, y_pred, sample_weight, by, history)
+    return score_arrays(query, y_true, y_pred, sample_weight, by, history)

@@ -10,30 +10,39 @@ from numpy.typing import ArrayLike
 from fastmetrics._api import table
 from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._distributed.dask import computed
-from fastmetrics._engine.batch import Batch, Place
+from fastmetrics._engine.batch import Batch, Position
+from fastmetrics._engine.executor import Measurement
 from fastmetrics._engine.metric import absolute_errors, squared_errors_for_root
-from fastmetrics._engine.state import Plan, State
-from fastmetrics._errors import invalid_parameter, place, warn_caller, whole_number
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.validation import Arguments, Validator
+from fastmetrics._errors import (
+    InputError,
+    Option,
+    invalid_parameter,
+    place,
+    warn_caller,
+    whole_number,
+)
 from fastmetrics._groups.keys import sliceable
-from fastmetrics._groups.labels import LabelType
 from fastmetrics._groups.times import Times
 from fastmetrics._history.indexes import time_in_index
 from fastmetrics._history.scales import Scales
-from fastmetrics._history.series import Options, Past, naive_errors
+from fastmetrics._history.series import Options, PastBatch, measure_naive_errors
 from fastmetrics._history.steps import ROWS, Step, to_step
 from fastmetrics._inputs.alignment import check_order, is_xarray, row_labels
 from fastmetrics._inputs.arguments import to_operand
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.naming import Naming, name_of
 from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
-from fastmetrics._sources import tables
-from fastmetrics._sources.joining import Inputs
-from fastmetrics._sources.opening import Arguments, Validator
+from fastmetrics._io.inputs import Inputs
+from fastmetrics._sources import roles
+from fastmetrics._sources.tables import open_reader
 from fastmetrics._statistics.sums import row_count
+from fastmetrics._views.grid import KeptAxes
 
 _TOTALS = (absolute_errors, squared_errors_for_root)  # one for each `Scale`
 _PLAN = Plan(_TOTALS)
-_CHECKS = Validator("History", omit_missing=True)
+_VALIDATOR = Validator("History", omit_missing=True)
 
 
 class History:
@@ -93,19 +102,19 @@ class History:
             raise invalid_parameter("time", "History", expected, time)
         if time is not None:
             check_order({"y": row_labels(labelled), "time": row_labels(time)})
-        validator = _CHECKS._replace(axes=Axes((0,)))
+        validator = _VALIDATOR._replace(axes=Axes((0,)))
         naming = Naming.of_arrays(validator.axes, labelled, None, by)
-        validator, given = validator.paired(Arguments(labelled, labelled, None, by), None)
+        validator, given = validator.pair(Arguments(labelled, labelled, None, by), None)
         values, by, time, labelled = computed(given.y_true, given.by, time, labelled)
         refuse_gpu(operand := to_operand("History", "y", values), "A history")
         if not all(operand.shape):
             raise ValueError(f"The history is empty: y has shape {operand.shape}.")
-        chunk = validator.chunk(operand, operand, None)
-        rows = Batch(chunk, validator.keys(chunk, by))
-        time = time_in_index(labelled, rows, options.step == ROWS) if time is None else time
-        past = _past(rows, time, lambda row: place(row, None), options)
-        state, ends = naive_errors(_PLAN, lambda: [past], True, options)
-        self._keep(state._replace(kept_axes=chunk.kept_axes), ends, options, naming, name_of(time))
+        chunk = validator.to_chunk(operand, operand, None)
+        batch = Batch(chunk, validator.to_keys(chunk, by))
+        time = time_in_index(labelled, batch, options.step == ROWS) if time is None else time
+        past = _past(batch, time, lambda row: place(row, None), options)
+        errors, ends = measure_naive_errors(_PLAN, lambda: [past], True, options)
+        self._keep(errors, ends, options, naming, name_of(time), axes=chunk.kept_axes)
 
     @classmethod
     def from_table(
@@ -125,73 +134,76 @@ class History:
         step: str | float | timedelta | None = None,
         time_format: str | None = None,
     ) -> Self:
-        """From the named columns of any source that `evaluate_table` takes.
+        """Make a history from the named columns of any source that `evaluate_table` takes.
 
         If each series' rows come in time order, it takes one read, and memory for the series
         alone. Otherwise the rows are read again, held and sorted.
         """
         function = "History.from_table"
-        options = _options(function, season, trim_zeros, step)
-        names = tables.column_names(function, "y", y)
-        keys = tables.column_names(function, "by", by, optional=True, distinct=True)
-        clock = tables.column_names(function, "time", time, several=False, optional=True)
+        options = _options(function, season, trim_zeros, step)._replace(time_format=time_format)
+        names = roles.column_names(function, "y", y)
+        keys = roles.column_names(function, "by", by, optional=True, distinct=True)
+        clock = roles.column_names(function, "time", time, several=False, optional=True)
         wanted = Wanted(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(keys + clock)))
         time_name = next(iter(clock), None)
         columns: list[Any] = []
 
-        def past(batch: TableBatch) -> Past:
+        def past(table_batch: TableBatch) -> PastBatch:
             nonlocal time_name
 
-            def locate(at: Place) -> str:
-                return tables.place_among(batch.where(at.row), names, at.output)
+            def describe(at: Position) -> str:
+                return roles.describe_cell(table_batch.where(at.row), names, at.output)
 
-            values = tables.operand(batch, "y", names)
-            chunk = _CHECKS.chunk(values, values, None)
-            rows = Batch(chunk, tables.keys_of(_CHECKS, chunk, batch, keys), locate=locate)
+            values = roles.to_operand(table_batch, "y", names)
+            chunk = _VALIDATOR.to_chunk(values, values, None)
+            batch = Batch(
+                chunk, roles.to_keys(_VALIDATOR, chunk, table_batch, keys), describe=describe
+            )
             times = (
-                batch.labels[clock[0]]
+                table_batch.labels[clock[0]]
                 if clock
-                else time_in_index(source, rows, options.step == ROWS)
+                else time_in_index(source, batch, options.step == ROWS)
             )
             time_name, used = time_name or name_of(times), Columns(wanted.names)
             columns[:] = [
-                name for name in batch.positions.available if name and not used.matching(name)
+                name for name in table_batch.positions.available if name and not used.matching(name)
             ]
-            return _past(rows, times, batch.where, options)
+            return _past(batch, times, table_batch.where, options)
 
-        def read() -> Iterator[Past]:
+        def read() -> Iterator[PastBatch]:
             return map(past, reader.read())
 
         reading = table.to_reading(
             function, progress, filesystem, delimiter, decimal, encoding, time_format
         )
-        with Inputs(reading, source, wanted).reader(hold=False) as reader:
-            state, ends = naive_errors(_PLAN, read, reader.rereadable, options)
+        with open_reader(Inputs(reading, source, wanted), hold=False) as reader:
+            errors, ends = measure_naive_errors(_PLAN, read, reader.rereadable, options)
         history, naming = cls.__new__(cls), Naming.of_table(names, keys)
         unchecked = () if ends or options.step == ROWS else columns
-        history._keep(state, ends, options, naming, time_name, unchecked)
+        history._keep(errors, ends, options, naming, time_name, unchecked)
         return history
 
     def _keep(
         self,
-        state: State,
+        errors: Measurement,
         ends: Times | None,
         options: Options,
         naming: Naming,
         time_name: Name | None,
         unchecked_columns: Sequence[Any] = (),
+        axes: KeptAxes | None = None,
     ) -> None:
+        """Keep the scales that the naive errors give, with all that matches them to a call."""
+        sums = errors.by_group
         with np.errstate(all="ignore"):
-            means = np.array(list(map(state.value_of, _TOTALS))) / state.value_of(row_count)
+            means = np.array([sums[total][:, 0] for total in _TOTALS]) / sums[row_count][:, 0]
         self._season = options.season
         self._scales = Scales(
             values=means,
-            keys=state.keys,
-            types=tuple(LabelType(own.kind) for own in state.types),
-            labels=state.labels,
+            index=errors.state.index,
             naming=naming,
-            unit=state.unit,
-            axes=state.kept_axes,
+            unit=errors.state.unit,
+            axes=axes,
             time_name=time_name if ends and isinstance(time_name, str) else None,
             ends=ends,
             unchecked_columns=unchecked_columns,
@@ -204,26 +216,31 @@ class History:
 
 
 def _options(function: str, season: Any, trim_zeros: Any, step: Any) -> Options:
+    """Validate the options that both constructors share."""
     season = whole_number("season", function, season, 1)
     if not isinstance(trim_zeros, bool | np.bool_):
         raise invalid_parameter("trim_zeros", function, "True or False", trim_zeros)
     return Options(season, bool(trim_zeros), to_step(function, step))
 
 
-def _past(rows: Batch, time: Any, where: Callable[[int], str], options: Options) -> Past:
+def _past(batch: Batch, time: Any, where: Callable[[int], str], options: Options) -> PastBatch:
+    """Put a batch together with its times, if it has any."""
     if time is not None:
-        return Past(rows, sliceable("time", time, rows.chunk.rows, "rows"), where)
+        return PastBatch(batch, sliceable("time", time, batch.chunk.rows, "rows"), where)
     if isinstance(options.step, Step):
-        raise ValueError(f"A step of {options.step.given!r} needs the history's `time`.")
-    return Past(rows, None, where)
+        time = Option("the history's `time`", "--time")
+        raise InputError(f"A step of {options.step.given!r} needs ", time, ".")
+    return PastBatch(batch, None, where)
 
 
-def check(function: str, history: Any, default_metrics: bool) -> None:
+def scales_of(function: str, history: object, default_metrics: bool) -> Scales:
+    """Validate the `history` argument of a call, and return its scales."""
     if not isinstance(history, History):
         raise invalid_parameter("history", function, "a fastmetrics.History", history)
-    if not isinstance(history._scales, Scales):
+    if not (isinstance(history._scales, Scales) and "index" in vars(history._scales)):
         raise ValueError(
             "This History was pickled by another release. Make it again from its rows."
         )
     if default_metrics:
         warn_caller("The default metrics make no use of a history. Name mase, rmsse or msis.")
+    return history._scales

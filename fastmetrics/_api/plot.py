@@ -1,21 +1,27 @@
-"""A picture of every row's error."""
+"""`plot`: a picture of every row's error."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.query import Query
+from fastmetrics._api.options import for_one_output, for_predictions, to_query
 from fastmetrics._api.report import Report
+from fastmetrics._api.scoring import score
 from fastmetrics._cpu import blocks
+from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.executor import LocalSource
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.stream import BatchStream
 from fastmetrics._errors import require
 from fastmetrics._inputs.uncertain import Uncertain, form_of
+from fastmetrics._jit import guard
 from fastmetrics._plot import histogram2d
 from fastmetrics._plot.scales import axes_for
-from fastmetrics._sources.models import Models, of_arrays
-from fastmetrics._sources.tables import of_batches
+from fastmetrics._sources.models import open_models
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.columns import Form
 from fastmetrics._views.chunk import Chunk
@@ -27,14 +33,15 @@ _MOST_POINTS = 500
 
 
 def plot_query(function: str, nan_policy: str, form: Form | None) -> Query:
+    """Return the query for a picture's headline. The rows can be drawn even without a score."""
     require("matplotlib", "A plot")
-    query = Query(function, None if form else list(_TITLES), nan_policy=nan_policy).of(form)
-    query.lenient = set(query.metrics)  # the rows can be drawn without a score
-    return query
+    query = to_query(function, None if form else list(_TITLES), nan_policy=nan_policy)
+    query = for_one_output(for_predictions(query, form))
+    return replace(query, lenient=frozenset(query.metrics))
 
 
 class _Sample:
-    """Rows drawn evenly from a stream of any length. They choose the axes, and if few are all."""
+    """An even sample of a stream's rows, from which the axes are chosen. Of few rows it has all."""
 
     def __init__(self) -> None:
         self._random, self._share, self._parts = np.random.default_rng(0), 1.0, [np.empty((0, 3))]
@@ -60,7 +67,7 @@ class _Sample:
         return rows if self._share == 1 and 0 < len(rows) <= _MOST_POINTS else None
 
     def rows(self) -> Floats:
-        """Of truth, prediction and weight."""
+        """Return the sample, with a column each for the truth, the prediction and the weight."""
         return np.concatenate(self._parts)
 
 
@@ -75,11 +82,13 @@ def _headline(report: Report, titles: dict[str, str]) -> str:
     return "     ".join([counts, *scores]).replace(" -", " \u2212")
 
 
-def _plot_calibration(query: Query, data: Models, form: Form) -> Any:
-    from fastmetrics._plot import calibration
+def _plot_calibration(query: Query, source: LocalSource, form: Form) -> Any:
+    """Draw the coverage of quantiles, or the rank histogram of an ensemble."""
+    with guard.importing():
+        from fastmetrics._plot import calibration
 
-    report = query.score(data.source(0))
-    parts = [calibration.weighed(rows.chunk) for rows, _ in data.read()]
+    report = score(query, source)
+    parts = [calibration.weighed(batch.chunk) for batch in source.batches()]
     if len(set(map(len, parts))) > 1:
         raise ValueError("A rank histogram needs as many members in every file and batch.")
     totals, headline = np.sum(parts, axis=0), _headline(report, _UNCERTAIN_TITLES)
@@ -87,34 +96,44 @@ def _plot_calibration(query: Query, data: Models, form: Form) -> Any:
         shares = totals[1:] / totals[0]
     if not form.levels:
         return calibration.draw_ranks(shares, headline)
-    intervals = {own.ideal: report[name] for name, own in query.metrics.items() if own.ideal}
+    intervals = {
+        metric.ideal: report[name] for name, metric in query.metrics.items() if metric.ideal
+    }
     levels = dict(zip(form.levels, shares.tolist(), strict=True))
     return calibration.draw_coverage(intervals, levels, headline)
 
 
-def plot_rows(query: Query, data: Models, names: tuple[str, str]) -> Any:
-    from fastmetrics._plot.errors import draw
+def plot_rows(query: Query, source: LocalSource, names: tuple[str, str]) -> Any:
+    """Draw the errors of an ungrouped source. `names` label the truth and the prediction."""
+    with guard.importing():
+        from fastmetrics._plot.errors import draw
 
     if query.validator.form:
-        return _plot_calibration(query, data, query.validator.form)
-    sample = _Sample()
+        return _plot_calibration(query, source, query.validator.form)
+    sample, is_first_read = _Sample(), True
 
-    def read(number: int) -> Iterator[Batch]:
-        for rows, _ in data.read():
-            if number == 1:
-                sample.take(rows.chunk)
-            yield rows
+    def read_and_sample() -> Iterator[Batch]:
+        nonlocal is_first_read
+        for batch in source.batches():
+            if is_first_read:
+                sample.take(batch.chunk)
+            yield batch
+        is_first_read = False
 
-    report = query.score(of_batches(read, data.in_memory))
+    stream = BatchStream(read_and_sample, is_slow=True)
+    report = score(query, source_of(*read_and_sample()) if source.in_memory else stream)
 
     y, p, _ = sample.rows().T
     bins = int(np.clip(2 * report.n ** (1 / 3), np.clip(2 * report.n**0.5, 10, 40), 160))
     with np.errstate(over="ignore", invalid="ignore"):
         scales = axes_for(y, p, bins)
     weighted, grids = False, None
-    for rows in read(2):
-        own = histogram2d.bin_rows(rows.chunk, [axis.edges for axis in scales])
-        weighted, grids = bool(rows.chunk.weight), histogram2d.added(grids, own) if grids else own
+    for batch in source.batches():
+        counts = histogram2d.bin_rows(batch.chunk, [axis.edges for axis in scales])
+        weighted, grids = (
+            bool(batch.chunk.weight),
+            histogram2d.added(grids, counts) if grids else counts,
+        )
     assert grids is not None
     unit = "weight" if weighted else "rows"
     return draw(grids, sample.points, scales, names, report.n, _headline(report, _TITLES), unit)
@@ -148,5 +167,5 @@ def plot(
     '3 rows     RMSE 0.5774'
     """
     query = plot_query("plot", nan_policy, form_of(y_pred))
-    data = of_arrays(query.validator, y_true, {None: y_pred}, sample_weight)
-    return plot_rows(query, data, ("actual", "predicted"))
+    source = open_models(query.validator, y_true, {None: y_pred}, sample_weight)
+    return plot_rows(query, source, ("actual", "predicted"))

@@ -1,76 +1,82 @@
-"""The result of `evaluate`."""
+"""`Report`: the result of `evaluate`, with its conversions and its printed form."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastmetrics._api.display import Table, ends, number
-from fastmetrics._engine.scoring import SeriesScores
 from fastmetrics._errors import require
+from fastmetrics._jit import guard
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._views.grid import KeptAxes
 
 if TYPE_CHECKING:  # a call without groups does not wait for this to load
+    from fastmetrics._groups.index import GroupIndex
     from fastmetrics._groups.labels import LabelType
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
 
-Convert = Callable[["LabelType", list[Any]], Any]  # one key's labels, to a column of a table
+# Turns one key's labels into a column of some kind of table.
+Convert = Callable[["LabelType", list[Any]], Any]
 
 
 class Groups(NamedTuple):
-    keys: tuple[str, ...]
-    types: tuple["LabelType", ...]
-    labels: Sequence[Any]  # sorted; tuples where there are several keys
+    """The groups of a result, in sorted order, and the report of all their rows together."""
+
+    index: "GroupIndex"  # type: ignore[assignment]
     overall: "Report"
-    series: SeriesScores | None = None  # if there are scaled errors
 
-    def by_key(self) -> Iterator[tuple[str, "LabelType", list[Any]]]:
-        from fastmetrics._groups.labels import by_key
-
-        return zip(self.keys, self.types, by_key(self.labels, len(self.keys)), strict=True)
+    def by_key(self) -> list[tuple[str, "LabelType", list[Any]]]:
+        """Return each key's name, its type, and its label for each group."""
+        index = self.index
+        return [(name, index.types[k], index.column(k)) for k, name in enumerate(index.names)]
 
     def as_json(self) -> list[dict[str, Any]]:
-        """The key of each group."""
-        columns = (as_json(own, labels) for _, own, labels in self.by_key())
-        return [dict(zip(self.keys, label, strict=True)) for label in zip(*columns, strict=True)]
+        """Return each group's labels as a dict of plain values, by key."""
+        columns = (as_json(kind, labels) for _, kind, labels in self.by_key())
+        return [dict(zip(self.index.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def as_text(self, group: int) -> list[str]:
-        label = self.labels[group]
-        pairs = zip(self.types, label if self.keys[1:] else [label], strict=True)
-        return ["None" if part is None else own.rules.as_text(part) for own, part in pairs]
+        """Return a group's label for each key, as it is printed."""
+        label, types = self.index.label(group), self.index.types
+        pairs = zip(types, label if len(types) > 1 else [label], strict=True)
+        return ["None" if part is None else kind.rules.as_text(part) for kind, part in pairs]
 
-    def before(self, table: dict[str, Any], convert: Convert) -> dict[str, Any]:
-        """A column for each key, and then a table that has equally many rows for each group."""
-        if clashes := [key for key in self.keys if key in table]:
+    def prepend_keys(self, table: dict[str, Any], convert: Convert) -> dict[str, Any]:
+        """Put a column for each key before a table that has equally many rows for each group."""
+        if clashes := [key for key in self.index.names if key in table]:
             raise ValueError(
                 f"The key {clashes[0]!r} is also a column of the report: give it another name."
             )
-        repeats = range(len(next(iter(table.values()))) // len(self.labels))
+        repeats = range(len(next(iter(table.values()))) // len(self.index))
         return {
-            key: convert(own, [label for label in labels for _ in repeats])
-            for key, own, labels in self.by_key()
+            key: convert(kind, [label for label in labels for _ in repeats])
+            for key, kind, labels in self.by_key()
         } | table
 
 
-def as_json(own: "LabelType", labels: list[Any]) -> Any:
-    return own.each("as_json", labels)
+def as_json(kind: "LabelType", labels: list[Any]) -> Any:
+    """Convert a key's labels to plain values, for JSON and CSV."""
+    return kind.each("as_json", labels)
 
 
-def as_column(own: "LabelType", labels: list[Any]) -> Any:
-    return own.rules.as_column(labels, own.zones)
+def as_pandas_column(kind: "LabelType", labels: list[Any]) -> Any:
+    """Convert a key's labels to what pandas makes a column of, with no loss."""
+    return kind.rules.as_column(labels, kind.zones)
 
 
-def as_arrow_column(own: "LabelType", labels: list[Any]) -> Any:
-    return own.rules.as_arrow_column(labels, own.zones)
+def as_arrow_column(kind: "LabelType", labels: list[Any]) -> Any:
+    """Convert a key's labels to what Arrow makes a column of, with no loss."""
+    return kind.rules.as_arrow_column(labels, kind.zones)
 
 
 def strict(value: Any) -> Any:
-    """A value or a list of them, as strict JSON has it."""
+    """Replace NaN and infinity by None in a value or nested lists, as strict JSON needs."""
     if isinstance(value, list):
         return [strict(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -103,7 +109,7 @@ class Report(Mapping[str, Any]):
         groups: Groups | None = None,
         seen: int | Integers | None = None,  # all rows, scored or not; n if none was omitted
     ) -> None:
-        """The outputs may be flat, along the last axis. This gives them the shape of `axes`."""
+        """Wrap scores whose outputs lie along their last axis, giving those the shape of `axes`."""
         self._n, self._n_omitted, self._pairs = n, n_omitted, pairs
         self._axes, self._groups, self._seen = axes, groups, n if seen is None else seen
         for value in (*scores.values(), n, n_omitted, pairs):
@@ -160,12 +166,10 @@ class Report(Mapping[str, Any]):
         pairs = self._pairs
         return np.full(pairs, self._n, np.int64) if isinstance(pairs, int) else self._shaped(pairs)
 
-    @property
+    @cached_property
     def groups(self) -> list[Any] | None:
         """The sorted labels, as tuples where there are several keys; None without groups."""
-        if self._groups and not isinstance(self._groups.labels, list):  # made when first asked for
-            self._groups = self._groups._replace(labels=list(self._groups.labels))
-        return cast(list[Any], self._groups.labels) if self._groups else None
+        return self._groups.index.labels() if self._groups else None
 
     @property
     def overall(self) -> "Report":
@@ -173,7 +177,7 @@ class Report(Mapping[str, Any]):
         return self._groups.overall if self._groups else self
 
     def mean(self, weights: Any = None) -> dict[str, Any]:
-        """Each metric's mean over the groups. Those that score NaN are left out, with a warning.
+        """Return each metric's mean over the groups, leaving out any NaN with a warning.
 
         Parameters
         ----------
@@ -187,12 +191,13 @@ class Report(Mapping[str, Any]):
         >>> report.overall["mae"], report.mean(), report.mean({"a": 1, "b": 3})
         (2.0, {'mae': 2.5}, {'mae': 3.25})
         """
-        from fastmetrics._api.means import means
+        with guard.importing():
+            from fastmetrics._api.means import means
 
         return means(self, self._groups, weights)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for strict JSON. A score that is not finite becomes None."""
+        """Return plain values for strict JSON. A score that is not finite becomes None."""
         scores = {name: strict(np.asarray(score).tolist()) for name, score in self.items()}
         if not self._groups:
             return {"n": self.n, "n_omitted": self.n_omitted, "metrics": scores}
@@ -202,27 +207,28 @@ class Report(Mapping[str, Any]):
                 "key": key,
                 "n": n,
                 "n_omitted": omitted,
-                "metrics": dict(zip(scores, own, strict=True)),
+                "metrics": dict(zip(scores, values, strict=True)),
             }
-            for key, (n, omitted), *own in zip(
+            for key, (n, omitted), *values in zip(
                 self._groups.as_json(), counts, *scores.values(), strict=True
             )
         ]
         return {**self.overall.to_dict(), "groups": groups}
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row for each group, and for each output of raw values."""
-        return require("pandas", "Report.to_pandas").DataFrame(columns(self, as_column))
+        """Return a DataFrame with a row for each group, and for each output of raw values."""
+        return require("pandas", "Report.to_pandas").DataFrame(columns(self, as_pandas_column))
 
     def to_arrow(self) -> Any:
-        """The table of `to_pandas`, as a pyarrow Table."""
+        """Return the table of `to_pandas`, as a pyarrow Table."""
         return require("pyarrow", "Report.to_arrow").table(columns(self, as_arrow_column))
 
     def to_xarray(self) -> Any:
-        """A Dataset with a variable for each metric, along any groups and kept axes."""
-        from fastmetrics._api.dataset import to_dataset
+        """Return a Dataset with a variable for each metric, along any groups and kept axes."""
+        with guard.importing():
+            from fastmetrics._api.dataset import to_dataset
 
-        keys = list(self._groups.by_key()) if self._groups else []
+        keys = self._groups.by_key() if self._groups else []
         return to_dataset(self, keys, self._axes)
 
     def __repr__(self) -> str:
@@ -233,7 +239,7 @@ class Report(Mapping[str, Any]):
 
 
 def _numbers(report: Report) -> dict[str, Any]:
-    """The columns that follow the keys, as arrays."""
+    """Return the columns of counts and scores, with a row for each group and raw output."""
     groups, first = np.size(report.n), next(iter(report.values()))
     outputs = np.size(first) // groups
     table = {"n": np.ravel(report.n), "n_omitted": np.ravel(report.n_omitted)}
@@ -248,13 +254,13 @@ def _numbers(report: Report) -> dict[str, Any]:
 
 
 def columns(report: Report, convert: Convert = as_json) -> dict[str, Any]:
-    """A report as the columns of a table, with no pooled row."""
+    """Return a report as the columns of a table, with no row for the overall scores."""
     table = _numbers(report)
-    return report._groups.before(table, convert) if report._groups else table
+    return report._groups.prepend_keys(table, convert) if report._groups else table
 
 
 def _shown(report: Report) -> dict[str, Any]:
-    """`_numbers`, where a cell of a grid is named by its index."""
+    """Return the columns of counts and scores for printing, naming a grid's cell by its index."""
     table, axes = _numbers(report), report._axes
     if axes and "output" in table and axes.shape[1:]:
         table["output"] = np.transpose(np.unravel_index(table["output"], axes.shape))
@@ -262,6 +268,7 @@ def _shown(report: Report) -> dict[str, Any]:
 
 
 def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
+    """Lay a report out for people, with a row of dots in place of any rows beyond the limit."""
     table, groups = _shown(report), report._groups
     if not groups and report._axes and "output" in table:
         shown = ends(len(table["n"]), most_rows)
@@ -271,8 +278,8 @@ def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
         order = [*(["output"] if "output" in table else []), *report, "n", "n_omitted"]
         return Table([[name, *(_cell(table[name], i) for i in shown)] for name in order], 1)
 
-    keys, pooled = len(groups.keys), _shown(groups.overall)
-    rows = [[*groups.keys, *table]]
+    keys, pooled = len(groups.index.names), _shown(groups.overall)
+    rows = [[*groups.index.names, *table]]
     for i in ends(len(table["n"]), most_rows):
         parts = ["..."] * keys if i is None else groups.as_text(i // len(pooled["n"]))
         rows.append([*parts, *(_cell(column, i) for column in table.values())])

@@ -4,12 +4,14 @@ import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._api.chunks import score_chunks
-from fastmetrics._api.query import MetricLike, Query, definition_of, listed, name_of
+from fastmetrics._api.options import MetricLike, definition_of, listed, name_of, to_query
+from fastmetrics._api.scoring import score_arrays
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._inputs.alignment import check_order, row_labels
@@ -83,7 +85,7 @@ def score(
     """
     if not isinstance(metric, MetricLike):
         raise invalid_parameter("metric", "score", "the name of one metric", metric)
-    query = Query("score", metric)
+    query = to_query("score", metric)
     if query.scaled:
         raise ValueError(f"score takes no history. For {metric}, give evaluate the predictions.")
     check_order(
@@ -99,7 +101,7 @@ def score(
         if len(set(lengths)) > 1:
             raise inconsistent_lengths(lengths, ("X", "y", "sample_weight"))
     if batch_size is None or lengths[0] <= batch_size:
-        return float(query.score_arrays(y, estimator.predict(X), sample_weight)[metric])
+        return float(score_arrays(query, y, estimator.predict(X), sample_weight)[metric])
 
     sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
     columns = (X.tocsr() if sparse else X, y, sample_weight)  # only some formats can be sliced
@@ -134,7 +136,7 @@ class _Scoring:
         self.given = given
         resolved = list(map(_resolve_scoring, given))
         self.names = {scoring: name_of(metric) for scoring, metric in resolved}
-        query = Query("a scorer", [metric for _, metric in resolved])
+        query = to_query("a scorer", [metric for _, metric in resolved])
         for name, metric in query.metrics.items():
             if metric.scale or metric.better is Better.NEITHER:
                 why = (
@@ -146,18 +148,16 @@ class _Scoring:
             name for scoring, name in self.names.items() if scoring.lower() in _SKLEARN_NAMES
         ]
         conventions = {name: query.metrics[name].in_sklearn for name in sklearn_names}
-        self._query = query.with_metrics(
-            {name: conventions.get(name) or metric for name, metric in query.metrics.items()}
+        self._query = replace(
+            query,
+            metrics={name: conventions.get(name) or each for name, each in query.metrics.items()},
+            validator=query.validator._replace(like_sklearn=len(sklearn_names) == len(self.names)),
+            lenient=frozenset(query.metrics if lenient else ()),
         )
-        self._query.validator = query.validator._replace(
-            like_sklearn=len(sklearn_names) == len(self.names)
-        )
-        if lenient:
-            self._query.lenient = set(self._query.metrics)
 
     def scores(self, y_true: Any, y_pred: Any, sample_weight: Any) -> dict[str, float]:
         """Score the predictions, and return each signed score under its scorer's name."""
-        report = self._query.score_arrays(y_true, y_pred, sample_weight)
+        report = score_arrays(self._query, y_true, y_pred, sample_weight)
         return {
             scoring: self._query.metrics[name].to_maximise(report[name])
             for scoring, name in self.names.items()

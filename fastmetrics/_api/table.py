@@ -1,23 +1,24 @@
-"""Scoring the columns of a table or of files."""
+"""`evaluate_table`: scoring the columns of a table or of files."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fastmetrics._api.query import Metrics, Query
+from fastmetrics._api.options import Metrics, for_predictions, to_query
 from fastmetrics._api.report import Report
-from fastmetrics._distributed import partitions
+from fastmetrics._api.scoring import match_history, score
+from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._io.columns import Name
 from fastmetrics._io.csv.dialect import to_dialect
+from fastmetrics._io.inputs import Inputs
 from fastmetrics._io.opening import Reading
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources.joining import Inputs, with_predictions
-from fastmetrics._sources.tables import Roles, open_table, to_roles
+from fastmetrics._sources.roles import Roles, to_roles
+from fastmetrics._sources.tables import open_table, to_inputs
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
@@ -43,26 +44,22 @@ def to_reading(
     return Reading(function, dialect, filesystem, progress, time_format)
 
 
-def with_history(query: Query, history: Any, roles: Roles) -> tuple["Scales | None", Roles]:
-    """Match a history to the columns of a call, and have the table checked for a leak."""
-    scales = query.history_for(history, Naming.of_table(roles.y_true, roles.by))
-    if not scales:
-        return None, roles
-    with guard.importing():
-        from fastmetrics._history import leaks
-    return scales, leaks.guarded(roles, scales)
-
-
-def _score_partitions(query: Query, inputs: Inputs, roles: Roles, history: Any) -> Report:
-    from tqdm import tqdm
-
-    with guard.importing():
-        from fastmetrics._distributed import frame_join
-    frame = frame_join.joined(inputs) if inputs.sides else inputs.source
-    parts = partitions.Partitions(frame, inputs.wanted)
-    with tqdm(unit=" passes") if inputs.reading.progress else contextlib.nullcontext() as bar:
-        source = parts.cluster(query.validator, roles, list if bar is None else bar.update)
-        return query.score(source, True, history)
+def prepare_tables(
+    query: Query,
+    reading: Reading,
+    source: object,
+    roles: Roles,
+    predictions: object,
+    on: object,
+    history: object,
+) -> tuple[Inputs, Roles, "Scales | None"]:
+    """Validate a call's tables, and match any history to them. The roles then check for a leak."""
+    naming = Naming.of_table(roles.y_true, roles.by)
+    if scales := match_history(query, history, naming, reading.time_format):
+        with guard.importing():
+            from fastmetrics._history.leaks import with_leak_check
+        roles = with_leak_check(roles, scales)
+    return *to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing), scales
 
 
 def evaluate_table(
@@ -138,21 +135,15 @@ def evaluate_table(
     b          1          0        0
     (overall)  3          0  2.66667
     """
-    query = Query("evaluate_table", metrics, multioutput, nan_policy, quantile_rtol)
-    roles = to_roles(query.function, y_true, y_pred, sample_weight, by)
-    query = query.of(form_of(y_pred))
-    scales, roles = with_history(query, history, roles)
+    function = "evaluate_table"
+    query = to_query(function, metrics, multioutput, nan_policy, quantile_rtol)
+    roles = to_roles(function, y_true, y_pred, sample_weight, by)
+    query = for_predictions(query, form_of(y_pred))
     check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})
-    reading = to_reading(
-        query.function, progress, filesystem, delimiter, decimal, encoding, time_format
-    )
+    reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
     if isinstance(predictions, Mapping):
         expected = "one source; compare_table takes several"
-        raise invalid_parameter("predictions", query.function, expected, list(predictions))
-    omit = query.validator.omit_missing
-    inputs, roles = with_predictions(reading, source, roles, predictions, on, omit)
-    library = partitions.library_of(source)
-    if library and (predictions is None or library is partitions.library_of(predictions)):
-        return _score_partitions(query, inputs, roles, scales)
-    with inputs.reader(hold=False) as reader:
-        return query.score(open_table(query.validator, reader, roles), True, scales)
+        raise invalid_parameter("predictions", function, expected, list(predictions))
+    inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)
+    with open_table(query.validator, inputs, roles) as opened:
+        return score(query, opened, scales, numerals=True)

@@ -12,6 +12,7 @@ from fastmetrics._api.display import Table, ends, number
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import printable
 from fastmetrics._intervals.hashing import MOST_COUNTED
+from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Floats
 
 _MOST_GROUPS_SHOWN, _MOST_DRAWN, _MOST_NAMED = 20, 12, 5
@@ -19,12 +20,13 @@ _TWICE_AS_BAD = 0.5  # as `regression` measures it
 
 
 def _level(comparison: Comparison) -> str | None:
-    confidence = comparison._terms.confidence
+    """Format the confidence level, as in "95%"; None if there are no intervals."""
+    confidence = comparison._settings.confidence
     return None if confidence is None else f"{100 * confidence:.10g}%"
 
 
 def _span(row: Row, sign: str) -> str:
-    """Bounds with enough digits to show how far apart they are."""
+    """Format an interval's bounds with enough digits to show how far apart they are."""
     low, high = row.low, row.high
     if math.isnan(low):
         return "-"
@@ -36,7 +38,7 @@ def _span(row: Row, sign: str) -> str:
 
 
 def _pooled(comparison: Comparison) -> list[Table | str]:
-    """A row for each metric and model, and the lines that go below."""
+    """Lay out the scores of all rows: a table by metric and model, and the notes below it."""
     (first, *others), level = comparison, _level(comparison)
     span = [f"{level} interval"] * bool(level)
     header = ["metric", "model", "value", *span]
@@ -74,9 +76,10 @@ def _compared(comparison: Comparison, metric: str) -> str:
 
 
 def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
+    """Return a sentence on how many of the groups' verdicts chance alone would make worse."""
     judged, confidence = (
         sum(bool(r.verdict) for rows in every for r in rows),
-        comparison._terms.confidence,
+        comparison._settings.confidence,
     )
     if not (judged and confidence):
         return None
@@ -92,14 +95,10 @@ def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
     own, baseline = (comparison._reports[k][metric] for k in (number, 0))
     if number:
         found = regression(better, ideal, own, baseline)
+    elif better is Better.NEARER:
+        found = abs(own - ideal)
     else:
-        found = (
-            abs(own - ideal)
-            if better is Better.NEARER
-            else -own
-            if better is Better.HIGHER
-            else own
-        )
+        found = -own if better is Better.HIGHER else own
     return np.where(np.isnan(found), -np.inf, found)
 
 
@@ -123,10 +122,10 @@ def _worst_first(
 
 
 def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
-    """The baseline's scores and the others' differences, with the worst groups first."""
+    """Lay out the baseline's scores and the others' differences by group, the worst first."""
     groups, (first, *others) = comparison._groups, comparison
     assert groups
-    count, metrics = len(groups.labels), list(comparison[first])
+    count, metrics = len(groups.index), list(comparison[first])
     every = [own._rows() for own in comparison._each_group()] if _level(comparison) else []
     pairs = [(model, metric) for model in others for metric in metrics]
     order = _worst_first(comparison, pairs or [(first, metrics[0])], every)
@@ -137,16 +136,16 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
         text = f"{row.value:.6g}" if row.baseline is None else f"{row.value:+.4g}"
         return f"{text} {mark * (row.baseline is not None):6}" if marked else text
 
-    table = [[*groups.keys, "model", "n", *(name + " " * 7 * marked for name in metrics)]]
+    table = [[*groups.index.names, "model", "n", *(name + " " * 7 * marked for name in metrics)]]
     for place in ends(count, most):
         if place is None:
             table.append(["..."] * len(table[0]))
             continue
-        own = Comparison(comparison._terms, comparison._of_groups[order[place]])
+        own = Comparison(comparison._settings, comparison._of_groups[order[place]])
         rows = every[order[place]] if every else own._rows()
         rows = [row for row in rows if row.model == first or row.baseline is not None]
         for at in range(0, len(rows), len(metrics)):
-            keys = [""] * len(groups.keys) if at else groups.as_text(order[place])
+            keys = [""] * len(groups.index.names) if at else groups.as_text(order[place])
             model = [f"{rows[at].model} minus {first}", ""] if at else [str(first), number(own.n)]
             table.append([*keys, *model, *map(cell, rows[at : at + len(metrics)])])
 
@@ -168,7 +167,7 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
                 why = "neighbouring rows are correlated"
                 notes.setdefault(("Blocks were resampled", why), set()).add(group)
     lines += [f"{what} in {len(own):,} of the groups: {why}." for (what, why), own in notes.items()]
-    return ["", Table(table, len(groups.keys) + 1), *lines]
+    return ["", Table(table, len(groups.index.names) + 1), *lines]
 
 
 def _parts(comparison: Comparison, most: int) -> list[Table | str]:
@@ -189,7 +188,9 @@ def as_html(comparison: Comparison, most: int = _MOST_GROUPS_SHOWN) -> str:
 
 
 def picture(comparison: Comparison) -> Any:
-    from fastmetrics._plot.intervals import Mark, Panel, draw
+    """Draw a row of panels for each metric: its scores, its differences, and the worst groups."""
+    with guard.importing():
+        from fastmetrics._plot.intervals import Mark, Panel, draw
 
     def panel(title: str, rows: list[Row], names: list[Any], shares_rows: bool = False) -> Panel:
         marks = [Mark(k.value, k.low, k.high, k.verdict) for k in rows]
@@ -221,7 +222,7 @@ def picture(comparison: Comparison) -> Any:
             names = [" ".join(groups.as_text(k)) for k in order[:_MOST_DRAWN]]
             panels[first.metric].append(panel(title, [rows[k] for k in order[:_MOST_DRAWN]], names))
 
-    units, clusters = comparison._terms.units, comparison._clusters
+    units, clusters = comparison._settings.units, comparison._clusters
     count = f"over {MOST_COUNTED:,}" if clusters > MOST_COUNTED else f"{clusters:,}"
     within = f" in {count} {units}{'s' * (clusters != 1)}" if clusters else ""
     lines = [f"{f'{level} intervals' if level else 'Scores'} from {comparison.n:,} rows{within}"]

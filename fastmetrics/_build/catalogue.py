@@ -16,7 +16,7 @@ from fastmetrics._cpu import (
     loaders,
 )
 from fastmetrics._distributed.dask_blocks import FLAGS
-from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
+from fastmetrics._engine.plan import COUNTS, Aggregate, derived_column_of
 from fastmetrics._intervals.split import Split, squared_weights
 from fastmetrics._io.csv import scanning  # noqa: F401
 from fastmetrics._jit.kernel import DEFINED, Kernel

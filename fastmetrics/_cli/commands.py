@@ -6,18 +6,20 @@ import itertools
 import os
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastmetrics._api import THE_SIX
+from fastmetrics._api import THE_SIX, scoring
 from fastmetrics._api.compare import compare_table
+from fastmetrics._api.options import for_one_output, for_predictions, to_query
 from fastmetrics._api.plot import plot, plot_query, plot_rows
-from fastmetrics._api.query import Query
 from fastmetrics._api.report import Report
-from fastmetrics._api.table import to_reading, with_history
+from fastmetrics._api.table import prepare_tables, to_reading
 from fastmetrics._cli import forecasts, requirements, results
-from fastmetrics._engine.state import derived_column_of
+from fastmetrics._engine.plan import derived_column_of
+from fastmetrics._engine.query import Query
 from fastmetrics._errors import InputError, printable
 from fastmetrics._inputs.axes import to_axes
 from fastmetrics._inputs.uncertain import form_of
@@ -25,9 +27,8 @@ from fastmetrics._io import paths
 from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._metrics.forms import default_names
 from fastmetrics._metrics.names import lookup
-from fastmetrics._sources.joining import with_predictions
-from fastmetrics._sources.models import of_table
-from fastmetrics._sources.tables import open_table, to_roles
+from fastmetrics._sources.roles import to_roles
+from fastmetrics._sources.tables import open_locally
 
 _COMMAND = "fastmetrics score"
 _FOR_TABLES = (
@@ -62,8 +63,10 @@ def _map_npy(path: str) -> Any:
 
 
 def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Any]:
+    """Score two .npy files. Return the report, and the figure if one is wanted."""
     if flags := [name for name in _FOR_TABLES if getattr(options, name) is not None]:
-        raise ValueError(f"--{flags[0]} is for tables, and .npy files have no named columns.")
+        flag = flags[0].replace("_", "-")
+        raise ValueError(f"--{flag} is for tables, and .npy files have no named columns.")
     forecasts.history(options, query)
     if len(options.files) != 2:
         raise ValueError("Give two .npy files: the true values, and then the predictions.")
@@ -76,8 +79,8 @@ def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Any]:
     if options.plot and y_true.ndim > 2:
         raise ValueError(f"--plot takes one output, and {options.files[0]} is {y_true.shape}.")
     try:
-        report = query.score_arrays(y_true, y_pred, None)
-        return report, plot(y_true, y_pred, nan_policy=query.nan_policy) if options.plot else None
+        report = scoring.score_arrays(query, y_true, y_pred)
+        return report, plot(y_true, y_pred, nan_policy=options.nan_policy) if options.plot else None
     except (ValueError, TypeError) as error:
         files = zip(("y_true", "y_pred"), options.files, strict=True)
         if not isinstance(error, InputError):
@@ -87,7 +90,7 @@ def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Any]:
 
 
 def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tuple[Report, Any]:
-    """The report, and the figure if one is wanted."""
+    """Score the command's files. Return the report, and the figure if one is wanted."""
     if _are_npy(options.files):
         return _score_npy(query, options)
     if options.axis is not None:
@@ -98,23 +101,19 @@ def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tupl
     if options.plot and len(roles.y_true) > 1:
         raise ValueError("--plot takes one output: one --true and one --pred.")
     text = options.delimiter, options.decimal, options.encoding, options.time_format
-    reading, omit = (
-        to_reading(_COMMAND, sys.stderr.isatty(), None, *text),
-        query.validator.omit_missing,
+    reading = to_reading(_COMMAND, sys.stderr.isatty(), None, *text)
+    query = for_predictions(
+        for_one_output(query) if options.plot else query, form := form_of(y_pred)
     )
-    query = query.of(form := form_of(y_pred))
-    scales, roles = with_history(query, forecasts.history(options, query), roles)
-    inputs, roles = with_predictions(
-        reading, options.files, roles, options.predictions, options.on, omit
-    )
-    with inputs.reader(hold=bool(options.plot)) as reader:
-        report = query.score(open_table(query.validator, reader, roles), True, scales)
+    join, history = (options.predictions, options.on), forecasts.history(options, query)
+    inputs, roles, scales = prepare_tables(query, reading, options.files, roles, *join, history)
+    with open_locally(query.validator, inputs, roles, hold=bool(options.plot)) as source:
+        report = scoring.score(query, source, scales, numerals=True)
         if not options.plot:
             return report, None
-        query = plot_query(_COMMAND, query.nan_policy, form)
-        data = of_table(query.validator, reader, roles._replace(by=(), check=None))
         names = printable(options.true[0]), "" if form else printable(options.pred[0])
-        return report, plot_rows(query, data, names)
+        query = plot_query(_COMMAND, options.nan_policy, form)
+        return report, plot_rows(query, source.without_groups(), names)
 
 
 def score(options: argparse.Namespace) -> list[str]:
@@ -129,8 +128,8 @@ def score(options: argparse.Namespace) -> list[str]:
         tests.append(requirements.parse(text, names))
         names.append(tests[-1].metric)
     axes = to_axes(_COMMAND, options.axis, None)
-    query = Query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes)
-    query.lenient = set(() if options.metrics or form else THE_SIX)
+    query = to_query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes)
+    query = replace(query, lenient=frozenset(() if options.metrics or form else THE_SIX))
     results.check_destinations(options, options.predictions or ())
     report, figure = _score_files(query, y_pred, options)
     results.deliver(options, report, figure)
@@ -138,7 +137,7 @@ def score(options: argparse.Namespace) -> list[str]:
 
 
 def _sources(given: list[str] | None) -> dict[str, list[str]] | list[str] | None:
-    """Those of --predictions. A name has no slash, and a path that exists is only that."""
+    """Read the values of --predictions as paths or NAME=PATH. One that exists is a path."""
     pairs = [
         None if os.path.exists(k) or glob.glob(k) else re.fullmatch(r"([^=/\\]+)=(.+)", k)
         for k in given or ()
@@ -189,7 +188,7 @@ def compare(options: argparse.Namespace) -> list[str]:
         encoding=options.encoding,
         by=options.by,
         block=options.block,
-        history=forecasts.history(options, Query(_COMMAND, names)),
+        history=forecasts.history(options, to_query(_COMMAND, names)),
         predictions=sources,
         on=options.on,
         time_format=options.time_format,

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from fastmetrics._api.query import Query
+from fastmetrics._engine.query import Query
 from fastmetrics._inputs.uncertain import Ensemble, Quantiles, checked_levels
 from fastmetrics._io import paths
 from fastmetrics._io.columns import AbsentColumnError
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def prediction(options: argparse.Namespace) -> Any:
-    """What stands for `y_pred`; None if no flag does."""
+    """Return the columns, `Quantiles` or `Ensemble` that the flags give as `y_pred`, or None."""
     if len([flag for flag in (options.pred, options.quantile, options.member) if flag]) > 1:
         raise ValueError("Give one of --pred, --quantile and --member.")
     if options.quantile:
@@ -25,7 +25,7 @@ def prediction(options: argparse.Namespace) -> Any:
 
 
 def history(options: argparse.Namespace, query: Query) -> "History | None":
-    """Its series are named by those columns of --by that it has."""
+    """Read the files of --history, if any. Its keys are the columns of --by that it has."""
     scaled = query.scaled
     if not options.history:
         if scaled:

@@ -1,4 +1,4 @@
-"""A stream whose partitions are read where they lie. Each read is the job that any stream runs.
+"""`ClusterSource`: a stream whose partitions are read where they lie, by the usual jobs.
 
 Only results travel, as pickles, so every worker must have the client's version. An error in the
 data travels as a result: the scheduler would retry an exception, and wrap it in its own.
@@ -16,8 +16,9 @@ import fastmetrics
 from fastmetrics import _threads as threads
 from fastmetrics._engine import state
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.jobs import Job
-from fastmetrics._engine.state import Plan, State
+from fastmetrics._engine.jobs import Job, Result
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import State
 from fastmetrics._engine.stream import Stream
 from fastmetrics._quantiles.buffer import Budget
 from fastmetrics._quantiles.search import PartialResult
@@ -30,11 +31,13 @@ LATER_BUDGET = Budget(nbytes=2**23, entries=2**15)
 Task = Callable[[bytes, int | None, Any], bytes]
 # Runs a task with its payload over all partitions.
 Scheduler = Callable[[Task, bytes], bytes]
-# Checks the rows of a partition, given its number and its data. It must pickle.
+# Validates the rows of a partition, given its number and its data. It must pickle.
 Reader = Callable[[int, Any], Iterable[Batch]]
 
 
-class Cluster(Stream):
+class ClusterSource(Stream):
+    """Runs each job on all partitions through a scheduler, and merges the results in a tree."""
+
     def __init__(
         self, scheduler: Scheduler, reader: Reader, after_each_read: Callable[[], Any] = list
     ) -> None:
@@ -43,27 +46,31 @@ class Cluster(Stream):
     def budgets(self) -> tuple[Budget, Budget]:
         return FIRST_BUDGET, LATER_BUDGET
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: Job[Result]) -> Result | None:
         data = self._scheduler(portable_task(), pickle.dumps((job, self._reader)))
         result = pickle.loads(data) if data else None
         if type(result) is tuple:
             raise result[1]
         self._after_each_read()
-        return result and job.unpacked(result)
+        return None if result is None else job.unpack(result)
 
     def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
         first, partial_results = super().read(plan)
-        if not first.rows.any():
+        if not first.row_counts.any():
             raise ValueError("The table has no rows to score.")
         return first, partial_results
 
 
 def versions() -> str:
+    """Describe this installation, which the driver and every worker must share."""
     return f"fastmetrics {fastmetrics.__version__} (state version {state.VERSION})"
 
 
 def on_worker(payload: bytes, number: int | None, data: Any) -> bytes:
-    """A result is the job's, None for no rows, or the error of the earliest partition with one."""
+    """Reduce one partition, or merge some results if `number` is None. Return a pickle.
+
+    It holds the job's result, None for no rows, or the earliest partition's number and error.
+    """
     job, reader = pickle.loads(payload)
     errors: list[tuple[int, Exception]] = []
 
@@ -72,20 +79,20 @@ def on_worker(payload: bytes, number: int | None, data: Any) -> bytes:
             if type(result) is tuple:
                 errors.append(result)
             elif result is not None and not errors:
-                yield job.unpacked(result)
+                yield job.unpack(result)
 
     result = None
     try:
         with threads.alone():  # the scheduler runs a task on each of its cores
             result = job.merge(results()) if number is None else job.reduce(reader(number, data))
-            result = result and job.packed(result)
+            result = result and job.pack(result)
     except (ValueError, TypeError) as error:
         errors.append((-1 if number is None else number, error))
     return pickle.dumps(min(errors, key=lambda each: each[0]) if errors else result)
 
 
 def portable_task() -> Task:
-    """`on_worker`, behind a check that runs where fastmetrics is absent or different."""
+    """Wrap `on_worker` in a version check that runs even where fastmetrics is absent."""
     expected = versions()
 
     def task(payload: bytes, number: int | None, data: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""Dask's arrays and Series, and DataArrays over them, as arguments of `evaluate` and drop-ins."""
+"""Validating arguments that are Dask arrays or Series, or DataArrays over them."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._distributed import dask
-from fastmetrics._distributed.dask_blocks import Blocks
+from fastmetrics._distributed.dask_blocks import BlockSource
+from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._groups.labels import in_order_of, together
 from fastmetrics._inputs.alignment import by_name, is_xarray, refuse_order
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, each_array
 from fastmetrics._recognition import is_instance
-from fastmetrics._sources.opening import Arguments, Validator
 from fastmetrics._views.chunk import Chunk
 
 _WITH_INDEX = ("Series", "DataFrame")
 _UNLABELLED = dask.Labelling(set(), None)
 
 
-def opened(
+def open_dask_arrays(
     validator: Validator, given: Arguments, first_row: int | None
-) -> tuple[Blocks, Chunk] | None:
-    """As `open_arrays`; None if no argument is Dask's."""
+) -> tuple[BlockSource, Chunk] | None:
+    """Return the source of paired arguments, and a chunk of its shape; None if none is Dask's."""
     given = Arguments(*(each_array(_unwrapped, each) for each in given))
     if not any(dask.is_collection(array) for each in given for array in arrays_in(each)):
         return None
@@ -37,23 +37,24 @@ def opened(
         in_memory = {k: v for k, v in named.items() if is_instance(v, "pandas", *_WITH_INDEX)}
         checksums |= {k: dask.index_checksums(v.index) for k, v in in_memory.items()}
     _check_indexes(checksums, validator.like_sklearn)
-    chunk = validator.chunk(_stand_in(y_true), _stand_in(y_pred), _stand_in(weight), first_row)
+    chunk = validator.to_chunk(_stand_in(y_true), _stand_in(y_pred), _stand_in(weight), first_row)
     declared = {}
-    if keys := validator.keys(chunk, _stand_in(by)):
+    if keys := validator.to_keys(chunk, _stand_in(by)):
         for name, column in zip(keys.names, _columns(by), strict=True):
             orders = (in_order_of(name, order) for order in labelling(column).orders)
             declared[name] = together(name, orders)
     y_pred = _stacked(y_pred) if isinstance(y_pred, Uncertain) else y_pred
     arrays = [y_true, y_pred, weight, *_columns(by)]
-    return Blocks(validator, declared, arrays, chunk, first_row or 0), chunk
+    return BlockSource(validator, declared, arrays, chunk, first_row or 0), chunk
 
 
 def _unwrapped(array: Any) -> Any:
+    """Return the Dask array inside a DataArray, or any other argument as it is."""
     return array.data if is_xarray(array) and array.chunks else array
 
 
 def _stacked(y_pred: Uncertain) -> Uncertain:
-    """As one of Dask's arrays, with the members last."""
+    """Join the members of an uncertain prediction into one Dask array, along its last axis."""
     import dask.array as da
 
     parts = [
@@ -65,11 +66,12 @@ def _stacked(y_pred: Uncertain) -> Uncertain:
 
 
 def _columns(by: Any) -> list[Any]:
+    """List the arrays of labels in the `by` argument."""
     return [] if by is None else list(by.values()) if isinstance(by, Mapping) else [by]
 
 
 def _stand_in(given: Any) -> Any:
-    """Something of the same shape, that takes no memory, for the usual checks."""
+    """Replace each Dask array by a NumPy one of its shape that takes no memory, to be validated."""
 
     def of(array: Any) -> Any:
         return np.broadcast_to(np.int8(0), array.shape) if dask.is_collection(array) else array
@@ -78,7 +80,8 @@ def _stand_in(given: Any) -> Any:
 
 
 def _check_indexes(checksums: dict[str, tuple[int, int] | None], like_sklearn: bool) -> None:
-    known = [(name, own) for name, own in checksums.items() if own]
-    for (first, own), (second, other) in itertools.combinations(known, 2):
-        if own[0] == other[0] and own[1] != other[1]:
+    """Refuse, or warn as scikit-learn's pairing asks, if two indexes differ only in their order."""
+    known = [(name, sums) for name, sums in checksums.items() if sums]
+    for (first, sums), (second, other_sums) in itertools.combinations(known, 2):
+        if sums[0] == other_sums[0] and sums[1] != other_sums[1]:
             return refuse_order("index", first, second, like_sklearn)

@@ -1,7 +1,8 @@
-"""Dask's arrays as a source. Their blocks are cut along reduced axes, and along kept ones.
+"""`BlockSource`: Dask arrays as a source. Their blocks are cut along reduced and kept axes.
 
-Blocks with the same outputs make a *band*. Where one task can hold all of a band's rows, it scores
-them as arrays, and all bands share one graph. Otherwise each band in turn is a `Cluster`.
+The blocks that have the same outputs make one part of the source. Where a task can hold all of a
+part's rows, it measures them as arrays, and all parts share one graph. Otherwise each part in turn
+is a `ClusterSource`.
 """
 
 import itertools
@@ -15,91 +16,89 @@ import numpy as np
 
 from fastmetrics import _cpu as cpu
 from fastmetrics._distributed import dask
-from fastmetrics._distributed.cluster import Cluster
+from fastmetrics._distributed.cluster import ClusterSource
 from fastmetrics._distributed.dask_cuts import BROADCAST, MANY_OUTPUTS, CutArrays, Cuts, given_cuts
-from fastmetrics._engine.batch import Batch, Place
+from fastmetrics._engine.arrays import source_of
+from fastmetrics._engine.batch import Batch, Position
+from fastmetrics._engine.executor import Measurement, Part, Source, Split, measure
 from fastmetrics._engine.jobs import Job
-from fastmetrics._engine.measurement import Measure, Measurement, joined
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, Aggregate, Plan, State
-from fastmetrics._engine.stream import Stream
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, State
+from fastmetrics._engine.validation import Validator
 from fastmetrics._groups.labels import LabelType
 from fastmetrics._inputs.axes import Axes, weight_axes
 from fastmetrics._inputs.containers import as_operand
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in
 from fastmetrics._quantiles.buffer import bytes_per_cell
-from fastmetrics._sources.opening import Validator, source_of
-from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import Layout, as_it_is
 from fastmetrics._statistics.sums import Sum
 from fastmetrics._views.chunk import Chunk
 from fastmetrics._views.grid import Grid
 
-FLAGS = Sum(as_it_is).total
+FLAGS = Sum(as_it_is).total  # counts the flagged rows, where y_true holds flags
 
 
 @dataclass
-class _Reader:
-    """Checks a block, and tells it where in the whole it lies."""
+class _BlockReader:
+    """Validates one block of each array as a batch that knows its place in the whole."""
 
     validator: Validator
-    declared: dict[str, LabelType]
-    whole: Grid | None
+    declared: dict[str, LabelType]  # the names of the keys, with what is known of their types
+    whole_grid: Grid | None
     first_row: int
     uncertain: Uncertain | None  # with no values, which each block puts in
+    largest_weight: float
 
     def __call__(self, _: int, data: list[Any]) -> list[Batch]:
         origin, y_true, y_pred, weight, *labels = data
         y_pred = self.uncertain._with([y_pred], -1) if self.uncertain else y_pred
-        first_row = 0 if self.whole else self.first_row + origin[0]
-        chunk = self.validator.chunk(y_true, y_pred, weight, first_row)
-        if chunk.grid and (whole := self.whole):
+        first_row = 0 if self.whole_grid else self.first_row + origin[0]
+        chunk = self.validator.to_chunk(y_true, y_pred, weight, first_row)
+        if chunk.grid and (whole := self.whole_grid):
             start = tuple(map(operator.add, origin, whole.origin or itertools.repeat(0)))
             grid = whole._replace(shape=chunk.grid.shape, order=chunk.grid.order, origin=start)
             chunk = chunk._replace(grid=grid)
 
-        def where(at: Place) -> str:
-            several = len(origin) > 1 and at.argument != "sample_weight"
-            return str(at._replace(output=origin[1] + (at.output or 0)) if several else at)
+        def describe(position: Position) -> str:
+            if len(origin) > 1 and position.argument != "sample_weight":
+                position = position._replace(output=origin[1] + (position.output or 0))
+            return str(position)
 
         by = dict(zip(self.declared, labels, strict=True))
-        return [
-            Batch(chunk, self.validator.keys(chunk, by or None, self.declared), first_row, where)
-        ]
+        keys = self.validator.to_keys(chunk, by or None, self.declared)
+        return [Batch(chunk, keys, first_row, describe, largest_weight=self.largest_weight)]
+
+
+# A measurement as it travels. Aggregates lose their identity in a pickle, so values go by order.
+_Measured = tuple[list[Floats], State]
 
 
 @dataclass
-class _MeasureEach(Job):
-    """Each partition is a whole band. Needs lose their identity in a pickle, so go by order."""
+class _MeasureParts(Job[list[_Measured]]):
+    """Measures each partition whole, where it holds all the rows of some outputs."""
 
     plan: Plan
-    measure: Measure
 
-    @property
-    def _needs(self) -> list[Aggregate]:
-        return [*self.plan.summaries, *self.plan.quantiles]
+    def reduce(self, batches: Iterable[Batch]) -> list[_Measured]:
+        (batch,) = batches
+        values, state, _ = measure(self.plan, source_of(batch))
+        if not batch.chunk.prediction.members:  # whose derived columns have been checked
+            batch.check_domains(self.plan, values.__getitem__)
+        state = state._replace(
+            layout=Layout([]), cells=state.cells[:0], buffers={}, known_total=None
+        )
+        return [([values[aggregate] for aggregate in self.plan.aggregates], state)]
 
-    def reduce(self, chunks: Iterable[Batch]) -> list[Any]:
-        (rows,) = chunks
-        found, state = source_of(rows).in_bands(self.plan, self.measure)
-        if not rows.chunk.prediction.members:  # a stream has looked already
-            rows.check_domains(self.plan, found.__getitem__)
-        light = state._replace(layout=Layout([]), cells=state.cells[:0], kept={}, overall=None)
-        return [([found[aggregate] for aggregate in self._needs], light)]
-
-    def merge(self, results: Iterable[list[Any]]) -> list[Any]:
+    def merge(self, results: Iterable[list[_Measured]]) -> list[_Measured]:
         return list(itertools.chain(*results))
 
-    def bands(self, result: list[Any]) -> Iterator[Measurement]:
-        return (
-            Measurement(dict(zip(self._needs, own, strict=True)), state) for own, state in result
-        )
 
+class BlockSource(Source):
+    """Arrays of which some are Dask's, and whose shapes have been validated as `chunk`.
 
-class Blocks(Stream):
-    """`arrays` are the truth, the prediction, the weights or None, and each column of labels.
-
-    Some are Dask's, and their shapes have passed the checks as `chunk`. An uncertain prediction
-    is one of Dask's arrays, with its members last.
+    `arrays` are the truth, the prediction, the weights or None, and each column of labels. An
+    uncertain prediction is one Dask array, with its members last.
     """
 
     def __init__(
@@ -128,62 +127,68 @@ class Blocks(Stream):
         validator = Validator(
             validator.function, validator.omit_missing, axes=axes, form=validator.form
         )
-        self._reader = _Reader(validator, declared, grid, first_row, uncertain)
+        # A block may hold only the pole of a globe, whose weights are negative by rounding.
+        has_weights = grid and isinstance(arrays[2], np.ndarray) and arrays[2].dtype.kind == "f"
+        largest = float(np.fmax.reduce(arrays[2], None, initial=0)) if has_weights else 0.0
+        self._reader = _BlockReader(validator, declared, grid, first_row, uncertain, largest)
 
-    def in_turn(self) -> Iterator[Batch]:
-        """A few blocks at a time, in this process."""
+    def batches(self) -> Iterator[Batch]:
+        """Compute a few blocks at a time, and yield them in this process."""
         if self._rows:
             reduced, kept = self._grid.reduced, self._grid.kept
             cut = CutArrays(self._arrays, self._along, self._given_cuts().for_stream(reduced, kept))
             for index in cut.indexes(reduced):
                 yield from self._reader(0, cut.computed(index))
 
-    def run(self, job: Job) -> Any:
-        return job.reduce(self.in_turn())
+    def split(self, plan: Plan) -> Split:
+        grid, reader = self._grid, self._reader
+        cut = self._cut = self._cut_for(plan)
+        output_blocks, row_blocks = cut.indexes(grid.kept), cut.indexes(grid.reduced)
+        reader = replace(reader, whole_grid=reader.whole_grid and grid._replace(kept_axes=None))
+        is_large = self.outputs // len(output_blocks) >= MANY_OUTPUTS
 
-    def in_bands(self, plan: Plan, measure: Measure) -> Measurement:
-        grid, cut, reader = self._grid, self._cut_for(plan), self._reader
-        bands, of_rows = cut.indexes(grid.kept), cut.indexes(grid.reduced)
-        reader = replace(reader, whole=reader.whole and grid._replace(kept_axes=None))
+        def on_cluster(blocks: Iterable[dict[int, int]]) -> ClusterSource:
+            scheduler = dask.of_blocks(cut.arrays, [*map(cut.block, blocks)], is_large)
+            return ClusterSource(scheduler, reader)
 
-        def cluster(indexes: Iterable[dict[int, int]]) -> Cluster:
-            large = self.outputs // len(bands) >= MANY_OUTPUTS
-            return Cluster(dask.of_blocks(cut.arrays, [*map(cut.block, indexes)], large), reader)
-
-        measured: Iterable[Measurement]
-        if bands[1:] and not of_rows[1:]:
-            job = _MeasureEach(plan, measure)
-            measured = job.bands(cluster(bands).run(job))
+        contents: Iterable[Source | Measurement]
+        if len(output_blocks) > 1 and len(row_blocks) == 1:
+            contents = (
+                Measurement(dict(zip(plan.aggregates, values, strict=True)), state)
+                for values, state in on_cluster(output_blocks).run(_MeasureParts(plan)) or ()
+            )
         else:
-            measured = (measure(plan, cluster(band | own for own in of_rows)) for band in bands)
-        every = np.arange(self.outputs).reshape([grid.shape[axis] for axis in grid.kept])
-        places = (np.ravel(every[tuple(itertools.starmap(cut.span, b.items()))]) for b in bands)
-        (found, state), counts = joined(zip(places, measured, strict=True), self.outputs)
+            contents = (on_cluster(block | rows for rows in row_blocks) for block in output_blocks)
+        numbers = np.arange(self.outputs).reshape([grid.shape[axis] for axis in grid.kept])
+        spans = (tuple(itertools.starmap(cut.span, block.items())) for block in output_blocks)
+        outputs = (np.ravel(numbers[span]) for span in spans)
+        return Split(map(Part, itertools.repeat(0), outputs, contents), 1, self.outputs)
 
-        # Each band counted rows by its own outputs. That may not tell how many they make together.
-        rows, with_gaps = counts.max(axis=0), (counts[..., DROPPED] > 0).sum(axis=0)
-        not_all = rows < rows[:, [SEEN]]
-        if bands[1:] and (not_all[:, SCORED] | (not_all[:, DROPPED] & (with_gaps > 1))).any():
-            rows[:, [SCORED, DROPPED]] = self._counted(cut, state, measure)
-        return Measurement(found, state._replace(rows=rows, kept_axes=grid.kept_axes))
+    def joined_state(self, state: State, row_counts: Integers) -> State:
+        """Count the rows again if the parts, which each saw some outputs, leave that in doubt."""
+        counts, parts_with_gaps = row_counts.max(axis=0), (row_counts[..., DROPPED] > 0).sum(axis=0)
+        not_all = counts < counts[:, [SEEN]]
+        in_doubt = not_all[:, SCORED] | (not_all[:, DROPPED] & (parts_with_gaps > 1))
+        if len(row_counts) > 1 and in_doubt.any():
+            counts[:, [SCORED, DROPPED]] = self._count_rows(self._cut, state)
+        return state._replace(row_counts=counts, kept_axes=self._grid.kept_axes)
 
     def _given_cuts(self) -> Cuts:
-        """Members outweigh all else, so their own cuts come first."""
+        """Return the caller's chunking. That of any members comes first, as they are largest."""
         first = int(self._depth > 1)
         cuts = given_cuts(self._grid.shape, self._arrays[first:], self._along[first:])
         return cuts._replace(depth=self._depth)
 
     def _cut_for(self, plan: Plan) -> CutArrays:
+        """Cut the arrays into blocks whose results for a plan suit a cluster."""
         grid, arrays, cuts = self._grid, self._arrays, self._given_cuts()
         if not all(dask.is_collection(each) or isinstance(each, np.ndarray) for each in arrays[:2]):
             return CutArrays(arrays, self._along, cuts.whole(grid.kept))  # as a frame's rows are
-        cell_bytes = len(plan.row_functions) * bytes_per_cell(
-            self._rows, weighted=arrays[2] is not None
-        )
+        cell_bytes = len(plan.buffered) * bytes_per_cell(self._rows, weighted=arrays[2] is not None)
         return CutArrays(arrays, self._along, cuts.for_cluster(grid.reduced, grid.kept, cell_bytes))
 
-    def _counted(self, cut: CutArrays, state: State, measure: Measure) -> Integers:
-        """One more read, for each group's rows with any pair scored and with any dropped."""
+    def _count_rows(self, cut: CutArrays, state: State) -> Integers:
+        """Read again, to count each group's rows with any pair scored and with any omitted."""
         import dask.array as da
 
         def gaps_of(array: Any, along: tuple[int, ...]) -> Any:
@@ -205,11 +210,11 @@ class Blocks(Stream):
             np.broadcast_to(0, flags.shape),
         )
         arrays = [flags.astype(float).rechunk({flags.ndim - 1: 2})] * 2 + [None, *cut.arrays[3:]]
-        source = Blocks(
-            validator, self._reader.declared, arrays, validator.chunk(stand_in, stand_in, None)
+        source = BlockSource(
+            validator, self._reader.declared, arrays, validator.to_chunk(stand_in, stand_in, None)
         )
-        sums = source.in_bands(Plan([FLAGS]), measure).in_order_of(state).found[FLAGS]
-        return sums[: len(state.rows)].astype(np.int64)
+        sums = measure(Plan([FLAGS]), source).in_order_of(state).values[FLAGS]
+        return sums[: len(state.row_counts), 0].astype(np.int64)
 
 
 def _as_array(given: Any) -> Any:
@@ -217,5 +222,6 @@ def _as_array(given: Any) -> Any:
 
 
 def _gaps(values: Any) -> Any:
+    """Flag the missing values of an array in memory."""
     flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
     return np.isnan(cpu.read_whole(as_operand("", flat))).reshape(np.shape(values))

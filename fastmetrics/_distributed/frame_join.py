@@ -13,10 +13,10 @@ from fastmetrics._distributed import dask, spark
 from fastmetrics._groups.equality import TIMES, Family
 from fastmetrics._groups.labels import SCIENTIFIC_NUMERAL, WHOLE_NUMERAL
 from fastmetrics._io.columns import Name, Positions, TableBatch, Wanted, locate
+from fastmetrics._io.inputs import Inputs
 from fastmetrics._io.join_keys import Key, as_arrow, format_key, keys_in, pair_of_keys
 from fastmetrics._io.mismatches import TRUTH, no_match, no_prediction, no_truth, repeated_key
 from fastmetrics._io.opening import UNNAMED
-from fastmetrics._sources.joining import Inputs
 
 Frame: TypeAlias = Any  # a DataFrame of Dask's or Spark's
 

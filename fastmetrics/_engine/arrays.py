@@ -1,71 +1,127 @@
-"""A source that is one chunk in the CPU's memory, so it can be sampled and read again at will."""
+"""Sources of one batch in memory, which can be sampled and read again at no extra cost."""
 
+from dataclasses import replace
 from functools import partial
 
 from fastmetrics import _cpu as cpu
 from fastmetrics import _threads as threads
+from fastmetrics._backends import backend_of
+from fastmetrics._engine import diagnosis
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.measurement import Measure, Measurement, joined
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.state import Plan, State
+from fastmetrics._engine.executor import LocalSource, Part, Split
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import State
+from fastmetrics._jit import guard
 from fastmetrics._quantiles.arrays import NO_SAMPLE_BUDGET, SampleBudget
-from fastmetrics._quantiles.search import PartialResult, RefinementRequest
+from fastmetrics._quantiles.search import PartialResult, Quantile, RefinementRequest, Searchable
 from fastmetrics._statistics.statistic import SEGMENT_ROWS, Layout
 from fastmetrics._statistics.sums import Domain
 
-# Working memory is held to this much, and this share of the input.
+# Working memory is held to this much, plus this share of the input.
 _BUDGET_BYTES = 8 * 2**20
 _BUDGET_SHARE = 0.03
-_ROWS_PER_GATHERED = 8  # roughly, in the time that each takes
+_ROWS_PER_GATHERED = 8  # selecting among gathered values costs about as much as so many rows
 
 
-class Arrays(Source):
-    refuses_no_weight = True
+def source_of(batch: Batch) -> LocalSource:
+    """Return the fastest source for rows that are all in one batch."""
+    if batch.keys or any(prediction.members for prediction in batch.chunk.predictions):
+        with guard.importing():
+            from fastmetrics._engine.stream import BatchStream
+        whole = [replace(batch, is_whole_source=True)]
+        return BatchStream(lambda: whole, in_memory=True)
+    return GpuSource(batch) if batch.chunk.truth.on_gpu else ArraySource(batch)
 
-    def __init__(
-        self, rows: Batch, band: range | None = None, sample_budget: SampleBudget = NO_SAMPLE_BUDGET
-    ) -> None:
-        self._rows, self._sample_budget = rows, sample_budget
-        self._chunk = rows.chunk._replace(outputs=band) if band else rows.chunk
 
-    def in_bands(self, plan: Plan, measure: Measure) -> Measurement:
-        chunk, searches = self._chunk, len(plan.quantiles)
-        if not searches and len(chunk.outputs) == 1:
-            return measure(plan, self)
-        budget = _BUDGET_BYTES + int(_BUDGET_SHARE * chunk.nbytes)
-        sample_budget = SampleBudget.of(budget, searches, chunk) if searches else NO_SAMPLE_BUDGET
-        # Each segment's cells, and their total. A search makes copies of its own.
+class ArraySource(LocalSource):
+    """Ungrouped point predictions. A quantile's bracket is gathered in the pass that sums.
+
+    Given `outputs`, it is a part of the whole: those outputs of the batch's chosen model.
+    """
+
+    in_memory = True
+
+    def __init__(self, batch: Batch, outputs: range | None = None) -> None:
+        self._batch, self._is_part = batch, outputs is not None
+        self._chunk = batch.chunk._replace(outputs=outputs) if outputs else batch.chunk
+        self._sample_budget = NO_SAMPLE_BUDGET
+
+    def batches(self) -> list[Batch]:
+        return [self._batch]
+
+    def split(self, plan: Plan) -> Split | None:
+        """Take one model at a time, and as many outputs as fit the working memory."""
+        chunk, searches, models = self._chunk, len(plan.quantiles), self._batch.models
+        if self._is_part or (len(models) == 1 and len(chunk.outputs) == 1):
+            return None
+        # Each segment has cells, and so has their total. A search makes copies of its own.
         segments = -(-chunk.rows // SEGMENT_ROWS)
         cells = 2 * (segments + 1) if searches else segments + (segments > 1)
-        width = max(1, budget // (cells * 8 * plan.width + searches * sample_budget.nbytes))
-        if width >= len(chunk.outputs):
-            return measure(plan, Arrays(self._rows, None, sample_budget))
-        places = (slice(first, first + width) for first in chunk.outputs[::width])
-        bands = ((at, Arrays(self._rows, chunk.outputs[at], sample_budget)) for at in places)
-        whole, counts = joined(((at, measure(plan, own)) for at, own in bands), len(chunk.outputs))
-        # Only a band that has gaps counts the incomplete rows, which it does for all outputs.
-        return whole._replace(state=whole.state._replace(rows=counts.max(axis=0)))
+        bytes_per_output = cells * 8 * plan.width + searches * self._sample_budget_for(plan).nbytes
+        step = max(1, self._working_bytes() // bytes_per_output)
+        if len(models) == 1 and step >= len(chunk.outputs):
+            return None
+        spans = [slice(first, first + step) for first in chunk.outputs[::step]]
+        parts = (
+            Part(model, span, ArraySource(batch, chunk.outputs[span]))
+            for model, batch in enumerate(map(self._batch.for_model, models))
+            for span in spans
+        )
+        return Split(parts, len(models), len(chunk.outputs))
+
+    def _working_bytes(self) -> int:
+        return _BUDGET_BYTES + int(_BUDGET_SHARE * self._chunk.nbytes)
+
+    def _sample_budget_for(self, plan: Plan) -> SampleBudget:
+        if not plan.quantiles:
+            return NO_SAMPLE_BUDGET
+        return SampleBudget.of(self._working_bytes(), len(plan.quantiles), self._chunk)
 
     def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
-        with self._rows.naming_bad_values():
-            brackets = self._sample_budget.first(plan.quantiles, self._chunk)
-            reduced = cpu.reduce(
-                Layout([*plan.fields, *brackets]) if brackets else plan, self._chunk
-            )
-        state = self._rows.state(reduced)
-        self._rows.check_weights(plan, state)
-        readings = zip(plan.quantiles, map(reduced.reading, brackets), strict=True)
-        tasks = [partial(aggregate.partial_result, gathered) for aggregate, gathered in readings]
-        shared = len(tasks) > 1 and threads.worth(self._chunk.rows // _ROWS_PER_GATHERED) > 1
-        return state, threads.in_order(tasks) if shared else [task() for task in tasks]
+        chunk, self._sample_budget = self._chunk, self._sample_budget_for(plan)
+        quantiles = [quantile.for_model(chunk.chosen) for quantile in plan.quantiles]
+        with self._batch.naming_bad_values():
+            brackets = self._sample_budget.first(quantiles, chunk)
+            reduced = cpu.reduce(Layout([*plan.fields, *brackets]) if brackets else plan, chunk)
+        state = self._batch.to_state(reduced)
+        self._batch.check_weights(plan, state)
+        tasks = [
+            partial(quantile.partial_result, reduced.reading(bracket))
+            for quantile, bracket in zip(quantiles, brackets, strict=True)
+        ]
+        in_parallel = len(tasks) > 1 and threads.worth(chunk.rows // _ROWS_PER_GATHERED) > 1
+        return state, threads.in_order(tasks) if in_parallel else [task() for task in tasks]
 
-    def reread(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+    def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+        model = self._chunk.chosen
+        requests = [each._replace(aggregate=each.aggregate.for_model(model)) for each in requests]
         statistics = [self._sample_budget.further(request, self._chunk) for request in requests]
-        with self._rows.naming_bad_values():
+        with self._batch.naming_bad_values():
             reduced = cpu.reduce(Layout(statistics), self._chunk)
-        return list(
-            map(RefinementRequest.partial_result, requests, map(reduced.reading, statistics))
-        )
+        readings = map(reduced.reading, statistics)
+        return list(map(RefinementRequest.partial_result, requests, readings))
 
-    def explain_domain_error(self, domain: Domain, lenient: bool) -> str | None:
-        return self._rows.explain_domain_error(domain, lenient)
+    def explain_nan(self, domain: Domain, model: int, is_lenient: bool) -> str | None:
+        return diagnosis.outside_domain(self._batch.for_model(model), domain)
+
+
+class GpuSource(ArraySource):
+    """Arrays on a GPU. The sums take one pass, and each quantile is then selected there."""
+
+    def split(self, plan: Plan) -> None:
+        return None
+
+    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
+        with self._batch.naming_bad_values():
+            state = self._batch.to_state(backend_of(self._chunk.truth).reduce(plan, self._chunk))
+        self._batch.check_weights(plan, state)
+        return state, [self._values(quantile).first(quantile) for quantile in plan.quantiles]
+
+    def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+        with self._batch.naming_bad_values():
+            return [self._values(request.aggregate).further(request) for request in requests]
+
+    def _values(self, quantile: Quantile) -> Searchable:
+        with guard.importing():
+            from fastmetrics._cuda.selection import OnGpu
+        return OnGpu(quantile.row_function, [self._chunk])

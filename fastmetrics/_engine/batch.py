@@ -1,97 +1,88 @@
-"""A checked chunk with its labels, which knows its place well enough to name a bad value."""
+"""`Batch`: some validated rows of a source, with their keys and their place in it."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastmetrics._backends import Backend, backend_of
-from fastmetrics._cpu import scan
+from fastmetrics._backends import backend_of
 from fastmetrics._cpu.program import NonFiniteError
-from fastmetrics._engine.state import Plan, State
-from fastmetrics._errors import OMIT, InputError, Option, place
-from fastmetrics._jit.kernel import jitable
+from fastmetrics._cuda.arrays import refused_on_gpu
+from fastmetrics._engine import diagnosis
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import State
+from fastmetrics._errors import OMIT, Option, place
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.statistic import Layout, Reduced, Summary
-from fastmetrics._statistics.sums import Domain, Rule, Sum, anything, negative_weights, row_count
+from fastmetrics._statistics.statistic import Reduced, Summary
+from fastmetrics._statistics.sums import negative_weights, row_count
 from fastmetrics._views.chunk import Chunk
 
-if TYPE_CHECKING:  # a call without groups does not wait for this to load
+if TYPE_CHECKING:  # a call without groups does not wait for these to load
+    from fastmetrics._cpu.codes import Codes
+    from fastmetrics._groups.index import GroupIndex
     from fastmetrics._groups.keys import Keys
 
-OMIT_IN_EVALUATE = OMIT._replace(python=f"fastmetrics.evaluate with {OMIT.python}")
 
-
-class Place(NamedTuple):
-    """Where a value is."""
+class Position(NamedTuple):
+    """Where a value is among the arguments of a call."""
 
     argument: str
     row: int
     output: int | None  # if the argument has several
-    prediction: int
+    model: int
     member: int | None = None  # of an uncertain prediction, in the order given
 
     def __str__(self) -> str:
         return place(self.row, self.output)
 
 
-Locate = Callable[[Place], str]  # words a place for a message
+class GroupIds(NamedTuple):
+    """The group of each row of a batch, as an id in an index."""
 
-
-class BadValue(NamedTuple):
-    """A value that broke a rule."""
-
-    argument: str
-    place: str
-    value: float
-
-    def __str__(self) -> str:
-        return f"{self.argument} is {self.value!r} at {self.place}"
-
-
-@jitable
-def _finite(value: Any) -> Any:
-    return abs(value) < np.inf
-
-
-@jitable
-def _not_infinite(value: Any) -> Any:
-    return abs(value) != np.inf
-
-
-@jitable
-def _nothing(value: Any) -> Any:
-    return False
+    codes: "Codes"
+    groups: "GroupIndex"
 
 
 @dataclass
 class Batch:
+    """The truth, a prediction for each model and any weights, as a chunk; and their keys."""
+
     chunk: Chunk
-    keys: "Keys | None" = None
-    first_row: int = 0  # the chunk's place in its stream
-    locate: Locate = str
-    advice: Option = OMIT  # how to leave out missing values
-    is_all: bool = False  # whether a grouped source has no other rows
-    _incomplete: tuple[int, int] | None = field(default=None, init=False)
+    keys: "Keys | None" = None  # the columns of `by`
+    first_row: int = 0  # the chunk's place in its source
+    describe: Callable[[Position], str] = str  # words a position for a message
+    omit_advice: Option = OMIT  # how a message says to leave out missing values
+    clusters: "Keys | None" = None  # the columns of `cluster`
+    group_ids: GroupIds | None = None  # in place of `keys`, where the source has encoded them
+    is_whole_source: bool = False
+    largest_weight: float = 0.0  # in the whole source, where that is known beforehand
+    _row_counts: tuple[int, int] | None = field(default=None, init=False)
 
     @property
-    def backend(self) -> Backend:
-        return backend_of(self.chunk.truth)
+    def models(self) -> range:
+        return range(len(self.chunk.predictions))
 
-    def slab(self, start: int, end: int) -> "Batch":
+    def slice(self, start: int, end: int) -> "Batch":
+        """Return the batch of some consecutive rows, with no copy."""
+        if start == 0 and end >= self.chunk.rows:
+            return self
         chunk = self.chunk._replace(span=self.chunk.span[start:end])
-        is_all = self.is_all and chunk.rows == self.chunk.rows
-        return Batch(chunk, self.keys, self.first_row + start, self.locate, self.advice, is_all)
+        return replace(self, chunk=chunk, first_row=self.first_row + start, is_whole_source=False)
 
-    def of_prediction(self, number: int, grouped: bool = False) -> "Batch":
-        chunk, keys = self.chunk._replace(chosen=number), self.keys if grouped else None
-        return Batch(chunk, keys, self.first_row, self.locate, self.advice)
+    def for_model(self, model: int) -> "Batch":
+        """Return the batch in which kernels read that model's prediction."""
+        if model == self.chunk.chosen:
+            return self
+        return replace(self, chunk=self.chunk._replace(chosen=model))
 
-    def state(self, reduced: Reduced) -> State:
-        """From a pass over these rows. If it took only some outputs, it may show none dropped."""
-        layout, cells, chunk = reduced.layout, reduced.cells[None], self.chunk
+    def to_state(self, reduced: Reduced) -> State:
+        """Wrap the result of an ungrouped pass over one model, and count the rows that it omitted.
+
+        If the pass took only some outputs and they have no gaps, no row counts as omitted.
+        """
+        layout, cells, chunk = reduced.layout, reduced.cells[None, None], self.chunk
         counts = chunk.rows, 0
         if chunk.omit_missing:
             pairs = layout.value_of(row_count, cells)
@@ -100,100 +91,41 @@ class Batch:
             if len(chunk.outputs) == 1 or most - least == chunk.rows or least == chunk.rows:
                 counts = most, chunk.rows - least
             else:
-                counts = self._incomplete = self._incomplete or self.backend.count_rows(chunk)
-        rows = np.array([[*counts, chunk.rows]], np.int64)
-        return State(layout, cells, rows, unit=chunk.unit, kept_axes=chunk.kept_axes)
+                self._row_counts = self._row_counts or backend_of(chunk.truth).count_rows(chunk)
+                counts = self._row_counts
+        row_counts = np.array([[*counts, chunk.rows]], np.int64)
+        return State(layout, cells, row_counts, unit=chunk.unit, kept_axes=chunk.kept_axes)
 
     @contextlib.contextmanager
     def naming_bad_values(self) -> Iterator[None]:
-        """Around a pass: raise ValueError at the first value that cannot be scored."""
+        """Turn a kernel's report of NaN or infinity into a ValueError that says where it is."""
         try:
             yield
         except NonFiniteError:
-            raise self.refusal() from None
+            raise diagnosis.non_finite_error(self) from None
 
     def check_weights(self, plan: Plan, state: State) -> None:
-        if plan.quantiles and self.chunk.weight and state.value_of(negative_weights).any():
-            bad_value = self._find((anything, anything, lambda weight: weight >= 0), if_scored=True)
-            raise ValueError(
-                f"A median or quantile is not defined for negative weights: {bad_value}."
+        """Raise ValueError if a plan's quantiles cannot take these rows' weights."""
+        if not (plan.quantiles and self.chunk.weight):
+            return
+        if self.chunk.truth.on_gpu:
+            raise refused_on_gpu(
+                "Weighted medians and quantiles are",
+                "Name metrics other than medae, quantile_ae, d2_pinball and d2_absolute_error, "
+                "or copy the arrays to the CPU",
             )
+        if state.value_of(negative_weights).any():
+            diagnosis.refuse_negative_weights(self)
 
     def check_domains(self, plan: Plan, value_of: Callable[[Summary], Floats]) -> None:
-        """Raise if these rows' sums show that they left a domain that they must stay in."""
+        """Raise ValueError if a sum of these rows is NaN because a value is outside its domain."""
         for total, domain in plan.domains:
-            if np.isnan(value_of(total)).any():
-                self.explain_domain_error(domain, lenient=False)
+            if np.isnan(value_of(total)).any() and (why := diagnosis.outside_domain(self, domain)):
+                raise ValueError(why)
 
-    def explain_domain_error(self, domain: Domain, lenient: bool) -> str | None:
-        """Search for a value outside a domain: raise, or if `lenient` say what it is."""
-        total = domain.of_pairs
-        if not (bad_value := self._first_nan(total) if total else self._find(domain.rules, True)):
-            return None
-        complaint = f"{domain.complaint} Here {bad_value}."
-        if lenient:
-            return complaint
-        raise ValueError(complaint)
-
-    def _first_nan(self, total: Sum) -> str | None:
-        """The first pair whose term is NaN, by halving: only the sum's kernel can compute it."""
-
-        def nans(rows: Batch) -> Any:
-            cells = self.backend.reduce(Layout([total]), rows.chunk).cells
-            return np.flatnonzero(np.isnan(total.total.read(cells.T)))
-
-        rows = self
-        while (half := rows.chunk.rows // 2) > 0:
-            first = rows.slab(0, half)
-            rows = first if len(nans(first)) else rows.slab(half, rows.chunk.rows)
-        if not len(outputs := nans(rows)):
-            return None
-        rows = replace(
-            rows, chunk=rows.chunk._replace(outputs=rows.chunk.outputs[outputs[0] :][:1])
-        )
-        y, p = (rows._find(rules, True) for rules in ((_nothing, anything), (anything, _nothing)))
-        return y and f"y_true is {y.value!r} and {p}"
-
-    def refusal(self) -> ValueError:
-        rule = _not_infinite if self.chunk.omit_missing else _finite
-        bad_value = self._find((rule,) * 3, if_scored=False)
-        if bad_value is None:
-            return ValueError("The input changed while it was being scored.")
-        if np.isnan(bad_value.value):
-            return InputError(
-                f"Input {bad_value.argument} contains NaN or a missing value at "
-                f"{bad_value.place}. To leave such rows out, use ",
-                self.advice,
-                ".",
-                argument=bad_value.argument,
-            )
-        return ValueError(
-            f"Input {bad_value.argument} contains infinity or a value too large for "
-            f"float64 at {bad_value.place}. Remove or replace it."
-        )
-
-    def _find(self, rules: tuple[Rule, ...], if_scored: bool) -> BadValue | None:
-        """The first value that breaks its argument's rule; if `if_scored`, in a complete pair."""
-        for start, values in self.backend.suspects(self.chunk, rules, if_scored):
-            bound = scan.complete(values) if if_scored else True
-            offences = [np.logical_not(r(v)) & bound for r, v in zip(rules, values, strict=False)]
-            found = [
-                (*divmod(int(flags.argmax()), flags.shape[1]), argument)
-                for argument, flags in enumerate(offences)
-                if flags.any()
-            ]
-            if found:
-                row, output, argument = min(found)
-                operand = self.chunk.operands[argument]
-                several = operand.outputs > 1
-                column = self.chunk.outputs[output] if several else None
-                value = values[argument][row, output if several else 0]
-                return BadValue(
-                    operand.name, self.where(operand.name, start + row, column), float(value)
-                )
-        return None
-
-    def where(self, argument: str, row: int, output: int | None, member: int | None = None) -> str:
+    def locate(self, argument: str, row: int, output: int | None, member: int | None = None) -> str:
+        """Describe where a value of this batch is in the caller's data, for a message."""
         if grid := self.chunk.grid:
             return grid.place(self.chunk.span[row], output or 0)
-        return self.locate(Place(argument, self.first_row + row, output, self.chunk.chosen, member))
+        model = self.chunk.chosen
+        return self.describe(Position(argument, self.first_row + row, output, model, member))

@@ -1,26 +1,168 @@
-"""The one loop: read a source, and read it again for as long as a quantile is not found."""
+"""The executor: it reads a `Source` for a plan, and reads it again until each quantile is exact."""
 
-from fastmetrics._engine.measurement import Measurement
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.state import Plan
-from fastmetrics._quantiles.search import Search
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.metric import EVERYWHERE
+from fastmetrics._engine.plan import Aggregate, Plan
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.state import DROPPED, State
+from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Search
+from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.sums import Domain, negative_weights, total_weight
+
+
+class Measurement(NamedTuple):
+    """The value of each aggregate in each cell, from which the scores are finished."""
+
+    # Each is (groups + 1, models, outputs), with all rows last; or without groups (1, ...).
+    values: dict[Aggregate, Floats]
+    state: State  # its cells are left out if the source was read in parts
+    outside_domain: Mapping[str, str] = {}  # why a lenient metric is NaN, by its name
+
+    @property
+    def overall(self) -> dict[Aggregate, Floats]:
+        """The values for all rows together, each shaped (models, outputs)."""
+        return {aggregate: values[-1] for aggregate, values in self.values.items()}
+
+    @property
+    def by_group(self) -> dict[Aggregate, Floats]:
+        """The values for each group, each shaped (groups, models, outputs)."""
+        return {aggregate: values[:-1] for aggregate, values in self.values.items()}
+
+    def in_order_of(self, other: State) -> "Measurement":
+        """Reorder the groups to match another state that has the same ones."""
+        state = self.state
+        if not (state.index and other.index) or state.index is other.index:
+            return self
+        order = state.index.find(other.index)
+        values = {key: each[np.append(order, -1)] for key, each in self.values.items()}
+        state = state._replace(row_counts=state.row_counts[order], index=other.index)
+        return Measurement(values, state)
+
+
+class Part(NamedTuple):
+    """Some outputs of one model, which are measured apart from the others to bound memory."""
+
+    model: int
+    outputs: slice | Integers
+    content: "Source | Measurement"  # a measurement, if a cluster's worker has made it already
+
+
+class Split(NamedTuple):
+    """The parts of a source, and the numbers of models and outputs that they make up."""
+
+    parts: Iterable[Part]
+    models: int
+    outputs: int
+
+
+class Source:
+    """Rows, wherever they lie. This is all that the executor knows of them."""
+
+    in_memory = False  # whether the rows are one batch in this process
+
+    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
+        """Read all the rows. Return their state, and what is known so far of each quantile.
+
+        A partial result covers the cells of each group, and then those of all groups together.
+        """
+        raise NotImplementedError
+
+    def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+        """Answer requests about unfinished quantiles, with one further read after `read`."""
+        raise NotImplementedError
+
+    def split(self, plan: Plan) -> Split | None:
+        """Divide the models and outputs into parts, or return None to be read whole."""
+        return None
+
+    def joined_state(self, state: State, row_counts: Integers) -> State:
+        """Complete the state of a split source, from the first part's and all parts' row counts."""
+        return state._replace(row_counts=row_counts.max(axis=0))
+
+    def explain_nan(self, domain: Domain, model: int, is_lenient: bool) -> str | None:
+        """Say why a sum is NaN, if a value outside its domain is the cause.
+
+        By default the rows have gone by, and `read` has raised unless the metric is lenient.
+        """
+        return domain.complaint if is_lenient else None
+
+
+class LocalSource(Source):
+    """A source whose batches pass through this process, so that other code can visit them too."""
+
+    # Once a table has been read: the rows that each model lacks, though the first has them.
+    unpredicted: Integers = np.zeros(0, np.int64)
+
+    def batches(self) -> Iterable[Batch]:
+        """Read the rows from the start."""
+        raise NotImplementedError
+
+    def without_groups(self) -> "LocalSource":
+        """Return a source of the same rows with no keys."""
+        return self
+
+
+def execute(query: Query, source: Source, needs_weight: bool = False) -> Measurement:
+    """Measure a source for a query. Raises ValueError if a value is outside a metric's domain.
+
+    With `needs_weight` it also raises if ungrouped rows have no weight, as scikit-learn does.
+    """
+    measurement = measure(query.plan, source)
+    values, state, _ = measurement
+    has_weight = values[total_weight][-1].any() or values[negative_weights][-1].any()
+    if needs_weight and not (has_weight or state.index or state.row_counts[0, DROPPED]):
+        raise ValueError(
+            "Sample weights must contain at least one non-zero number: "
+            "sample_weight is 0 in every row."
+        )
+    reasons = {}
+    for name, metric in query.metrics.items():
+        if metric.domain is not EVERYWHERE:
+            has_nan = np.isnan(values[metric.aggregates[0]][-1]).any(axis=1)
+            for model in np.flatnonzero(has_nan).tolist():
+                if reason := source.explain_nan(metric.domain, model, name in query.lenient):
+                    if name not in query.lenient:
+                        raise ValueError(reason)
+                    reasons[name] = reason
+                    break
+    return Measurement(values, state, reasons)
 
 
 def measure(plan: Plan, source: Source) -> Measurement:
-    """Meet a plan's needs. All that can share a read, do."""
-    return source.in_bands(plan, _measure)
-
-
-def _measure(plan: Plan, source: Source) -> Measurement:
-    state, partial_results = source.read(plan)
-    searches = list(map(Search, plan.quantiles, partial_results))
+    """Compute a plan's aggregates. All of them share the first read, and each further one."""
+    if split := source.split(plan):
+        return _measure_parts(plan, source, split)
+    state, first_results = source.read(plan)
+    searches = list(map(Search, plan.quantiles, first_results))
     while requests := {search: search.request for search in searches if search.request}:
-        for search, partial_result in zip(
-            requests, source.reread(list(requests.values())), strict=True
-        ):
-            search.take(partial_result)
+        for search, result in zip(requests, source.refine(list(requests.values())), strict=True):
+            search.take(result)
 
-    found = state.summarised(plan.summaries)
+    values = state.summarise(plan.summaries)
     for search in searches:
-        found[search.aggregate] = search.values.reshape(-1, state.outputs)
-    return Measurement(found, state)
+        values[search.aggregate] = search.values.reshape(-1, *state.cells.shape[1:3])
+    return Measurement(values, state)
+
+
+def _measure_parts(plan: Plan, source: Source, split: Split) -> Measurement:
+    """Measure each part in turn, keeping only its aggregates."""
+    values: dict[Aggregate, Floats] = {}
+    row_counts, crossed, shape = [], 0, (split.models, split.outputs)
+    for model, outputs, content in split.parts:
+        part = content if isinstance(content, Measurement) else measure(plan, content)
+        if not values:
+            state = part.state._replace(cells=np.empty((0, *shape, plan.width)), buffers={})
+            values = {key: np.empty((len(each), *shape)) for key, each in part.values.items()}
+        part = part.in_order_of(state)
+        row_counts.append(part.state.row_counts)
+        crossed += part.state.crossed
+        for aggregate, each in part.values.items():
+            values[aggregate][:, model, outputs] = each[:, 0]
+        del part, content  # so that the next part can have their memory
+    state = source.joined_state(state._replace(crossed=crossed), np.array(row_counts))
+    return Measurement(values, state)

@@ -1,16 +1,16 @@
-"""The reads of a stream, as jobs: each reduces chunks and merges results, here or on a cluster."""
+"""The reads of a stream, as jobs that run in this process or on a cluster's workers."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.state import SEEN, Plan, State, add, merge
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import SEEN, State, merge, merge_lazily
 from fastmetrics._engine.update import states_of
-from fastmetrics._groups.labels import Label
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.on_host import OnHost, RangeFilter
 from fastmetrics._quantiles.running import RunningBracket
@@ -19,149 +19,176 @@ from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.fingerprint import fingerprint
 from fastmetrics._statistics.statistic import Layout
 
+if TYPE_CHECKING:
+    from fastmetrics._groups.index import GroupIndex
 
-class Job(Protocol):
-    """One read. Its results merge in any grouping; None stands for no rows."""
+Result = TypeVar("Result")
 
-    def reduce(self, chunks: Iterable[Batch]) -> Any: ...
 
-    def merge(self, results: Iterable[Any]) -> Any: ...
+class Job(Generic[Result]):
+    """One read of a stream. Results for parts of it merge in any grouping."""
 
-    def packed(self, result: Any) -> Any:
-        """The same result, as small as it can be made for a journey."""
+    def reduce(self, batches: Iterable[Batch]) -> Result | None:
+        """Return the result for some batches. It may be None if they have no rows."""
+        raise NotImplementedError
+
+    def merge(self, results: Iterable[Result]) -> Result | None:
+        """Combine the results for consecutive parts of the stream."""
+        raise NotImplementedError
+
+    def pack(self, result: Result) -> Result:
+        """Shrink a result before it is pickled."""
         return result
 
-    def unpacked(self, result: Any) -> Any:
+    def unpack(self, result: Result) -> Result:
+        """Restore what `pack` left out."""
         return result
 
 
 @dataclass
-class FirstRead(Job):
-    """Its result is a `State`. Without a budget it keeps every value."""
+class FirstRead(Job[State]):
+    """Reduces the rows to a `State`. Buffered values become a sketch if they outgrow `budget`.
+
+    With `has_running_brackets`, ungrouped rows also keep the values near each quantile so far,
+    which may spare a second read. That needs all the rows to pass through this one job.
+    """
 
     plan: Plan
     budget: Budget | None = None
+    has_running_brackets: bool = False
+    _brackets: dict[Quantile, RunningBracket] = field(default_factory=dict)
 
-    def reduce(self, chunks: Iterable[Batch]) -> State | None:
-        return self.merge(state for rows in chunks for state in self._states_of(rows))
+    def reduce(self, batches: Iterable[Batch]) -> State | None:
+        return self.merge(state for batch in batches for state in self._states_of(batch))
 
-    def _states_of(self, rows: Batch) -> Iterator[State]:
-        if self.budget and rows.chunk.truth.on_gpu:
+    def _states_of(self, batch: Batch) -> Iterator[State]:
+        if self.budget and batch.chunk.truth.on_gpu:
             raise refused_on_gpu(
                 "Exact quantiles of chunks that are read again are",
                 "Score the rows in one piece, or with an Accumulator, which keeps the errors there",
             )
-        return states_of(self.plan, rows)
+        return states_of(self.plan, batch)
 
     def merge(self, results: Iterable[State]) -> State | None:
-        parts: tuple[State, ...] = ()
+        states: tuple[State, ...] = ()
         for new in results:
-            parts = add(self.plan, parts, (new,))
-            parts = (*parts[:-1], self.fitted(parts[-1], new))
-        return merge(parts) if parts else None
+            *earlier, last = merge_lazily(self.plan, states, (new,))
+            states = (*earlier, self._within_budget(last))
+            if self.has_running_brackets and not last.index:
+                self._update_brackets(new, last, states[-1])
+        return merge(states) if states else None
 
-    def fitted(self, state: State, new: State) -> State:
-        """Now that `new` has joined a state, make a sketch of values that outgrow the budget."""
+    def _within_budget(self, state: State) -> State:
+        """Turn any buffer that has outgrown its share of the budget into a sketch."""
         if not self.budget:
             return state
-        budget, n_cells = self.budget.shared(len(state.kept)), len(state.labels) * state.outputs
-        return state._replace(kept={t: k.fitted(budget, n_cells) for t, k in state.kept.items()})
+        share, cells = (
+            self.budget.shared(len(state.buffers)),
+            len(state.cells) * state.cells_per_group,
+        )
+        buffers = {function: each.fitted(share, cells) for function, each in state.buffers.items()}
+        return state._replace(buffers=buffers)
 
-    def known(self, aggregate: Quantile) -> PartialResult | None:
-        """After the read: a quantile that it has found by itself."""
-        return None
+    def _update_brackets(self, new: State, exact: State, sketched: State) -> None:
+        """Add the new rows to each running bracket, or start one as its buffer becomes a sketch."""
+        for quantile in self.plan.quantiles:
+            function, cells = quantile.row_function, new.cells_per_group
+            if quantile in self._brackets:
+                self._brackets[quantile].take(OnHost(new.buffers[function], cells))
+            elif sketched.buffers[function].is_coarse:
+                values, searches = OnHost(exact.buffers[function], cells), len(self.plan.quantiles)
+                self._brackets[quantile] = RunningBracket(values, quantile.levels(), searches)
 
-    def packed(self, result: State) -> State:
-        kept = {
-            row_function: each.pooled(each.shift) if each.is_coarse or self.plan.bits else each
-            for row_function, each in self.fitted(result, result).kept.items()
+    def bracketed(self, quantile: Quantile) -> PartialResult | None:
+        """After the read, return a quantile if its running bracket has found it."""
+        bracket = self._brackets.pop(quantile, None)
+        return bracket.partial_result() if bracket else None
+
+    def pack(self, result: State) -> State:
+        buffers = {
+            function: each.pooled(each.shift) if each.is_coarse or self.plan.sketch_bits else each
+            for function, each in self._within_budget(result).buffers.items()
         }
-        return result._replace(kept=kept, layout=Layout([]))  # the plan is slow to pickle
+        return result._replace(buffers=buffers, layout=Layout([]))  # the plan is slow to pickle
 
-    def unpacked(self, result: State) -> State:
+    def unpack(self, result: State) -> State:
         return result._replace(layout=self.plan)
 
 
-@dataclass
-class RunningRead(FirstRead):
-    """With a running bracket for each quantile of ungrouped rows. It must see all slabs itself."""
+class Filtered(NamedTuple):
+    """The result of a `FurtherRead`."""
 
-    brackets: dict[Quantile, RunningBracket] = field(default_factory=dict)
-
-    def fitted(self, state: State, new: State) -> State:
-        fitted, searches = super().fitted(state, new), len(self.plan.quantiles)
-        for aggregate in () if state.keys else self.plan.quantiles:
-            if aggregate in self.brackets:
-                self.brackets[aggregate].take(OnHost(new.kept[aggregate.row_function], new.outputs))
-            elif fitted.kept[aggregate.row_function].is_coarse:
-                whole = OnHost(state.kept[aggregate.row_function], state.outputs)
-                self.brackets[aggregate] = RunningBracket(whole, aggregate.level, searches)
-        return fitted
-
-    def known(self, aggregate: Quantile) -> PartialResult | None:
-        return self.brackets.pop(aggregate).partial_result() if aggregate in self.brackets else None
-
-
-class Again(NamedTuple):
-    """What a further read made of some rows."""
-
-    range_filters: list[RangeFilter]  # for each probe
-    checksums: Integers  # by which to tell that they were the rows of the first read
+    filters: list[RangeFilter]  # one for each request
+    checksums: Integers  # to compare with those of the first read
 
 
 def checksums(state: State) -> Integers:
-    """For each group, its rows and then the fingerprint of each output."""
-    return np.column_stack([state.rows[:, SEEN], state.value_of(fingerprint).astype(np.int64)])
+    """Return each group's number of rows, followed by its cells' fingerprints if it has them."""
+    counts = state.row_counts[:, [SEEN]]
+    if fingerprint.statistic not in state.layout.fields:
+        return counts
+    return np.hstack(
+        [counts, state.value_of(fingerprint).reshape(len(counts), -1).astype(np.int64)]
+    )
 
 
-def on_host(values: QuantileBuffer, keys: tuple[str, ...], groups: int, outputs: int) -> OnHost:
-    """With keys, all rows are searched as one more group, as `Source.read` has it."""
-    if keys:
-        return OnHost(values.with_overall(groups, outputs), (groups + 1) * outputs)
-    return OnHost(values, outputs)
+def with_total(buffer: QuantileBuffer, index: "GroupIndex | None", cells_per_group: int) -> OnHost:
+    """Make buffered values searchable. With groups, all rows together count as one more group."""
+    if index:
+        groups = len(index)
+        return OnHost(buffer.with_overall(groups, cells_per_group), (groups + 1) * cells_per_group)
+    return OnHost(buffer, cells_per_group)
 
 
 @dataclass
-class FurtherRead(Job):
-    """Its result is `Again`. Groups are numbered as the first read left them."""
+class FurtherRead(Job[Filtered]):
+    """Reads the rows again, keeping only the values in the range that each request names."""
 
     requests: list[RefinementRequest]
-    budget: Budget  # for each
-    keys: tuple[str, ...]
-    shape: tuple[int, ...]  # groups and outputs
-    places: dict[Label, int]
+    budget: Budget  # for each request
+    index: "GroupIndex | None"  # of the first read
+    cells_per_group: int
+    has_fingerprints: bool
 
-    def reduce(self, chunks: Iterable[Batch]) -> Again:
-        plan = Plan([fingerprint, *(request.aggregate for request in self.requests)])
-        (groups, outputs), total = self.shape, self._nothing()
-        for slab in (each for rows in chunks for each in states_of(plan, rows)):
-            places = np.array([self.places.get(label, -1) for label in slab.labels], dtype=np.int64)
-            if (slab.keys, slab.outputs) != (self.keys, outputs) or places.min() < 0:
-                raise changed()
-            np.add.at(total.checksums, places, checksums(slab))
-            for request, range_filter in zip(self.requests, total.range_filters, strict=True):
-                values = slab.kept[request.aggregate.row_function].regrouped(places, outputs)
-                range_filter.take(on_host(values, self.keys, groups, outputs))
+    def reduce(self, batches: Iterable[Batch]) -> Filtered:
+        quantiles = [request.aggregate for request in self.requests]
+        plan = Plan([*quantiles, fingerprint] if self.has_fingerprints else quantiles)
+        total, width = self._empty(), self.cells_per_group
+        for state in (each for batch in batches for each in states_of(plan, batch)):
+            ids = self._ids_of(state)
+            np.add.at(total.checksums, ids, checksums(state))
+            for quantile, range_filter in zip(quantiles, total.filters, strict=True):
+                buffer = state.buffers[quantile.row_function].regrouped(ids, width)
+                range_filter.take(with_total(buffer, self.index, width))
         return total
 
-    def merge(self, results: Iterable[Again]) -> Again:
-        total = self._nothing()
-        for other in results:
-            total.checksums[:] += other.checksums
-            for range_filter, more in zip(total.range_filters, other.range_filters, strict=True):
+    def _ids_of(self, state: State) -> Integers:
+        """Return the ids that a state's groups had in the first read."""
+        old, new = self.index, state.index
+        if (old and old.names) != (new and new.names):
+            raise rows_changed()
+        ids = old.find(new) if old and new else np.zeros(1, np.int64)
+        if ids.min() < 0 or state.cells_per_group != self.cells_per_group:
+            raise rows_changed()
+        return ids
+
+    def merge(self, results: Iterable[Filtered]) -> Filtered:
+        total = self._empty()
+        for result in results:
+            total.checksums[:] += result.checksums
+            for range_filter, more in zip(total.filters, result.filters, strict=True):
                 range_filter.merge(more)
         return total
 
-    def _nothing(self) -> Again:
-        groups, outputs = self.shape
-        # A bin may hold little but ties, which only pooling can fit in a budget.
-        range_filters = [
-            RangeFilter(request.target, self.budget, pools=True) for request in self.requests
-        ]
-        return Again(range_filters, np.zeros((groups, 1 + outputs), dtype=np.int64))
+    def _empty(self) -> Filtered:
+        # A range may hold little but ties, which fit in a budget only if equal values are pooled.
+        filters = [RangeFilter(each.target, self.budget, pools=True) for each in self.requests]
+        width = 1 + self.cells_per_group if self.has_fingerprints else 1
+        return Filtered(filters, np.zeros((len(self.index) if self.index else 1, width), np.int64))
 
 
-def changed() -> ValueError:
+def rows_changed() -> ValueError:
+    """Return the error for a stream whose rows differ from one read to the next."""
     return ValueError(
         "The rows differed when they were read again, which an exact quantile of so many "
         "needs. Give the same rows each time, in any order; or set quantile_rtol; or pass a "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from fastmetrics._engine.state import Aggregate
+from fastmetrics._engine.plan import Aggregate
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._statistics.arithmetic import Numbers, sqrt, where
 from fastmetrics._statistics.moments import Moments

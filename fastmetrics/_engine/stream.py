@@ -1,29 +1,27 @@
-"""Sources whose rows go by, so that values for quantiles must be kept.
+"""Sources that are read a batch at a time, and so must buffer the values for their quantiles.
 
-If the rows can be read again, what is kept is held to a budget: beyond that it becomes a sketch,
-which still tells the narrow bin that holds each quantile. A further read then gathers only that
-bin. If the values were kept whole, further reads go over them and leave the rows alone.
+If the rows can be read again, a buffer is held to a budget. Beyond that it becomes a sketch, which
+still tells the narrow range that holds each quantile, and a further read gathers only that range.
+While a buffer holds every value, further reads go over the buffer and leave the rows alone.
 """
 
-import itertools
-from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.executor import LocalSource, Source
 from fastmetrics._engine.jobs import (
-    Again,
     FirstRead,
     FurtherRead,
     Job,
-    RunningRead,
-    changed,
+    Result,
     checksums,
-    on_host,
+    rows_changed,
+    with_total,
 )
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.state import Plan, State
-from fastmetrics._groups.labels import Label, other_spellings
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import State, merge
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Searchable
 from fastmetrics._statistics.fingerprint import DIGEST_MASK, fingerprint
@@ -31,94 +29,104 @@ from fastmetrics._statistics.statistic import RowFunction
 
 
 class Stream(Source):
-    """A subclass says how a job comes to the rows."""
+    """The reads that all streams share. A subclass says how a job is brought to the rows."""
 
     rereadable = True
-    first_job = FirstRead
-    outputs = 1  # to report if there are no rows
+    is_slow = False  # whether a second read costs more than running brackets do, as for files
+    outputs = 1  # how many to report if there are no rows
 
-    # What `read` leaves for `reread`.
+    # What `read` leaves for `refine`.
     _state: State
-    _spellings: dict[Label, Label]  # other labels that rows have for its groups
-    _whole: dict[RowFunction, Searchable]  # the terms of which every value was kept
+    _exact: dict[RowFunction, Searchable]  # the buffers that hold every value
 
-    @abstractmethod
-    def run(self, job: Job) -> Any:
-        """The job's result for all rows."""
+    def run(self, job: Job[Result]) -> Result | None:
+        """Return a job's result for all the rows."""
+        raise NotImplementedError
 
     def budgets(self) -> tuple[Budget, Budget]:
-        """For the first read, and for a further one, whose selection takes a copy."""
+        """Return the memory for the first read, and for a further one, which copies its values."""
         return Budget.of_memory(), Budget.of_memory().shared(2)
 
-    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
+    def first_read(self, plan: Plan) -> tuple[State | None, FirstRead]:
+        """Reduce all the rows, and return their state with the job that made it."""
         job = FirstRead(plan)
-        if self.rereadable and plan.quantiles and not plan.bits:
-            job = self.first_job(plan.plus(fingerprint), self.budgets()[0])
-        state: State = self.run(job) or State.empty(plan, self.outputs)
-        if spellings := other_spellings(state.labels, state.types):
-            state = state.relabelled([spellings.get(label, label) for label in state.labels])
+        if self.rereadable and plan.quantiles and not plan.sketch_bits:
+            # Rows from outside may differ when they are read again, which a fingerprint shows.
+            checked = (
+                plan if self.in_memory else Plan([*plan.aggregates, fingerprint], plan.domains)
+            )
+            job = FirstRead(checked, self.budgets()[0], has_running_brackets=self.is_slow)
+        return self.run(job), job
 
-        kept = {
-            row_function: state.kept.get(row_function, QuantileBuffer())
-            for row_function in plan.row_functions
-        }
-        values = {row_function: _searchable(kept[row_function], state) for row_function in kept}
-        self._state, self._spellings = state, spellings
-        self._whole = {
-            row_function: values[row_function]
-            for row_function in kept
-            if not kept[row_function].is_coarse
-        }
+    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
+        state, job = self.first_read(plan)
+        state = state or State.empty(plan, self.outputs)
+        if merged := state.index and state.index.without_variants():
+            state = state.regroup(merged[1], merged[0])
+
+        buffers = {each: state.buffers.get(each, QuantileBuffer()) for each in plan.buffered}
+        values = {function: _searchable(buffer, state) for function, buffer in buffers.items()}
+        self._state = state
+        self._exact = {each: values[each] for each in buffers if not buffers[each].is_coarse}
         return state, [
-            job.known(aggregate) or values[aggregate.row_function].first(aggregate)
-            for aggregate in plan.quantiles
+            job.bracketed(quantile) or values[quantile.row_function].first(quantile)
+            for quantile in plan.quantiles
         ]
 
-    def reread(self, requests: list[RefinementRequest]) -> list[PartialResult]:
-        whole = self._whole
-        from_rows = iter(
-            self._from_rows([each for each in requests if each.aggregate.row_function not in whole])
-        )
-        return [
-            whole[request.aggregate.row_function].further(request)
-            if request.aggregate.row_function in whole
-            else next(from_rows)
-            for request in requests
-        ]
+    def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+        buffers = [self._exact.get(request.aggregate.row_function) for request in requests]
+        pairs = list(zip(requests, buffers, strict=True))
+        unbuffered = [request for request, buffer in pairs if buffer is None]
+        from_rows = iter(self._read_again(unbuffered) if unbuffered else ())
+        return [buffer.further(request) if buffer else next(from_rows) for request, buffer in pairs]
 
-    def _from_rows(self, requests: list[RefinementRequest]) -> list[PartialResult]:
-        if not requests:
-            return []
+    def _read_again(self, requests: list[RefinementRequest]) -> list[PartialResult]:
+        """Answer requests from the rows themselves. Raises ValueError if those have changed."""
         first, budget = self._state, self.budgets()[1].shared(len(requests))
-        places = {label: place for place, label in enumerate(first.labels)}
-        places |= {other: places[label] for other, label in self._spellings.items()}
-        job = FurtherRead(requests, budget, first.keys, first.cells.shape[:2], places)
-        again: Again | None = self.run(job)
-        if again is None or ((again.checksums - checksums(first)) & DIGEST_MASK).any():
-            raise changed()
-        return list(map(RefinementRequest.partial_result, requests, again.range_filters))
+        job = FurtherRead(requests, budget, first.index, first.cells_per_group, not self.in_memory)
+        result = self.run(job)
+        if result is None or ((result.checksums - checksums(first)) & DIGEST_MASK).any():
+            raise rows_changed()
+        return list(map(RefinementRequest.partial_result, requests, result.filters))
 
 
-def _searchable(kept: QuantileBuffer, state: State) -> Searchable:
-    if kept.on_gpu and not kept.batches:
-        return kept.on_gpu.searchable()
-    return on_host(kept.on_host(), state.keys, len(state.labels), state.outputs)
+def _searchable(buffer: QuantileBuffer, state: State) -> Searchable:
+    """Return a buffer's values for selection: on their GPU if they are all there."""
+    if buffer.on_gpu and not buffer.batches:
+        return buffer.on_gpu.searchable()
+    return with_total(buffer.on_host(), state.index, state.cells_per_group)
 
 
-class Chunks(Stream):
-    """Chunks in this process. `each` gives them, and is told which read this is, from 1."""
+@dataclass
+class BatchStream(Stream, LocalSource):
+    """Batches in this process: a caller's chunks, those of files, or one that has groups."""
 
-    def __init__(
-        self, each: Callable[[int], Iterable[Batch]], rereadable: bool = True, outputs: int = 1
-    ) -> None:
-        self._each, self.rereadable, self.outputs = each, rereadable, outputs
-        self._reads = itertools.count(1)
+    read_batches: Callable[[], Iterable[Batch]]
+    rereadable: bool = True
+    in_memory: bool = False
+    is_slow: bool = False
+    outputs: int = 1
 
-    def run(self, job: Job) -> Any:
-        return job.reduce(self._each(next(self._reads)))
+    def batches(self) -> Iterable[Batch]:
+        return self.read_batches()
+
+    def run(self, job: Job[Result]) -> Result | None:
+        return job.reduce(self.read_batches())
+
+    def without_groups(self) -> LocalSource:
+        def read_batches() -> Iterable[Batch]:
+            return (replace(batch, keys=None) for batch in self.read_batches())
+
+        if self.in_memory:
+            return source_of(*read_batches())
+        return replace(self, read_batches=read_batches)
 
 
-class SlowChunks(Chunks):
-    """Those of files. A second read would cost more than running brackets do, and their memory."""
+class StateSource(Stream):
+    """Rows that have been reduced to states already, as an `Accumulator`'s have."""
 
-    first_job = RunningRead
+    def __init__(self, states: Sequence[State], outputs: int) -> None:
+        self._states, self.outputs = states, outputs
+
+    def first_read(self, plan: Plan) -> tuple[State | None, FirstRead]:
+        return merge(self._states) if self._states else None, FirstRead(plan)

@@ -1,153 +1,170 @@
-"""From one chunk of a stream to states: its statistics by group, and its values for quantiles.
+"""Reducing a batch to states: derive any columns, encode the groups, and run the kernels.
 
-Kept values, labels that must be copied as codes, and the columns of an uncertain prediction are
-taken a *slab* of rows at a time, to bound the copy. With many groups a slab grows, so that each
-group's run repays its cell.
+Buffered values, group ids and derived columns are copies, so a long batch is taken in slices to
+bound their size. With many groups the slices grow, so that each group has enough rows in one.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
 
 from fastmetrics import _cpu as cpu
+from fastmetrics._backends import backend_of
 from fastmetrics._cpu import groups
-from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.state import Plan, State, add
+from fastmetrics._engine.batch import Batch, GroupIds
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import State
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.buffer import QuantileBuffer
 from fastmetrics._quantiles.buffering import keep_runs
 from fastmetrics._quantiles.sketch import rounded
-from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import RowFunction
+from fastmetrics._statistics.sums import row_count
 from fastmetrics._views.chunk import Chunk
 
-if TYPE_CHECKING:  # a stream without groups does not wait for these to load
-    from fastmetrics._groups.keys import Factors
-    from fastmetrics._groups.labels import LabelType
-
-Reduce: TypeAlias = Callable[[Plan, Batch], State]  # a pass over a slab, with any groups
-
-_SLAB_VALUES = 2**20
-_FEWEST_UNCERTAIN = 16  # rows, which fill the lanes of a digest
-_CODED_SLABS = 2  # at a time, if only codes are copied
+_SLICE_VALUES = 2**20
+_FEWEST_UNCERTAIN_ROWS = 16  # which fill the vector lanes that derive columns
 _ROWS_PER_GROUP = 32
-_MOST_SLAB_ROWS = 2**26
-# Pooling so many groups takes as long as a pass of its own over so many rows, or over none.
-_ROWS_PER_MERGE, _MERGES_PER_PASS = 64, 2**14
+_MOST_SLICE_ROWS = 2**26
+# With more groups than this, and fewer rows in each, the total is computed again and not merged.
+_MANY_GROUPS, _FEW_ROWS_PER_GROUP = 2**14, 64
 
 
-def states_of(plan: Plan, rows: Batch) -> Iterator[State]:
-    """The state of each slab. Raises ValueError in the first that cannot be scored."""
-    chunk = rows.chunk
-    uncertain = bool(chunk.prediction.members)
-    copies = (rows.keys or plan.row_functions or uncertain) and not chunk.truth.on_gpu
-    fewest = _FEWEST_UNCERTAIN if uncertain else 1
-    least = max(_SLAB_VALUES // max(len(chunk.outputs), 1), fewest) if copies else chunk.rows
-    cutter = (
-        _Cutter(rows, least, copies=bool(plan.row_functions or uncertain)) if rows.keys else None
-    )
-    start = 0
-    while start < chunk.rows:
-        slab, reduce = (
-            cutter.take(start) if cutter else (rows.slab(start, start + least), _ungrouped)
+def states_of(plan: Plan, batch: Batch) -> Iterator[State]:
+    """Yield the state of each slice of a batch. Raises ValueError if a row cannot be scored."""
+    for rows, group_ids in _slices(plan, batch):
+        by_model = [_reduce_model(plan, rows.for_model(model), group_ids) for model in rows.models]
+        yield by_model[0] if len(by_model) == 1 else _side_by_side(by_model)
+
+
+def _slices(plan: Plan, batch: Batch) -> Iterator[tuple[Batch, GroupIds | None]]:
+    """Cut a batch into slices whose copies fit in the working memory, and encode their groups."""
+    chunk = batch.chunk
+    is_uncertain = any(prediction.members for prediction in chunk.predictions)
+    copies_values = bool(plan.buffered or is_uncertain) and not chunk.truth.on_gpu
+    size = _SLICE_VALUES // max(len(chunk.outputs), 1)
+    size = max(size, _FEWEST_UNCERTAIN_ROWS if is_uncertain else 1)
+    if batch.group_ids:
+        yield batch, batch.group_ids
+    elif batch.keys:
+        yield from _grouped_slices(batch, size, copies_values)
+    else:
+        size = size if copies_values else max(chunk.rows, 1)
+        yield from ((batch.slice(at, at + size), None) for at in range(0, chunk.rows, size))
+
+
+def _grouped_slices(
+    batch: Batch, size: int, copies_values: bool
+) -> Iterator[tuple[Batch, GroupIds]]:
+    """Yield slices of at least `size` rows, or far longer ones if their ids need no copy."""
+    keys, total, start = batch.keys, batch.chunk.rows, 0
+    assert keys
+    longest = 0 if copies_values else _MOST_SLICE_ROWS
+    if not copies_values and len(keys.names) == 1:
+        size *= 2
+    while start < total:
+        integer_range = None
+        while not integer_range and min(longest, total - start) > size:
+            rows = batch.slice(start, start + longest)
+            if not (integer_range := keys.cheap_integer_range(rows.chunk.span)):
+                longest = rows.chunk.rows // 4
+        rows = rows if integer_range else batch.slice(start, start + size)
+        codes, index = keys.encode(rows.chunk.span, integer_range)
+        if not integer_range and codes.edges is None:
+            size = max(size, min(_ROWS_PER_GROUP * codes.size, _MOST_SLICE_ROWS))
+            if not start and min(size, total) > rows.chunk.rows:
+                rows = batch.slice(0, size)
+                codes, index = keys.encode(rows.chunk.span)
+        yield rows, GroupIds(codes, index)
+        start += rows.chunk.rows
+
+
+def _side_by_side(by_model: list[State]) -> State:
+    """Join the states of single models on the same rows into one state with a model axis."""
+    first, models = by_model[0], len(by_model)
+    first_cells = models * np.arange(len(first.cells), dtype=np.int64)
+    buffers = {}
+    for function in first.buffers:
+        moved = (
+            state.buffers[function].regrouped(first_cells + model, first.outputs)
+            for model, state in enumerate(by_model)
         )
-        start += slab.chunk.rows
-        yield _by_columns(plan, slab, reduce) if uncertain else _checked(plan, slab, reduce)
+        buffers[function] = reduce(QuantileBuffer.joined, moved)
+    totals = [state.known_total for state in by_model if state.known_total is not None]
+    return first._replace(
+        cells=np.concatenate([state.cells for state in by_model], axis=1),
+        buffers=buffers,
+        crossed=sum(state.crossed for state in by_model),
+        known_total=np.concatenate(totals, axis=1) if len(totals) == models else None,
+    )
 
 
-def updated(plan: Plan, parts: tuple[State, ...], rows: Batch) -> tuple[State, ...]:
-    """A state that is held as parts, with these rows too."""
-    for state in states_of(plan, rows):
-        parts = add(plan, parts, (state,))
-    return parts
+def _reduce_model(plan: Plan, batch: Batch, group_ids: GroupIds | None) -> State:
+    """Reduce the batch's chosen model. Quantiles or an ensemble take a pass for each column."""
+    chunk = batch.chunk
+    initial = group_ids and plan.initial_cells(group_ids.groups, chunk.chosen, len(chunk.outputs))
+    if not chunk.prediction.members:
+        return _reduce(plan, batch, group_ids, initial)
+    with guard.importing():
+        from fastmetrics._engine.derived import derive_columns
+    columns, crossed = derive_columns(plan, batch)
+    states = [
+        _reduce(part.plan, part.batch, group_ids, part.select_fields(initial)) for part in columns
+    ]
+    cells = np.empty((*states[0].cells.shape[:-1], plan.width))
+    for part, state in zip(columns, states, strict=True):
+        cells[..., part.fields] = state.cells
+    return states[0]._replace(layout=plan, cells=cells, crossed=crossed, known_total=None)
 
 
-def _checked(plan: Plan, slab: Batch, reduce: Reduce) -> State:
-    state = reduce(plan, slab)
-    slab.check_weights(plan, state)
-    slab.check_domains(plan, state.value_of)
+def _reduce(plan: Plan, batch: Batch, group_ids: GroupIds | None, initial: Floats | None) -> State:
+    """Run the kernels over one point prediction, and check its weights and domains."""
+    with batch.naming_bad_values():
+        if group_ids and initial is not None:
+            state = _reduce_groups(plan, batch, group_ids, initial)
+        else:
+            state = batch.to_state(backend_of(batch.chunk.truth).reduce(plan, batch.chunk))
+    batch.check_weights(plan, state)
+    batch.check_domains(plan, state.value_of)
+    if group_ids or not plan.buffered:
+        return state
+    if not batch.chunk.truth.on_gpu:
+        return state._replace(buffers=_buffer_values(plan, batch.chunk))
+    with guard.importing():
+        from fastmetrics._cuda.buffering import keep_rows
+    pairs = state.value_of(row_count)[0, 0]
+    buffers = {
+        each: keep_rows(each, batch.chunk, plan.sketch_bits, pairs) for each in plan.buffered
+    }
+    return state._replace(buffers=buffers)
+
+
+def _reduce_groups(plan: Plan, batch: Batch, group_ids: GroupIds, initial: Floats) -> State:
+    """Run the kernels over each group's rows, and buffer their values for any quantiles."""
+    chunk, (codes, index), buffers = batch.chunk, group_ids, {}
+    if plan.buffered:
+        runs = groups.in_runs(chunk, codes)
+        totals = groups.Totals(plan, initial, codes.size).update(runs)
+        for function, buffer in _buffer_values(plan, runs.chunk, runs.edges).items():
+            buffers[function] = buffer.regrouped(runs.owners, len(chunk.outputs))
+    else:
+        totals = groups.reduce(plan, initial, chunk, codes)
+    cells, row_counts = totals.finished()
+    state = State(plan, cells[:, None], row_counts, buffers, index, chunk.unit, chunk.kept_axes)
+    if batch.is_whole_source and codes.size > max(chunk.rows // _FEW_ROWS_PER_GROUP, _MANY_GROUPS):
+        return state._replace(known_total=cpu.reduce(plan, chunk).cells[None, None])
     return state
 
 
-def _by_columns(plan: Plan, slab: Batch, reduce: Reduce) -> State:
-    with guard.importing():
-        from fastmetrics._engine import derived
-    passes = derived.Passes(plan, slab)
-    states = [_checked(part, own, reduce) for part, own in passes.each]
-    cells = passes.joined([state.cells for state in states])
-    return states[0]._replace(layout=plan, cells=cells, crossed=passes.crossed)
-
-
-class _Cutter:
-    """Takes slabs of grouped rows, each as long as its labels allow."""
-
-    def __init__(self, rows: Batch, least: int, copies: bool) -> None:
-        """`copies` is whether values are copied, and not only codes."""
-        assert rows.keys
-        self._rows, self._keys = rows, rows.keys
-        self._size = least if copies or rows.keys.names[1:] else least * _CODED_SLABS
-        self._most = 0 if copies else _MOST_SLAB_ROWS  # to try, where nothing is copied
-
-    def take(self, start: int) -> tuple[Batch, Reduce]:
-        rows, keys = self._rows, self._keys
-        while min(self._most, rows.chunk.rows - start) > self._size:
-            slab = rows.slab(start, start + self._most)
-            if integer_range := keys.cheap_integer_range(slab.chunk.span):
-                return slab, partial(_grouped, *keys.factorise(slab.chunk.span, integer_range))
-            self._most = slab.chunk.rows // 4
-
-        slab = rows.slab(start, start + self._size)
-        factors, types = keys.factorise(slab.chunk.span)
-        if factors.codes.edges is None:
-            self._size = max(self._size, min(_ROWS_PER_GROUP * factors.codes.size, _MOST_SLAB_ROWS))
-        if not start and min(self._size, rows.chunk.rows) > slab.chunk.rows:
-            slab = rows.slab(0, self._size)
-            factors, types = keys.factorise(slab.chunk.span)
-        return slab, partial(_grouped, factors, types)
-
-
-def _kept(
+def _buffer_values(
     plan: Plan, chunk: Chunk, edges: Integers | None = None
 ) -> dict[RowFunction, QuantileBuffer]:
-    kept = {}
-    for row_function in plan.row_functions:
-        runs = keep_runs(row_function, chunk, edges)
-        kept[row_function] = QuantileBuffer().plus(
-            [runs._replace(values=rounded(runs.values, plan.bits))]
-        )
-    return kept
-
-
-def _ungrouped(plan: Plan, slab: Batch) -> State:
-    if slab.chunk.truth.on_gpu:
-        with guard.importing():
-            from fastmetrics._engine import gpu
-        return gpu.state_of(plan, slab)
-    with slab.naming_bad_values():
-        state = slab.state(cpu.reduce(plan, slab.chunk))
-    return state._replace(kept=_kept(plan, slab.chunk))
-
-
-def _grouped(factors: "Factors", types: tuple["LabelType", ...], plan: Plan, slab: Batch) -> State:
-    assert slab.keys
-    chunk, codes, kept = slab.chunk, factors.codes, {}
-    identity = plan.identity(len(chunk.outputs))
-    with slab.naming_bad_values():
-        if plan.row_functions:
-            grouped = groups.in_runs(chunk, codes)
-            totals = groups.Totals(plan, identity, codes.size).update(grouped)
-            kept = {
-                row_function: values.regrouped(grouped.owners, len(chunk.outputs))
-                for row_function, values in _kept(plan, grouped.chunk, grouped.edges).items()
-            }
-        else:
-            totals = groups.reduce(plan, identity, chunk, codes)
-
-    labels = factors.labels()
-    state = State(plan, *totals.finished(), kept, chunk.unit, slab.keys.names, types, labels)
-    state = state._replace(kept_axes=chunk.kept_axes)
-    if slab.is_all and codes.size > max(chunk.rows // _ROWS_PER_MERGE, _MERGES_PER_PASS):
-        state = state._replace(overall=cpu.reduce(plan, chunk).cells[None])
-    # Labels that differed may have become one, as NaN and None do.
-    may_repeat = any(key.dtype == object for key in factors.keys)
-    return state.relabelled(labels) if may_repeat and len(set(labels)) < len(labels) else state
+    """Copy the values that quantiles are taken of. `edges` divides rows that are in group order."""
+    buffers = {}
+    for function in plan.buffered:
+        runs = keep_runs(function, chunk, edges)
+        values = rounded(runs.values, plan.sketch_bits)
+        buffers[function] = QuantileBuffer().plus([runs._replace(values=values)])
+    return buffers

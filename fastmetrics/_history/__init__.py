@@ -1,1 +1,1 @@
-"""The past of many series: reading it in time order, and matching it to the scored rows."""
+"""The past of many series, reduced to the scales that mase, rmsse and msis divide by."""

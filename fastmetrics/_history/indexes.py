@@ -9,7 +9,7 @@ from fastmetrics._inputs.alignment import is_xarray, row_labels
 from fastmetrics._recognition import is_instance
 
 
-def time_in_index(data: Any, rows: Batch, counts_rows: bool) -> Any:
+def time_in_index(data: Any, batch: Batch, counts_rows: bool) -> Any:
     """Return any dates, periods or durations that label the rows, unless the history `counts_rows`.
 
     Raises ValueError if its index shows more series than its keys tell apart.
@@ -19,8 +19,8 @@ def time_in_index(data: Any, rows: Batch, counts_rows: bool) -> Any:
     index = labels[1]
     if index.nlevels > 1:
         series = np.zeros(len(index), np.uint32)
-        if rows.keys:
-            series = rows.keys.factorise(rows.chunk.span)[0].codes.of_rows()
+        if batch.keys:
+            series = batch.keys.encode(batch.chunk.span)[0].of_rows()
         varying = [k for k, codes in enumerate(index.codes) if _varies_within(series, codes)]
         if varying[1:]:
             raise _run_together([index.names[level] or level for level in varying])
@@ -28,10 +28,10 @@ def time_in_index(data: Any, rows: Batch, counts_rows: bool) -> Any:
     if _holds_times(index):
         return None if counts_rows else index
     if is_instance(index, "xarray", "CFTimeIndex") and not (
-        rows.keys or index.is_monotonic_increasing
+        batch.keys or index.is_monotonic_increasing
     ):
         raise ValueError("The history is not in the order of its times. Sort it, as sortby does.")
-    if index.name is not None and not (rows.keys or index.is_unique):
+    if index.name is not None and not (batch.keys or index.is_unique):
         raise _run_together([index.name])
     return None
 
@@ -41,12 +41,14 @@ def _holds_times(index: Any) -> bool:
 
 
 def _varies_within(series: Any, codes: Any) -> bool:
+    """Return whether an index level takes several values within some series."""
     one_of_each = np.empty(series.max() + 1, codes.dtype)
     one_of_each[series] = codes
     return bool((one_of_each[series] != codes).any())
 
 
 def _run_together(levels: list[Any]) -> ValueError:
+    """Return the error for an index that shows more series than the keys tell apart."""
     return ValueError(
         f"The history is indexed by {' and '.join(map(repr, levels))}, so may hold more series "
         "than `by` tells apart. Give the labels of every series as `by`, and their times as "

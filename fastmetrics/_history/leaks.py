@@ -10,33 +10,33 @@ from numpy.typing import NDArray
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.state import SCORED, State
+from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import place
-from fastmetrics._groups.factorising import object_array
+from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.keys import Keys, sliceable
-from fastmetrics._groups.labels import by_key
 from fastmetrics._groups.times import to_times
 from fastmetrics._history.indexes import named_time
 from fastmetrics._history.scales import Scales
 from fastmetrics._io.columns import Columns, IfPresent, TableBatch
 from fastmetrics._sources.models import scored_rows
-from fastmetrics._sources.opening import Arguments, Validator
-from fastmetrics._sources.tables import Roles
+from fastmetrics._sources.roles import Roles
 from fastmetrics._statistics.arithmetic import Integers
 
 Flags = NDArray[np.bool_] | bool
 
 
-def guarded(roles: Roles, scales: Scales) -> Roles:
-    """Have each batch of a table checked, if it has the history's column of times."""
+def with_leak_check(roles: Roles, scales: Scales) -> Roles:
+    """Return roles that check each batch of a table, if it has the history's column of times."""
     if not scales.time_name:
         return roles
-    return roles._replace(time=(IfPresent(scales.time_name),), check=partial(_in_batch, scales))
+    check = partial(_in_batch, scales, DateReader(scales.time_format))
+    return roles._replace(time=(IfPresent(scales.time_name),), check=check)
 
 
-def _in_batch(scales: Scales, batch: TableBatch, rows: Batch) -> None:
-    if (times := batch.labels.get(str(scales.time_name))) is not None:
-        series = partial(_series_of_rows, scales, rows.keys, batch.rows)
-        _refuse(scales, times, series, partial(scored_rows, rows.chunk), batch.where)
+def _in_batch(scales: Scales, dates: DateReader, table: TableBatch, batch: Batch) -> None:
+    if (times := table.labels.get(str(scales.time_name))) is not None:
+        series = partial(_series_of_rows, scales, batch.keys, table.rows)
+        _refuse(scales, times, series, partial(scored_rows, batch.chunk), table.where, dates)
 
 
 def refuse_in_arguments(scales: Scales, validator: Validator, given: Arguments) -> None:
@@ -45,38 +45,37 @@ def refuse_in_arguments(scales: Scales, validator: Validator, given: Arguments) 
     times = named_time(given.y_true, scales.time_name) if is_known else None
     if times is None or not len(times):
         return
-    has_rows = given.y_true.ndim < 3 and not (validator.axes and validator.axes.are_given)
-    if given.y_true.ndim > 1 and scales.keys and not has_rows:
+    has_rows = given.y_true.ndim < 3 and not validator.on_grid
+    if given.y_true.ndim > 1 and scales.index and not has_rows:
         return  # the labels of the series may lie along another axis
 
     def series() -> Integers:
-        (by,) = computed(given.by if scales.keys else None)
+        (by,) = computed(given.by if scales.index else None)
         keys = None if by is None else Keys(validator.function, by, len(times))
         return _series_of_rows(scales, keys, len(times))
 
     def scored() -> Flags:
         if not (validator.omit_missing and has_rows):
             return True
-        return scored_rows(validator.chunk(*computed(*validator.paired(given, None)[1][:3])))
+        return scored_rows(validator.to_chunk(*computed(*validator.pair(given, None)[1][:3])))
 
     _refuse(scales, times, series, scored, lambda row: place(row, None))
 
 
 def refuse_in_groups(scales: Scales, state: State, series: Integers) -> None:
     """Check the labels of the groups, if one of their keys is the history's time."""
-    keys = Columns(state.keys).matching(scales.time_name) if scales.time_name else []
-    if keys and state.rows.any():
-        times = object_array(by_key(state.labels, len(state.keys))[keys[0]])
-        scored = state.rows[:, SCORED] > 0
-        _refuse(scales, times, lambda: series, lambda: scored, lambda k: f"{state.labels[k]!r}")
+    index = state.index
+    if index and scales.time_name and (keys := Columns(index.names).matching(scales.time_name)):
+        times, scored = index.column(keys[0]), state.row_counts[:, SCORED] > 0
+        _refuse(scales, times, lambda: series, lambda: scored, lambda k: repr(index.label(k)))
 
 
 def _series_of_rows(scales: Scales, keys: Keys | None, rows: int) -> Integers:
     """Return each row's series in the history, or -1."""
     if not keys:
-        return scales.series_of((), [()], ()).repeat(rows)
-    factors, types = keys.factorise(range(rows))
-    return scales.series_of(keys.names, factors.labels(), types)[factors.codes.of_rows()]
+        return scales.series_of(None).repeat(rows)
+    codes, index = keys.encode(range(rows))
+    return scales.series_of(index)[codes.of_rows()]
 
 
 def _refuse(
@@ -85,9 +84,16 @@ def _refuse(
     series: Callable[[], Integers],
     scored: Callable[[], Flags],
     where: Callable[[int], str],
+    dates: DateReader | None = None,
 ) -> None:
-    """Raise ValueError at the first scored row that is no later than its series' history."""
-    times, ends = to_times(sliceable("time", column, len(column), "rows"), where), scales.ends
+    """Raise ValueError at the first scored row that is no later than its series' history.
+
+    `series` and `scored` are called only if some time is early enough to need them.
+    """
+    times = to_times(
+        sliceable("time", column, len(column), "rows"), where, dates or scales.time_format
+    )
+    ends = scales.ends
     name = repr(scales.time_name) if scales.time_name else "the index"
     assert ends
     assert ends.missing is not None
@@ -103,13 +109,13 @@ def _refuse(
         )
     early = present & (times.values <= ends.values[~ends.missing].max())
     if early.any():
-        own = series()
-        early &= (own >= 0) & ~ends.missing[own] & (times.values <= ends.values[own])
+        of_rows = series()
+        early &= (of_rows >= 0) & ~ends.missing[of_rows] & (times.values <= ends.values[of_rows])
     if early.any() and (early := early & scored()).any():
         row = int(early.argmax())
-        named = f" of the series {scales.labels[own[row]]!r}" if scales.keys else ""
+        named = f" of the series {scales.index.label(int(of_rows[row]))!r}" if scales.index else ""
         raise ValueError(
-            f"The history{named} runs to {ends.shown(ends.values[own[row]])}, and "
+            f"The history{named} runs to {ends.shown(ends.values[of_rows[row]])}, and "
             f"{name} is {times.shown(times.values[row])} at {where(row)}, so what is "
             "scored would leak into its own scale. Cut the history before the first forecast; or "
             f"to score the past on purpose, leave {name} out of what is scored."

@@ -1,16 +1,16 @@
 """The scales of a history's series, and matching them to the keys and outputs of a call."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastmetrics._engine.finish import Caveat
 from fastmetrics._engine.metric import Scale
-from fastmetrics._engine.scoring import Caveat
 from fastmetrics._engine.state import State
-from fastmetrics._groups.labels import Label, LabelType, by_group, by_key
-from fastmetrics._groups.matching import places_among
+from fastmetrics._errors import BY, OMIT, TIME, InputError
+from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.times import Times
 from fastmetrics._inputs import dimensions
 from fastmetrics._inputs.naming import Naming
@@ -23,12 +23,13 @@ _OF_TIME = ("date", "naive", "aware")  # kinds of label
 
 @dataclass(frozen=True)
 class Scales:
-    """All that a history keeps. `for_call` adds the names of the call that it serves."""
+    """All that a `History` keeps: the scales of each series, with what it is called.
+
+    `for_call` adds the names of the call that it serves.
+    """
 
     values: Floats  # (each `Scale`, series, outputs)
-    keys: tuple[str, ...]
-    types: tuple[LabelType, ...]
-    labels: Sequence[Label]
+    index: GroupIndex | None  # of the series; None if there is one, with no keys
     naming: Naming
     unit: str | None
     axes: KeptAxes | None
@@ -36,14 +37,16 @@ class Scales:
     ends: Times | None  # the time of each series' last value
     # The unused columns of its table, where no times show that its keys tell its series apart.
     unchecked_columns: Sequence[Any] = ()
+    time_format: str | None = None  # how the call's table writes its dates
     call: Naming = Naming()  # noqa: RUF009 - it is immutable
 
-    def for_call(self, call: Naming) -> "Scales":
+    def for_call(self, call: Naming, time_format: str | None = None) -> "Scales":
         """Put the outputs in the call's order: by name if they share any, and else by position."""
+        scales = replace(self, call=call, time_format=time_format)
         own, wanted = self.naming.output_names, call.output_names
         found = list(map(Columns(own).matching, wanted)) if own != wanted else []
         if not (any(found) or (found and call.has_coordinate_of(self.naming))):
-            return replace(self, call=call)
+            return scales
         for name, places in zip(wanted, found, strict=True):
             if len(places) != 1:
                 raise ValueError(
@@ -51,85 +54,93 @@ class Scales:
                     "and its outputs are matched by name. Name them as y_true does; or to match "
                     "them by position, pass arrays."
                 )
-        return replace(self, values=self.values[..., np.ravel(found)], axes=None, call=call)
+        return replace(scales, values=self.values[..., np.ravel(found)], axes=None)
 
     def of_groups(
         self, state: State, metrics: Collection[str], omit: bool
-    ) -> tuple[Integers, Mapping[Scale, Floats], list[Caveat]]:
-        """Return each group's series, its scales, and why any of those is NaN.
+    ) -> tuple[Integers, Floats, list[Caveat]]:
+        """Return each group's series (or -1), its scales, and a caveat if any of those is NaN.
 
-        Each scale is shaped (groups, outputs), or (outputs,) if the rows have no groups.
+        The scales are shaped (each `Scale`, groups, outputs). `metrics` are named in the caveat.
         """
-        if not state.rows.any():
-            return np.zeros(1, np.int64), dict.fromkeys(Scale, np.ones(state.outputs)), []
+        if not state.row_counts.any():
+            return np.zeros(1, np.int64), np.ones((len(Scale), 1, state.outputs)), []
         self._check_outputs(state)
-        series = self.series_of(state.keys, state.labels, state.types)
-        if series.min() < 0 and not omit:
-            picks = self._key_places(state.keys, state.types)
-            groups = np.flatnonzero(series < 0).tolist()
-            absent = [_some_of(state.labels[group], state.keys, picks) for group in groups]
-            raise ValueError(
-                f"The history has no series {absent[0]!r}; its first is {self.labels[0]!r}. It "
-                f'lacks {len(set(absent)):,} in all. To score them as NaN, use nan_policy="omit".'
-            )
+        series = self.series_of(state.index)
+        if state.index and self.index and (series.max() < 0 or (series.min() < 0 and not omit)):
+            keys = self._key_positions(state.index)
+            absent, _ = state.index.take(np.flatnonzero(series < 0)).select(keys)
+            missing = f"The history has no series {absent.label(0)!r}; its first is "
+            missing += f"{self.index.label(0)!r}. It lacks {len(absent):,} in all."
+            if omit:
+                raise ValueError(f"{missing} None matches, so write the keys alike in both.")
+            raise InputError(f"{missing} To score them as NaN, use ", OMIT, ".")
         scales = self.values[:, series]
         unusable = ~(scales[0] > 0) | (series < 0)[:, None]
-        scales[:, unusable], caveats = np.nan, []
-        if unusable.any():
-            group, output = np.argwhere(unusable)[0].tolist()
-            first = [repr(state.labels[group])] * bool(state.keys)
-            first += [f"output {output}"] * (state.outputs > 1)
-            why = "is absent, " * bool(series.min() < 0)
-            why += "is constant or has no two values a season apart"
-            text = f"{' and '.join(metrics)} {'are' if len(metrics) > 1 else 'is'} NaN for "
-            text += f"{unusable.sum():,} of {unusable.size:,} series, whose history {why}."
-            caveats = [Caveat(text + f" The first is {', '.join(first)}." * bool(first))]
+        scales[:, unusable] = np.nan
+        if not unusable.any():
+            return series, scales, []
+        group, output = np.argwhere(unusable)[0].tolist()
+        first = [repr(state.index.label(group))] if state.index else []
+        first += [f"output {output}"] if state.outputs > 1 else []
+        why = "is absent, " if series.min() < 0 else ""
+        text = (
+            f"{' and '.join(metrics)} {'are' if len(metrics) > 1 else 'is'} NaN for "
+            f"{unusable.sum():,} of {unusable.size:,} series, whose history {why}is constant or "
+            "has no two values a season apart."
+        )
         return (
             series,
-            dict(zip(Scale, scales if state.keys else scales[:, 0], strict=True)),
-            caveats,
+            scales,
+            [Caveat(f"{text} The first is {', '.join(first)}." if first else text)],
         )
 
-    def series_of(
-        self, keys: Sequence[str], labels: Sequence[Label], types: Sequence[LabelType]
-    ) -> Integers:
+    def series_of(self, groups: GroupIndex | None) -> Integers:
         """Return the series of each group, or -1 if the history lacks it."""
-        if not (picks := self._key_places(keys, types)):
-            return np.zeros(len(labels), np.int64)
-        if picks != list(range(len(keys))):
-            columns = by_key(labels, len(keys))
-            labels, types = by_group([columns[k] for k in picks]), [types[k] for k in picks]
-        return places_among(self.labels, self.types, labels, types)
+        keys = self._key_positions(groups)
+        if not (groups and self.index):
+            return np.zeros(len(groups) if groups else 1, np.int64)
+        series, ids = groups.select(keys)
+        return self.index.find(series)[ids]
 
-    def _key_places(self, keys: Sequence[str], types: Sequence[LabelType]) -> list[int]:
-        """Find the history's keys among those of a call."""
-        own, theirs = list(self.keys), list(keys)
+    def _key_positions(self, groups: GroupIndex | None) -> list[int]:
+        """Find the history's keys among those of a call. Raises ValueError if that is in doubt."""
+        names, types = (groups.names, groups.types) if groups else ((), ())
+        own, theirs = list(self.index.names if self.index else ()), list(names)
         if len(own) == len(theirs) == 1:
             # A key that came as a bare array is called "group", and stands in for any other.
-            own, theirs = [self.naming.key or ""], [self.call.key or keys[0]]
-            if not own[0] or (not self.call.key and keys[0] == "group"):
+            own, theirs = [self.naming.key or ""], [self.call.key or names[0]]
+            if not own[0] or (not self.call.key and names[0] == "group"):
                 return [0]
         elif len(theirs) > 1 and self.naming.key:
             own = [self.naming.key]
-        found = [Columns(theirs).matching(key) for key in own]
-        if not all(len(places) == 1 for places in found):
-            has = f"is grouped by {', '.join(map(repr, theirs))}" if keys else "has no `by`"
-            raise ValueError(
-                f"The series of the history are named by {', '.join(map(repr, own))}, and this "
-                f"call {has}. Group it by the history's keys, under the same names."
+        matches = [Columns(theirs).matching(key) for key in own]
+        if not all(len(positions) == 1 for positions in matches):
+            grouping: list[Any] = (
+                [f"is grouped by {', '.join(map(repr, theirs))}"] if names else ["has no ", BY]
             )
-        picks = [place for (place,) in found]
-        for place, key in enumerate([self.call.key] if self.call.key else keys):
-            is_other = place not in picks and types[place].kind not in _OF_TIME
+            raise InputError(
+                f"The series of the history are named by {', '.join(map(repr, own))}, and "
+                "this call ",
+                *grouping,
+                ". Group it by the history's keys, under the same names.",
+            )
+        chosen = [position for (position,) in matches]
+        for position, key in enumerate([self.call.key] if self.call.key else names):
+            is_other = position not in chosen and types[position].kind not in _OF_TIME
             if is_other and Columns(self.unchecked_columns).matching(key):
-                raise ValueError(
+                raise InputError(
                     f"The history's table has a column {key!r}, but is not grouped by it, so "
-                    "several series may have been run together. Add it to the history's `by`; or "
-                    "give the history `time`, which shows that each series has one row for each."
+                    "several series may have been run together. Add it to the history's ",
+                    BY,
+                    "; or give the history ",
+                    TIME,
+                    ", which shows that each series has one row for each.",
                 )
-        return picks
+        return chosen
 
     def _check_outputs(self, state: State) -> None:
+        """Raise ValueError unless the scored rows have the history's outputs and unit."""
         own, other = self.axes, state.kept_axes
         shapes = (
             own.shape if own else self.values.shape[2:],
@@ -154,9 +165,3 @@ class Scales:
                 f"The history is {self.unit or 'numbers'}, and y_true is "
                 f"{state.unit or 'numbers'}. Convert both to one unit."
             )
-
-
-def _some_of(label: Label, keys: Sequence[str], picks: list[int]) -> Label:
-    """Return the label that some of a group's keys give."""
-    parts = label if keys[1:] else (label,)
-    return tuple(parts[k] for k in picks) if picks[1:] else parts[picks[0]]

@@ -1,166 +1,182 @@
 """The errors of the seasonal naive forecast over a history, for each series.
 
-That forecast is each row's value of a season before. With it the rows are pairs like any others,
-and a pair with a missing end is omitted. Rows that are in time order within each series take one
-read. At the first that is not, all are read again, held and sorted.
+That forecast is each row's value of a season before. With it as their prediction, the rows are
+batches like any others, in which a pair with a missing end is omitted. Rows that are in time order
+within each series take one read. At the first that is not, all are read again, held and sorted.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._cpu import blocks, groups
+from fastmetrics._cpu import blocks
 from fastmetrics._cpu.codes import Codes, Words
 from fastmetrics._cpu.lags import Lags, grown
-from fastmetrics._cpu.program import merge_into
-from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.state import Plan, State
+from fastmetrics._engine.batch import Batch, GroupIds
+from fastmetrics._engine.diagnosis import non_finite_error
+from fastmetrics._engine.executor import Measurement, measure
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.stream import BatchStream
+from fastmetrics._errors import BY, InputError
+from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.factorising import of_integers
-from fastmetrics._groups.labels import Label, LabelType, by_group, by_key, together
+from fastmetrics._groups.index import GroupIndex, GroupNumbering
 from fastmetrics._groups.times import Times, to_times
 from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._io.columns import setting
-from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._views.chunk import Chunk, Piece
 
-_SLAB_VALUES = 2**22
-_ROWS_PER_SERIES = 32  # a slab grows, to repay the time that its labels take
+_SLICE_VALUES = 2**22
+_ROWS_PER_SERIES = 32  # slices grow with the series, to repay the time that their labels take
 
 
 class Options(NamedTuple):
+    """The options of a `History` that say which two values make a difference."""
+
     season: int
     trim_zeros: bool
     step: Step | str | None
+    time_format: str | None = None
 
 
-class Past(NamedTuple):
-    rows: Batch  # whose prediction is their truth
-    time: Any  # a sliceable column, or None
-    where: Callable[[int], str]  # a row's place, for messages
+class PastBatch(NamedTuple):
+    """Some rows of a history, as the caller gave them."""
+
+    batch: Batch  # its truth is the past values
+    time: Any  # a column that can be sliced, or None
+    where: Callable[[int], str]  # describes a row's place, for messages
 
 
-class _Slab(NamedTuple):
-    rows: Batch
+class _Slice(NamedTuple):
+    """Some rows of a history, with their series encoded and their times converted."""
+
+    batch: Batch
     codes: Codes
-    series: Words  # of each code
+    series: Words  # the number of each code's series in the whole history
     times: Times | None
     where: Callable[[int], str]
 
 
-class _OutOfOrder(Exception):
-    """Its argument says where."""
+class _OutOfOrderError(Exception):
+    """A series goes back in time at `place`."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
 
 
-class _Series:
-    """Numbers the series as they first appear, and checks that all rows are of one kind."""
+class _NaiveForecaster:
+    """Turns the rows of a history into batches whose prediction is the seasonal naive forecast."""
 
-    def __init__(self) -> None:
-        self.places: dict[Label, int] = {}
-        self.keys: tuple[str, ...] = ()
-        self.types: tuple[LabelType, ...] = ()
-        self._kinds: dict[str, Any] = {}
+    def __init__(self, options: Options) -> None:
+        self._options, self._numbering = options, GroupNumbering()
+        self._dates = DateReader(options.time_format)
+        self._kinds: dict[str, str] = {}
         self.unit: str | None = None
+        self.ends: Times | None = None  # the time of each series' last value
 
-    def slabs(self, parts: Iterable[Past]) -> Iterator[_Slab]:
-        for whole, time, where in parts:
+    @property
+    def index(self) -> GroupIndex | None:
+        """The series so far, in the order of their numbers; None if the rows have no keys."""
+        return self._numbering.index() if len(self._numbering) else None
+
+    def slices(self, past: Iterable[PastBatch]) -> Iterator[_Slice]:
+        """Cut the rows into slices, and number the series as they first appear."""
+        for whole, time, where in self._dates.read_ahead(past, lambda each: each.time):
             self.unit, outputs, start = whole.chunk.unit, len(whole.chunk.outputs), 0
-            self._same("values", f"{outputs} output(s) of {self.unit or 'numbers'}")
+            self._check_same("values", f"{outputs} output(s) of {self.unit or 'numbers'}")
             while start < whole.chunk.rows:
-                size = max(_SLAB_VALUES // outputs, _ROWS_PER_SERIES * len(self.places))
-                rows = whole.slab(start, start + size)
-                span = rows.chunk.span
-
-                def place(row: int, start: int = start, where: Any = where) -> str:
-                    return str(where(start + row))
-
-                times = None if time is None else to_times(time[span.start : span.stop], place)
-                if times and times.missing is not None:
-                    raise ValueError(
-                        f"The time is missing at {place(int(times.missing.argmax()))}."
-                    )
-                if times:
-                    self._same("times", f"{times.kind} of {times.values.dtype}")
-                yield _Slab(rows, *self._coded(rows), times, place)
+                size = max(_SLICE_VALUES // outputs, _ROWS_PER_SERIES * len(self._numbering))
+                batch, place = whole.slice(start, start + size), partial(_place_from, where, start)
+                span, times = batch.chunk.span, None
+                if time is not None:
+                    times = self._to_times(time[span.start : span.stop], place)
+                yield _Slice(batch, *self._encode(batch), times, place)
                 start += len(span)
 
-    def _same(self, what: str, kind: str) -> None:
+    def _to_times(self, column: Any, where: Callable[[int], str]) -> Times:
+        times = to_times(column, where, self._dates)
+        if times.missing is not None:
+            raise ValueError(f"The time is missing at {where(int(times.missing.argmax()))}.")
+        self._check_same("times", f"{times.kind} of {times.values.dtype}")
+        return times
+
+    def _check_same(self, what: str, kind: str) -> None:
         if (earlier := self._kinds.setdefault(what, kind)) != kind:
             raise ValueError(f"The {what} of the history are {earlier}, and later {kind}.")
 
-    def _coded(self, rows: Batch) -> tuple[Codes, Words]:
-        labels: Sequence[Label] = [()]
-        codes = Codes(np.zeros(1, np.uint32), 1, edges=np.array([0, rows.chunk.rows], np.int64))
-        if rows.keys:
-            factors, types = rows.keys.factorise(rows.chunk.span)
-            codes, labels, self.keys = factors.codes, factors.labels(), rows.keys.names
-            pairs = zip(self.types or types, types, strict=True)
-            self.types = tuple(map(together, self.keys, pairs))
-            if any(own.rules.widens for own in types):
-                columns = zip(types, by_key(labels, len(types)), strict=True)
-                labels = by_group([own.each("meaning", each) for own, each in columns])
-        places = self.places
-        numbers = (places.setdefault(label, len(places)) for label in labels)
-        return codes, np.fromiter(numbers, np.uint32, len(labels))
+    def _encode(self, batch: Batch) -> tuple[Codes, Words]:
+        """Return a code for each row's series, and the number of the series for each code."""
+        if batch.keys:
+            codes, index = batch.keys.encode(batch.chunk.span)
+            return codes, self._numbering.add(index).astype(np.uint32)
+        only, edges = np.zeros(1, np.uint32), np.array([0, batch.chunk.rows], np.int64)
+        return Codes(only, 1, edges=edges), only
 
-    def named(self, number: int) -> str:
-        label = next(itertools.islice(self.places, number, None))
-        return f" in the series {label!r}" if self.keys else ""
+    def _in_series(self, number: int) -> str:
+        """Name a series, to follow a place in a message."""
+        return f" in the series {index.label(number)!r}" if (index := self.index) else ""
 
+    def _place(self, rows: _Slice, row: int) -> str:
+        return f"{rows.where(row)}{self._in_series(int(rows.series[rows.codes.of_rows()[row]]))}"
 
-def _summed(
-    plan: Plan, slabs: Iterable[_Slab], known: _Series, options: Options
-) -> tuple[Floats, Times | None]:
-    """Return the cells of each series, and the time of its last value."""
-    lags, clock, cells, ends = None, None, np.empty((0, 0, 0)), None
-    off_step: ValueError | None = None  # it may only be that rows are out of order, and come later
-    for rows, codes, series, times, where in slabs:
-        chunk, count, skips = rows.chunk, len(known.places), None
-        identity, runs = plan.identity(len(chunk.outputs)), (series[codes.listed()], codes.edges)
+    def forecasts(self, slices: Iterable[_Slice]) -> Iterator[Batch]:
+        """Yield each slice with its naive forecast, grouped by the numbers of its series."""
+        lags, clock, self.ends, options = None, None, None, self._options
+        off_step: ValueError | None = None  # which may only mean that a later row is out of order
+        for rows in slices:
+            batch, codes, series, times, _ = rows
+            chunk, count, skips = batch.chunk, max(len(self._numbering), 1), None
+            runs = series[codes.listed()], codes.edges
+            if times:
+                clock = clock or Clock(options.step, times)
+                if early := clock.first_early(times, count, runs):
+                    raise self._disorder(self._place(rows, early[0]), is_repeated=early[1])
+                try:
+                    skips = clock.absent_steps(times, count, runs, partial(self._place, rows))
+                except ValueError as error:
+                    off_step = off_step or error
+            lags = lags or Lags(len(chunk.outputs), options.season, options.trim_zeros)
+            lagged, last_rows = lags.lagged(chunk.truth, chunk.span, count, runs, skips)
+            self.ends = times and _update_ends(self.ends, times, last_rows)
+            naive = chunk.truth._replace(pieces=[Piece(lagged, row=chunk.span.start)])
+            group_ids = _as_group_ids(codes, series)
+            yield replace(batch, chunk=chunk._replace(predictions=(naive,)), group_ids=group_ids)
+        if off_step:
+            raise off_step
+        if clock:
+            clock.refuse_uneven(max(len(self._numbering), 1), self._in_series)
 
-        def place(row: int, slab: tuple[Any, ...] = (where, series, codes)) -> str:
-            where, series, codes = slab
-            return f"{where(row)}{known.named(int(series[codes.of_rows()[row]]))}"
-
-        if times:
-            clock = clock or Clock(options.step, times)
-            if early := clock.first_early(times, count, runs):
-                row, repeated = early
-                if not repeated:
-                    raise _OutOfOrder(place(row))
-                advice = "all the keys that tell them apart in" if known.keys else "their labels as"
-                raise ValueError(
-                    f"The time at {place(row)} is repeated. If there are several series, give "
-                    f"{advice} `by`. To take the rows as they come, give no times, and "
-                    f"{setting('step', ROWS)}."
-                )
-            try:
-                skips = clock.absent_steps(times, count, runs, place)
-            except ValueError as error:
-                off_step = off_step or error
-
-        lags = lags or Lags(len(identity), options.season, options.trim_zeros)
-        lagged, last_rows = lags.lagged(chunk.truth, chunk.span, count, runs, skips)
-        ends = times and _with_ends(ends, times, last_rows)
-        naive = chunk.truth._replace(pieces=[Piece(lagged, row=chunk.span.start)])
-        with rows.naming_bad_values():
-            own, _ = groups.reduce(
-                plan, identity, chunk._replace(predictions=(naive,)), codes
-            ).finished()
-        if count > len(cells):
-            more = np.tile(identity, (max(count - len(cells), len(cells) // 2), 1, 1))
-            cells = np.concatenate([cells, more]) if len(cells) else more
-        merge_into(plan, cells, series.astype(np.int64), own)
-    if off_step:
-        raise off_step
-    if clock:
-        clock.refuse_uneven(len(known.places), known.named)
-    return cells[: len(known.places)], ends
+    def _disorder(self, place: str, is_repeated: bool) -> Exception:
+        """Return the error for a time that is no later than the one before it in its series."""
+        if not is_repeated:
+            return _OutOfOrderError(place)
+        keys = "all the keys that tell them apart in" if self.index else "their labels as"
+        return InputError(
+            f"The time at {place} is repeated. If there are several series, give {keys} ",
+            BY,
+            f". To take the rows as they come, give no times, and {setting('step', ROWS)}.",
+        )
 
 
-def _with_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
-    """Update the time of each series' last value, from its row in a slab, which may be -1."""
+def _place_from(where: Callable[[int], str], start: int, row: int) -> str:
+    return where(start + row)
+
+
+def _as_group_ids(codes: Codes, series: Words) -> GroupIds:
+    """Group rows by the numbers of their series. Two codes have one if they spell one label."""
+    numbers, ids = np.unique(series, return_inverse=True)
+    if len(numbers) < len(series):
+        codes = Codes(codes.listed(), len(numbers), ranks=ids.astype(np.uint32), edges=codes.edges)
+        series = numbers
+    return GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
+
+
+def _update_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
+    """Update the time of each series' last value, from its last row in a slice, or -1 for none."""
     shape, has_value = last_rows.shape, last_rows >= 0
     values = grown(ends.values if ends else times.values[:0], shape, times.values[0])
     missing = grown(ends.missing if ends else np.empty(0, bool), shape, True)  # type: ignore[arg-type]
@@ -168,48 +184,54 @@ def _with_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
     return Times(values, times.kind, values, missing)
 
 
-def _in_order(slabs: Iterable[_Slab], locate: Callable[[int], str]) -> Iterator[_Slab]:
-    """All rows as one slab, by series and time."""
+def _sorted(slices: Iterable[_Slice], where: Callable[[int], str]) -> Iterator[_Slice]:
+    """Hold all the rows, and yield them as one slice in order of series and time."""
     held = []
-    for rows, codes, series, times, _ in slabs:
-        values = blocks.read_span(rows.chunk.truth, rows.chunk.span)
+    for batch, codes, series, times, _ in slices:
+        values = blocks.read_span(batch.chunk.truth, batch.chunk.span)
         if np.isinf(values).any():
-            raise rows.refusal()
+            raise non_finite_error(batch)
         assert times
-        kind, zoned = times.kind, times.local is not times.values
-        clocks = np.array(times.values), np.array(times.local[: None if zoned else 0])
+        kind, has_zone = times.kind, times.local is not times.values
+        clocks = np.array(times.values), np.array(times.local[: None if has_zone else 0])
         held.append((values, series[codes.of_rows()], *clocks))
-    values, owners, instants, local = map(np.concatenate, zip(*held, strict=True))
+    values, series, instants, local = map(np.concatenate, zip(*held, strict=True))
     del held
-    order = np.lexsort((instants, owners))
+    order = np.lexsort((instants, series))
     instants = instants[order]
-    ordered = Times(instants, kind, local[order] if zoned else instants)
-    codes, present = of_integers(owners[order])
-    rows = Batch(Chunk.of([values[order]] * 2, omit_missing=True))
-    yield _Slab(rows, codes, present, ordered, lambda row: locate(int(order[row])))
+    times = Times(instants, kind, local[order] if has_zone else instants)
+    batch = Batch(Chunk.of([values[order]] * 2, omit_missing=True))
+    yield _Slice(batch, *of_integers(series[order]), times, lambda row: where(int(order[row])))
 
 
-def naive_errors(
-    plan: Plan, read: Callable[[], Iterable[Past]], rereadable: bool, options: Options
-) -> tuple[State, Times | None]:
-    """Return a state whose groups are the series, and the time of each one's last value."""
+def measure_naive_errors(
+    plan: Plan, read: Callable[[], Iterable[PastBatch]], rereadable: bool, options: Options
+) -> tuple[Measurement, Times | None]:
+    """Measure the naive forecast by series. Also return the time of each series' last value.
 
-    def locate(row: int) -> str:
+    Rows with no keys are one group, and the measurement's state then has no index.
+    """
+    forecaster = _NaiveForecaster(options)
+
+    def where(row: int) -> str:
         for past in read():
-            if row < past.rows.chunk.rows:
+            if row < past.batch.chunk.rows:
                 break
-            row -= past.rows.chunk.rows
+            row -= past.batch.chunk.rows
         return past.where(row)
 
-    known = _Series()
+    def measure_slices(slices: Iterable[_Slice]) -> Measurement:
+        return measure(plan, BatchStream(partial(forecaster.forecasts, slices), rereadable=False))
+
     try:
-        cells, ends = _summed(plan, known.slabs(read()), known, options)
-    except _OutOfOrder as error:
+        measurement = measure_slices(forecaster.slices(read()))
+    except _OutOfOrderError as error:
         if not rereadable:
             raise ValueError(
-                f"The history goes back in time at {error}, and cannot be read again to be "
+                f"The history goes back in time at {error.place}, and cannot be read again to be "
                 "sorted. Sort it by time, or pass a file or a table in memory."
             ) from None
-        cells, ends = _summed(plan, _in_order(known.slabs(read()), locate), known, options)
-    state = State(plan, cells, np.empty((0, 3), np.int64), {}, known.unit, known.keys, known.types)
-    return state._replace(labels=list(known.places)), ends
+        measurement = measure_slices(_sorted(forecaster.slices(read()), where))
+    # The series were numbered as they first appeared, which is also the order of the groups.
+    state = measurement.state._replace(index=forecaster.index, unit=forecaster.unit)
+    return measurement._replace(state=state), forecaster.ends

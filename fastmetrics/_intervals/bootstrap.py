@@ -1,4 +1,4 @@
-"""Each model's scores, and their values in shared resamples.
+"""The bootstrap: every model's scores in each group, and their values in shared resamples.
 
 A quantile is not a sum, but the weight below it is. So that is resampled, and turned back into a
 value by way of the quantiles at the two ends of its interval, as Woodruff did for surveys.
@@ -7,19 +7,22 @@ value by way of the quantiles at the two ends of its interval, as Woodruff did f
 import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping
-from typing import cast
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from fastmetrics import _threads as threads
 from fastmetrics._cpu.program import merge_into
-from fastmetrics._engine.executor import measure
+from fastmetrics._engine.executor import LocalSource, Measurement
+from fastmetrics._engine.finish import Caveat, crossing_caveats, finish
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.scoring import finish, of_crossing, plan_for
-from fastmetrics._engine.state import DROPPED, SCORED, Aggregate, Plan
-from fastmetrics._inputs.multioutput import UNIFORM
+from fastmetrics._engine.plan import Aggregate, Plan
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.state import DROPPED, SCORED
+from fastmetrics._groups.index import GroupIndex
 from fastmetrics._intervals import resampling
-from fastmetrics._intervals.buckets import Hashed, Resampling
+from fastmetrics._intervals.buckets import BucketPlan, Resampling, read_buckets
 from fastmetrics._intervals.dependence import Blocks, Levels
 from fastmetrics._intervals.estimates import (
     UNDEFINED,
@@ -28,238 +31,273 @@ from fastmetrics._intervals.estimates import (
     Percentiles,
     percentiles_for,
 )
-from fastmetrics._intervals.quantiles import ModelQuantiles
-from fastmetrics._intervals.runs import Runs
+from fastmetrics._intervals.quantiles import QuantileFinder
 from fastmetrics._intervals.split import Split, squared_weights
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
-from fastmetrics._sources.models import Models
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import Summary
 from fastmetrics._statistics.sums import Maximum, row_count, total_weight
 
 _FEWEST_BEYOND = 5  # rows, on each side of a quantile
+_TOO_FAR_OUT = "too few rows lie beyond the quantile"
 
 # For each quantile, the sums that tell how it moves from one resample to the next.
-StandIns = Mapping[Quantile, tuple[Summary, ...]]
+Proxies: TypeAlias = Mapping[Quantile, tuple[Summary, ...]]
 
 
-def _stand_ins(aggregate: Quantile, quantiles: Floats) -> tuple[Summary, ...]:
-    """Sums that tell how a need moves, given each model's quantile."""
-    if aggregate.loss:  # the quantile minimises it, so may be held still
-        return (aggregate.baseline(quantiles).total,)
-    return Split(aggregate.row_function, quantiles).sides()
+class _OpenEstimate(NamedTuple):
+    """The estimate of a quantile, while the values at the ends of its interval are not known."""
+
+    estimate: Estimate
+    levels: list[float]  # of the lower and the upper end
+    shares: list[Floats]  # how far each resample goes towards each end, where 1 is all the way
+
+    def close(self, low: float, high: float) -> Estimate:
+        """Complete the estimate, given the quantiles at its two levels."""
+        value = self.estimate.value
+        draws = value + ((low - value) * self.shares[0] + (high - value) * self.shares[1])
+        return _with_draws(self.estimate, draws, (low, high))
 
 
-def _is_maximum(metric: Metric) -> bool:
-    first = metric.aggregates[0]
-    return isinstance(first, Summary) and isinstance(first.statistic, Maximum)
+# Those of one group: for each model, each metric's estimate.
+_GroupEstimates: TypeAlias = list[dict[str, Estimate | _OpenEstimate]]
+
+
+def estimate(
+    query: Query, source: LocalSource, models: int, how: Resampling, by: Measurement | None = None
+) -> tuple[list[Estimates], list[Caveat]]:
+    """Score each model with intervals, in each group of a source that has been measured as `by`.
+
+    Without `by`, the source has no keys and the list has one item.
+    """
+    quantiles, index = QuantileFinder(source, query.plan.quantiles, by), by and by.state.index
+    proxies = {each: _proxies(each, values.ravel()) for each, values in quantiles.values.items()}
+    extra = [*itertools.chain(*proxies.values()), squared_weights] if proxies else []
+    groups = len(index) if index else 1
+    plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
+    buckets = read_buckets(plan, source, how, by and by.state)
+
+    totals = buckets.state.regroup(
+        buckets.groups, GroupIndex.from_integers("id", np.arange(groups))
+    )
+    with np.errstate(all="ignore"):
+        aggregates: dict[Aggregate, Floats] = {k: totals.value_of(k) for k in plan.summaries}
+    for quantile, values in quantiles.values.items():
+        aggregates[quantile] = (
+            aggregates[proxies[quantile][0]] if quantile.loss else values[..., None]
+        )
+    outside_domain = {name: query.metrics[name].domain.complaint for name in query.lenient}
+    by_cell = aggregates if index else {key: values[0] for key, values in aggregates.items()}
+    scores, caveats = finish(query, by_cell, outside_domain)
+
+    def resample(group: int) -> _GroupEstimates:
+        cells = buckets.state.flat_cells[slice(*buckets.edges[group : group + 2])]
+        with np.errstate(all="ignore"):
+            return _resample_group(
+                query.metrics,
+                _Sample(plan, cells[plan.value_of(total_weight, cells)[:, 0] != 0], proxies),
+                {key: values[group, :, 0] for key, values in aggregates.items()},
+                {name: values.reshape(groups, models)[group] for name, values in scores.items()},
+                how,
+            )
+
+    by_group = threads.in_order(functools.partial(resample, group) for group in range(groups))
+    _close_intervals(query.metrics, by_group, quantiles)
+    return [
+        Estimates(cast(list[dict[str, Estimate]], each), n[SCORED], n[DROPPED], buckets.clusters)
+        for each, n in zip(by_group, totals.row_counts.tolist(), strict=True)
+    ], caveats + crossing_caveats(totals.crossed)
+
+
+def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:
+    """Return the sums that tell how a quantile moves, given its value in each group and model."""
+    if quantile.loss:  # the quantile minimises that loss, so may be held still
+        return (quantile.baseline(values).total,)
+    return Split(quantile.row_function, values).sides()
 
 
 class _Sample:
-    """The buckets that are resampled, with the sums of every model in each."""
+    """The buckets of one group that are resampled, with the statistics of every model in each."""
 
-    def __init__(self, plan: Plan, cells: Floats) -> None:
-        self.plan, self.cells = plan, cells
+    def __init__(self, plan: Plan, cells: Floats, proxies: Proxies) -> None:
+        self.plan, self.cells, self.proxies = plan, cells, proxies
         self.weights = weights = plan.value_of(total_weight, cells)[:, 0]
+        self.effective_size = float(effective_count(weights)) if weights.any() else 0.0
         others = resampling.all_but_one(plan, cells)
-        # How many buckets of equal weight these are worth.
-        self.worth = float(effective_count(weights)) if weights.any() else 0.0
-        # Each sum of all buckets but one, shaped (models, buckets).
-        self.without = {each: plan.value_of(each, others).T for each in plan.summaries}
+        # Each sum over all buckets but one, shaped (models, buckets).
+        self.leave_one_out = {each: plan.value_of(each, others).T for each in plan.summaries}
 
     def in_blocks(self, count: int) -> "_Sample":
-        """Merge neighbouring buckets into so many."""
+        """Merge neighbouring buckets into so many blocks."""
         if count == len(self.cells):
             return self
         blocks = resampling.padded(self.plan, self.cells[:0], count)
         merge_into(self.plan, blocks, resampling.block_numbers(len(self.cells), count), self.cells)
-        return _Sample(self.plan, blocks)
+        return _Sample(self.plan, blocks, self.proxies)
 
-    def jackknife(self, metric: Metric, stand_ins: StandIns) -> Floats:
+    def jackknife(self, metric: Metric) -> Floats:
         """Score each model without each bucket. For a quantile, give the share of weight below."""
 
         def value(aggregate: Aggregate) -> Floats:
             if isinstance(aggregate, Summary):
-                return self.without[aggregate]
-            total = cast(Floats, sum(self.without[each] for each in stand_ins[aggregate]))
-            return total if aggregate.loss else total / self.without[total_weight]
+                return self.leave_one_out[aggregate]
+            total = cast(Floats, sum(self.leave_one_out[k] for k in self.proxies[aggregate]))
+            return total if aggregate.loss else total / self.leave_one_out[total_weight]
 
         return np.asarray(metric.finish(*map(value, metric.aggregates)))
 
-
-class _Model:
-    """One model's sums and quantiles over all rows, and their values in resamples."""
-
-    def __init__(
-        self,
-        number: int,
-        sums: Mapping[Aggregate, Floats],
-        stand_ins: StandIns,
-        quantiles: ModelQuantiles,
-    ) -> None:
-        self._number, self._stand_ins, self._quantiles = number, stand_ins, quantiles
-        self.found = {aggregate: values.item(number) for aggregate, values in sums.items()}
-        for aggregate, quantile in quantiles.found.items():
-            self.found[aggregate] = (
-                self.found[stand_ins[aggregate][0]] if aggregate.loss else quantile
-            )
-
-    def estimates(
-        self,
-        metrics: Mapping[str, Metric],
-        values: Mapping[str, float],
-        sample: _Sample,
-        percentiles: Percentiles,
-        seed: int,
-    ) -> dict[str, Estimate]:
-        """Give an interval to the value of each metric, or the reason why it has none."""
-        tail, resamples, note = percentiles
-        if not resamples:
-            return {name: Estimate(values[name], note=note) for name in metrics}
-        aggregates = [aggregate for metric in metrics.values() for aggregate in metric.aggregates]
-        quantiles = list(
-            dict.fromkeys(aggregate for aggregate in aggregates if isinstance(aggregate, Quantile))
-        )
-        sums = [aggregate for aggregate in aggregates if isinstance(aggregate, Summary)]
-        sums += [
-            each for aggregate in quantiles for each in (*self._stand_ins[aggregate], total_weight)
-        ]
-        draws = self._resample_sums(list(dict.fromkeys(sums)), sample, seed, resamples)
-        bounds = self._resample_quantiles(quantiles, draws, tail)
-
-        estimates = {}
-        for name, metric in metrics.items():
-            value = values[name]
-            if not math.isfinite(value):
-                estimates[name] = Estimate(value, note=UNDEFINED)
-            elif not all(aggregate in draws for aggregate in metric.aggregates):
-                estimates[name] = Estimate(value, note="too few rows lie beyond the quantile")
-            else:
-                own = np.asarray(
-                    metric.finish(*(draws[aggregate] for aggregate in metric.aggregates))
-                )
-                if np.isfinite(own).all():
-                    low, high = bounds.get(metric.aggregates[0]) or resampling.bounds(
-                        value, own, tail
-                    )
-                    estimates[name] = Estimate(value, low, high, note, own, tail)
-                else:
-                    estimates[name] = Estimate(value, note="undefined in some resamples")
-        return estimates
-
-    def _resample_sums(
-        self, sums: list[Summary], sample: _Sample, seed: int, resamples: int
+    def draw_sums(
+        self, model: int, totals: Mapping[Summary, float], seed: int, resamples: int
     ) -> dict[Aggregate, Floats]:
-        number, plan = self._number, sample.plan
-        table = np.array(
-            [resampling.shares(self.found[each], sample.without[each][number]) for each in sums]
+        """Return some sums of one model in each resample, given their totals over all buckets."""
+        shares = np.array(
+            [resampling.shares(total, self.leave_one_out[k][model]) for k, total in totals.items()]
         )
-        if resampling.is_lopsided(table):
-            identity = plan.identity(sample.cells.shape[1])[number]
-            own = np.ascontiguousarray(sample.cells[:, number : number + 1])
-            cells = resampling.merged_resamples(plan, identity, own, seed, resamples)
-            return {each: plan.value_of(each, cells)[:, 0] for each in sums}
-        return dict(zip(sums, resampling.resampled_sums(table, seed, resamples), strict=True))
-
-    def _resample_quantiles(
-        self, quantiles: list[Quantile], draws: dict[Aggregate, Floats], tail: float
-    ) -> dict[Aggregate, tuple[float, float]]:
-        """Add the draws of those that have enough rows, and return the bounds of quantiles."""
-        sides: dict[Quantile, list[tuple[Quantile, Floats]]] = {}
-        for aggregate in quantiles:
-            stand_ins = self._stand_ins[aggregate]
-            if self._effective_rows() * min(aggregate.level, 1 - aggregate.level) < _FEWEST_BEYOND:
-                continue
-            if aggregate.loss:
-                draws[aggregate] = draws[stand_ins[0]]
-                continue
-            # More weight below the quantile pulls it down; less at or below it pushes it up.
-            pulls = [
-                sign * (draws[k] / draws[total_weight] - self.found[k] / self.found[total_weight])
-                for sign, k in zip((1, -1), stand_ins, strict=True)
-            ]
-            down, up = (max(resampling.percentiles(pull, tail)[1], 1e-12) for pull in pulls)
-            if down < aggregate.level < 1 - up:
-                sides[aggregate] = [
-                    (
-                        Quantile(aggregate.row_function, aggregate.level + reach),
-                        pull.clip(0) / abs(reach),
-                    )
-                    for reach, pull in zip((-down, up), pulls, strict=True)
-                ]
-
-        found = self._quantiles.near(
-            {end: aggregate for aggregate, pair in sides.items() for end, _ in pair}
-        )
-        for aggregate, pair in sides.items():
-            value = self.found[aggregate]
-            draws[aggregate] = value + sum((found[end] - value) * way for end, way in pair)  # type: ignore[assignment]
-        return {
-            aggregate: (found[low], found[high])
-            for aggregate, ((low, _), (high, _)) in sides.items()
-        }
-
-    def _effective_rows(self) -> float:
-        """Return how many rows of equal weight these are worth, by Kish's formula."""
-        weight, squares = self.found[total_weight], self.found[squared_weights]
-        return weight * (weight / squares) if 0 < squares < math.inf else self.found[row_count]
-
-
-def estimate(
-    metrics: Mapping[str, Metric],
-    lenient: Collection[str],
-    data: Models,
-    count: int,
-    how: Resampling,
-) -> Estimates:
-    """Find each model's quantiles, read once into buckets for them all, and resample those."""
-    asked = plan_for(metrics, lenient)
-    quantiles = [ModelQuantiles(data, number, asked.quantiles) for number in range(count)]
-    stand_ins = {
-        aggregate: _stand_ins(aggregate, np.array([own.found[aggregate] for own in quantiles]))
-        for aggregate in asked.quantiles
-    }
-    for_quantiles = [*itertools.chain(*stand_ins.values()), squared_weights] if stand_ins else []
-    plan = Plan([*asked.summaries, *for_quantiles], asked.domains)
-    source = Runs(data, count, how) if how.is_automatic else Hashed(data, count, how)
-    measured = measure(plan, source)
-    state, totals = measured.state, measured.state.rows.sum(axis=0).tolist()
-
-    models = [_Model(k, measured.overall, stand_ins, own) for k, own in enumerate(quantiles)]
-    values, caveats = [], []
-    for model in models:
-        found = {aggregate: np.array([value]) for aggregate, value in model.found.items()}
-        scores = finish(metrics, found, UNIFORM, source, lenient)
-        values.append({name: float(value) for name, value in scores.values.items()})
-        caveats += scores.caveats
-
-    maximum = "resampling does not hold for a maximum"  # the others get their own below
-    by_model = [{name: Estimate(own[name], note=maximum) for name in metrics} for own in values]
-    with np.errstate(all="ignore"):
-        buckets = _Sample(plan, state.cells[state.value_of(total_weight)[:, 0] != 0])
-        in_blocks = functools.cache(buckets.in_blocks)
-        for blocks, alike in _by_blocks(metrics, buckets, stand_ins, how).items():
-            sample = in_blocks(blocks.number)
-            chosen = percentiles_for(
-                how.confidence, sample.worth, how.units, blocks, totals[SCORED]
+        if not resampling.is_lopsided(shares):
+            return dict(
+                zip(totals, resampling.resampled_sums(shares, seed, resamples), strict=True)
             )
-            for model, own, estimates in zip(models, values, by_model, strict=True):
-                estimates |= model.estimates(alike, own, sample, chosen, how.seed)
-    caveats += of_crossing(state.crossed)
-    return Estimates(by_model, totals[SCORED], totals[DROPPED], len(source.clusters), caveats)
+        cells = np.ascontiguousarray(self.cells[:, model : model + 1])
+        merged = resampling.merged_resamples(self.plan, cells, seed, resamples)
+        return {summary: self.plan.value_of(summary, merged)[:, 0] for summary in totals}
 
 
-def _by_blocks(
-    metrics: Mapping[str, Metric], buckets: _Sample, stand_ins: StandIns, how: Resampling
+def _resample_group(
+    metrics: Mapping[str, Metric],
+    buckets: _Sample,
+    aggregates: Mapping[Aggregate, Floats],
+    scores: Mapping[str, Floats],
+    how: Resampling,
+) -> _GroupEstimates:
+    """Estimate the metrics in one group, given the aggregates and scores of each model there."""
+    note = "resampling does not hold for a maximum"  # the others get their own below
+    models = range(len(aggregates[row_count]))
+    by_model: _GroupEstimates = [
+        {name: Estimate(scores[name].item(model), note=note) for name in metrics}
+        for model in models
+    ]
+    in_blocks, rows = functools.cache(buckets.in_blocks), int(aggregates[row_count][0])
+    for blocks, alike in _choose_blocks(metrics, buckets, how).items():
+        sample = in_blocks(blocks.number)
+        chosen = percentiles_for(how.confidence, sample.effective_size, how.units, blocks, rows)
+        for model, estimates in enumerate(by_model):
+            totals = {aggregate: values.item(model) for aggregate, values in aggregates.items()}
+            draws = _draw_aggregates(alike, sample, model, totals, how.seed, chosen.resamples)
+            for name, metric in alike.items():
+                value = scores[name].item(model)
+                estimates[name] = _estimate(metric, value, sample.proxies, totals, draws, chosen)
+    return by_model
+
+
+def _choose_blocks(
+    metrics: Mapping[str, Metric], buckets: _Sample, how: Resampling
 ) -> dict[Blocks, dict[str, Metric]]:
     """Choose the blocks for each metric that can be resampled, and group the metrics by them."""
     grouped: dict[Blocks, dict[str, Metric]] = {}
-    levels = Levels(buckets.weights) if how.is_automatic and buckets.worth > 0 else None
+    levels = Levels(buckets.weights) if how.is_automatic and buckets.effective_size > 0 else None
     for name, metric in metrics.items():
-        if not _is_maximum(metric):
+        first = metric.aggregates[0]
+        if not (isinstance(first, Summary) and isinstance(first.statistic, Maximum)):
             blocks = Blocks(len(buckets.cells))
             if levels:
-                blocks = levels.choose(buckets.jackknife(metric, stand_ins), how.buckets)
+                blocks = levels.choose(buckets.jackknife(metric), how.buckets)
             grouped.setdefault(blocks, {})[name] = metric
     return grouped
+
+
+def _draw_aggregates(
+    metrics: Mapping[str, Metric],
+    sample: _Sample,
+    model: int,
+    totals: Mapping[Aggregate, float],
+    seed: int,
+    resamples: int,
+) -> dict[Aggregate, Floats]:
+    """Return every sum that one model's metrics need in each resample, proxies included."""
+    if not resamples:
+        return {}
+    aggregates = [aggregate for metric in metrics.values() for aggregate in metric.aggregates]
+    sums = [aggregate for aggregate in aggregates if isinstance(aggregate, Summary)]
+    quantiles = [aggregate for aggregate in aggregates if isinstance(aggregate, Quantile)]
+    sums += [each for quantile in quantiles for each in (*sample.proxies[quantile], total_weight)]
+    draws = sample.draw_sums(model, {each: totals[each] for each in sums}, seed, resamples)
+    return draws | {each: draws[sample.proxies[each][0]] for each in quantiles if each.loss}
+
+
+def _estimate(
+    metric: Metric,
+    value: float,
+    proxies: Proxies,
+    totals: Mapping[Aggregate, float],
+    draws: Mapping[Aggregate, Floats],
+    percentiles: Percentiles,
+) -> Estimate | _OpenEstimate:
+    """Give a score its interval, or the reason why it has none."""
+    tail, resamples, note = percentiles
+    if not (resamples and math.isfinite(value)):
+        return Estimate(value, note=UNDEFINED if resamples else note)
+    quantile = next((each for each in metric.aggregates if isinstance(each, Quantile)), None)
+    if (
+        quantile
+        and _effective_rows(totals) * min(quantile.level, 1 - quantile.level) < _FEWEST_BEYOND
+    ):
+        return Estimate(value, note=_TOO_FAR_OUT)
+    estimate = Estimate(value, note=note, tail=tail)
+    if not quantile or quantile.loss:
+        return _with_draws(
+            estimate, np.asarray(metric.finish(*(draws[k] for k in metric.aggregates)))
+        )
+
+    # More weight below the quantile pulls it down; less at or below it pushes it up.
+    pulls = [
+        sign * (draws[proxy] / draws[total_weight] - totals[proxy] / totals[total_weight])
+        for sign, proxy in zip((1, -1), proxies[quantile], strict=True)
+    ]
+    down, up = (max(resampling.percentiles(pull, tail)[1], 1e-12) for pull in pulls)
+    if not down < quantile.level < 1 - up:
+        return Estimate(value, note=_TOO_FAR_OUT)
+    levels = [quantile.level - down, quantile.level + up]
+    return _OpenEstimate(estimate, levels, [pulls[0].clip(0) / down, pulls[1].clip(0) / up])
+
+
+def _effective_rows(totals: Mapping[Aggregate, float]) -> float:
+    """Return how many rows of equal weight a group's rows are worth, by Kish's formula."""
+    weight, squares = totals[total_weight], totals[squared_weights]
+    return weight * (weight / squares) if 0 < squares < math.inf else totals[row_count]
+
+
+def _with_draws(
+    estimate: Estimate, draws: Floats, bounds: tuple[float, float] | None = None
+) -> Estimate:
+    """Add the resampled scores to an estimate, with their percentiles unless given `bounds`."""
+    if not np.isfinite(draws).all():
+        return Estimate(estimate.value, note="undefined in some resamples")
+    low, high = bounds or resampling.bounds(estimate.value, draws, estimate.tail)
+    return estimate._replace(low=low, high=high, draws=draws)
+
+
+def _close_intervals(
+    metrics: Mapping[str, Metric], by_group: list[_GroupEstimates], quantiles: QuantileFinder
+) -> None:
+    """Find the ends of all the open intervals in one search, and replace them by estimates."""
+    requests, waiting = [], []
+    for name, metric in metrics.items():
+        unfinished = {
+            (group, model): estimate
+            for group, by_model in enumerate(by_group)
+            for model, estimates in enumerate(by_model)
+            if isinstance(estimate := estimates[name], _OpenEstimate)
+        }
+        if unfinished:
+            quantile = cast(Quantile, metric.aggregates[0])
+            levels = np.full((2, len(by_group), len(by_group[0])), quantile.level)
+            for (group, model), estimate in unfinished.items():
+                levels[:, group, model] = estimate.levels
+            requests += [(quantile, levels[0]), (quantile, levels[1])]
+            waiting.append((name, unfinished))
+    ends = quantiles.near(requests)
+    with np.errstate(all="ignore"):
+        for (name, unfinished), low, high in zip(waiting, ends[::2], ends[1::2], strict=True):
+            for cell, estimate in unfinished.items():
+                by_group[cell[0]][cell[1]][name] = estimate.close(low.item(cell), high.item(cell))

@@ -1,62 +1,43 @@
-"""Sources whose groups are the buckets that the bootstrap resamples."""
+"""Reducing the rows of each group to buckets, which the bootstrap then resamples.
+
+A bucket is one more key for the executor. Its label packs the id of its group with its place in
+the group, so that sorted labels are in order of group. A stream whose length is not known yet gets
+finer buckets at first, and `State.regroup` merges those at the end.
+"""
 
 import hashlib
-from abc import abstractmethod
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastmetrics._cpu import groups
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, Words
-from fastmetrics._cpu.program import merge_into
-from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.derived import Passes
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, Plan, State
+from fastmetrics._engine.batch import Batch, GroupIds
+from fastmetrics._engine.executor import LocalSource, measure
+from fastmetrics._engine.plan import Aggregate, Plan
+from fastmetrics._engine.state import SCORED, SEEN, State
+from fastmetrics._engine.stream import BatchStream
+from fastmetrics._groups.factorising import of_integers
+from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.keys import Keys
-from fastmetrics._groups.labels import NUMBERS, Label, LabelType
-from fastmetrics._intervals import resampling
-from fastmetrics._intervals.hashing import hashed_and_noted
-from fastmetrics._quantiles.search import PartialResult, RefinementRequest
-from fastmetrics._sources.models import Models
+from fastmetrics._groups.labels import Label
+from fastmetrics._intervals.hashing import hash_and_count
+from fastmetrics._jit import types
+from fastmetrics._jit.kernel import kernel
+from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits
-from fastmetrics._statistics.sums import row_count
+from fastmetrics._statistics.statistic import INDEX, Summary
+from fastmetrics._statistics.sums import Domain, total_weight
 
 BUCKETS, FEWER_BUCKETS = 1024, 256
-_SLAB_ROWS = 2**22
-
-
-def _as_integers(labels: NDArray[Any], own: LabelType) -> Integers:
-    """The same for labels that are one, in any process."""
-    if labels.dtype != object:
-        return labels.astype(np.int64)
-
-    def number(label: Label) -> int:
-        if type(label) in (int, bool) and -(2**63) <= label < 2**64:
-            return (int(label) + 2**63) % 2**64 - 2**63
-        digest = hashlib.blake2b(ascii(label).encode(), digest_size=8).digest()
-        return int.from_bytes(digest, "little", signed=True)
-
-    return np.fromiter(map(number, own.each("hashable", labels)), np.int64, len(labels))
-
-
-def _numbered(clusters: Keys, span: range) -> tuple[Integers, Words | None]:
-    """A number for each cluster, and each row's cluster; or a number for each row."""
-    if (whole := clusters.whole_numbers(span)) is not None:
-        return whole, None
-    factors, types = clusters.factorise(span)
-    numbers, *others = map(_as_integers, factors.keys, types)
-    for more in others:
-        numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
-    return numbers, factors.codes.of_rows()
-
-
-def cluster_numbers(clusters: Keys, span: range) -> Integers:
-    """For each row, a number that stands for its cluster."""
-    numbers, codes = _numbered(clusters, span)
-    return numbers if codes is None else numbers[codes]
+_MANY_ROWS = 2**20  # from which hashed rows get fewer buckets, which stay in cache
+_MOST_RUNS = 2048
+_RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
+_ENOUGH_RUNS = 128  # of equal weight
+_MOST_RECUTS = 2
+_SLICE_ROWS = 2**22
+_PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
 
 
 class Resampling(NamedTuple):
@@ -79,98 +60,223 @@ class Resampling(NamedTuple):
         return not (self.block or self.clustered)
 
 
-class Buckets(Source):
-    """Sums of every model by bucket. A subclass says which bucket each row goes to.
+class BucketPlan(Plan):
+    """A plan whose statistics may have a parameter for each group and model, in that order."""
 
-    The outputs are the models, so a plan's parameters may differ for each. Rows that were omitted
-    are all counted in the first bucket.
+    def __init__(
+        self,
+        aggregates: Sequence[Aggregate],
+        domains: Sequence[tuple[Summary, Domain]],
+        groups: int,
+        models: int,
+    ) -> None:
+        super().__init__(aggregates, domains)
+        self._initial = super().identity(groups * models).reshape(groups, models, 1, self.width)
+
+    def identity(self, outputs: int) -> Floats:
+        """Return empty cells to merge into. Merging takes no parameter, so any will do."""
+        return np.tile(self._initial[0, 0], (outputs, 1))
+
+    def initial_cells(self, index: GroupIndex, model: int, outputs: int) -> Floats:
+        groups = index.integers() >> _PLACE_BITS if len(self._initial) > 1 else 0
+        return np.asarray(self._initial[groups, model])
+
+
+class Buckets(NamedTuple):
+    """The state of every bucket, in order of group and then of place."""
+
+    state: State
+    groups: Integers  # the id of each bucket's group
+    edges: Integers  # where each group's buckets begin, and then where the last group's end
+    clusters: int  # the distinct clusters or blocks, counted only so far, and only without groups
+
+
+def read_buckets(
+    plan: BucketPlan, source: LocalSource, how: Resampling, by: State | None
+) -> Buckets:
+    """Reduce a source to buckets. `by` is its state by group, or None to bucket all rows together.
+
+    If a few runs hold all of a group's weight, as when most rows are omitted, they are cut afresh.
+    """
+    assigner = _Assigner(how, by)
+    for recuts_left in range(_MOST_RECUTS, -1, -1):
+        state = measure(plan, BatchStream(lambda: assigner.batches(source))).state
+        assert state.index
+        starts = assigner.starts(int(state.row_counts[:, SEEN].sum())).ravel()
+        coarse = starts[starts.searchsorted(state.index.integers(), "right") - 1]
+        labels, new_ids = np.unique(coarse, return_inverse=True)
+        if not np.array_equal(labels, state.index.integers()):
+            state = state.regroup(
+                new_ids.astype(np.int64), GroupIndex.from_integers("bucket", labels)
+            )
+        groups = labels >> _PLACE_BITS
+        edges = groups.searchsorted(np.arange(groups[-1] + 2)).astype(np.int64)
+        buckets = Buckets(state, groups, edges, len(assigner.clusters))
+        if not (how.is_automatic and recuts_left and assigner.recut(buckets, labels)):
+            break
+    return buckets
+
+
+class _Assigner:
+    """Gives each row of a source its bucket.
+
+    By default a bucket is a run of a group's consecutive rows, so that their order can still show
+    how they depend on each other. The caller's clusters or blocks go to buckets by a seeded hash:
+    dealing them in turn would make the buckets of sorted rows too alike, and intervals too narrow.
     """
 
-    def __init__(self, models: Models, count: int, buckets: int) -> None:
-        self._models, self._count, self._buckets = models, count, buckets
-        self._copies_codes = False  # whether `_assign` takes memory for each row
+    def __init__(self, how: Resampling, by: State | None) -> None:
+        self._how, self._index = how, by and by.index
+        self._group_rows = by.row_counts[:, SEEN] if by else None
+        self._salt = np.random.SeedSequence(how.seed).generate_state(1, np.uint64)[0]
+        self._runs = min(_RUNS_PER_BUCKET * how.buckets, _MOST_RUNS)
+        self._recut: dict[int, Integers] = {}  # the starts of a group's runs, where they are uneven
         self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
 
-    @abstractmethod
-    def _make_room(self, plan: Plan, cells: Floats, rows: int) -> Floats:
-        """Merge buckets as so many rows in all require, and return the new cells."""
+    def starts(self, rows: int) -> Integers:
+        """Return the labels of all buckets, as (groups, buckets), once so many rows have come.
 
-    @abstractmethod
-    def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:
-        """Return a code for each row of a slab, and the bucket of each code."""
+        A run's place is its first row. Its length is a power of two, so finer runs nest in it.
+        """
+        sizes = [rows] if self._group_rows is None else self._group_rows.tolist()
+        places: Integers
+        if self._how.is_automatic:
+            lengths = [1 << (max(size - 1, 0) // self._runs).bit_length() for size in sizes]
+            places = np.outer(lengths, np.arange(self._runs, dtype=np.int64))
+            for group, recut in self._recut.items():
+                places[group] = recut
+        else:
+            count = FEWER_BUCKETS if rows > _MANY_ROWS else self._how.buckets
+            places = np.arange(count, dtype=np.int64) * (BUCKETS // count)
+        return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << _PLACE_BITS) + places)
 
-    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
-        return self._read_buckets(plan), []
+    def batches(self, source: LocalSource) -> Iterator[Batch]:
+        """Read a source, and yield its rows with their buckets as their groups."""
+        rows, group_rows = 0, np.zeros(len(self._index) if self._index else 0, np.int64)
+        for whole in source.batches():
+            starts = self.starts(rows + whole.chunk.rows)
+            copies = any(prediction.members for prediction in whole.chunk.predictions)
+            copies = copies or bool(self._index) or not self._how.is_automatic
+            step = _SLICE_ROWS if copies else whole.chunk.rows
+            for start in range(0, whole.chunk.rows, step):
+                batch = whole.slice(start, start + step)
+                if self._index:
+                    codes, labels = self._within_groups(batch, self._index, starts, group_rows)
+                elif self._how.is_automatic:
+                    codes, labels = _runs(starts[0], rows + start, batch.chunk.rows)
+                else:
+                    codes, labels = self._hashed(batch, rows + start, starts.size), starts[0]
+                group_ids = GroupIds(codes, GroupIndex.from_integers("bucket", labels))
+                yield replace(batch, group_ids=group_ids, is_whole_source=False)
+            rows += whole.chunk.rows
 
-    def reread(self, requests: list[RefinementRequest]) -> list[PartialResult]:
-        raise TypeError("Buckets have no quantiles: `Models.source` finds those.")
+    def _hash(self, numbers: Integers, buckets: int) -> Words:
+        seen = None if self._index else self.clusters
+        return hash_and_count(numbers, self._salt, buckets.bit_length() - 1, seen)
 
-    def _read_buckets(self, plan: Plan) -> State:
-        cells = np.tile(plan.identity(self._count), (self._buckets, 1, 1))
-        seen = crossed = 0
-        for rows, clusters in self._models.read():
-            cells = self._make_room(plan, cells, seen + rows.chunk.rows)
-            copies = self._copies_codes or any(each.members for each in rows.chunk.predictions)
-            step = _SLAB_ROWS if copies else rows.chunk.rows
-            for start in range(0, rows.chunk.rows, step):
-                slab = rows.slab(start, start + step)
-                codes, places = self._assign(clusters, slab.chunk.span, seen + start)
-                by_model = [self._reduce(plan, slab, model, codes) for model in range(self._count)]
-                merge_into(plan, cells, places, np.concatenate([k for k, _ in by_model], axis=1))
-                crossed += sum(pairs for _, pairs in by_model)
-            seen += rows.chunk.rows
+    def _hashed(self, batch: Batch, first_row: int, buckets: int) -> Codes:
+        """Return the bucket of each ungrouped row, from its cluster or its block."""
+        rows, block = batch.chunk.rows, self._how.block or 1
+        if batch.clusters:
+            numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
+            hashes = self._hash(numbers, buckets)
+            return (
+                Codes(hashes, buckets) if of_rows is None else Codes(of_rows, buckets, ranks=hashes)
+            )
+        numbers = np.arange(first_row // block, -(-(first_row + rows) // block), dtype=np.int64)
+        codes = Codes(self._hash(numbers, buckets), buckets)
+        if block > 1:
+            codes = codes._replace(edges=np.append((numbers * block - first_row).clip(0), rows))
+        return Codes(codes.of_rows(), buckets) if 1 < block < SHORTEST_RUNS else codes
 
-        counts = np.zeros((len(cells), 3), dtype=np.int64)
-        counts[:, SCORED] = plan.value_of(row_count, cells)[:, 0]
-        counts[0, DROPPED] = seen - counts[:, SCORED].sum()
-        counts[:, SEEN] = counts[:, SCORED] + counts[:, DROPPED]
-        state = State(plan, cells, counts, keys=("bucket",), types=(NUMBERS,))
-        return state._replace(labels=range(len(cells)), crossed=crossed)
+    def _within_groups(
+        self, batch: Batch, index: GroupIndex, starts: Integers, group_rows: Integers
+    ) -> tuple[Codes, Integers]:
+        """Return each grouped row's bucket, and the buckets' labels. Count it in `group_rows`."""
+        groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
+        _rank_within_groups.run(groups, group_rows, ranks)
+        if self._how.is_automatic:
+            buckets = starts.ravel().searchsorted((groups << _PLACE_BITS) + ranks, "right") - 1
+        else:
+            numbers = unit_of_rows(batch, ranks, self._how)
+            buckets = groups * starts.shape[1] + self._hash(numbers, starts.shape[1])
+        codes, present = of_integers(buckets)
+        return codes, starts.ravel()[present]
 
-    def _reduce(self, plan: Plan, slab: Batch, model: int, codes: Codes) -> tuple[Floats, int]:
-        """Return one model's cells for each code, and the number of rows whose quantiles cross."""
-        passes, cells = Passes(plan, slab.of_prediction(model)), []
-        for part, rows in passes.each:
-            identity = part.identity(self._count)[model : model + 1]
-            with rows.naming_bad_values():
-                cells.append(groups.reduce(part, identity, rows.chunk, codes).finished()[0])
-            rows.check_domains(part, partial(part.value_of, cells=cells[-1]))
-        return passes.joined(cells), passes.crossed
+    def recut(self, buckets: Buckets, labels: Integers) -> bool:
+        """Cut runs of equal weight in each group whose runs are too uneven. Return if any was."""
+        weights, changed = np.abs(buckets.state.value_of(total_weight)[:, 0, 0]), False
+        counts = np.add.reduceat(buckets.state.row_counts, buckets.edges[:-1])
+        for group in np.flatnonzero(counts[:, SEEN] > self._runs).tolist():
+            runs = slice(*buckets.edges[group : group + 2])
+            enough = min(_ENOUGH_RUNS, counts[group, SCORED] / 4)
+            if 0 < weights[runs].sum() < np.inf and effective_count(weights[runs]) < enough:
+                # Take each old run's weight to be spread evenly over its rows.
+                edges = np.append(labels[runs] - (group << _PLACE_BITS), counts[group, SEEN])
+                before = np.append(0, weights[runs].cumsum())
+                targets = (np.arange(1, self._runs) - 0.5) * (before[-1] / self._runs)
+                self._recut[group] = np.append(0, np.interp(targets, before, edges)).astype(
+                    np.int64
+                )
+                changed = True
+        return changed
 
 
-class Hashed(Buckets):
-    """Buckets of the caller's clusters or blocks, each of which goes to one by a seeded hash.
+def _runs(starts: Integers, first_row: int, rows: int) -> tuple[Codes, Integers]:
+    """Return the runs that some ungrouped rows fall in, and their labels. No row is copied."""
+    within = (starts - first_row).clip(0, rows)
+    present = np.flatnonzero(np.diff(within, append=rows))
+    edges = np.append(within[present], rows)
+    return Codes(np.arange(len(present), dtype=np.uint32), len(present), edges=edges), starts[
+        present
+    ]
 
-    Dealing them in turn would not do. Sorted rows would make the buckets too much alike, and the
-    intervals too narrow.
+
+@kernel(types.void(INDEX, INDEX, INDEX))
+def _rank_within_groups(groups: Integers, counts: Integers, ranks: Integers) -> None:
+    """Number each row among those of its group, going on from `counts`, which it updates."""
+    for i in range(len(groups)):
+        ranks[i] = counts[groups[i]]
+        counts[groups[i]] += 1
+
+
+def group_of_rows(batch: Batch, index: GroupIndex) -> Integers:
+    """Return the id of each row's group in the index of an earlier read."""
+    assert batch.keys
+    codes, present = batch.keys.encode(batch.chunk.span)
+    if (ids := index.find(present)).min() < 0:
+        raise ValueError("The groups changed while they were being scored.")
+    return ids[codes.of_rows()]
+
+
+def unit_of_rows(batch: Batch, positions: Integers, how: Resampling) -> Integers:
+    """Return a number for each row's cluster; or without clusters, for its position's block."""
+    if not batch.clusters:
+        return positions // (how.block or 1)
+    numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
+    return numbers if of_rows is None else numbers[of_rows]
+
+
+def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Words | None]:
+    """Return a number for each cluster that is the same in any batch, and each row's cluster.
+
+    Integer labels serve as they are: then the numbers are those of the rows, with None.
     """
+    if (integers := clusters.whole_numbers(span)) is not None:
+        return integers, None
+    codes, index = clusters.encode(span)
+    numbers, *others = (
+        np.fromiter(map(_as_integer, kind.each("hashable", index.column(key))), np.int64)
+        for key, kind in enumerate(index.types)
+    )
+    for more in others:
+        numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
+    return numbers, codes.of_rows()
 
-    def __init__(self, models: Models, count: int, how: Resampling) -> None:
-        super().__init__(models, count, how.buckets)
-        self._copies_codes, self._block = True, how.block or 1
-        self._salt = np.random.SeedSequence(how.seed).generate_state(1, np.uint64)[0]
 
-    def _make_room(self, plan: Plan, cells: Floats, rows: int) -> Floats:
-        """Many rows have fewer buckets, which stay in cache."""
-        while rows > 2**20 and self._buckets > FEWER_BUCKETS:
-            cells, self._buckets = resampling.in_pairs(plan, cells), self._buckets // 2
-        return cells
-
-    def _assign(self, clusters: Keys | None, span: range, first_row: int) -> tuple[Codes, Integers]:
-        return self._codes(clusters, span, first_row), np.arange(self._buckets, dtype=np.int64)
-
-    def _codes(self, clusters: Keys | None, span: range, first_row: int) -> Codes:
-        count, size = self._buckets, self._block
-        bits = count.bit_length() - 1
-        hashed = partial(hashed_and_noted, salt=self._salt, bits=bits, seen=self.clusters)
-        if clusters:
-            numbers, codes = _numbered(clusters, span)
-            if codes is None:
-                return Codes(hashed(numbers), count)
-            return Codes(codes, count, ranks=hashed(numbers))
-        numbers = np.arange(first_row // size, -(-(first_row + len(span)) // size), dtype=np.int64)
-        if size == 1:
-            return Codes(hashed(numbers), count)
-        edges = np.append((numbers * size - first_row).clip(0), len(span))
-        of_runs = Codes(hashed(numbers), count, edges=edges)
-        return of_runs if size >= SHORTEST_RUNS else Codes(of_runs.of_rows(), count)
+def _as_integer(label: Label) -> int:
+    """Return a label as 64 bits: an integer's own, or a hash that every process agrees on."""
+    if type(label) in (int, bool) and -(2**63) <= label < 2**64:
+        return (int(label) + 2**63) % 2**64 - 2**63
+    digest = hashlib.blake2b(ascii(label).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fastmetrics._engine.scoring import Caveat
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.dependence import Blocks, widening
 from fastmetrics._statistics.arithmetic import Floats
@@ -15,7 +14,7 @@ _FEWEST_IN_TAIL = 2  # resamples
 
 
 class Estimate(NamedTuple):
-    """One score of one model."""
+    """One model's score by one metric, with its interval or a note on why it has none."""
 
     value: float
     low: float = math.nan
@@ -31,9 +30,8 @@ class Estimates(NamedTuple):
     by_model: list[dict[str, Estimate]]
     n: int
     n_omitted: int
-    clusters: int = 0  # or blocks. Any number over `MOST_COUNTED` says only that
-    caveats: Sequence[Caveat] = ()
-    unpredicted: Sequence[int] = ()  # as `Models` has it
+    clusters: int = 0  # or blocks; counting stops soon after `MOST_COUNTED`
+    unpredicted: Sequence[int] = ()  # the rows that each model lacks, though the first has them
 
 
 class Percentiles(NamedTuple):

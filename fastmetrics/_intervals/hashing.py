@@ -1,4 +1,4 @@
-"""Seeded hashes of whole numbers, as small codes; and a count of the distinct ones."""
+"""Hashing the numbers of clusters to buckets, and counting the distinct clusters on the way."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ _RECENT_BITS = 14
     )
 )
 def _hash(numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Words) -> None:
+    """Write the top bits of each number's seeded hash."""
     for i in range(len(codes)):
         codes[i] = random_bits(numbers[i], salt, shift)
 
@@ -39,7 +40,7 @@ def _hash(numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Words) ->
 def _hash_and_note(
     numbers: Integers, salt: np.uint64, shift: np.uint64, codes: Words, slots: Any, recent: Integers
 ) -> int:
-    """`_hash`, keeping the hashes in a set. It stops once that has too many, and gives the row."""
+    """Hash numbers and add them to a set, until that has too many. Return the rows done."""
     one, distinct = np.uint64(1), 0
     for start in range(0, len(codes), BLOCK_ROWS):
         block, into = numbers[start : start + BLOCK_ROWS], codes[start : start + BLOCK_ROWS]
@@ -63,19 +64,20 @@ def _hash_and_note(
     return len(codes)
 
 
-def hashed_and_noted(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]) -> Words:
+def hash_and_count(numbers: Integers, salt: np.uint64, bits: int, seen: set[int] | None) -> Words:
     """Hash each number to so many bits, and add it to `seen` until that has over `MOST_COUNTED`."""
     codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
-    counting = len(seen) <= MOST_COUNTED
+    counting = seen is not None and len(seen) <= MOST_COUNTED
     slots = np.zeros((len(cuts) * counting, 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
 
     def work(task: int) -> None:
-        own, into, done = numbers[cuts[task]], codes[cuts[task]], 0
+        some, into, done = numbers[cuts[task]], codes[cuts[task]], 0
         if counting:
             recent = np.arange(2**_RECENT_BITS, dtype=np.int64) ^ 1  # none is at its own place
-            done = _hash_and_note.run(own, int(salt), 64 - bits, into, slots[task], recent)
-        _hash.run(own[done:], int(salt), 64 - bits, into[done:])
+            done = _hash_and_note.run(some, int(salt), 64 - bits, into, slots[task], recent)
+        _hash.run(some[done:], int(salt), 64 - bits, into[done:])
 
     threads.each(work, len(cuts))
-    seen.update(slots[slots != 0].tolist())
+    if seen is not None:
+        seen.update(slots[slots != 0].tolist())
     return codes

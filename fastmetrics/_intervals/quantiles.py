@@ -1,55 +1,88 @@
-"""A model's quantiles, and those near them at which their intervals end."""
+"""Finding each model's quantiles, and then the nearby ones at which their intervals end."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fastmetrics import _threads as threads
-from fastmetrics._engine.executor import measure
-from fastmetrics._engine.state import Plan
-from fastmetrics._quantiles.search import PartialResult, Quantile
-from fastmetrics._sources.models import Models
+from fastmetrics._engine.arrays import ArraySource
+from fastmetrics._engine.executor import Measurement, Source, measure
+from fastmetrics._engine.plan import Plan
+from fastmetrics._quantiles.search import CellQuantiles, PartialResult, Quantile
+from fastmetrics._statistics.arithmetic import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class _Neighbourhood(Quantile):
-    """A quantile of arrays that keeps its bracket, which may hold those near it too."""
+class _RetainedQuantile(Quantile):
+    """A quantile of arrays that retains each model's bracket, which may hold nearby ones too."""
 
-    last: list[Any] = field(default_factory=list)
+    brackets: dict[int, Any] = field(default_factory=dict)
+    model: int = 0
+
+    def for_model(self, model: int) -> Quantile:
+        return replace(self, model=model)
 
     def partial_result(self, synopsis: Any, cells: Any = None) -> PartialResult:
-        self.last[:] = [synopsis]
+        self.brackets[self.model] = synopsis
         return super().partial_result(synopsis.copy())
 
-    def at(self, level: float) -> float:
-        """Another quantile, without a read; NaN if it is not known."""
-        values, rest = self.last[0].copy().narrow(level)
-        return math.nan if rest else float(values[0])
+    def at(self, model: int, level: float) -> float:
+        """Return a model's quantile at another level, or NaN if that takes another read."""
+        values, unfinished = self.brackets[model].copy().narrow(level)
+        return math.nan if unfinished else float(values[0])
 
 
-class ModelQuantiles:
-    """Finds one model's quantiles, and others on request."""
+class QuantileFinder:
+    """Has the value of some quantiles for each group and model, and finds others on request.
 
-    def __init__(self, models: Models, number: int, aggregates: list[Quantile]) -> None:
-        self._source = partial(models.source, number)
-        kind = _Neighbourhood if models.is_arrays(number) else Quantile
-        self._asked = {
-            aggregate: kind(aggregate.row_function, aggregate.level) for aggregate in aggregates
-        }
-        self.found = dict(zip(aggregates, self._measure(list(self._asked.values())), strict=True))
+    A source that has groups must come with its measurement, whose order of groups is kept.
+    """
 
-    def _measure(self, aggregates: list[Quantile]) -> list[float]:
-        found = measure(Plan(aggregates), self._source()).found if aggregates else {}
-        return [found[aggregate].item() for aggregate in aggregates]
+    def __init__(
+        self, source: Source, quantiles: list[Quantile], measurement: Measurement | None
+    ) -> None:
+        self._source, self._state = source, measurement and measurement.state
+        self._retained: dict[Quantile, _RetainedQuantile] = {}
+        self.values: dict[Quantile, Floats] = {}
+        if measurement:  # for a quantile with a loss, it has only the sum of that loss
+            self.values = {k: measurement.by_group[k][..., 0] for k in quantiles if not k.loss}
+        unknown = [quantile for quantile in quantiles if quantile not in self.values]
+        if isinstance(source, ArraySource):
+            self._retained = {k: _RetainedQuantile(k.row_function, k.level) for k in unknown}
+        plain = [self._retained.get(k) or Quantile(k.row_function, k.level) for k in unknown]
+        self.values.update(zip(unknown, self._measure(plain), strict=True))
 
-    def near(self, ends: dict[Quantile, Quantile]) -> dict[Quantile, float]:
-        """Some more, each given with one that has been found and lies near it."""
+    def _measure(self, quantiles: Sequence[Quantile]) -> list[Floats]:
+        """Find quantiles in one search, and return each as (groups, models)."""
+        if not quantiles:
+            return []
+        measurement = measure(Plan(quantiles), self._source)
+        values = (
+            measurement.in_order_of(self._state).by_group if self._state else measurement.values
+        )
+        return [values[quantile][..., 0] for quantile in quantiles]
 
-        def known(end: Quantile) -> float:
-            asked = self._asked[ends[end]]
-            return asked.at(end.level) if isinstance(asked, _Neighbourhood) else math.nan
+    def near(self, requests: Sequence[tuple[Quantile, Floats]]) -> list[Floats]:
+        """Find quantiles at other levels, each given as (groups, models) beside a known one."""
+        values = threads.in_order(partial(self._from_brackets, *request) for request in requests)
+        missed = {}
+        for number, (quantile, levels) in enumerate(requests):
+            if np.isnan(values[number]).any():
+                # With groups, a search also covers all rows together, whose level is of no use.
+                by_cell = np.append(levels, levels[0]) if self._state else levels.ravel()
+                missed[number] = CellQuantiles(
+                    quantile.row_function, quantile.level, by_cell=by_cell
+                )
+        for number, found in zip(missed, self._measure(list(missed.values())), strict=True):
+            values[number] = found
+        return values
 
-        found = dict(zip(ends, threads.in_order(partial(known, end) for end in ends), strict=True))
-        missed = [end for end, value in found.items() if math.isnan(value)]
-        return found | dict(zip(missed, self._measure(missed), strict=True))
+    def _from_brackets(self, quantile: Quantile, levels: Floats) -> Floats:
+        """Return what the retained brackets tell of other levels, with NaN for the rest."""
+        if not (retained := self._retained.get(quantile)):
+            return np.full(levels.shape, np.nan)
+        return np.array([[retained.at(model, level) for model, level in enumerate(levels[0])]])

@@ -1,10 +1,10 @@
-"""The bootstrap of buckets, with no pass over the data.
+"""Resampling buckets, with no pass over the data.
 
-What a bucket adds to a need is the need of all buckets less the need without it. A resample
+A bucket's share of an aggregate is the aggregate of all buckets less that without it. A resample
 adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
-variance it is right to first order. So one matrix product gives every resample,
-and a metric's own formula finishes them. Where one bucket outweighs the rest, first order is not
-enough, and each resample's states are merged in full.
+variance it is right to first order. So one matrix product gives every resample, and a metric's into
+formula finishes them. Where one bucket outweighs the rest, first order is not enough, and each
+resample's cells are merged in full.
 """
 
 import math
@@ -27,12 +27,8 @@ MOST_RESAMPLES = 200_000
 _FEW = 16  # buckets; one resample in ten million draws none of so many
 
 
-def in_pairs(layout: Layout, cells: Floats) -> Floats:
-    return merged(layout, cells[::2], cells[1::2])
-
-
 def padded(layout: Layout, cells: Floats, count: int) -> Floats:
-    """Add empty buckets, to make so many."""
+    """Append empty buckets, to make so many."""
     empty = np.tile(layout.identity(cells.shape[1]), (count - len(cells), 1, 1))
     return np.concatenate([cells, empty])
 
@@ -48,20 +44,25 @@ def all_but_one(layout: Layout, cells: Floats) -> Floats:
     cells = padded(layout, cells, count + 1) if count % 2 else cells
     others: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
     if len(cells) > 2:
-        other_pairs = all_but_one(layout, in_pairs(layout, cells))
+        other_pairs = all_but_one(layout, merged(layout, cells[::2], cells[1::2]))
         others = merged(layout, other_pairs.repeat(2, axis=0), others)
     return others[:count]
 
 
 def shares(whole: float, without: Floats) -> Floats:
-    """What each bucket adds to a need, adjusted so that they add up to it."""
-    own = whole - without
-    size = np.abs(own).sum()
-    return own - (own.sum() - whole) * (np.abs(own) / size) if size else own + whole / len(own)
+    """Return each bucket's share of an aggregate, given the aggregate without each bucket.
+
+    The shares are adjusted to add up to the whole.
+    """
+    raw = whole - without
+    size = np.abs(raw).sum()
+    return raw - (raw.sum() - whole) * (np.abs(raw) / size) if size else raw + whole / len(raw)
 
 
 def tail_share(confidence: float, count: float, widening: float = 1.0) -> float:
-    """The share of resamples to leave beyond each bound, for an interval so many times as wide.
+    """Return the share of resamples to leave beyond each bound, for `count` buckets.
+
+    The interval is made wider by the factor `widening`.
 
     Plain percentiles are too narrow for few buckets, as the normal is beside Student's t. This is
     Hesterberg's expansion, with the t quantile from its series in 1 / degrees of freedom.
@@ -76,15 +77,17 @@ def tail_share(confidence: float, count: float, widening: float = 1.0) -> float:
 
 
 def resamples_for(tail: float) -> int:
+    """Return how many resamples put enough of them beyond a bound with this tail."""
     return _RESAMPLES * math.ceil(min(_IN_EACH_TAIL / max(tail, 1e-9), MOST_RESAMPLES) / _RESAMPLES)
 
 
 def _picks(seed: int, batch: int, buckets: int) -> NDArray[np.int64]:
+    """Draw buckets with replacement for one batch of resamples, as (resamples, buckets)."""
     return np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
 
 
 def is_lopsided(table: Floats) -> bool:
-    """Whether some need's shares are too uneven for `resampled_sums`.
+    """Return whether some aggregate's shares are too uneven for `resampled_sums`.
 
     They are if one bucket has a quarter of them, or if a few dwarf the rest: a resample without
     those few would then be lost in their rounding.
@@ -95,20 +98,18 @@ def is_lopsided(table: Floats) -> bool:
     return bool(((sizes[:, -1] > totals / 4) | dwarfed).any())
 
 
-def merged_resamples(
-    layout: Layout, identity: Floats, cells: Floats, seed: int, resamples: int
-) -> Floats:
-    """The cells of the resamples that `resampled_sums` stands for."""
-    totals = np.tile(identity, (resamples, 1, 1))
-    for batch, own in enumerate(np.split(totals, resamples // _RESAMPLES)):
+def merged_resamples(layout: Layout, cells: Floats, seed: int, resamples: int) -> Floats:
+    """Merge the cells of the buckets that each resample draws, as `resampled_sums` draws them."""
+    totals = padded(layout, cells[:0], resamples)
+    for batch, into in enumerate(np.split(totals, resamples // _RESAMPLES)):
         places = np.arange(_RESAMPLES, dtype=np.int64).repeat(len(cells))
-        merge_into(layout, own, places, cells, _picks(seed, batch, len(cells)).ravel())
+        merge_into(layout, into, places, cells, _picks(seed, batch, len(cells)).ravel())
     return totals
 
 
 @lru_cache(maxsize=16)
 def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
-    """How often each resample draws each bucket."""
+    """Count how often each resample of a batch draws each bucket."""
     picks = _picks(seed, batch, buckets)
     picks += buckets * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8)
@@ -116,25 +117,25 @@ def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
 
 @kernel(types.void(MATRIX, types.Array(types.int8, 2), MATRIX))
 def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
-    """Not `@`: the bits of a BLAS product depend on its number of threads."""
+    """Multiply `table` by the transpose of `draws`. BLAS's bits would vary with its threads."""
     for resample in range(len(draws)):
         for aggregate in range(len(table)):
-            counts, own, total = draws[resample], table[aggregate], 0.0
-            for bucket in range(len(own)):
-                total = accumulate_product(total, float(counts[bucket]), own[bucket])
+            counts, shares, total = draws[resample], table[aggregate], 0.0
+            for bucket in range(len(shares)):
+                total = accumulate_product(total, float(counts[bucket]), shares[bucket])
             out[aggregate, resample] = total
 
 
 def resampled_sums(table: Floats, seed: int, resamples: int) -> Floats:
-    """Add up shares, shaped (needs, buckets), in each resample. Return (needs, resamples)."""
+    """Add up shares, shaped (aggregates, buckets), in each resample: (aggregates, resamples)."""
     out = np.empty((resamples // _RESAMPLES, len(table), _RESAMPLES))
-    for batch, own in enumerate(out):
-        _product.run(table, _draws(seed, batch, table.shape[1]), own)
+    for batch, into in enumerate(out):
+        _product.run(table, _draws(seed, batch, table.shape[1]), into)
     return np.concatenate(out, axis=1)
 
 
 def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
-    """Percentiles, stretched if need be to hold the value itself."""
+    """Return the percentiles of the draws at both tails, stretched to hold the value itself."""
     low, high = percentiles(draws, tail)
     return min(low, value), max(high, value)
 

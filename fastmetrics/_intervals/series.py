@@ -3,44 +3,41 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastmetrics._engine.scoring import SeriesScores
-from fastmetrics._groups.labels import Label, LabelType
+from fastmetrics._engine.executor import LocalSource
+from fastmetrics._groups.index import GroupIndex
 from fastmetrics._intervals import resampling
-from fastmetrics._intervals.buckets import Resampling, cluster_numbers
-from fastmetrics._intervals.by_group import group_numbers
+from fastmetrics._intervals.buckets import Resampling, group_of_rows, unit_of_rows
 from fastmetrics._intervals.dependence import Blocks, Levels
 from fastmetrics._intervals.estimates import UNDEFINED, Estimate, percentiles_for
 from fastmetrics._quantiles.ranks import effective_count
-from fastmetrics._sources.models import Models
 from fastmetrics._statistics.arithmetic import Floats, Integers
 
 ONE_SERIES = "it takes several series to resample; within one, compare mae or rmse"
 
 
 def resampling_units(
-    data: Models,
-    labels: Sequence[Label],
-    types: Sequence[LabelType],
-    series: SeriesScores,
+    source: LocalSource,
+    index: GroupIndex,
+    series: Integers,
+    has_score: NDArray[np.bool_],
     how: Resampling,
 ) -> Integers:
     """Return a number for each series, which those that must be resampled together share.
 
-    Raises ValueError if the caller's clusters or blocks cut across the series.
+    `series` has the series of each group in `index`. Raises ValueError if the caller's clusters or
+    blocks cut across the series that have a score.
     """
-    has_score = ~np.isnan(next(iter(series.scores.values())))
     units = np.arange(len(has_score), dtype=np.int64)
     if how.is_automatic or how.block == 1 or has_score.sum() < 2:
         return units
     parts, first_row = [], 0
-    for rows, clusters in data.read():
-        span = rows.chunk.span
-        positions = np.arange(first_row, first_row + len(span), dtype=np.int64)
-        numbers = cluster_numbers(clusters, span) if clusters else positions // (how.block or 1)
-        owners = series.of_groups[group_numbers(rows, labels, types)]
+    for batch in source.batches():
+        positions = np.arange(first_row, first_row + batch.chunk.rows, dtype=np.int64)
+        numbers, owners = unit_of_rows(batch, positions, how), series[group_of_rows(batch, index)]
         parts.append((owners[has_score[owners]], numbers[has_score[owners]]))
-        first_row += len(span)
+        first_row += batch.chunk.rows
     owners, numbers = map(np.concatenate, zip(*parts, strict=True))
 
     cluster_of_series = units.copy()
@@ -51,7 +48,7 @@ def resampling_units(
     if (owners[firsts][codes] == owners).all():  # each cluster lies within one series
         return units
     raise ValueError(
-        f"The interval of {next(iter(series.scores))} resamples whole series, and these "
+        "The interval of a scaled error resamples whole series, and these "
         f"{how.units} cut across them. Give a cluster that holds whole series; or with these "
         f"{how.units}, compare a metric that needs no history, such as mae."
     )
@@ -78,12 +75,12 @@ def over_series(
     counted = how.units if len(np.unique(units[scored])) < count else "series"
     tail, resamples, note = percentiles_for(how.confidence, worth, counted, blocks, count)
 
-    def estimate(value: float, own: Floats) -> Estimate:
+    def estimate(value: float, by_series: Floats) -> Estimate:
         if not (resamples and np.isfinite(value)):
             return Estimate(value, note=note if np.isfinite(value) else UNDEFINED)
-        present = ~np.isnan(own)
+        present = ~np.isnan(by_series)
         table = np.array(
-            [np.bincount(buckets, k) for k in (np.where(present, own, 0), present)], float
+            [np.bincount(buckets, k) for k in (np.where(present, by_series, 0), present)], float
         )
         totals, counts = resampling.resampled_sums(table, how.seed, resamples)
         draws = totals / counts

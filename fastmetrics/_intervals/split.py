@@ -21,10 +21,10 @@ BOUND, BELOW, _, AT, _ = range(5)
 
 @dataclass(frozen=True, eq=False)
 class Split(Statistic):
-    """The weight below a quantile, and at it. A bracket would tell, but is slower."""
+    """Sums the weight of the rows whose value is below a bound, and of those at it."""
 
     row_function: RowFunction
-    bounds: Floats  # for each output
+    bounds: Floats  # for each cell
 
     width = AT + 2
 
@@ -38,7 +38,7 @@ class Split(Statistic):
         return _merge
 
     def sides(self) -> tuple[Summary, Summary]:
-        """The weight below the bound, and the weight at or below it."""
+        """Return the summaries for the weight below the bound, and the weight at or below it."""
         return Summary(self, lambda f: f[BELOW]), Summary(self, lambda f: f[BELOW] + f[AT])
 
 

@@ -7,12 +7,14 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._engine.executor import measure
+from fastmetrics._engine.executor import execute
+from fastmetrics._engine.finish import as_score, finish, warn
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.scoring import finish, plan_for, refuse_no_weight, warn
-from fastmetrics._engine.short import short
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.short import short_path
+from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
-from fastmetrics._sources.opening import Arguments, Validator, open_arrays
+from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._statistics.sums import total_weight
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,7 +53,7 @@ DROP_INS: dict[str, Callable[..., Any]] = {}
 
 
 def drop_in(function: Function) -> Function:
-    """List a function, and put its parameters and result in its docstring."""
+    """Register a drop-in function, and add its parameters and result to its docstring."""
     DROP_INS[function.__name__] = function
     if function.__doc__:
         names = inspect.signature(function).parameters
@@ -85,15 +87,15 @@ def score(
     one_output = multioutput is ONE_OUTPUT
     if one_output:
         multioutput = UNIFORM
-    if scores := short(metric).scores(y_true, y_pred, sample_weight, multioutput, one_output):
+    most_outputs = 1 if one_output else math.inf
+    if scores := short_path(metric).scores(
+        y_true, y_pred, sample_weight, multioutput, most_outputs
+    ):
         return scores[0]
 
     check_kind(function, multioutput, allow_variance=metric.variance is not None)
-    source, chunk = open_arrays(
-        Validator(function, like_sklearn=like_sklearn),
-        Arguments(y_true, y_pred, sample_weight),
-        multioutput,
-    )
+    validator = Validator(function, like_sklearn=like_sklearn)
+    source, chunk = open_arrays(validator, Arguments(y_true, y_pred, sample_weight), multioutput)
     if one_output and len(chunk.outputs) > 1:
         raise ValueError(
             f"Multioutput not supported in {function}: y_true has {len(chunk.outputs)} "
@@ -102,13 +104,12 @@ def score(
     averaging = to_averaging(function, multioutput)
     check_outputs(averaging, len(chunk.outputs))
     too_few = bool(metric.title) and chunk.rows < 2  # scikit-learn sees this before the domain
-    metrics, lenient = {function: metric}, [function] * too_few
+    lenient = frozenset([function] if too_few else [])
+    query = Query({function: metric}, validator._replace(averaging=averaging), multioutput, lenient)
 
-    measured = measure(plan_for(metrics, lenient), source)
-    found = measured.overall
-    refuse_no_weight(found, measured.state)
-    values, caveats = finish(metrics, found, averaging, source, lenient)
-    if not found[total_weight].all():
+    measurement = execute(query, source, needs_weight=True)
+    values, caveats = finish(query, overall := measurement.overall, measurement.outside_domain)
+    if not overall[total_weight].all():
         raise ZeroDivisionError("Weights sum to zero in sample_weight.")
     warn(caveats)
-    return math.nan if too_few else values[function]
+    return math.nan if too_few else as_score(values[function][0])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
+from fastmetrics._engine.plan import COUNTS, Aggregate, derived_column_of
 from fastmetrics._errors import InputError, Option
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Numbers

@@ -1,158 +1,155 @@
-"""The named columns of a table or of files, as a source."""
+"""Opening tables and files as a source, with any tables of predictions joined to the truth."""
 
-import itertools
-import numbers
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from fastmetrics._engine.batch import Batch, Place
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.stream import SlowChunks
-from fastmetrics._errors import invalid_parameter
-from fastmetrics._groups.labels import WRITTEN
-from fastmetrics._inputs import lists
-from fastmetrics._inputs.arguments import with_each_prediction
-from fastmetrics._inputs.containers import side_by_side
-from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
-from fastmetrics._io.columns import Name, TableBatch, Wanted, cell_place
+import numpy as np
+
+from fastmetrics._engine.arrays import source_of
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.executor import LocalSource, Source
+from fastmetrics._engine.stream import BatchStream
+from fastmetrics._engine.validation import Validator
+from fastmetrics._errors import InputError, Option, require
+from fastmetrics._inputs.uncertain import arrays_in, each_array
+from fastmetrics._io.columns import Columns, Foreign, TableBatch, Wanted
+from fastmetrics._io.inputs import Inputs
+from fastmetrics._io.mismatches import Side
+from fastmetrics._io.opening import Reading, TableStream, as_batches, open_source
 from fastmetrics._io.reader import TableReader
-from fastmetrics._sources.opening import Validator, source_of
-from fastmetrics._views.chunk import Chunk, Operand
+from fastmetrics._jit import guard
+from fastmetrics._recognition import is_instance
+from fastmetrics._sources.models import on_shared_rows
+from fastmetrics._sources.roles import Names, Roles, column_names
 
-Names: TypeAlias = tuple[Name, ...]  # a column for each output; or one, of lists
-Prediction: TypeAlias = Names | Uncertain  # whose parts are `Names`
+if TYPE_CHECKING:
+    from fastmetrics._distributed.partitions import Partitions
 
 
-class Roles(NamedTuple):
-    """The names of the columns for each argument."""
+def to_inputs(
+    reading: Reading, source: object, roles: Roles, predictions: object, on: object, omit: bool
+) -> tuple[Inputs, Roles]:
+    """Validate the arguments of a join. Also return the roles, with the joined columns' names.
 
-    y_true: Names
-    predictions: tuple[Prediction, ...]  # several are models
-    sample_weight: Names
-    by: Names
-    cluster: Names = ()
-    time: Names = ()  # a history's, if the table has it
-    check: Callable[[TableBatch, Batch], None] | None = None  # of each batch. It must pickle
+    `predictions` is None, one table for all the models, or a mapping with a table for each.
+    """
+    keys = column_names(reading.function, "on", on, optional=True, distinct=True)
+    if (predictions is None) == bool(keys):
+        both = Option("predictions and on", "--predictions and --on")
+        raise InputError(both, " go together: their source, and the columns of the key.")
+    if predictions is None:
+        return Inputs(reading, source, roles.wanted()), roles
+    tables, titles = {"the predictions": predictions}, ["the predictions"] * len(roles.predictions)
+    if isinstance(predictions, Mapping):
+        tables = {f"the predictions {name!r}": table for name, table in predictions.items()}
+        titles = list(tables)
+    columns: dict[str, dict[Foreign, None]] = {title: {} for title in tables}
+    renamed = []
+    for title, prediction in zip(titles, roles.predictions, strict=True):
+        renamed.append(each_array(partial(_joined_names, title), prediction))
+        columns[title] |= dict.fromkeys(sum(arrays_in(renamed[-1]), ()))
+    roles = roles._replace(predictions=tuple(renamed))
+    sides = tuple(Side(tables[title], title, tuple(names)) for title, names in columns.items())
+    return Inputs(reading, source, roles.wanted(), sides, keys, omit), roles
 
-    def wanted(self) -> Wanted:
-        parts = [names for each in self.predictions for names in arrays_in(each)]
-        numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight))
-        pairs = (pair for names in parts for pair in zip(itertools.cycle(self.y_true), names))
-        labels = dict.fromkeys(self.by + self.cluster + self.time)
-        return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
 
-    def rows(self, validator: Validator, batch: TableBatch) -> Batch:
-        def predicted(given: Prediction) -> Any:
-            if not isinstance(given, Uncertain):
-                return operand(batch, "y_pred", given)
-            parts = [
-                operand(batch, "y_pred", own, len(given._levels or [0])) for own in given._parts
-            ]
-            return given._with(parts, given._axis if parts[0].shape[1:] else None)
+def _joined_names(title: str, names: Names) -> Names:
+    return tuple(Foreign.of(name, title) for name in names)
 
-        def where(at: Place) -> str:
-            return self._place(batch.where(at.row), at)
 
-        truth = operand(batch, "y_true", self.y_true)
-        weight = operand(batch, "sample_weight", self.sample_weight) if self.sample_weight else None
-        chunks = [validator.chunk(truth, predicted(each), weight) for each in self.predictions]
-        chunk = with_each_prediction(chunks)
-        rows = Batch(chunk, keys_of(validator, chunk, batch, self.by), locate=where)
-        if self.check:
-            self.check(batch, rows)
-        return rows
+@contextlib.contextmanager
+def open_table(validator: Validator, inputs: Inputs, roles: Roles) -> Iterator[Source]:
+    """Open a call's tables where they lie: on a cluster if all are Dask's or all are Spark's."""
+    library = _cluster_library(inputs.source)
+    if not library or any(_cluster_library(side.source) != library for side in inputs.sides):
+        with open_locally(validator, inputs, roles, hold=False) as source:
+            yield source
+        return
+    from tqdm import tqdm
 
-    def _place(self, row: str, at: Place) -> str:
-        own = (
-            self.predictions[at.prediction]
-            if at.argument == "y_pred"
-            else getattr(self, at.argument)
+    frame = inputs.source
+    if inputs.sides:
+        with guard.importing():
+            from fastmetrics._distributed import frame_join
+        frame = frame_join.joined(inputs)
+    partitions = _partitions(frame, inputs.wanted)
+    with tqdm(unit=" passes", disable=not inputs.reading.progress) as bar:
+        yield partitions.source(partial(roles.to_batch, validator), bar.update)
+
+
+@contextlib.contextmanager
+def open_locally(
+    validator: Validator, inputs: Inputs, roles: Roles, hold: bool
+) -> Iterator[LocalSource]:
+    """Open a call's tables in this process. `hold` says that they will be read more than once."""
+    with open_reader(inputs, hold) as reader:
+        unpredicted = np.zeros(len(roles.predictions), np.int64)
+
+        def read_batches() -> Iterator[Batch]:
+            counts = np.zeros_like(unpredicted)
+            for table in reader.read():
+                batch = roles.to_batch(validator, table)
+                chunk, lacking = on_shared_rows(batch.chunk)
+                counts += lacking
+                yield replace(batch, chunk=chunk)
+            unpredicted[:] = counts
+
+        stream = BatchStream(read_batches, reader.rereadable, is_slow=True)
+        source = source_of(*read_batches()) if reader.in_memory else stream
+        source.unpredicted = unpredicted
+        yield source
+
+
+def open_reader(inputs: Inputs, hold: bool) -> TableReader:
+    """Open a call's tables, and join them into one that is read a batch at a time."""
+    truth = _open(inputs.reading, inputs.source, inputs.of_truth, hold)
+    others = [_open(inputs.reading, k.source, inputs.of_side(k), hold) for k in inputs.sides]
+    in_memory = all(isinstance(each, TableBatch) for each in (truth, *others))
+    if inputs.reading.dialect.decimal == "," and in_memory:
+        raise ValueError("decimal is for files. In a table, convert the column to numbers.")
+    table = truth
+    for side, other in zip(inputs.sides, map(as_batches, others), strict=True):
+        require("pyarrow", "A join")
+        with guard.importing():
+            from fastmetrics._io.join import Join
+        if as_batches(truth).files & other.files:
+            _refuse_self_join(inputs.wanted, side)
+        join = Join(
+            as_batches(table), other, side, inputs.on, inputs.omit, inputs.reading.time_format
         )
-        if not isinstance(own, Uncertain):
-            return place_among(row, own, at.output)
-        if at.member is None:
-            return row
-        if own._axis is None:
-            return place_among(row, own._parts[at.member], at.output)
-        return cell_place(row, own._parts[0][at.member if own._parts[0][1:] else 0])
+        if not isinstance(table, TableBatch):
+            table = join.batches()
+        elif table.rows:
+            (table,) = join.batches().read()
+    return TableReader(table, inputs.wanted, inputs.reading.progress, hold)
 
 
-def operand(batch: TableBatch, argument: str, names: Names, least: int = 1) -> Operand:
-    """`least` is the length of lists that are all missing."""
-    columns = [(f"column {name!r}", batch.numbers[name]) for name in names]
-    if not names[1:] and lists.holds_lists(columns[0][1]):
-        return lists.as_matrix(*columns[0], batch.where, least)._replace(name=argument)
-    return side_by_side(argument, columns)
-
-
-def place_among(row: str, names: Names, output: int | None) -> str:
-    if output is None or names[1:]:
-        return cell_place(row, names[output or 0])
-    return f"{cell_place(row, names[0])}, item {output}"
-
-
-def keys_of(validator: Validator, chunk: Chunk, batch: TableBatch, names: Names) -> Any:
-    labels = {str(name): batch.labels[name] for name in names}
-    return validator.keys(chunk, labels or None, dict.fromkeys(map(str, batch.written), WRITTEN))
-
-
-def column_names(
-    function: str,
-    parameter: str,
-    given: Any,
-    several: bool = True,
-    optional: bool = False,
-    distinct: bool = False,
-) -> tuple[Name, ...]:
-    if given is None and optional:
-        return ()
-    listed = isinstance(given, Iterable) and not isinstance(given, str | bytes | set)
-    names = list(given) if listed and several else [given]
-    # pandas allows whole numbers as names, but an array of them is surely data.
-    kinds = str | numbers.Integral if isinstance(given, int | list | tuple) else str
-    if not (names or optional) or not all(isinstance(name, kinds) for name in names):
-        expected = "a column's name" + " or a list of names" * several
-        raise invalid_parameter(parameter, function, expected, given)
-    if distinct and len(set(names)) < len(names):
-        raise ValueError(f"A column is named twice in {parameter}: {names}.")
-    return tuple(str(name) if isinstance(name, str) else int(name) for name in names)
-
-
-def to_prediction(function: str, parameter: str, given: Any, several: bool = True) -> Prediction:
-    if isinstance(given, Uncertain):
-        parts = [column_names(function, parameter, part) for part in given._parts]
-        check_levels(given, ("columns", list(itertools.chain(*parts))))
-        return given._with(parts, None if given._axis is None else -1)
-    return column_names(function, parameter, given, several)
-
-
-def to_roles(function: str, y_true: Any, y_pred: Any, weight: Any, by: Any) -> Roles:
-    roles = Roles(
-        column_names(function, "y_true", y_true),
-        (prediction := to_prediction(function, "y_pred", y_pred),),
-        column_names(function, "sample_weight", weight, several=False, optional=True),
-        column_names(function, "by", by, optional=True, distinct=True),
-    )
-    of_members = isinstance(prediction, Uncertain) and prediction._axis is not None
-    for outputs in [1] if of_members else map(len, arrays_in(prediction)):
-        if len(roles.y_true) != outputs:
+def _refuse_self_join(wanted: Wanted, side: Side) -> None:
+    """Raise ValueError if a file that is joined to itself gives one column to both sides."""
+    for name, predicted in wanted.pairs:
+        if any(predicted == k and Columns([k.own]).matching(name) for k in side.names):
             raise ValueError(
-                f"There are {len(roles.y_true)} column(s) of true values and {outputs} of "
-                "predictions. They are paired in order, so name as many of each. To score several "
-                "models against one truth, use compare."
+                f"The truth and {side.title} are the same column, {name!r}, of the same file. "
+                "Give the file of predictions, or name their column."
             )
-    return roles
 
 
-def of_batches(
-    each: Callable[[int], Iterable[Batch]], in_memory: bool, rereadable: bool = True
-) -> Source:
-    """A table in memory is one batch."""
-    return source_of(*each(1)) if in_memory else SlowChunks(each, rereadable)
+def _open(reading: Reading, table: object, wanted: Wanted, hold: bool) -> TableBatch | TableStream:
+    if _cluster_library(table):
+        return _partitions(table, wanted).in_turn()
+    return open_source(reading, table, wanted, hold)
 
 
-def open_table(validator: Validator, reader: TableReader, roles: Roles) -> Source:
-    def each(_: int) -> Iterator[Batch]:
-        return (roles.rows(validator, batch) for batch in reader.read())
+def _cluster_library(table: object) -> str | None:
+    """Return the module of a Dask or Spark DataFrame, or None for any other table."""
+    modules = "dask.dataframe", "pyspark.sql"
+    return next((module for module in modules if is_instance(table, module, "DataFrame")), None)
 
-    return of_batches(each, reader.in_memory, reader.rereadable)
+
+def _partitions(frame: object, wanted: Wanted) -> "Partitions":
+    with guard.importing():
+        from fastmetrics._distributed.partitions import Partitions
+    return Partitions(frame, wanted)

@@ -96,7 +96,7 @@ def test_the_callers_buffers_are_not_kept(by):
     ],
 )
 def test_a_refused_update_changes_nothing(metrics, change, message, monkeypatch):
-    monkeypatch.setattr(update, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(update, "_SLICE_VALUES", 64)
     scores = fm.Accumulator(metrics).update(Y, P).update(Y, P)
     before = scores.to_bytes()
     with pytest.raises(ValueError, match=message):
@@ -214,7 +214,7 @@ def test_the_sketch_is_bounded_for_each_group():
     for _ in range(20):
         by = random.integers(0, 3, 100_000)
         scores.update(random.uniform(1, 2, len(by)) * 2.0**by, 0 * by, by=by)
-        assert sum(kept.entries for kept in scores._progress.parts[0].kept.values()) < 70_000
+        assert sum(kept.entries for kept in scores._progress.states[0].buffers.values()) < 70_000
     assert len(scores.to_bytes()) < 5000
     np.testing.assert_allclose(scores.result()["medae"], [1.5, 3, 6], rtol=0.012)
 

@@ -22,7 +22,7 @@ from sklearn.dummy import DummyRegressor
 
 import fastmetrics as fm
 from fastmetrics._api import codec
-from fastmetrics._engine import scoring
+from fastmetrics._engine import query
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.sums import Maximum
 
@@ -137,7 +137,7 @@ def test_the_format_does_not_follow_the_order_in_which_statistics_run(monkeypatc
     saved, expected = (STATES / "4/one-pass.bin").read_bytes(), build("one-pass").result()
     monkeypatch.setattr(Maximum, "cost", 9)
     monkeypatch.setattr(Moments, "cost", 8)
-    monkeypatch.setattr(scoring, "_plan", scoring._plan.__wrapped__)  # which has a cache
+    monkeypatch.setattr(query, "_plan", query._plan.__wrapped__)  # which has a cache
     opened = fm.Accumulator.from_bytes(saved)
     assert_same(opened.result(), expected)
     assert opened.to_bytes() == saved

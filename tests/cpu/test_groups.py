@@ -29,7 +29,7 @@ def small_tasks(monkeypatch):
         (groups, "_SORTED_VALUES", 7000),
         (groups, "_ROWS_PER_GROUP", 3),
         (groups, "_STRETCH_VALUES", 5000),
-        (update, "_SLAB_VALUES", 2**15),
+        (update, "_SLICE_VALUES", 2**15),
         (update, "_MERGES_PER_PASS", 100),
         (state, "_CELLS_AT_ONCE", 500),
     ):

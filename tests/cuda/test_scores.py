@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
+from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._metrics.dropin import DROP_INS
-from fastmetrics._sources.opening import Arguments, Validator, open_arrays
+from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._views.chunk import UNKNOWN_STREAM
 from tests.helpers import (
     ANY_SIGN,

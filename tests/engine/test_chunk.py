@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from fastmetrics._api.request import Query
 
 import fastmetrics as fm
+from fastmetrics._api.options import to_query
+from fastmetrics._api.scoring import finish_reports
 from fastmetrics._engine import arrays
+from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch
-from fastmetrics._sources.opening import source_of
+from fastmetrics._engine.executor import execute
 from fastmetrics._views.chunk import Chunk, Operand, Piece
 
 ROWS, OUTPUTS = 5000, 6
@@ -37,8 +39,9 @@ def test_pieces_of_any_shape_and_broadcast_weights(weights, by, budget, monkeypa
     monkeypatch.setattr(arrays, "_BUDGET_BYTES", budget)
     predictions = in_tiles("y_pred", 2 * P), in_tiles("y_pred", P)
     operands = in_tiles("y_true", Y), predictions, in_tiles("sample_weight", w)
-    chunk = Chunk(*operands, range(ROWS), range(OUTPUTS), omit_missing=False, chosen=1)
-    request = Query("a test", NAMES, "raw_values")
-    report = request.score(source_of(Batch(chunk, request.checks.keys(chunk, by))))
+    chunk = Chunk(*operands, range(ROWS), range(OUTPUTS), omit_missing=False)
+    query = to_query("a test", NAMES, "raw_values")
+    source = source_of(Batch(chunk, query.validator.to_keys(chunk, by)))
+    _, report = finish_reports(query, execute(query, source), None, False).reports
     for name in NAMES:
         np.testing.assert_allclose(report[name].T, [each[name] for each in expected], rtol=1e-12)

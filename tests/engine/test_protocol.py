@@ -10,78 +10,76 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fastmetrics._api.options import to_query
 from fastmetrics._distributed import cluster
-from fastmetrics._distributed.partitions import Partitions
 from fastmetrics._engine import arrays
-from fastmetrics._engine.source import Source
-from fastmetrics._engine.state import Plan
-from fastmetrics._engine.stream import Chunks, SlowChunks
-from fastmetrics._intervals.buckets import Hashed, Resampling
-from fastmetrics._intervals.runs import Runs
+from fastmetrics._engine.executor import Source, measure
+from fastmetrics._engine.metric import absolute_errors
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import merge_lazily
+from fastmetrics._engine.stream import BatchStream, StateSource
+from fastmetrics._engine.update import states_of
+from fastmetrics._engine.validation import Arguments
 from fastmetrics._io import arrow
+from fastmetrics._io.inputs import Inputs
 from fastmetrics._io.opening import Reading
 from fastmetrics._quantiles.buffer import Budget
-from fastmetrics._sources import models, tables
-from fastmetrics._sources.joining import Inputs
-from fastmetrics._sources.opening import Arguments, Validator, open_arrays
-from fastmetrics._sources.updates import Progress, Updated, Updater
+from fastmetrics._sources.arrays import open_arrays
+from fastmetrics._sources.chunks import ChunkReader
+from fastmetrics._sources.models import open_models
+from fastmetrics._sources.roles import to_roles
+from fastmetrics._sources.tables import open_table
 from tests.helpers import check_source
+from tests.helpers.protocol import BASELINE, MEDIAN
 
 RANDOM = np.random.default_rng(0)
 Y, P = RANDOM.lognormal(size=(2, 900, 3))
 P[RANDOM.random(P.shape) < [0, 0.1, 0.05]] = np.nan
 BY = RANDOM.integers(3, size=len(Y))
-CHECKS = Validator("a test", omit_missing=True)
+QUERY = to_query("a test", "mae", nan_policy="omit")
+VALIDATOR = QUERY.validator
 NAMES = [["y0", "y1", "y2"], ["p0", "p1", "p2"]]
 FRAME = pd.DataFrame(np.c_[Y, P], columns=[*NAMES[0], *NAMES[1]]).assign(by=BY)
 
 
-def chunks(by):
+def batches(by):
     for start in range(0, len(Y), 400):
-        own = slice(start, start + 400)
-        yield Y[own], P[own], None, None if by is None else by[own]
+        rows = slice(start, start + 400)
+        given = Arguments(Y[rows], P[rows], None, None if by is None else by[rows])
+        yield from ChunkReader(QUERY).batches(start, given)
 
 
-def stream(plan, by, kind=Chunks, rereadable=True):
-    updater = Updater(plan, CHECKS, None)
-    return kind(
-        lambda _: (rows for each in chunks(by) for rows in updater.check(0, *each)), rereadable
-    )
+def stream(plan, by, **options):
+    return BatchStream(partial(batches, by), **options)
 
 
 def updated(plan, by):
-    updater, progress = Updater(plan, CHECKS, None), Progress()
-    for each in chunks(by):
-        progress = updater.update(progress, *each)
-    return Updated(progress, 1)
+    states = ()
+    for batch in batches(by):
+        states = merge_lazily(plan, states, tuple(states_of(plan, batch)))
+    return StateSource(states, 1)
 
 
-def roles(by):
-    return tables.to_roles("a test", *NAMES, None, None if by is None else "by")
+def table(source, plan, by):
+    roles = to_roles("a test", *NAMES, None, None if by is None else "by")
+    with open_table(VALIDATOR, Inputs(Reading("a test"), source, roles.wanted()), roles) as opened:
+        return opened
 
 
-def table(source, by):
-    reader = Inputs(Reading("a test"), source, roles(by).wanted()).reader(hold=False)
-    return tables.open_table(CHECKS, reader, roles(by))
-
-
-def partitions(by):
-    frame = Partitions(dd.from_pandas(FRAME, 3), roles(by).wanted())
-    return frame.cluster(CHECKS, roles(by), list)
+def of_arrays(y, plan, by):
+    return open_arrays(VALIDATOR, Arguments(y, P, None, by), None)[0]
 
 
 SOURCES = {
-    "arrays": lambda _, by: open_arrays(CHECKS, Arguments(Y, P, None, by), None)[0],
+    "arrays": partial(of_arrays, Y),
     "chunks, once": partial(stream, rereadable=False),
     "chunks": stream,
-    "slow chunks": partial(stream, kind=SlowChunks),
+    "slow chunks": partial(stream, is_slow=True),
     "updates": updated,
-    "frame": lambda _, by: table(FRAME, by),
-    "file": lambda _, by: table("rows.parquet", by),
-    "Dask array": lambda _, by: open_arrays(
-        CHECKS, Arguments(da.from_array(Y, 400), P, None, by), None
-    )[0],
-    "Dask frame": lambda _, by: partitions(by),
+    "frame": partial(table, FRAME),
+    "file": partial(table, "rows.parquet"),
+    "Dask array": partial(of_arrays, da.from_array(Y, 400)),
+    "Dask frame": partial(table, dd.from_pandas(FRAME, 3)),
 }
 
 
@@ -103,13 +101,27 @@ def test_a_source_keeps_to_the_protocol(kind, by, memory):
     check_source(lambda plan: SOURCES[kind](plan, by), Y, P, by)
 
 
-@pytest.mark.parametrize("clusters", [None, BY], ids=["rows", "clusters"])
-def test_compare_reads_its_models_as_sources(clusters):
-    data = models.of_arrays(CHECKS, Y[:, 0], dict(enumerate(P.T)), None, clusters)
-    y = np.where(np.isnan(P).any(axis=1), np.nan, Y[:, 0])[:, None]
-    for source in (Hashed(data, 3, Resampling(0.95, 0)), Runs(data, 3, Resampling(0.95, 0))):
-        check_source(lambda _, own=source: own, y.repeat(3, axis=1), P, quantiles=False)
-    check_source(lambda _: data.source(2), y, P[:, 2:])
+@pytest.mark.parametrize("by", [None, BY], ids=["ungrouped", "grouped"])
+def test_each_model_is_measured_as_it_is_alone_on_the_shared_rows(by, memory):
+    plan = Plan([absolute_errors, MEDIAN, BASELINE])
+    together = measure(plan, open_models(VALIDATOR, Y[:, 0], dict(enumerate(P.T)), None, by=by))
+    y = np.where(np.isnan(P).any(axis=1), np.nan, Y[:, 0])
+    for model, p in enumerate(P.T):
+        alone = measure(plan, open_models(VALIDATOR, y, {model: p}, None, by=by))
+        for aggregate in plan.aggregates:
+            got, expected = together.values[aggregate][:, model], alone.values[aggregate][:, 0]
+            np.testing.assert_allclose(got, expected, rtol=1e-12)
+
+
+def test_regrouping_a_state_gives_the_scores_of_the_coarser_groups():
+    plan, other = Plan([absolute_errors, MEDIAN]), np.arange(len(Y)) % 7
+    fine, _ = of_arrays(Y, plan, {"other": other, "by": BY}).read(plan)
+    index, new_ids = fine.index.select([1])
+    got = measure(plan, StateSource([fine.regroup(new_ids, index)], 1))
+    expected = measure(plan, of_arrays(Y, plan, {"by": BY})).in_order_of(got.state)
+    assert got.state.row_counts.tolist() == expected.state.row_counts.tolist()
+    for aggregate in plan.aggregates:
+        np.testing.assert_allclose(got.values[aggregate], expected.values[aggregate], rtol=1e-12)
 
 
 def test_no_source_is_left_out(memory):
@@ -117,4 +129,4 @@ def test_no_source_is_left_out(memory):
         return {each for child in kind.__subclasses__() for each in (child.__name__, *below(child))}
 
     tried = {type(make(Plan([]), None)).__name__ for make in SOURCES.values()}
-    assert below(Source) - {"Stream", "Buckets", "GpuArrays"} == tried | {"Hashed", "Runs"}
+    assert below(Source) - {"Stream", "LocalSource", "GpuSource"} == tried

@@ -1,11 +1,11 @@
-"""What the driver may expect of any source."""
+"""What the executor may expect of any source."""
 
 import numpy as np
 
 from fastmetrics._engine.executor import measure
-from fastmetrics._engine.measurement import Measurement
 from fastmetrics._engine.metric import absolute_error, absolute_errors, truth
-from fastmetrics._engine.state import SEEN, Plan
+from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import SEEN
 from fastmetrics._metrics.quantile import pinball_loss
 from fastmetrics._metrics.squared import MSLE
 from fastmetrics._quantiles.search import PartialResult, Quantile, Range, Search
@@ -14,45 +14,35 @@ from fastmetrics._statistics.sums import row_count
 MEDIAN, BASELINE = Quantile(absolute_error, 0.5), Quantile(truth, 0.25, pinball_loss)
 
 
-def check_source(make, y, p, by=None, quantiles=True):
+def check_source(make, y, p, by=None):
     """`make(plan)` gives a new source of these rows, which have outputs and some gaps."""
-    plan = Plan([absolute_errors, *[MEDIAN, BASELINE] * quantiles])
-    outputs = 0
-
-    def check_band(plan, band):
-        nonlocal outputs
-        state, partial_results = band.read(plan)
+    plan = Plan([absolute_errors, MEDIAN, BASELINE])
+    source, outputs = make(plan), 0
+    split = source.split(plan)
+    for part in [each.content for each in split.parts] if split else [source]:
+        state, partial_results = part.read(plan)
         own, outputs = slice(outputs, outputs + state.outputs), outputs + state.outputs
-        assert state.cells.shape == (len(state.labels), state.outputs, state.layout.width)
-        assert len(state.keys) == len(state.types)
-        assert state.rows[:, SEEN].sum() == len(y)
+        assert state.cells.shape == (len(state.index or [0]), 1, state.outputs, state.layout.width)
+        assert state.row_counts[:, SEEN].sum() == len(y)
         assert len(partial_results) == len(plan.quantiles)
-        if quantiles:
-            _check_further_reads(
-                band, partial_results[0], _expected(y[:, own], p[:, own], by, state)
-            )
-        return Measurement(state.summarised(plan.summaries), state)
-
-    make(plan).in_bands(plan, check_band)
+        _check_further_reads(part, partial_results[0], _expected(y[:, own], p[:, own], by, state))
     assert outputs == y.shape[1]
 
     source = make(plan)
-    found, state = measure(plan, source)
+    values, state, _ = measure(plan, source)
     gaps = np.isnan(y + p)
     counts = [(~gaps).any(axis=1).sum(), gaps.any(axis=1).sum(), len(y)]
-    assert state.rows.sum(axis=0).tolist() == counts
+    assert state.row_counts.sum(axis=0).tolist() == counts
     expected = _expected(y, p, by, state)
     for aggregate in (row_count, absolute_errors, *plan.quantiles):
-        assert found[aggregate].shape == (len(state.labels) + bool(state.keys), y.shape[1])
-        np.testing.assert_allclose(
-            found[aggregate][-len(expected[aggregate]) :], expected[aggregate], rtol=1e-12
-        )
-    assert source.explain_domain_error(MSLE.domain, lenient=False) is None
+        assert values[aggregate].shape == (len(expected[aggregate]), 1, y.shape[1])
+        np.testing.assert_allclose(values[aggregate][:, 0], expected[aggregate], rtol=1e-12)
+    assert source.explain_nan(MSLE.domain, 0, is_lenient=False) is None
 
 
 def _expected(y, p, by, state):
-    """Each need, for each group that the caller knows of and then for all rows."""
-    groups = [] if by is None else [by == label for label in state.labels]
+    """Each aggregate, for each group that the caller knows of and then for all rows."""
+    groups = [] if by is None else [by == label for label in state.index.labels()]
     lines = []
     for rows in [*groups, slice(None)]:
         truths = np.where(np.isnan(p[rows]), np.nan, y[rows])
@@ -74,6 +64,6 @@ def _check_further_reads(source, first, expected):
         rest = Range(cells, low * medians, high * medians)
         search = Search(MEDIAN, PartialResult(np.zeros(len(cells)), rest))
         while search.request:
-            (partial_result,) = source.reread([search.request])
+            (partial_result,) = source.refine([search.request])
             search.take(partial_result)
         np.testing.assert_array_equal(search.values, medians)

@@ -108,7 +108,7 @@ def test_any_history_against_the_definition(
     taken = {"by series": by.argsort(kind="stable"), "shuffled": random.permutation(rows)}
     time = taken.get(order, np.arange(rows))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(series, "_SLAB_VALUES", slab)
+        patch.setattr(series, "_SLICE_VALUES", slab)
         patch.setattr(series, "_ROWS_PER_SERIES", 1)
         history = fm.History(
             y[time], by=by[time], time=time, season=season, trim_zeros=trim, step=step

@@ -53,7 +53,7 @@ EVEN = {
 @pytest.mark.parametrize("kind", EVEN)
 @pytest.mark.parametrize("slab", [3, 2**20])
 def test_an_absent_time_is_refused_or_is_a_gap(kind, slab, monkeypatch):
-    monkeypatch.setattr(series, "_SLAB_VALUES", slab)
+    monkeypatch.setattr(series, "_SLICE_VALUES", slab)
     monkeypatch.setattr(series, "_ROWS_PER_SERIES", 1)
     time, step = EVEN[kind]
     shuffled, kept = np.random.default_rng(0).permutation(40), np.arange(40) != 18

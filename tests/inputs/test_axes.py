@@ -34,7 +34,7 @@ def test_any_rank_axes_and_strides(call, with_quantiles):
 def test_in_small_bands_and_slabs(call):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "_BUDGET_BYTES", 2**14)
-        patch.setattr(update, "_SLAB_VALUES", 500)
+        patch.setattr(update, "_SLICE_VALUES", 500)
         check(**call)
 
 

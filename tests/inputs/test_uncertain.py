@@ -221,7 +221,7 @@ MODES = {
 def test_every_mode(mode, wrap, metrics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expected = arrays(Y, wrap(GAPPED), metrics=metrics, nan_policy="omit")
-    monkeypatch.setattr(update, "_SLAB_VALUES", 128)
+    monkeypatch.setattr(update, "_SLICE_VALUES", 128)
     monkeypatch.setattr(derived_columns, "_TASK_VALUES", 1)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 900)
     assert_same(MODES[mode](wrap, metrics=metrics, nan_policy="omit"), expected)

@@ -45,7 +45,11 @@ def test_a_group_is_the_comparison_of_its_rows(more, monkeypatch):
     assert result.to_dict()["rows"] == pooled.to_dict()["rows"]
     assert (result.groups, pooled.groups) == (sorted({*SHOP}), None)
     for label in result.groups:
-        assert result.group(label) == fm.compare_table(frame[label == SHOP], **options)
+        alone = fm.compare_table(frame[label == SHOP], **options)
+        if "block" in more:  # blocks that lie together are summed one by one, which rounds apart
+            np.testing.assert_allclose(numbers(result.group(label)), numbers(alone), rtol=1e-12)
+        else:
+            assert result.group(label) == alone
 
 
 @pytest.mark.parametrize("confidence", [0.9, None])

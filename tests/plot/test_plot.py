@@ -234,7 +234,7 @@ def test_few_rows_are_points_with_areas_by_weight():
     "spell", [lambda k: k * 10**12, lambda k: k.astype(str)], ids=["ints", "text"]
 )
 def test_a_comparison_says_how_many_clusters_it_had(clusters, told, spell, monkeypatch):
-    monkeypatch.setattr(buckets, "_SLAB_ROWS", 12_000)
+    monkeypatch.setattr(buckets, "_SLICE_ROWS", 12_000)
     y = np.resize(Y, 30_000)
     result = fm.compare(y, {"m": y + 1}, "mae", cluster=spell(np.arange(len(y)) % clusters))
     assert result.plot().get_supxlabel() == f"95% intervals from 30,000 rows in {told} clusters"

@@ -59,7 +59,7 @@ def test_errors_that_overflow_are_kept_in_their_place(large_cells):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 def test_ties_and_near_ties_through_every_summary(tiny_budget, monkeypatch, tmp_path, data):
     monkeypatch.setattr(on_host, "_LARGE_CELL", 8)
-    monkeypatch.setattr(update, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(update, "_SLICE_VALUES", 64)
     random = np.random.default_rng(data.draw(st.integers(0, 1000)))
     centres = data.draw(st.lists(st.floats(0, 1e6), min_size=1, max_size=3))
     widths = [0, 2.0 ** -data.draw(st.integers(0, 50))]

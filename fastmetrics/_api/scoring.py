@@ -1,0 +1,190 @@
+"""Running a query on a source, and arranging the scores as a `Report` for each model."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._api.options import for_predictions
+from fastmetrics._api.report import Groups, Report
+from fastmetrics._engine.executor import Measurement, Source, execute
+from fastmetrics._engine.finish import (
+    Caveat,
+    as_score,
+    crossing_caveats,
+    finish,
+    mean_over_groups,
+    warn,
+)
+from fastmetrics._engine.metric import Scale
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.short import short_path
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN
+from fastmetrics._engine.validation import Arguments
+from fastmetrics._inputs.naming import Naming
+from fastmetrics._inputs.uncertain import form_of
+from fastmetrics._jit import guard
+from fastmetrics._sources.arrays import open_arrays
+from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.sums import row_count
+
+if TYPE_CHECKING:  # a call without a history does not wait for this to load
+    from fastmetrics._history.scales import Scales
+
+
+class SeriesScores(NamedTuple):
+    """The scaled errors of each series of a history, over all the groups that it has."""
+
+    of_groups: Integers  # the series of each group, both in sorted order
+    scores: dict[str, Floats]  # each shaped (series, models), or with raw values (..., outputs)
+
+
+class Scored(NamedTuple):
+    """The results of a query."""
+
+    reports: list[Report]  # one for each model
+    caveats: list[Caveat]
+    order: Integers | slice = slice(None)  # which sorts the measurement's groups
+    series: SeriesScores | None = None
+
+
+def score_arrays(
+    query: Query,
+    y_true: Any,
+    y_pred: Any,
+    weight: Any = None,
+    by: Any = None,
+    history: object = None,
+) -> Report:
+    """Score a caller's arrays: by the short path if it takes them, or else by the executor."""
+    if by is None and history is None and not query.validator.on_grid:
+        path = short_path(*query.metrics.values())
+        if scores := path.scores(y_true, y_pred, weight, query.multioutput, math.inf):
+            rows, *outputs = y_true.shape
+            named = dict(zip(query.metrics, scores, strict=True))
+            return Report(named, rows, 0, outputs[0] if outputs else 1)
+    query, given = for_predictions(query, form_of(y_pred)), Arguments(y_true, y_pred, weight, by)
+    scales = match_history(
+        query, history, Naming.of_arrays(query.validator.axes, y_true, y_pred, by)
+    )
+    source, _ = open_arrays(query.validator, given, query.multioutput)
+    refuse_leak(query, scales, given)
+    return score(query, source, scales)
+
+
+def match_history(
+    query: Query, history: object, naming: Naming, time_format: str | None = None
+) -> "Scales | None":
+    """Match a history to the names of a call's outputs and keys; None if no metric takes one."""
+    function = query.validator.function
+    if history is None:
+        if query.scaled:
+            raise ValueError(
+                f"{query.scaled[0]} is scaled by each series' past, so {function} needs "
+                "history=fastmetrics.History(...)."
+            )
+        return None
+    with guard.importing():
+        from fastmetrics._api.history import scales_of
+    scales = scales_of(function, history, query.has_default_metrics)
+    return scales.for_call(naming, time_format) if query.scaled else None
+
+
+def refuse_leak(query: Query, scales: "Scales | None", given: Arguments) -> None:
+    """Raise ValueError if the labels of arrays show that the history holds a scored row."""
+    if scales:
+        with guard.importing():
+            from fastmetrics._history.leaks import refuse_in_arguments
+        refuse_in_arguments(scales, query.validator, given)
+
+
+def score(
+    query: Query, source: Source, scales: "Scales | None" = None, numerals: bool = False
+) -> Report:
+    """Score a source of one model, and warn of any score that is not a number."""
+    measurement = execute(query, source, needs_weight=source.in_memory)
+    scored = finish_reports(query, measurement, scales, numerals)
+    warn(scored.caveats)
+    return scored.reports[0]
+
+
+def finish_reports(
+    query: Query, measurement: Measurement, scales: "Scales | None", numerals: bool
+) -> Scored:
+    """Finish a measurement into reports, with any groups in sorted order.
+
+    With `numerals`, as for a table, text labels that are all numbers sort as numbers.
+    """
+    _, state, outside_domain = measurement
+    index, by_scale, late_caveats = state.index, {}, crossing_caveats(state.crossed)
+    if scales:
+        with guard.importing():
+            from fastmetrics._history.leaks import refuse_in_groups
+        series, values, unscaled = scales.of_groups(
+            state, query.scaled, query.validator.omit_missing
+        )
+        refuse_in_groups(scales, state, series)
+        by_scale = dict(zip(Scale, values[:, :, None] if index else values, strict=True))
+        late_caveats = unscaled + late_caveats
+
+    pooled = query
+    if scales and index:  # the overall scaled error is then the mean of those of the series
+        pooled = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
+    overall, caveats = finish(pooled, measurement.overall, outside_domain, by_scale)
+    pairs, axes = measurement.values[row_count].astype(np.int64), state.kept_axes
+    scored, dropped, seen = (int(state.row_counts[:, k].sum()) for k in (SCORED, DROPPED, SEEN))
+
+    def overall_report(model: int) -> Report:
+        scores = {name: as_score(overall[name][model]) for name in query.metrics}
+        return Report(scores, scored, dropped, pairs[-1, model], axes, None, seen)
+
+    models = range(pairs.shape[1])
+    if not index:
+        return Scored([overall_report(model) for model in models], caveats + late_caveats)
+
+    by_group, more = finish(query, measurement.by_group, outside_domain, by_scale)
+    order, by_series = index.sort_order(numerals), None
+    by_group = {name: scores[order] for name, scores in by_group.items()}
+    if scales:
+        by_series = _score_series(query, measurement, order, series, by_scale, by_group)
+        overall |= {name: mean_over_groups(scores) for name, scores in by_series.scores.items()}
+    index, counts = index.take(order), [state.row_counts[:, k][order] for k in range(3)]
+
+    def grouped_report(model: int) -> Report:
+        scores = {name: values[:, model] for name, values in by_group.items()}
+        groups, by_output = Groups(index, overall_report(model)), pairs[:-1, model][order]
+        return Report(
+            scores, counts[SCORED], counts[DROPPED], by_output, axes, groups, counts[SEEN]
+        )
+
+    return Scored(
+        list(map(grouped_report, models)), caveats + more + late_caveats, order, by_series
+    )
+
+
+def _score_series(
+    query: Query,
+    measurement: Measurement,
+    order: Integers | slice,
+    series: Integers,
+    scales: dict[Scale, Floats],
+    by_group: dict[str, Floats],
+) -> SeriesScores:
+    """Score each series over all its groups. Every aggregate of a scaled error is a plain sum.
+
+    `series` and `scales` have those of each group, which `order` sorts as `by_group` is sorted.
+    """
+    _, firsts, numbers = np.unique(series[order], return_index=True, return_inverse=True)
+    if len(firsts) == len(series):
+        scores = {name: by_group[name] for name in query.scaled}
+        return SeriesScores(np.arange(len(series), dtype=np.int64), scores)
+    numbers, firsts = firsts.argsort().argsort()[numbers], np.sort(firsts)
+    query = replace(query, metrics={name: query.metrics[name] for name in query.scaled})
+    sums: dict[Any, Floats] = {}
+    for summary in query.plan.summaries:
+        values = measurement.values[summary][:-1][order]
+        sums[summary] = np.zeros((len(firsts), *values.shape[1:]))
+        np.add.at(sums[summary], numbers, values)
+    of_series = {scale: values[order][firsts] for scale, values in scales.items()}
+    return SeriesScores(numbers, finish(query, sums, {}, of_series)[0])

@@ -1,0 +1,90 @@
+"""Chunks that a caller hands over one by one."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fastmetrics._distributed.dask import computed
+from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.query import Query
+from fastmetrics._engine.short import update_state
+from fastmetrics._engine.state import State, merge_lazily
+from fastmetrics._engine.stream import StateSource
+from fastmetrics._engine.update import states_of
+from fastmetrics._engine.validation import Arguments
+from fastmetrics._inputs.alignment import is_xarray
+from fastmetrics._inputs.naming import Naming
+from fastmetrics._inputs.uncertain import arrays_in, form_of
+from fastmetrics._recognition import is_instance
+from fastmetrics._sources.arrays import open_if_dask
+from fastmetrics._statistics.columns import Form, are_alike, described
+
+
+def check_same_form(earlier: Form | None, later: Form | None) -> None:
+    """Raise ValueError unless two parts of a stream have the same kind of prediction."""
+    if not are_alike(earlier, later):
+        raise ValueError(
+            f"The earlier rows have {described(earlier)}, and these have {described(later)}."
+        )
+
+
+class Progress(NamedTuple):
+    """All that has been learned from the chunks so far. It is replaced, never changed."""
+
+    states: tuple[State, ...] = ()  # which wait to be merged
+    rows: int = 0
+    naming: Naming = Naming()
+
+
+class ChunkReader:
+    """Validates a query's chunks in turn, and adds them to a `Progress`."""
+
+    def __init__(self, query: Query) -> None:
+        self.query, self._plan, self._validator = query, query.plan, query.validator
+
+    def naming(self, earlier: Naming, first_row: int, given: Arguments) -> Naming:
+        """Add a chunk's names to those of the stream. Raises ValueError if they disagree."""
+        naming = Naming.of_arrays(self._validator.axes, given.y_true, given.y_pred, given.by)
+        titles = "The earlier chunks", f"that at row {first_row}"
+        return earlier.followed_by(naming, titles) if first_row else naming
+
+    def batches(self, first_row: int, given: Arguments) -> Iterable[Batch]:
+        """Validate a chunk. One of Dask's is computed whole, unless it is a grid or a DataArray."""
+        check_same_form(self._validator.form, form_of(given.y_pred))
+        in_blocks = any(map(self._may_stay_lazy, (given.y_true, *arrays_in(given.y_pred))))
+        given = given if in_blocks else Arguments(*computed(*given))
+        validator, given = self._validator.pair(given, self.query.multioutput)
+        if in_blocks and (opened := open_if_dask(validator, given, first_row)):
+            return opened[0].batches()
+        chunk = validator.to_chunk(*given[:3], first_row)
+        return [Batch(chunk, validator.to_keys(chunk, given.by), first_row)]
+
+    def _may_stay_lazy(self, array: object) -> bool:
+        if is_instance(array, "dask.array", "Array"):
+            return getattr(array, "ndim", 0) > 2 or self._validator.on_grid
+        return is_xarray(array)
+
+    def update(
+        self, progress: Progress, y_true: object, y_pred: object, weight: object, by: object
+    ) -> Progress:
+        """Return the progress with one more chunk."""
+        states, rows, naming = progress
+        if by is None and states and not self._validator.form:
+            state = update_state(self._plan, states[0], y_true, y_pred, weight)
+            if state is not None:
+                return Progress((state,), rows + len(y_true), naming)  # type: ignore[arg-type]
+        given = Arguments(y_true, y_pred, weight, by)
+        for batch in self.batches(rows, given):
+            for state in states_of(self._plan, batch):
+                states = merge_lazily(self._plan, states, (state,))
+            rows += batch.chunk.rows
+        return Progress(states, rows, self.naming(naming, progress.rows, given))
+
+    def merge(self, progress: Progress, other: Progress) -> Progress:
+        """Return the progress of two streams together."""
+        states = merge_lazily(self._plan, progress.states, other.states)
+        naming = progress.naming.followed_by(other.naming, ("This accumulator", "the other"))
+        return Progress(states, progress.rows + other.rows, naming)
+
+    def source(self, progress: Progress) -> StateSource:
+        """Return the source of the rows so far."""
+        return StateSource(progress.states, self._validator.outputs)

@@ -1,0 +1,153 @@
+"""`Roles`: which columns of a table are the truth, the predictions, the weights and the keys."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from fastmetrics._engine.batch import Batch, Position
+from fastmetrics._engine.validation import Validator
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._groups.labels import WRITTEN
+from fastmetrics._inputs import lists
+from fastmetrics._inputs.arguments import with_each_prediction
+from fastmetrics._inputs.containers import side_by_side
+from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
+from fastmetrics._io.columns import Name, TableBatch, Wanted, cell_place
+from fastmetrics._views.chunk import Chunk, Operand
+
+if TYPE_CHECKING:
+    from fastmetrics._groups.keys import Keys
+
+Names: TypeAlias = tuple[Name, ...]  # a column for each output; or one column of lists
+Prediction: TypeAlias = Names | Uncertain  # whose parts are `Names`
+
+
+class Roles(NamedTuple):
+    """The names of the columns that stand for each argument. It pickles."""
+
+    y_true: Names
+    predictions: tuple[Prediction, ...]  # one for each model
+    sample_weight: Names
+    by: Names
+    cluster: Names = ()
+    time: Names = ()  # a history's times, if the table has them
+    check: Callable[[TableBatch, Batch], None] | None = None  # called for each batch
+
+    def wanted(self) -> Wanted:
+        """Return the columns to read."""
+        parts = [names for prediction in self.predictions for names in arrays_in(prediction)]
+        numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight))
+        pairs = (pair for names in parts for pair in zip(itertools.cycle(self.y_true), names))
+        labels = dict.fromkeys(self.by + self.cluster + self.time)
+        return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
+
+    def to_batch(self, validator: Validator, table: TableBatch) -> Batch:
+        """Validate some rows of a table, and view their columns in these roles."""
+
+        def describe(position: Position) -> str:
+            return self._describe(table.where(position.row), position)
+
+        truth, weight = to_operand(table, "y_true", self.y_true), None
+        if self.sample_weight:
+            weight = to_operand(table, "sample_weight", self.sample_weight)
+        predictions = (_prediction_in(table, prediction) for prediction in self.predictions)
+        chunk = with_each_prediction([validator.to_chunk(truth, k, weight) for k in predictions])
+        keys, clusters = (to_keys(validator, chunk, table, k) for k in (self.by, self.cluster))
+        batch = Batch(chunk, keys, describe=describe, clusters=clusters)
+        if self.check:
+            self.check(table, batch)
+        return batch
+
+    def _describe(self, row: str, position: Position) -> str:
+        """Add the name of a value's column to the description of its row."""
+        argument, _, output, model, member = position
+        names = self.predictions[model] if argument == "y_pred" else getattr(self, argument)
+        if not isinstance(names, Uncertain):
+            return describe_cell(row, names, output)
+        if member is None:
+            return row
+        if names._axis is None:
+            return describe_cell(row, names._parts[member], output)
+        return cell_place(row, names._parts[0][member if len(names._parts[0]) > 1 else 0])
+
+
+def _prediction_in(table: TableBatch, names: Prediction) -> Operand | Uncertain:
+    """View the columns of one model's prediction."""
+    if not isinstance(names, Uncertain):
+        return to_operand(table, "y_pred", names)
+    parts = [to_operand(table, "y_pred", part, len(names._levels or [0])) for part in names._parts]
+    return names._with(parts, names._axis if len(parts[0].shape) > 1 else None)
+
+
+def to_operand(table: TableBatch, argument: str, names: Names, list_length: int = 1) -> Operand:
+    """View columns as rows by outputs. `list_length` is for lists that are all missing."""
+    columns = [(f"column {name!r}", table.numbers[name]) for name in names]
+    if len(names) == 1 and lists.holds_lists(columns[0][1]):
+        return lists.as_matrix(*columns[0], table.where, list_length)._replace(name=argument)
+    return side_by_side(argument, columns)
+
+
+def describe_cell(row: str, names: Names, output: int | None) -> str:
+    """Describe an output's place in a row: its column, and its item if that holds lists."""
+    if output is None or len(names) > 1:
+        return cell_place(row, names[output or 0])
+    return f"{cell_place(row, names[0])}, item {output}"
+
+
+def to_keys(validator: Validator, chunk: Chunk, table: TableBatch, names: Names) -> "Keys | None":
+    """Take some columns of a table as the keys of its rows. Return None if none is named."""
+    labels = {str(name): table.labels[name] for name in names}
+    return validator.to_keys(chunk, labels or None, dict.fromkeys(map(str, table.written), WRITTEN))
+
+
+def column_names(
+    function: str,
+    parameter: str,
+    given: object,
+    several: bool = True,
+    optional: bool = False,
+    distinct: bool = False,
+) -> Names:
+    """Validate an argument that names a column, or with `several` a list of columns."""
+    if given is None and optional:
+        return ()
+    names = [given]
+    if several and isinstance(given, Iterable) and not isinstance(given, str | bytes | set):
+        names = list(given)
+    # pandas allows whole numbers as names, but an array of them is surely data.
+    kinds = str | numbers.Integral if isinstance(given, int | list | tuple) else str
+    if not (names or optional) or not all(isinstance(name, kinds) for name in names):
+        expected = "a column's name or a list of names" if several else "a column's name"
+        raise invalid_parameter(parameter, function, expected, given)
+    if distinct and len(set(names)) < len(names):
+        raise ValueError(f"A column is named twice in {parameter}: {names}.")
+    return tuple(int(name) if isinstance(name, numbers.Integral) else str(name) for name in names)
+
+
+def to_prediction(function: str, parameter: str, given: object, several: bool = True) -> Prediction:
+    """Validate the columns of a prediction, which may be `Quantiles` or an `Ensemble` of names."""
+    if isinstance(given, Uncertain):
+        parts = [column_names(function, parameter, part) for part in given._parts]
+        check_levels(given, ("columns", list(itertools.chain(*parts))))
+        return given._with(parts, None if given._axis is None else -1)
+    return column_names(function, parameter, given, several)
+
+
+def to_roles(function: str, y_true: object, y_pred: object, weight: object, by: object) -> Roles:
+    """Validate the column names of a call that scores one model."""
+    roles = Roles(
+        column_names(function, "y_true", y_true),
+        (prediction := to_prediction(function, "y_pred", y_pred),),
+        column_names(function, "sample_weight", weight, several=False, optional=True),
+        column_names(function, "by", by, optional=True, distinct=True),
+    )
+    of_members = isinstance(prediction, Uncertain) and prediction._axis is not None
+    for outputs in [1] if of_members else map(len, arrays_in(prediction)):
+        if len(roles.y_true) != outputs:
+            raise ValueError(
+                f"There are {len(roles.y_true)} column(s) of true values and {outputs} of "
+                "predictions. They are paired in order, so name as many of each. To score several "
+                "models against one truth, use compare."
+            )
+    return roles
