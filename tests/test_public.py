@@ -110,7 +110,7 @@ def test_new_pickles_name_no_private_module(protocol, run, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", ["3/scorers.pickle"])
+@pytest.mark.parametrize("file", ["3/scorers.pickle", "1/grouped.5.pickle"])
 def test_what_an_old_pickle_loads_first_is_pickled_again_by_public_names(file):
     code = "import pickle, sys; print(pickle.dumps(pickle.load(sys.stdin.buffer)))"
     old = (Path(__file__).with_name("states") / file).read_bytes()

@@ -15,6 +15,7 @@ from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.own import OwnMetric
+from fastmetrics._publishing import public
 from fastmetrics._sources.chunks import ChunkReader, Progress, check_same_form
 from fastmetrics._statistics.columns import Form
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fastmetrics._api.history import History
 
 
+@public
 class Accumulator:
     """Scores rows as they come, as `evaluate` would score them all.
 

@@ -33,6 +33,7 @@ from fastmetrics._inputs.alignment import check_order, is_xarray, row_labels
 from fastmetrics._inputs.arguments import to_operand
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.naming import Naming, name_of
+from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
 from fastmetrics._io.inputs import Inputs
 from fastmetrics._sources import roles
@@ -93,6 +94,7 @@ class History:
         step: str | float | timedelta | None = None,
     ) -> None:
         options = _options("History", season, trim_zeros, step)
+        refuse_dataset("y", y)
         labelled: Any = y
         if is_xarray(labelled) and isinstance(time, str):
             labelled = labelled.transpose(time, ...)

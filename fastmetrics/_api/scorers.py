@@ -16,6 +16,7 @@ from fastmetrics._engine.metric import Better
 from fastmetrics._errors import invalid_parameter, printable
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.arguments import inconsistent_lengths
+from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._metrics.names import lookup
 from fastmetrics._publishing import RESTORERS, Reduction, public, reduce_as
 from fastmetrics._recognition import is_array_like, is_instance
@@ -88,6 +89,7 @@ def score(
     query = to_query("score", metric)
     if query.scaled:
         raise ValueError(f"score takes no history. For {metric}, give evaluate the predictions.")
+    refuse_dataset("y", y)
     check_order(
         {"X": row_labels(X), "y": row_labels(y), "sample_weight": row_labels(sample_weight)}
     )

@@ -20,7 +20,8 @@ from fastmetrics._api.table import prepare_tables, to_reading
 from fastmetrics._cli import forecasts, requirements, results
 from fastmetrics._engine.plan import derived_column_of
 from fastmetrics._engine.query import Query
-from fastmetrics._errors import InputError, printable
+from fastmetrics._engine.validation import Arguments
+from fastmetrics._errors import add_context, printable
 from fastmetrics._inputs.axes import to_axes
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._io import paths
@@ -82,11 +83,13 @@ def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Any]:
         report = scoring.score_arrays(query, y_true, y_pred)
         return report, plot(y_true, y_pred, nan_policy=options.nan_policy) if options.plot else None
     except (ValueError, TypeError) as error:
-        files = zip(("y_true", "y_pred"), options.files, strict=True)
-        if not isinstance(error, InputError):
-            error = InputError(str(error))
-        named = [f"{name} is {path}" for name, path in files if error.argument in (name, None)]
-        raise InputError(*error.parts, f" ({', '.join(named)})" if named else "") from None
+        at_fault, files = (
+            getattr(error, "argument", None),
+            zip(Arguments._fields, options.files, strict=False),
+        )
+        if named := [f"{name} is {path}" for name, path in files if at_fault in (name, None)]:
+            add_context(error, f"({', '.join(named)})")
+        raise
 
 
 def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tuple[Report, Any]:

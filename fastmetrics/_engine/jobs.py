@@ -1,6 +1,7 @@
 """The reads of a stream, as jobs that run in this process or on a cluster's workers."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -59,24 +60,29 @@ class FirstRead(Job[State]):
     _brackets: dict[Quantile, RunningBracket] = field(default_factory=dict)
 
     def reduce(self, batches: Iterable[Batch]) -> State | None:
-        return self.merge(state for batch in batches for state in self._states_of(batch))
-
-    def _states_of(self, batch: Batch) -> Iterator[State]:
-        if self.budget and batch.chunk.truth.on_gpu:
-            raise refused_on_gpu(
-                "Exact quantiles of chunks that are read again are",
-                "Score the rows in one piece, or with an Accumulator, which keeps the errors there",
-            )
-        return states_of(self.plan, batch)
+        states: tuple[State, ...] = ()
+        for batch in batches:
+            if self.budget and batch.chunk.truth.on_gpu:
+                raise refused_on_gpu(
+                    "Exact quantiles of chunks that are read again are",
+                    "Score the rows in one piece, or with an Accumulator, which keeps the errors "
+                    "there",
+                )
+            for state in states_of(self.plan, batch):
+                states = self._append(states, state)
+        return merge(states) if states else None
 
     def merge(self, results: Iterable[State]) -> State | None:
-        states: tuple[State, ...] = ()
-        for new in results:
-            *earlier, last = merge_lazily(self.plan, states, (new,))
-            states = (*earlier, self._within_budget(last))
-            if self.has_running_brackets and not last.index:
-                self._update_brackets(new, last, states[-1])
+        states: tuple[State, ...] = functools.reduce(self._append, results, ())
         return merge(states) if states else None
+
+    def _append(self, states: tuple[State, ...], new: State) -> tuple[State, ...]:
+        """Add a state to those that wait to be merged, and hold their buffers to the budget."""
+        *earlier, exact = merge_lazily(self.plan, states, (new,))
+        last = self._within_budget(exact)
+        if self.has_running_brackets and not last.index:
+            self._update_brackets(new, exact, last)
+        return (*earlier, last)
 
     def _within_budget(self, state: State) -> State:
         """Turn any buffer that has outgrown its share of the budget into a sketch."""

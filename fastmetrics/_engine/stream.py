@@ -7,6 +7,7 @@ While a buffer holds every value, further reads go over the buffer and leave the
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch
@@ -47,8 +48,7 @@ class Stream(Source):
         """Return the memory for the first read, and for a further one, which copies its values."""
         return Budget.of_memory(), Budget.of_memory().shared(2)
 
-    def first_read(self, plan: Plan) -> tuple[State | None, FirstRead]:
-        """Reduce all the rows, and return their state with the job that made it."""
+    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
         job = FirstRead(plan)
         if self.rereadable and plan.quantiles and not plan.sketch_bits:
             # Rows from outside may differ when they are read again, which a fingerprint shows.
@@ -56,11 +56,7 @@ class Stream(Source):
                 plan if self.in_memory else Plan([*plan.aggregates, fingerprint], plan.domains)
             )
             job = FirstRead(checked, self.budgets()[0], has_running_brackets=self.is_slow)
-        return self.run(job), job
-
-    def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
-        state, job = self.first_read(plan)
-        state = state or State.empty(plan, self.outputs)
+        state = self.run(job) or State.empty(plan, self.outputs)
         if merged := state.index and state.index.without_variants():
             state = state.regroup(merged[1], merged[0])
 
@@ -125,8 +121,11 @@ class BatchStream(Stream, LocalSource):
 class StateSource(Stream):
     """Rows that have been reduced to states already, as an `Accumulator`'s have."""
 
+    rereadable = False
+
     def __init__(self, states: Sequence[State], outputs: int) -> None:
         self._states, self.outputs = states, outputs
 
-    def first_read(self, plan: Plan) -> tuple[State | None, FirstRead]:
-        return merge(self._states) if self._states else None, FirstRead(plan)
+    def run(self, job: Job[Any]) -> Any:
+        """Return the merged states, which are the result of the only job: the first read."""
+        return merge(self._states) if self._states else None

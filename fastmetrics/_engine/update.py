@@ -4,7 +4,7 @@ Buffered values, group ids and derived columns are copies, so a long batch is ta
 bound their size. With many groups the slices grow, so that each group has enough rows in one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -35,11 +35,13 @@ _MANY_GROUPS, _FEW_ROWS_PER_GROUP = 2**14, 64
 def states_of(plan: Plan, batch: Batch) -> Iterator[State]:
     """Yield the state of each slice of a batch. Raises ValueError if a row cannot be scored."""
     for rows, group_ids in _slices(plan, batch):
-        by_model = [_reduce_model(plan, rows.for_model(model), group_ids) for model in rows.models]
+        by_model = []
+        for model in rows.models:
+            by_model.append(_reduce_model(plan, rows.for_model(model), group_ids))
         yield by_model[0] if len(by_model) == 1 else _side_by_side(by_model)
 
 
-def _slices(plan: Plan, batch: Batch) -> Iterator[tuple[Batch, GroupIds | None]]:
+def _slices(plan: Plan, batch: Batch) -> Iterable[tuple[Batch, GroupIds | None]]:
     """Cut a batch into slices whose copies fit in the working memory, and encode their groups."""
     chunk = batch.chunk
     is_uncertain = any(prediction.members for prediction in chunk.predictions)
@@ -47,12 +49,11 @@ def _slices(plan: Plan, batch: Batch) -> Iterator[tuple[Batch, GroupIds | None]]
     size = _SLICE_VALUES // max(len(chunk.outputs), 1)
     size = max(size, _FEWEST_UNCERTAIN_ROWS if is_uncertain else 1)
     if batch.group_ids:
-        yield batch, batch.group_ids
-    elif batch.keys:
-        yield from _grouped_slices(batch, size, copies_values)
-    else:
-        size = size if copies_values else max(chunk.rows, 1)
-        yield from ((batch.slice(at, at + size), None) for at in range(0, chunk.rows, size))
+        return [(batch, batch.group_ids)]
+    if batch.keys:
+        return _grouped_slices(batch, size, copies_values)
+    size = size if copies_values else max(chunk.rows, 1)
+    return ((batch.slice(start, start + size), None) for start in range(0, chunk.rows, size))
 
 
 def _grouped_slices(

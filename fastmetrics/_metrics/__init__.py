@@ -10,8 +10,3 @@ from fastmetrics._metrics import (  # noqa: F401
     squared,
     uncertain,
 )
-from fastmetrics._metrics.dropin import DROP_INS
-from fastmetrics._publishing import public
-
-for _function in DROP_INS.values():
-    public(_function)

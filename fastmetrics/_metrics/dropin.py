@@ -14,6 +14,7 @@ from fastmetrics._engine.query import Query
 from fastmetrics._engine.short import short_path
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
+from fastmetrics._publishing import public
 from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._statistics.sums import total_weight
 
@@ -54,7 +55,7 @@ DROP_INS: dict[str, Callable[..., Any]] = {}
 
 def drop_in(function: Function) -> Function:
     """Register a drop-in function, and add its parameters and result to its docstring."""
-    DROP_INS[function.__name__] = function
+    DROP_INS[function.__name__] = public(function)
     if function.__doc__:
         names = inspect.signature(function).parameters
         parameters = "\n".join(f"{name} : {_PARAMETERS[name]}" for name in names)

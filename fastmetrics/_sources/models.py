@@ -14,6 +14,7 @@ from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch, Position
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.validation import Arguments, Validator
+from fastmetrics._errors import add_context
 from fastmetrics._inputs.alignment import aligned
 from fastmetrics._inputs.arguments import to_operand, with_each_prediction
 from fastmetrics._inputs.attributes import decoded, warn_of_units
@@ -55,9 +56,9 @@ def open_models(
                 y_pred = validator.align(Arguments(y_true, y_pred, weight), None)[1].y_pred
             chunks.append(validator.to_chunk(truth, y_pred, weights))
         except (ValueError, TypeError) as error:
-            if name is None:
-                raise
-            raise type(error)(f"{error} Here y_pred is the model {name!r}.") from None
+            if name is not None:
+                add_context(error, f"Here y_pred is the model {name!r}.")
+            raise
     refuse_gpu(truth, validator.function)
 
     def describe(position: Position) -> str:

@@ -196,6 +196,8 @@ def test_a_dataset_is_refused_as_truth_or_prediction(call, lazy):
         lambda: fm.evaluate(SERIES, fm.Quantiles({0.1: SERIES, 0.9: DATASET})),
         lambda: fm.evaluate(DATASET, fm.Quantiles({0.1: SERIES, 0.9: SERIES})),
         lambda: fm.evaluate(SERIES, SERIES, sample_weight=DATASET),
+        lambda: fm.History(DATASET, time="time"),
+        lambda: fm.score(None, SERIES.values, DATASET, batch_size=2),
     ],
 )
 def test_a_dataset_is_refused_as_any_other_array(call):
