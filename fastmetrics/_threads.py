@@ -1,7 +1,7 @@
-"""The package's own threads.
+"""The package's thread pool: how many threads a call may use, and ways to run tasks on them.
 
-Numba's `prange` aborts when called from several threads or after a fork, depending on
-its threading layer, so kernels release the GIL and run on this pool instead.
+Numba's `prange` aborts when called from several threads or after a fork, depending on its threading
+layer, so kernels release the GIL and run on this pool instead.
 """
 
 import contextlib
@@ -24,11 +24,12 @@ if TYPE_CHECKING:  # the command loads this module before it needs NumPy
 
 Result = TypeVar("Result")
 
-_VALUES_PER_THREAD = 2**17  # less does not repay waking a thread
+_VALUES_PER_THREAD = 2**17  # fewer do not repay waking a thread
 _VARIABLES = ("FASTMETRICS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 def _requested_threads() -> int | None:
+    """Return the thread count from the first environment variable with a valid one, or None."""
     for name in _VARIABLES:
         text = os.environ.get(name, "").strip()
         if text:
@@ -41,7 +42,7 @@ def _requested_threads() -> int | None:
 
 
 def _container_quota(root: Path) -> float:
-    """The fewest CPUs that a Linux control group, of either version, allows."""
+    """Return the lowest CPU limit of this process's Linux cgroups (v1 or v2), or infinity."""
     groups = {PurePosixPath()}
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -50,10 +51,10 @@ def _container_quota(root: Path) -> float:
     quota = math.inf
     mount = root / "sys/fs/cgroup"
     for group in groups:
-        old = mount / "cpu" / group
+        version_1 = mount / "cpu" / group
         for files in (
             [mount / group / "cpu.max"],
-            [old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us"],
+            [version_1 / "cpu.cfs_quota_us", version_1 / "cpu.cfs_period_us"],
         ):
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
                 time, period = map(int, " ".join(f.read_text() for f in files).split())
@@ -63,6 +64,7 @@ def _container_quota(root: Path) -> float:
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
+    """Return how many CPUs this process may use, given its affinity and any container quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
     return math.ceil(min(cpus, _container_quota(root)))
@@ -74,7 +76,7 @@ _alone = ContextVar("alone", default=False)
 
 
 def get_num_threads() -> int:
-    """The most threads that one call uses.
+    """Return the most threads that one call uses.
 
     The default is the first that is set of ``FASTMETRICS_NUM_THREADS``,
     ``NUMBA_NUM_THREADS`` and ``OMP_NUM_THREADS`` when the package is imported, or else
@@ -85,7 +87,7 @@ def get_num_threads() -> int:
 
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
-    """Have this thread's calls use no others."""
+    """Make the calls that this thread runs inside the `with` block use no other threads."""
     token = _alone.set(True)
     try:
         yield
@@ -105,10 +107,12 @@ def set_num_threads(n: int) -> None:
 
 @lru_cache(maxsize=1)
 def _pool(helpers: int) -> futures.Executor:
+    """Return the shared pool of helper threads, which is replaced when its size changes."""
     return futures.ThreadPoolExecutor(helpers, thread_name_prefix="fastmetrics")
 
 
-# Its module loads now, and not under a fork. An interpreter that is exiting refuses that.
+# Naming the class imports its module now, so that a fork cannot interrupt that import later. An
+# interpreter that is exiting refuses it.
 with contextlib.suppress(RuntimeError):
     _ = futures.ThreadPoolExecutor
 
@@ -117,18 +121,18 @@ if hasattr(os, "register_at_fork"):
 
 
 def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -> None:
-    """Have up to `threads` threads call `work(thread)` until it says that none is left.
+    """Have up to `threads` threads each call `work(thread)` repeatedly, until it returns False.
 
-    The calling thread is thread 0, and finishes alone if no helper comes: the pool may
-    be busy with other callers, or closed because the interpreter is exiting. It sees
-    Ctrl-C between calls, and `stop` must then make `work` return False.
+    The calling thread is thread 0, and finishes alone if no helper comes: the pool may be busy with
+    other callers, or closed because the interpreter is exiting. It sees Ctrl-C between calls, and
+    `stop` must then make `work` return False.
     """
 
     # The pool lets go of a task only when its thread next runs, and `work` may hold large arrays.
-    lent = [work]
+    work_holder = [work]
 
     def drain(thread: int) -> None:
-        while lent[0](thread):
+        while work_holder[0](thread):
             pass
 
     helpers: list[Future[None]] = []
@@ -142,43 +146,48 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-        lent[0] = lambda _: False
+        work_holder[0] = lambda _: False
 
 
 def worth(values: int) -> int:
-    """How many threads so much work repays."""
+    """Return how many threads are worth using to process so many values."""
     return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
 
 
 def cuts(items: int, parts: int) -> list[slice]:
-    """So many equal stretches."""
+    """Return `parts` consecutive slices of nearly equal length that cover `items` items."""
     return [slice(items * part // parts, items * (part + 1) // parts) for part in range(parts)]
 
 
 def shares(rows: int) -> list[slice]:
-    """An equal stretch of rows for each thread that they repay."""
+    """Split so many rows into equal slices, one for each thread that they are worth."""
     return cuts(rows, worth(rows))
 
 
 def each(task: Callable[[int], None], count: int) -> None:
-    """Run `task(0)` to `task(count - 1)`, on any threads."""
+    """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
     if count == 1:
         return task(0)
-    left = list(reversed(range(count)))
+    remaining = list(reversed(range(count)))
 
     def work(_: int) -> bool:
         try:
-            number = left.pop()
+            number = remaining.pop()
         except IndexError:
             return False
         task(number)
         return True
 
-    share(work, min(get_num_threads(), count), left.clear)
+    share(work, min(get_num_threads(), count), remaining.clear)
 
 
-def folded(task: Callable[[int], Result], count: int, fold: Callable[[Result], None]) -> None:
-    """`each`, and `fold` their results in order as they come, on whichever thread is free."""
+def run_and_merge(
+    task: Callable[[int], Result], count: int, merge: Callable[[Result], None]
+) -> None:
+    """Run `task(0)` to `task(count - 1)` on threads, and pass their results to `merge` in order.
+
+    A result is merged as soon as all earlier ones have been, on whichever thread is free.
+    """
     waiting: dict[int, Result] = {}
     lock, done = threading.Lock(), 0
 
@@ -187,39 +196,44 @@ def folded(task: Callable[[int], Result], count: int, fold: Callable[[Result], N
         waiting[number] = task(number)
         with lock:
             while done in waiting:
-                fold(waiting.pop(done))
+                merge(waiting.pop(done))
                 done += 1
 
     each(run, count)
 
 
 def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
-    """Run tasks on any threads while this one makes more. The earliest error is raised."""
+    """Run tasks on threads while this one draws more from the iterable; return results in order.
+
+    If any task fails, or the iterable does, the earliest error is raised.
+    """
     threads = get_num_threads()
     outcomes: list[Future[Result]] = []
     waiting: SimpleQueue[tuple[Callable[[], Result], Future[Result]] | None] = SimpleQueue()
-    unmade = [tasks]
+    pending_tasks = [tasks]
 
     def stop() -> None:
         for _ in range(threads):
             waiting.put(None)
 
     def work(thread: int) -> bool:
-        if thread == 0 and unmade:
+        if thread == 0 and pending_tasks:
             try:
-                for task in unmade.pop():
+                for task in pending_tasks.pop():
                     outcomes.append(Future())
                     waiting.put((task, outcomes[-1]))
             except Exception as error:
                 outcomes.append(Future())
                 outcomes[-1].set_exception(error)
             stop()
-        if item := waiting.get():
-            try:
-                item[1].set_result(item[0]())
-            except Exception as error:
-                item[1].set_exception(error)
-        return item is not None
+        if (item := waiting.get()) is None:
+            return False
+        task, outcome = item
+        try:
+            outcome.set_result(task())
+        except Exception as error:
+            outcome.set_exception(error)
+        return True
 
     share(work, threads, stop)
     return [outcome.result() for outcome in outcomes]
@@ -228,12 +242,12 @@ def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
 def each_run(
     task: Callable[[int, int], None], edges: "NDArray[Any]", values: int = _VALUES_PER_THREAD
 ) -> None:
-    """Run `task(first, end)` over items of uneven size, about so many values at a time.
+    """Run `task(first, end)` on threads, over ranges of items that hold about `values` values each.
 
-    Item i holds the values from `edges[i]` to `edges[i + 1]`.
+    Items may differ in size: item i holds the values from `edges[i]` to `edges[i + 1]`.
     """
     if 0 < edges[-1] <= values:
         return task(0, len(edges) - 1)
     marks = range(0, edges[-1], values)
-    cuts = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
-    each(lambda number: task(cuts[number], cuts[number + 1]), len(cuts) - 1)
+    bounds = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
+    each(lambda number: task(bounds[number], bounds[number + 1]), len(bounds) - 1)

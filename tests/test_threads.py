@@ -57,7 +57,7 @@ def test_setting_the_count(set_threads, bad, error):
     assert fm.get_num_threads() == 3
 
 
-def test_results_are_folded_in_order_whichever_ends_first(set_threads):
+def test_results_are_merged_in_order_whichever_ends_first(set_threads):
     set_threads(3)
     second_ended, seen = threading.Event(), []
 
@@ -67,7 +67,7 @@ def test_results_are_folded_in_order_whichever_ends_first(set_threads):
             second_ended.set()
         return number
 
-    threads.folded(task, 20, seen.append)
+    threads.run_and_merge(task, 20, seen.append)
     assert seen == list(range(20))
 
 

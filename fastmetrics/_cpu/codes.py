@@ -1,7 +1,8 @@
-"""Integers as the codes of groups, read where they lie.
+"""Using an array of integers as group ids, without copying it.
 
-One survey of them finds their range, and whether equal ones come in runs. A code is then a value
-less the least, or its rank if the range has gaps. So no array of codes need be written.
+One scan finds the range of the integers, and whether equal ones come in runs. A row's group id is
+then its value less the least value, or the rank of its value if the range has holes. Kernels
+compute that as they read, so no array of ids need be written.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -13,61 +14,72 @@ from fastmetrics import _threads as threads
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import integers_at, peek, stack_array
 from fastmetrics._jit.kernel import jitable, kernel, subroutine
-from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._statistics.arithmetic import Flags, Integers
 from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX
 
 Words: TypeAlias = NDArray[np.uint32]
 WORDS = types.Array(types.uint32)
-# For a kernel: the address of the values, their size, the bits to flip, and the least.
-Stored: TypeAlias = tuple[int, int, int, int]
-STORED, _FLIP, _LEAST = types.UniTuple(types.int64, 4), 2, 3
+# An array of integers as a kernel sees it: its address, its item size, the bits to flip so that it
+# orders as int64, and its least value once flipped.
+IntegerView: TypeAlias = tuple[int, int, int, int]
+INTEGER_VIEW, _FLIP, _LEAST = types.UniTuple(types.int64, 4), 2, 3
 
-SHORTEST_RUNS = 16  # on average, for runs out of order to be quicker than a sort
-# For `is_light`. Runs in order are not limited, since each is a group and needs a cell.
+SHORTEST_RUNS = 16  # the mean length from which runs out of order are quicker than a sort
+# The limits of `is_light`. Ascending runs have none, since each is a group and needs a cell anyway.
 _FEW_RUNS, _NARROW_RANGE, _ROWS_PER_VALUE = 2**18, 2**20, 16
 _NO_RANKS = np.empty(0, np.uint32)
 
 
-def _flip(dtype: np.dtype[Any]) -> int:
-    """The bits to flip in a value, once widened with zeros, for it to order as an int64."""
+def _order_bits(dtype: np.dtype[Any]) -> int:
+    """Return the bits to flip in an integer, once zero-extended, for it to order as an int64."""
     if dtype.itemsize == 8:
         return 0 if dtype.kind == "i" else -(2**63)
     return 1 << (8 * dtype.itemsize - 1) if dtype.kind == "i" else 0
 
 
-def _stored(values: NDArray[Any], start: int, least: int = 0) -> Stored:
+def _view_of(values: NDArray[Any], start: int, least: int = 0) -> IntegerView:
+    """Describe an array of integers, from index `start` on, in the form that kernels take."""
     size = values.itemsize
-    return values.ctypes.data + start * size, size, _flip(values.dtype), least
+    return values.ctypes.data + start * size, size, _order_bits(values.dtype), least
 
 
 class Codes(NamedTuple):
-    """A code below `size` for each row; or with `edges`, for each run of rows."""
+    """A group id below `size` for each row or, with `edges`, for each run of rows.
+
+    The ids are not stored: they are computed from `values` as those are read.
+    """
 
     values: NDArray[Any]  # contiguous integers in the machine's byte order
-    size: int
-    least: int = 0  # once flipped
-    ranks: Words = _NO_RANKS
+    size: int  # the number of groups
+    least: int = 0  # subtracted from each value, once its `_order_bits` are flipped
+    ranks: Words = _NO_RANKS  # if not empty, maps that difference to the id
     edges: Integers | None = None  # where each run begins, and then where the last ends
 
-    def stored(self, start: int = 0) -> Stored:
-        return _stored(self.values, start, self.least)
+    def view_from(self, start: int) -> IntegerView:
+        """Describe the values from index `start` on, in the form from which kernels compute ids."""
+        return _view_of(self.values, start, self.least)
 
     def listed(self, out: Words | None = None) -> Words:
-        """The code of each value."""
-        codes = np.empty(len(self.values), np.uint32) if out is None else out
-        cuts = threads.shares(len(codes))
+        """Return an array with the group id of each run if there are runs, or else of each row."""
+        ids = np.empty(len(self.values), np.uint32) if out is None else out
+        cuts = threads.shares(len(ids))
         threads.each(
-            lambda k: _list.run(self.stored(cuts[k].start), self.ranks, codes[cuts[k]]), len(cuts)
+            lambda task: _list_ids.run(
+                self.view_from(cuts[task].start), self.ranks, ids[cuts[task]]
+            ),
+            len(cuts),
         )
-        return codes
+        return ids
 
     def of_rows(self) -> Words:
+        """Return an array with the group id of each row, expanding any runs."""
         return self.listed() if self.edges is None else self.listed().repeat(np.diff(self.edges))
 
 
 @subroutine
 def _widen(address: int, size: int, flip: int, block: Integers) -> None:
+    """Convert integers of `size` bytes at an address to a block of int64 that orders as they do."""
     if size == 8:
         for i in range(len(block)):
             block[i] = peek(address, 8 * i, np.int64, False) ^ flip
@@ -83,92 +95,109 @@ def _widen(address: int, size: int, flip: int, block: Integers) -> None:
 
 
 @jitable
-def _fetch(stored: Stored, start: int, rows: int, room: Integers) -> tuple[Integers]:
-    """So many values as int64, where they lie or in `room`. Only in a tuple may a view return."""
-    address, size, flip, _ = stored
+def _fetch_integers(view: IntegerView, start: int, rows: int, scratch: Integers) -> tuple[Integers]:
+    """Return `rows` integers from `start` on as int64: a view if it can, or a copy in `scratch`.
+
+    The block comes in a tuple of one, since only so may a kernel return a new view.
+    """
+    address, size, flip, _ = view
     address += start * size
     if size < 8 or flip:
-        _widen(address, size, flip, room[:rows])
-        address = int(np.int64(room.ctypes.data))
+        _widen(address, size, flip, scratch[:rows])
+        address = int(np.int64(scratch.ctypes.data))
     return (integers_at(address, rows),)
 
 
 @jitable
-def fetch_codes(
-    stored: Stored, ranks: Words, start: int, rows: int, room: Integers
+def fetch_ids(
+    view: IntegerView, ranks: Words, start: int, rows: int, scratch: Integers
 ) -> tuple[Integers, int]:
-    """At most a block of numbers, and what to take from each for its code."""
-    (block,), least = _fetch(stored, start, rows, room), stored[_LEAST]
+    """Return at most a block of integers, and the offset to subtract from each for its group id."""
+    (block,), least = _fetch_integers(view, start, rows, scratch), view[_LEAST]
     if not len(ranks):
         return block, least
     for i in range(rows):
-        room[i] = ranks[np.uint64(block[i] - least)]
-    return integers_at(np.int64(room.ctypes.data), rows), 0
+        scratch[i] = ranks[np.uint64(block[i] - least)]
+    return integers_at(np.int64(scratch.ctypes.data), rows), 0
 
 
 @jitable
-def load_codes(stored: Stored, ranks: Words, start: int, room: Integers, codes: Words) -> None:
-    block, least = fetch_codes(stored, ranks, start, len(codes), room)
+def load_ids(view: IntegerView, ranks: Words, start: int, scratch: Integers, ids: Words) -> None:
+    """Write the group ids of at most a block of rows, from `start` on, to `ids`."""
+    block, offset = fetch_ids(view, ranks, start, len(ids), scratch)
     for i in range(len(block)):
-        codes[i] = block[i] - least
+        ids[i] = block[i] - offset
 
 
-@kernel(types.void(STORED, WORDS, WORDS), prefetch=True)
-def _list(stored: Stored, ranks: Words, codes: Words) -> None:
-    room = stack_array(BLOCK_ROWS, np.int64)
-    for start in range(0, len(codes), BLOCK_ROWS):
-        load_codes(stored, ranks, start, room, codes[start : start + BLOCK_ROWS])
+@kernel(types.void(INTEGER_VIEW, WORDS, WORDS), prefetch=True)
+def _list_ids(view: IntegerView, ranks: Words, ids: Words) -> None:
+    """Write the group id of each integer in a view to `ids`."""
+    scratch = stack_array(BLOCK_ROWS, np.int64)
+    for start in range(0, len(ids), BLOCK_ROWS):
+        load_ids(view, ranks, start, scratch, ids[start : start + BLOCK_ROWS])
 
 
-@kernel(types.UniTuple(types.int64, 3)(STORED, types.int64, INDEX), prefetch=True)
-def _survey(stored: Stored, rows: int, changes: Integers) -> tuple[int, int, int]:
-    """The least, the greatest and the falls. Each block is read with the row after it."""
-    room = stack_array(ROOM, np.int64)
-    (block,) = _fetch(stored, 0, 1, room)
-    least, most, falls = block[0], block[0], 0
-    for number in range(len(changes)):
-        start = number * BLOCK_ROWS
-        (block,) = _fetch(stored, start, min(BLOCK_ROWS + 1, rows - start), room)
+@kernel(types.UniTuple(types.int64, 3)(INTEGER_VIEW, types.int64, INDEX), prefetch=True)
+def _scan_range(view: IntegerView, rows: int, changes: Integers) -> tuple[int, int, int]:
+    """Return the least and the greatest of some integers, and how many are below the one before.
+
+    `changes` gets, for each block, how often the value changes. For that, each block is read with
+    the row after it.
+    """
+    scratch = stack_array(ROOM, np.int64)
+    (block,) = _fetch_integers(view, 0, 1, scratch)
+    least, greatest, falls = block[0], block[0], 0
+    for block_number in range(len(changes)):
+        start = block_number * BLOCK_ROWS
+        (block,) = _fetch_integers(view, start, min(BLOCK_ROWS + 1, rows - start), scratch)
         after, changed = block[1:], 0
         for i in range(len(after)):
-            least, most = min(least, after[i]), max(most, after[i])
+            least, greatest = min(least, after[i]), max(greatest, after[i])
             changed += after[i] != block[i]
             falls += after[i] < block[i]
-        changes[number] = changed
-    return least, most, falls
+        changes[block_number] = changed
+    return least, greatest, falls
 
 
-@kernel(types.void(STORED, types.int64, types.int64, *[INDEX] * 3), prefetch=True)
+@kernel(types.void(INTEGER_VIEW, types.int64, types.int64, *[INDEX] * 3), prefetch=True)
 def _find_runs(
-    stored: Stored, first: int, rows: int, changes: Integers, edges: Integers, values: Integers
+    view: IntegerView, first: int, rows: int, changes: Integers, edges: Integers, values: Integers
 ) -> None:
-    room = stack_array(ROOM, np.int64)
+    """Write the first row and the value of each run of equal integers, but for the first run.
+
+    `changes` has the number of runs that start in each block, and `first` is the view's first row.
+    """
+    scratch = stack_array(ROOM, np.int64)
     marks, places = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-    for number in range(len(changes)):
-        if changes[number]:
-            start = number * BLOCK_ROWS
-            (block,) = _fetch(stored, start, min(BLOCK_ROWS + 1, rows - start), room)
+    for block_number in range(len(changes)):
+        if changes[block_number]:
+            start = block_number * BLOCK_ROWS
+            (block,) = _fetch_integers(view, start, min(BLOCK_ROWS + 1, rows - start), scratch)
             after = block[1:]
             for i in range(len(after)):
                 marks[i] = after[i] != block[i]
-            for k in range(min(list_marked(marks, len(after), places), changes[number])):
+            for k in range(min(list_marked(marks, len(after), places), changes[block_number])):
                 edges[k], values[k] = (
                     first + start + 1 + places[k],
-                    after[places[k]] ^ stored[_FLIP],
+                    after[places[k]] ^ view[_FLIP],
                 )
-            edges, values = edges[changes[number] :], values[changes[number] :]
+            edges, values = edges[changes[block_number] :], values[changes[block_number] :]
 
 
-@kernel(types.void(STORED, types.int64, types.Array(types.uint8)), prefetch=True)
-def _note(stored: Stored, rows: int, occurs: Any) -> None:
-    """It stops once the whole range has occurred, which is usually soon."""
-    room, unseen = stack_array(BLOCK_ROWS, np.int64), 0
+@kernel(types.void(INTEGER_VIEW, types.int64, types.Array(types.uint8)), prefetch=True)
+def _mark_present(view: IntegerView, rows: int, occurs: Flags) -> None:
+    """Set `occurs[value - least]` for each integer in a view.
+
+    It stops once the whole range has occurred, which is usually soon.
+    """
+    scratch, unseen = stack_array(BLOCK_ROWS, np.int64), 0
     for start in range(0, rows, BLOCK_ROWS):
-        (block,) = _fetch(stored, start, min(BLOCK_ROWS, rows - start), room)
+        (block,) = _fetch_integers(view, start, min(BLOCK_ROWS, rows - start), scratch)
         for i in range(len(block)):
-            code = np.uint64(block[i] - stored[_LEAST])
-            if not occurs[code]:  # or the threads would fight over its cache line
-                occurs[code] = 1
+            offset = np.uint64(block[i] - view[_LEAST])
+            # Always writing would make the threads fight over the cache line.
+            if not occurs[offset]:
+                occurs[offset] = 1
         while unseen < len(occurs) and occurs[unseen]:
             unseen += 1
         if unseen == len(occurs):
@@ -176,34 +205,37 @@ def _note(stored: Stored, rows: int, occurs: Any) -> None:
 
 
 class IntegerRange:
-    """Of at least one integer."""
+    """The range and the runs of a non-empty array of integers, from which group ids are made."""
 
     def __init__(self, integers: NDArray[Any]) -> None:
         native = integers.dtype.newbyteorder("=")
         self.integers = np.require(integers, native, ["C", "A"])
-        rows, ends = len(integers), []
+        rows, extremes = len(integers), []
         self._changes = np.empty(-(-rows // BLOCK_ROWS), np.int64)
         self._cuts = threads.cuts(len(self._changes), threads.worth(rows))
 
         def work(task: int) -> None:
-            start, own = self._cuts[task].start * BLOCK_ROWS, self._changes[self._cuts[task]]
-            ends.append(_survey.run(_stored(self.integers, start), rows - start, own))
+            start, changes = self._cuts[task].start * BLOCK_ROWS, self._changes[self._cuts[task]]
+            extremes.append(_scan_range.run(_view_of(self.integers, start), rows - start, changes))
 
         threads.each(work, len(self._cuts))
-        least, most, falls = zip(*ends, strict=True)
-        self._least, self._span = min(least), max(most) - min(least) + 1
+        least, greatest, falls = zip(*extremes, strict=True)
+        self._least, self._span = min(least), max(greatest) - min(least) + 1
         self._ascending, self._runs = not any(falls), int(self._changes.sum()) + 1
         self._has_runs = self._ascending or SHORTEST_RUNS * self._runs <= rows
 
     @property
     def is_light(self) -> bool:
-        """Whether the codes would take little memory beside that of the groups."""
+        """Whether the group ids would take little memory compared with the groups' own state."""
         if self._has_runs:
             return self._ascending or self._runs <= _FEW_RUNS
         return bool(self._span <= max(_NARROW_RANGE, len(self.integers) // _ROWS_PER_VALUE))
 
     def runs(self) -> tuple[Integers, NDArray[Any]] | None:
-        """The edges of the runs of equal values, and each one's value; if long or in order."""
+        """Return the edges of the runs of equal integers, and the value of each run.
+
+        Return None unless the runs are ascending, or long enough to be quicker than a sort.
+        """
         if not self._has_runs:
             return None
         integers, before = self.integers, self._changes.cumsum() - self._changes
@@ -213,8 +245,8 @@ class IntegerRange:
         def work(task: int) -> None:
             cut = self._cuts[task]
             start, first = cut.start * BLOCK_ROWS, 1 + before[cut.start]
-            own = self._changes[cut], edges[first:], values[first:]
-            _find_runs.run(_stored(self.integers, start), start, rows - start, *own)
+            arrays = self._changes[cut], edges[first:], values[first:]
+            _find_runs.run(_view_of(self.integers, start), start, rows - start, *arrays)
 
         threads.each(work, len(self._cuts))
         firsts = values.astype(integers.dtype, copy=False)
@@ -222,21 +254,26 @@ class IntegerRange:
         return edges, firsts
 
     def coded(self) -> tuple[Codes, NDArray[Any]] | None:
-        """Codes that all occur, and the value of each, ascending; None if the range is too wide."""
+        """Return dense group ids for the integers, and the value of each id, ascending.
+
+        Return None if the range is too wide for a table with a slot for each possible value.
+        """
         values, span = self.integers, self._span
         if span > max(2 * len(values), 4096):
             return None
-        codes = Codes(values, span, self._least)
+        ids = Codes(values, span, self._least)
         occurs, cuts = np.zeros(span, np.uint8), threads.shares(len(values))
         threads.each(
-            lambda k: _note.run(codes.stored(cuts[k].start), len(values[cuts[k]]), occurs),
+            lambda task: _mark_present.run(
+                ids.view_from(cuts[task].start), len(values[cuts[task]]), occurs
+            ),
             len(cuts),
         )
         present = np.flatnonzero(occurs.view(bool)).astype(np.int64, copy=False)
         if len(present) < span:
             ranks = np.empty(span, np.uint32)
             ranks[present] = np.arange(len(present), dtype=np.uint32)
-            codes = codes._replace(size=len(present), ranks=ranks)
+            ids = ids._replace(size=len(present), ranks=ranks)
         present += self._least
-        present ^= _flip(values.dtype)
-        return codes, present.astype(values.dtype, copy=False)
+        present ^= _order_bits(values.dtype)
+        return ids, present.astype(values.dtype, copy=False)

@@ -1,77 +1,88 @@
-"""Taking the pairs with a missing value out of a block, so that omitting is just deleting.
+"""Removing the *gaps*, the rows with a missing value, from a block before statistics see it.
 
-A loop that moved each row would not vectorise. So each line of rows is copied as if it had no gap,
-and then the line that follows each gap is copied again, to where it belongs.
+Omitting a row thus gives the same result as deleting it.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import LINE, copy_line, count_ones, peek, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
-from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.arithmetic import Flags, Floats
 from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, MATRIX
 
-# clean(y, p, w, scratch) counts the rows of a block that are to be scored, or gives -1. If they
-# are not all, it packs them into scratch; but not w if that is y.
+# clean(y, p, w, scratch) returns the number of complete rows in a block, or -1 if it cannot be
+# scored. If some are not complete, it copies the others to scratch; but not w if that is y.
 CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
 
 
 @jitable
 def has_gap(y: float, p: float, w: float) -> bool:
+    """Return whether a row's truth, prediction or weight is NaN."""
     return (y != y) | (p != p) | (w != w)
 
 
 @jitable
 def has_infinity(y: float, p: float, w: float) -> bool:
+    """Return whether a row's truth, prediction or weight is infinite."""
     return (abs(y) == np.inf) | (abs(p) == np.inf) | (abs(w) == np.inf)
 
 
 @jitable
-def is_same(first: Floats, second: Floats) -> bool:
+def is_same_block(first: Floats, second: Floats) -> bool:
+    """Return whether two blocks start at the same address."""
     return bool(first.ctypes.data == second.ctypes.data)
 
 
 @jitable
-def _pack(block: Floats, marks: Any, gaps: Any, packed: Floats) -> None:
+def _close_gaps(block: Floats, marks: Flags, gaps: NDArray[np.uint16], packed: Floats) -> None:
+    """Copy a block to `packed` without its marked rows, whose indexes are listed in `gaps`.
+
+    A loop that moved each row would not vectorise. So each vector of rows is copied as if it had no
+    gap, and then the vector that follows each gap is copied again, to where it belongs.
+    """
     source, target = np.int64(block.ctypes.data), np.int64(packed.ctypes.data)
-    end, passed = max(len(block) - LINE - 1, 0) // LINE * LINE, 0  # no line may leave the block
+    end, skipped = max(len(block) - LINE - 1, 0) // LINE * LINE, 0  # no line may leave the block
     for row in range(0, end, LINE):
-        copy_line(source + 8 * row, target + 8 * (row - passed))
-        passed += count_ones(peek(np.int64(marks.ctypes.data), row, np.int64, False))
-    for number in range(passed):
+        copy_line(source + 8 * row, target + 8 * (row - skipped))
+        skipped += count_ones(peek(np.int64(marks.ctypes.data), row, np.int64, False))
+    for number in range(skipped):
         gap = np.int64(gaps[number])
         copy_line(source + 8 * (gap + 1), target + 8 * (gap - number))
     for last in range(end, len(block)):
-        packed[np.uint64(last - passed)] = block[np.uint64(last)]
-        passed += marks[np.uint64(last)]
+        packed[np.uint64(last - skipped)] = block[np.uint64(last)]
+        skipped += marks[np.uint64(last)]
 
 
 @variants(False, True)
 def cleaner(omit_missing: bool) -> Kernel:
+    """Return the kernel that inspects a block that may not be finite, and removes its missing rows.
+
+    The kernel refuses a block with infinity, and one with a missing value unless `omit_missing`.
+    """
+
     @kernel(CLEAN, internal=True, prefetch=True)
     def clean(y: Floats, p: Floats, w: Floats, scratch: Floats) -> int:
         marks, gaps = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-        spare, missing, infinite = stack_array(BLOCK_ROWS, np.float64), 0, False
+        copy, missing, infinite = stack_array(BLOCK_ROWS, np.float64), 0, False
         for i in range(len(y)):
-            a, b, c = y[i], p[i], w[i]
-            infinite |= has_infinity(a, b, c)
-            marks[i] = gap = has_gap(a, b, c)
+            y_i, p_i, w_i = y[i], p[i], w[i]
+            infinite |= has_infinity(y_i, p_i, w_i)
+            marks[i] = gap = has_gap(y_i, p_i, w_i)
             missing += gap
         if infinite or (missing and not omit_missing):
             return -1
         if 0 < missing < len(y):
             list_marked(marks, len(y), gaps)
-            for k in range(2 if is_same(w, y) else 3):
+            for k in range(2 if is_same_block(w, y) else 3):
                 block = y if k == 0 else p if k == 1 else w
-                if is_same(block, scratch[k]):
+                if is_same_block(block, scratch[k]):
                     for row in range(len(block)):
-                        spare[row] = block[row]
-                    block = spare[: len(block)]
-                _pack(block, marks, gaps, scratch[k])
+                        copy[row] = block[row]
+                    block = copy[: len(block)]
+                _close_gaps(block, marks, gaps, scratch[k])
         return len(y) - missing
 
     return clean

@@ -1,18 +1,20 @@
-"""Each row's value of a season before, in series that may be interleaved and cut anywhere.
+"""Finding each row's value of one season before, in series that may be interleaved and chunked.
 
-A series keeps its last season in a ring, so memory follows the series and not the rows.
+Each series keeps its last season in a ring buffer, so memory grows with the number of series and
+not with the number of rows.
 """
 
 import itertools
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu import blocks
 from fastmetrics._cpu.blocks import TABLE, Table, fetch_from
 from fastmetrics._cpu.codes import WORDS, Words
-from fastmetrics._cpu.program import copy_cells
+from fastmetrics._cpu.program import copy_floats
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import jitable, kernel
@@ -20,19 +22,23 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
 from fastmetrics._views.chunk import Operand
 
-NONE = np.empty(0, np.int64)  # for a kernel, in place of an optional array
+ABSENT = np.empty(0, np.int64)  # for a kernel, in place of an optional array
 
 
 @jitable
-def run_of(edges: Integers, number: int) -> tuple[int, int]:
+def run_bounds(edges: Integers, run: int) -> tuple[int, int]:
     """Return the first row of a run and the row after it. Without edges, each row is a run."""
-    return (edges[number], edges[number + 1]) if len(edges) else (number, number + 1)
+    return (edges[run], edges[run + 1]) if len(edges) else (run, run + 1)
 
 
 @jitable
-def _pass_through(y: Floats, ring: Floats, seen: int, season: int, lagged: Floats) -> None:
+def _shift_through_ring(y: Floats, ring: Floats, seen: int, season: int, lagged: Floats) -> None:
+    """Write to `lagged` the value a season before each of `y`; keep the last season in `ring`.
+
+    `seen` counts the series' earlier rows. A row with less than a season before it gets NaN.
+    """
     from_ring, slot = min(season, len(y)), seen % season
-    copy_cells(y[: len(y) - from_ring], lagged[from_ring:])
+    copy_floats(y[: len(y) - from_ring], lagged[from_ring:])
     for i in range(from_ring):
         lagged[i] = ring[slot] if seen + i >= season else np.nan
         slot = slot + 1 if slot + 1 < season else 0
@@ -55,51 +61,61 @@ def _pass_through(y: Floats, ring: Floats, seen: int, season: int, lagged: Float
     ),
     prefetch=True,
 )
-def _lag(
+def _lag_runs(
     table: Table,
-    job: tuple[int, ...],
+    settings: tuple[int, ...],
     edges: Integers,
-    owners: Words,
+    series_ids: Words,
     skips: Integers,
     seen: Table,
-    observed: Table,
+    last_observed: Table,
     rings: Floats,
     lagged: Floats,
 ) -> None:
-    fetch, first_row, first_output, end_output, season, trim_zeros = job
-    room = stack_array(BLOCK_ROWS, np.float64)
+    """Write each row's value of a season before to `lagged`, for some outputs of some runs of rows.
+
+    It updates each series' ring, its count of steps `seen`, and its last row that is not NaN. With
+    `trim_zeros`, a series starts at its first value that is neither 0 nor NaN.
+    """
+    fetch, first_row, first_output, end_output, season, trim_zeros = settings
+    scratch = stack_array(BLOCK_ROWS, np.float64)
     for output in range(first_output, end_output):
-        for number in range(len(owners)):
-            (start, end), series = run_of(edges, number), owners[number]
+        for run in range(len(series_ids)):
+            (start, end), series = run_bounds(edges, run), series_ids[run]
             if len(skips) and seen[series, output]:
                 for step in range(min(skips[start], season)):
                     rings[series, output, (seen[series, output] + step) % season] = np.nan
                 seen[series, output] += skips[start]
             for row in range(start, end, BLOCK_ROWS):
                 out = lagged[output, row : min(row + BLOCK_ROWS, end)]
-                (y,) = fetch_from(fetch, table, output, first_row + row, room[: len(out)])
+                (y,) = fetch_from(fetch, table, output, first_row + row, scratch[: len(out)])
                 count, skipped = seen[series, output], 0
                 while trim_zeros and not count and skipped < len(y) and not abs(y[skipped]) > 0:
                     out[skipped], skipped = np.nan, skipped + 1
-                _pass_through(y[skipped:], rings[series, output], count, season, out[skipped:])
+                _shift_through_ring(
+                    y[skipped:], rings[series, output], count, season, out[skipped:]
+                )
                 seen[series, output] = count + len(y) - skipped
                 last = len(y) - 1
                 while last >= 0 and y[last] != y[last]:
                     last -= 1
                 if last >= 0:
-                    observed[series, output] = row + last
+                    last_observed[series, output] = row + last
 
 
-def shares_of(owners: Words, edges: Integers | None) -> list[tuple[Integers, Words]]:
-    """Some runs for each thread, if no two can then have the same series."""
-    if edges is None or not (owners[1:] > owners[:-1]).all():
-        return [(NONE if edges is None else edges, owners)]
-    cuts = threads.cuts(len(owners), min(len(owners), threads.worth(int(edges[-1]))))
-    return [(edges[cut.start : cut.stop + 1], owners[cut]) for cut in cuts]
+def split_runs(series_ids: Words, edges: Integers | None) -> list[tuple[Integers, Words]]:
+    """Divide runs of rows among threads, and return the edges and the series ids of each share.
+
+    No two threads may have the same series, so there is only one share unless the ids ascend.
+    """
+    if edges is None or not (series_ids[1:] > series_ids[:-1]).all():
+        return [(ABSENT if edges is None else edges, series_ids)]
+    cuts = threads.cuts(len(series_ids), min(len(series_ids), threads.worth(int(edges[-1]))))
+    return [(edges[cut.start : cut.stop + 1], series_ids[cut]) for cut in cuts]
 
 
-def grown(array: np.ndarray, shape: tuple[int, ...], fill: Any) -> np.ndarray:
-    """Return an array of a shape that is no smaller, with `fill` in the new places."""
+def grown(array: NDArray[Any], shape: tuple[int, ...], fill: float) -> NDArray[Any]:
+    """Return an array enlarged to `shape`, with `fill` in any new places."""
     if array.shape == shape:
         return array
     larger = np.full(shape, fill, array.dtype)
@@ -108,21 +124,24 @@ def grown(array: np.ndarray, shape: tuple[int, ...], fill: Any) -> np.ndarray:
 
 
 class Lags:
-    """The last season of each series, from which the next rows get their lagged values."""
+    """The last season of each series, from which later rows get their value of a season before."""
 
     def __init__(self, outputs: int, season: int, trim_zeros: bool) -> None:
         self._season, self._trim_zeros = int(season), bool(trim_zeros)
         self._seen, self._rings = np.empty((0, outputs), np.int64), np.empty((0, outputs, 0))
 
-    def _make_room(self, series: int, owners: Words, steps: Integers | None) -> None:
-        """A ring is no longer than the longest series, whatever the season."""
-        (room, outputs, length), season = self._rings.shape, self._season
-        room = room if series <= room else max(series, room + room // 2)
-        self._seen = grown(self._seen, (room, outputs), 0)
+    def _reserve(self, series: int, series_ids: Words, steps: Integers | None) -> None:
+        """Grow the state to hold so many series, and the steps that the next rows will add to them.
+
+        A ring is no longer than the longest series, whatever the season.
+        """
+        (capacity, outputs, length), season = self._rings.shape, self._season
+        capacity = capacity if series <= capacity else max(series, capacity + capacity // 2)
+        self._seen = grown(self._seen, (capacity, outputs), 0)
         if length < season:
-            most = int(np.bincount(owners, steps).max())
-            length = max(length, min(season, int(self._seen.max()) + most))
-        self._rings = grown(self._rings, (room, outputs, length), np.nan)
+            most_steps = int(np.bincount(series_ids, steps).max())
+            length = max(length, min(season, int(self._seen.max()) + most_steps))
+        self._rings = grown(self._rings, (capacity, outputs, length), np.nan)
 
     def lagged(
         self,
@@ -138,25 +157,26 @@ class Lags:
         `skips` has the steps that are absent before each row. A value that is not known is NaN, and
         a series with no value here has the row -1.
         """
-        owners, edges = runs
+        series_ids, edges = runs
         if skips is not None and edges is not None:  # the kernel skips only at the start of a run
             cuts = np.union1d(edges, np.flatnonzero(skips)).astype(np.int64)
-            owners, edges = owners[edges.searchsorted(cuts[:-1], "right") - 1], cuts
+            series_ids, edges = series_ids[edges.searchsorted(cuts[:-1], "right") - 1], cuts
         steps = None if edges is None else np.diff(edges)
         if skips is not None:
             steps = 1 + skips if edges is None else np.diff(edges) + skips[edges[:-1]]
-        self._make_room(series, owners, steps)
+        self._reserve(series, series_ids, steps)
 
         table, lagged = blocks.describe(values), np.empty((values.outputs, len(span)))
-        observed = np.full(self._seen.shape, -1, np.int64)
-        parts = min(len(lagged), threads.worth(lagged.size))
-        tasks = list(itertools.product(shares_of(owners, edges), threads.cuts(len(lagged), parts)))
-        state = NONE if skips is None else skips, self._seen, observed, self._rings
+        last_observed = np.full(self._seen.shape, -1, np.int64)
+        output_cuts = threads.cuts(len(lagged), min(len(lagged), threads.worth(lagged.size)))
+        tasks = list(itertools.product(split_runs(series_ids, edges), output_cuts))
+        state = ABSENT if skips is None else skips, self._seen, last_observed, self._rings
+        options = self._season, self._trim_zeros
 
         def work(task: int) -> None:
-            share, outputs = tasks[task]
-            how = outputs.start, outputs.stop, self._season, self._trim_zeros
-            _lag.run(table, (blocks.fetch.address, span.start, *how), *share, *state, lagged)
+            task_runs, outputs = tasks[task]
+            settings = blocks.fetch.address, span.start, outputs.start, outputs.stop, *options
+            _lag_runs.run(table, settings, *task_runs, *state, lagged)
 
         threads.each(work, len(tasks))
-        return lagged.T, observed[:series].max(axis=1)
+        return lagged.T, last_observed[:series].max(axis=1)

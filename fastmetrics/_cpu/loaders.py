@@ -1,11 +1,11 @@
-"""Kernels that widen a strided run of stored values to a block of float64.
+"""Loaders: kernels that convert strided values of any supported dtype to a block of float64.
 
-A missing value becomes NaN. Each kernel is `load(address, stride, block)`.
+A missing value becomes NaN. Each kernel is called as `load(address, stride, block)`.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,103 +16,121 @@ from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import CELL, Storage
 from fastmetrics._views.chunk import BFLOAT16, Piece
 
+# Converts one stored word, a NumPy scalar of the type that `decoding` gives, to a float.
+Decoder: TypeAlias = Callable[[Any], float]
+
 LOAD = types.void(types.int64, types.int64, CELL)
 _load_kernel = kernel(LOAD, internal=True, prefetch=True)
 
-MOST_INTERLEAVED = 8
+MOST_INTERLEAVED = 8  # the most columns side by side whose stride gets a loader of its own
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @jitable
-def _number(word: Any) -> float:
+def _decode_number(word: Any) -> float:
     return np.float64(word)
 
 
 @jitable
-def _truth_value(word: Any) -> float:
+def _decode_bool(word: Any) -> float:
     return 1.0 if word else 0.0
 
 
 @jitable
-def _ticks(word: Any) -> float:
+def _decode_time(word: Any) -> float:
+    """Return the ticks of a datetime or a duration as a float, or NaN for NaT."""
     return np.nan if word == _NOT_A_TIME else np.float64(word)
 
 
-def _short_float(mantissa_bits: int) -> Any:
-    """The decoder of a 16-bit float, with no help from the CPU."""
-    top = 0x7FFF >> mantissa_bits
-    bias = top // 2
-    least = 2.0 ** (1 - bias - mantissa_bits)
+def _make_short_float_decoder(mantissa_bits: int) -> Decoder:
+    """Make a function that converts the bits of a 16-bit float to float64 by integer arithmetic.
+
+    It needs no support for that format from the CPU.
+    """
+    top_exponent = 0x7FFF >> mantissa_bits
+    bias = top_exponent // 2
+    smallest_subnormal = 2.0 ** (1 - bias - mantissa_bits)
 
     @jitable
     def decode(word: Any) -> float:
         magnitude = np.int64(word) & 0x7FFF
         exponent = magnitude >> mantissa_bits
-        rebias = 2047 - top if exponent == top else 1023 - bias
+        rebias = 2047 - top_exponent if exponent == top_exponent else 1023 - bias
         normal = from_bits((magnitude << (52 - mantissa_bits)) + (rebias << 52))
-        value = normal if exponent else np.int32(magnitude) * least
+        value = normal if exponent else np.int32(magnitude) * smallest_subnormal
         return float(-value if word & 0x8000 else value)
 
     return decode
 
 
-_half, _brain = _short_float(10), _short_float(7)
+_decode_float16, _decode_bfloat16 = _make_short_float_decoder(10), _make_short_float_decoder(7)
 
 
 @cache
-def decoding(encoding: np.dtype[Any] | str) -> tuple[type, Any, bool]:
-    """The word to read, how to make a float of it, and whether to swap its bytes."""
+def decoding(encoding: np.dtype[Any] | str) -> tuple[type, Decoder, bool]:
+    """Return how to read a dtype: the word type to load, its decoder, and whether to swap bytes."""
     if isinstance(encoding, str):
-        return np.uint16, {BFLOAT16: _brain}[encoding], False
+        return np.uint16, {BFLOAT16: _decode_bfloat16}[encoding], False
     swapped = not encoding.isnative
     if encoding.kind == "b":
-        return np.uint8, _truth_value, False
+        return np.uint8, _decode_bool, False
     if encoding.kind in "mM":
-        return np.int64, _ticks, swapped
+        return np.int64, _decode_time, swapped
     if encoding.type is np.float16:
-        return np.uint16, _half, swapped
-    return np.dtype(encoding.str[1:]).type, _number, swapped
+        return np.uint16, _decode_float16, swapped
+    return np.dtype(encoding.str[1:]).type, _decode_number, swapped
 
 
 def loader(piece: Piece) -> Kernel:
-    """The kernel for a piece's values."""
+    """Return the kernel that converts a piece's values to a block of float64."""
     if piece.values.itemsize > 8:
         return _load_extended
-    return _loader(*decoding(piece.encoding or piece.values.dtype), _known_stride(piece))
+    return _make_loader(*decoding(piece.encoding or piece.values.dtype), _known_stride(piece))
 
 
 def _known_stride(piece: Piece) -> int:
-    """A stride worth compiling in, or 0. It gives vector loads, even of interleaved columns."""
+    """Return a piece's row stride if it is worth compiling into a kernel as a constant, or else 0.
+
+    A constant stride allows vector loads, even of interleaved columns.
+    """
     stride, size = piece.values.strides[0], piece.values.itemsize
     return stride if stride in range(size, (MOST_INTERLEAVED + 1) * size, size) else 0
 
 
 def direct_storage(piece: Piece) -> Storage | None:
-    """How a statistic's own loop can read a piece, for the layouts that repay compiling it."""
+    """Return how a statistic's own loop can read a piece without a float64 copy, or else None.
+
+    Only unmasked float32 and float64 at a small stride repay compiling such a loop.
+    """
     dtype, stride = piece.values.dtype, _known_stride(piece)
-    one_run = piece.missing is None and piece.rows == len(piece.values)
-    if one_run and stride and dtype in (np.float32, np.float64):
-        return Storage(_reader(np.float32 if dtype.itemsize == 4 else np.float64), stride)
+    is_one_array = piece.missing is None and piece.rows == len(piece.values)
+    if is_one_array and stride and dtype in (np.float32, np.float64):
+        return Storage(_make_reader(np.float32 if dtype.itemsize == 4 else np.float64), stride)
     return None
 
 
 @cache
-def _reader(word: type) -> Callable[[Floats, int], float]:
+def _make_reader(word: type) -> Callable[[Floats, int], float]:
+    """Make a function that reads a row of one float type, at its kernel's constant stride."""
+
     @jitable
     def read(block: Floats, row: int) -> float:
-        return _number(peek(np.int64(block.ctypes.data), row * late_constant(), word, False))
+        return _decode_number(peek(np.int64(block.ctypes.data), row * late_constant(), word, False))
 
     return read
 
 
 def can_load(dtype: np.dtype[Any]) -> bool:
+    """Return whether there is a loader that converts this dtype to float64."""
     if dtype.kind == "f" and dtype.itemsize > 8:
         return dtype.isnative and np.finfo(dtype).nmant == 63
     return dtype.kind in "biufmM"
 
 
 @cache
-def _loader(word: type, decode: Any, swapped: bool, known_stride: int) -> Kernel:
+def _make_loader(word: type, decode: Decoder, swapped: bool, known_stride: int) -> Kernel:
+    """Make the kernel that loads and decodes words, at `known_stride`, or any stride if it is 0."""
+
     def load(address: int, stride: int, block: Floats) -> None:
         for i in range(len(block)):
             block[i] = decode(peek(address, i * (late_constant() or stride), word, swapped))
@@ -122,7 +140,7 @@ def _loader(word: type, decode: Any, swapped: bool, known_stride: int) -> Kernel
 
 @_load_kernel
 def _load_extended(address: int, stride: int, block: Floats) -> None:
-    """x86's 80-bit long double: a 64-bit mantissa, then the exponent and sign."""
+    """Convert x86's 80-bit long doubles (64-bit mantissa, then exponent and sign) to float64."""
     for i in range(len(block)):
         mantissa = peek(address, i * stride, np.uint64, False)
         top = np.int64(peek(address, i * stride + 8, np.uint16, False))
@@ -135,14 +153,17 @@ def _load_extended(address: int, stride: int, block: Floats) -> None:
 
 @_load_kernel
 def apply_mask(address: int, stride: int, block: Floats) -> None:
-    """Blank the values whose byte is set."""
+    """Set to NaN the values of a block whose byte in a NumPy mask is set."""
     for i in range(len(block)):
         block[i] = np.nan if peek(address, i * stride, np.uint8, False) else block[i]
 
 
 @_load_kernel
 def apply_validity(bit_address: int, _: int, block: Floats) -> None:
-    """Blank the values whose bit is clear. The address counts bits."""
+    """Set to NaN the values of a block whose bit in an Arrow validity bitmap is clear.
+
+    `bit_address` counts bits, so it is 8 times the address plus the offset of the first bit.
+    """
     address, first = bit_address >> 3, bit_address & 7
     for i in range(len(block)):
         bit = first + i

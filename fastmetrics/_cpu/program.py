@@ -1,4 +1,8 @@
-"""A layout as a table of kernel addresses, and running it on blocks and on cells."""
+"""Running a layout's statistics on one block of rows, and merging their cells.
+
+A *program* is a table with a line for each statistic: the address of its kernel, and where its
+fields and its store are. Kernels call each other through it, so they compile per statistic.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,22 +10,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastmetrics._cpu.blocks import TABLE, Table
-from fastmetrics._cpu.gaps import CLEAN, is_same
+from fastmetrics._cpu.gaps import CLEAN, is_same_block
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK_ROWS, CELL, MERGE, UPDATE, Layout, Statistic
+from fastmetrics._statistics.statistic import CELL, MERGE, UPDATE, Layout, Statistic
 
-# A program has a line for each statistic.
+# The fields of a program's line for one statistic.
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
-GIVE_UP = 0  # in place of the address of a `cleaner`
+NO_CLEANER = 0  # in place of the address of a `cleaner`: give up on a block that raises an alarm
 
 _IN_ORDER = np.empty(0, np.int64)
-_clean = caller(CLEAN)
-_update = caller(UPDATE)
-_merge = caller(MERGE)
+_call_clean = caller(CLEAN)
+_call_update = caller(UPDATE)
+_call_merge = caller(MERGE)
 
 
 class NonFiniteError(Exception):
@@ -29,6 +33,7 @@ class NonFiniteError(Exception):
 
 
 def update_kernels(layout: Layout, weighted: bool) -> list[Kernel]:
+    """Return the kernel that adds a block of float64 rows, for each statistic of a layout."""
     return [statistic.update(weighted) for statistic in layout.fields]
 
 
@@ -38,42 +43,42 @@ def assemble(
     stores: Mapping[Statistic, Floats] | None = None,
     thread: int = 0,
 ) -> Table:
+    """Build the table through which compiled code calls a kernel for each statistic of a layout.
+
+    A statistic that has a store for each thread gets that of `thread`.
+    """
     lines = []
-    for (statistic, fields), each in zip(layout.fields.items(), kernels, strict=True):
+    for (statistic, fields), statistic_kernel in zip(layout.fields.items(), kernels, strict=True):
         store = (0, 0)
         if stores and statistic in stores:
-            own = stores[statistic][0 if statistic.shares_store else thread]
-            store = (own.ctypes.data, statistic.store_width)
-        lines.append((each.address, fields.start, fields.stop, *store))
+            array = stores[statistic][0 if statistic.shares_store else thread]
+            store = (array.ctypes.data, statistic.store_width)
+        lines.append((statistic_kernel.address, fields.start, fields.stop, *store))
     return np.array(lines, dtype=np.int64)
 
 
 def aligned_empty(*shape: int) -> Floats:
-    """Aligned so that no vector straddles two cache lines."""
+    """Return an empty float64 array, aligned so that no vector straddles two cache lines."""
     size = math.prod(shape)
     space = np.empty(size + 8)
     skip = -space.ctypes.data % 64 // 8
     return space[skip : skip + size].reshape(shape)
 
 
-def new_scratch() -> Floats:
-    """A block for each operand."""
-    return aligned_empty(3, BLOCK_ROWS)
-
-
 @jitable
 def run_statistic(
     step: Table, y: Floats, p: Floats, w: Floats, cells: Floats, store: Floats, finite: bool
 ) -> bool:
+    """Add a block to the statistic on one line of a program. Return False if it is not finite."""
     cell = cells[step[FIRST_FIELD] : step[END_FIELD]]
-    return bool(_update(step[KERNEL], (y, p, w, cell, store, finite)))
+    return bool(_call_update(step[KERNEL], (y, p, w, cell, store, finite)))
 
 
 @jitable
-def run_block(
+def _run_block(
     program: Table, y: Floats, p: Floats, w: Floats, cells: Floats, output: int, finite: bool
 ) -> bool:
-    """Run each statistic on a block, unless the first one raises an alarm."""
+    """Add a block to each statistic of a program. Return False if the first finds it not finite."""
     for line in range(len(program)):
         step = program[line]
         width = step[STORE_WIDTH]
@@ -95,27 +100,33 @@ def update_block(
     clean: int,
     expect_gaps: bool,
 ) -> int:
-    """`run_block`, dealing with any alarm. Gives the rows left out; -1 if it cannot be scored.
+    """Add a block to each statistic of a program, omitting rows with a missing value if allowed.
 
-    To expect gaps saves the loop that would raise the alarm, and never changes the result.
+    Return the number of rows omitted, or -1 if the block cannot be scored. `clean` is the address
+    of the kernel that removes such rows, or NO_CLEANER. `expect_gaps` runs it first, which saves
+    the loop that would raise the alarm and never changes the result.
     """
     rows, finite = len(y), False
     while True:  # a loop, so that `run_block` is compiled once
-        if (finite or not expect_gaps) and run_block(program, y, p, w, cells, output, finite):
+        if (finite or not expect_gaps) and _run_block(program, y, p, w, cells, output, finite):
             return rows - len(y)
-        kept, finite = -1 if clean == GIVE_UP else _clean(clean, (y, p, w, scratch)), True
-        if kept <= 0:
-            return kept or rows
-        if kept < rows:
+        complete, finite = (
+            -1 if clean == NO_CLEANER else _call_clean(clean, (y, p, w, scratch)),
+            True,
+        )
+        if complete <= 0:
+            return complete or rows
+        if complete < rows:
             y, p, w = (
-                scratch[0, :kept],
-                scratch[1, :kept],
-                scratch[0 if is_same(w, y) else 2, :kept],
+                scratch[0, :complete],
+                scratch[1, :complete],
+                scratch[0 if is_same_block(w, y) else 2, :complete],
             )
 
 
 @jitable
-def copy_cells(source: Floats, target: Floats) -> None:
+def copy_floats(source: Floats, target: Floats) -> None:
+    """Copy one vector of floats to the start of another, inside a kernel."""
     for field in range(len(source)):
         target[field] = source[field]
 
@@ -130,34 +141,46 @@ def copy_cells(source: Floats, target: Floats) -> None:
     )
 )
 def _merge_into(
-    program: Table, totals: Floats, places: Integers, picks: Integers, parts: Floats, spare: Floats
+    program: Table,
+    totals: Floats,
+    places: Integers,
+    picks: Integers,
+    parts: Floats,
+    scratch: Floats,
 ) -> None:
+    """Merge each part's cells into its place in `totals`, statistic by statistic.
+
+    A merge kernel may overwrite its second argument, so that is a copy in `scratch`.
+    """
     for step in range(len(places)):
         for output in range(parts.shape[1]):
-            copy_cells(parts[picks[step] if len(picks) else step, output], spare)
+            copy_floats(parts[picks[step] if len(picks) else step, output], scratch)
             cells = totals[places[step], output]
             for line in range(len(program)):
                 first, end = program[line, FIRST_FIELD], program[line, END_FIELD]
-                _merge(program[line, KERNEL], (cells[first:end], spare[first:end]))
+                _call_merge(program[line, KERNEL], (cells[first:end], scratch[first:end]))
 
 
 def merge_into(
     layout: Layout, totals: Floats, places: Integers, parts: Floats, picks: Integers = _IN_ORDER
 ) -> None:
-    """Merge parts, in order or as picked, into their places. Both are (groups, outputs, fields)."""
+    """Merge the cells `parts[picks[i]]` into `totals[places[i]]`, for each i in order.
+
+    Both arrays are shaped (groups, outputs, fields). Without `picks`, part i is used.
+    """
     program = assemble(layout, [statistic.merge() for statistic in layout.fields])
     _merge_into.run(program, totals, places, picks, parts, np.empty(layout.width))
 
 
 def merged(layout: Layout, first: Floats, second: Floats) -> Floats:
-    """Each group of the first with the same group of the second, as a new array."""
+    """Return new cells in which each group of `first` is merged with the same group of `second`."""
     total = np.array(first, order="C")
     merge_into(layout, total, np.arange(len(total), dtype=np.int64), np.ascontiguousarray(second))
     return total
 
 
 def pool(layout: Layout, parts: Floats) -> Floats:
-    """Merge parts, shaped (parts, outputs, fields), into one."""
+    """Merge cells shaped (parts, outputs, fields), in order, into cells of (1, outputs, fields)."""
     if len(parts) == 1:
         return parts
     total = parts[:1].copy()

@@ -1,1 +1,4 @@
-"""Mergeable accounts of rows. Nothing here knows a metric by name, or where rows lie."""
+"""Statistics that can be updated with rows and merged with each other, such as sums and moments.
+
+Nothing here knows a metric by name, or how rows are laid out in memory.
+"""

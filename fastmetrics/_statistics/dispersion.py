@@ -34,12 +34,14 @@ from fastmetrics._statistics.statistic import (
 )
 from fastmetrics._statistics.tweedie import unit_deviance
 
+# The fields of a cell. OFFSET is sum(w (y - c)), DEVIANCE is sum(w d(y, c)), and ABOUT_MEAN is the
+# same about the exact mean. Each `_` is the remainder of the compensated sum before it.
 POWER, CENTRE, WEIGHT, _, OFFSET, _, DEVIANCE, _, ABOUT_MEAN = range(9)
 
 
 @dataclass(frozen=True)
 class Dispersion(Statistic):
-    """The weighted sum of deviances from the weighted mean, for a power other than 0."""
+    """The weighted sum of y_true's Tweedie deviances from its mean, at a power other than 0."""
 
     power: float
 
@@ -49,84 +51,100 @@ class Dispersion(Statistic):
         cells[:, POWER] = self.power
 
     def update(self, weighted: bool) -> Kernel:
-        return _update(unit_deviance(self.power), weighted)
+        return _make_update(unit_deviance(self.power), weighted)
 
     def merge(self) -> Kernel:
-        return _merge(unit_deviance(self.power))
+        return _make_merge(unit_deviance(self.power))
 
     @property
     def total(self) -> Summary:
-        """The sum, or infinity if it overflows or underflows, since it is divided by."""
+        """The sum of the deviances for use as a divisor: infinity if it overflows or underflows."""
         return Summary(self, _total)
 
 
 def _total(fields: Fields) -> Numbers:
+    """Return the sum of deviances from the mean, or infinity where it has left float64's range."""
     # Whether a deviance of one part in 1e16 from the centre would underflow.
     centre = fields[CENTRE]
     with np.errstate(all="ignore"):
-        is_faint = (centre > 0) & (abs(centre) ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
-    total = unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], is_faint)
+        has_tiny_values = (centre > 0) & (abs(centre) ** (2 - fields[POWER]) * 1e-32 < SMALLEST_SUM)
+    total = unless_underflowed(fields[ABOUT_MEAN], fields[WEIGHT], has_tiny_values)
     return where(abs(fields[OFFSET]) == np.inf, np.inf, total)
 
 
 @jitable
-def _deviance(row_function: RowFunction, y: float, centre: float, power: float) -> float:
-    """d(y, centre), extended to a centre of 0, where only negative powers are finite."""
+def _deviance(deviance_of: RowFunction, y: float, centre: float, power: float) -> float:
+    """Return the deviance of y from a centre, which here may also be 0.
+
+    The deviance from a centre of 0 is finite only at negative powers.
+    """
     if centre > 0:
-        return row_function(y, centre, power)
-    return row_function(0.0, y, power) / (1 - power) if y > 0 and power < 0 else 0.0
+        return deviance_of(y, centre, power)
+    return deviance_of(0.0, y, power) / (1 - power) if y > 0 and power < 0 else 0.0
 
 
 @subroutine
-def _one_deviance(row_function: RowFunction, y: float, centre: float, power: float) -> float:
-    """`_deviance` outside a loop, where five copies of it would only slow compiling."""
-    return _deviance(row_function, y, centre, power)
+def _call_deviance(deviance_of: RowFunction, y: float, centre: float, power: float) -> float:
+    """Return the deviance of y from a centre, without inlining the formula.
+
+    It is for use outside loops, where five copies of the formula would only slow compiling.
+    """
+    return _deviance(deviance_of, y, centre, power)
 
 
 @jitable
-def _usable(mean: float, largest: float, power: float) -> float:
-    """A centre inside the domain. Negative targets or weights can put the mean outside."""
+def _clamp_centre(mean: float, largest: float, power: float) -> float:
+    """Return the mean if it is in the deviance's domain, or else a centre that is.
+
+    Negative targets or weights can put the mean outside. `largest` is the largest target.
+    """
     if mean > 0:
         return min(mean, max(largest, 0.0))
     return 0.0 if power < 0 else largest
 
 
 @jitable
-def _gain(
-    row_function: RowFunction,
+def _deviance_gain(
+    deviance_of: RowFunction,
     centre: float,
     target: float,
     weight: float,
     offset: float,
     power: float,
 ) -> float:
-    """How much a part's deviance grows when it moves from its centre to a target."""
+    """Return how much the total deviance of some rows grows when their centre moves to `target`.
+
+    The rows have the total `weight`, and `offset` is the weighted sum of y - centre.
+    """
     if centre == target or (weight == 0 and offset == 0):
         return 0.0
-    there = _one_deviance(row_function, centre, target, power)
-    back = _one_deviance(row_function, target, centre, power)
+    there = _call_deviance(deviance_of, centre, target, power)
+    back = _call_deviance(deviance_of, target, centre, power)
     return weight * there + offset * ((there + back) / (centre - target))
 
 
 @jitable
-def _pool(
-    row_function: RowFunction,
+def _add_part(
+    deviance_of: RowFunction,
     cell: Floats,
     centre: float,
     weight: float,
     offset: float,
     deviance: float,
 ) -> None:
-    """Add a part, given by its own centre and sums, to a cell."""
-    power, own = cell[POWER], cell[CENTRE]
+    """Add some rows, given by their centre and their sums about it, to a `Dispersion` cell.
+
+    The cell's centre moves to the mean of all the rows.
+    """
+    power, cell_centre = cell[POWER], cell[CENTRE]
     total, offsets = cell[WEIGHT] + weight, cell[OFFSET] + offset
     mean = 0.0
     for _ in range(2):  # the second round corrects the rounding of the first
-        mean += (cell[WEIGHT] * (own - mean) + weight * (centre - mean) + offsets) / total
-    target = _usable(mean, max(own, centre), power)
+        mean += (cell[WEIGHT] * (cell_centre - mean) + weight * (centre - mean) + offsets) / total
+    target = _clamp_centre(mean, max(cell_centre, centre), power)
 
-    for part in ((own, cell[WEIGHT], cell[OFFSET]), (centre, weight, offset)):
-        add(cell, DEVIANCE, _gain(row_function, part[0], target, part[1], part[2], power))
+    for part in ((cell_centre, cell[WEIGHT], cell[OFFSET]), (centre, weight, offset)):
+        add(cell, DEVIANCE, _deviance_gain(deviance_of, part[0], target, part[1], part[2], power))
         add(cell, OFFSET, part[1] * (part[0] - target))
     add(cell, DEVIANCE, deviance)
     add(cell, OFFSET, offset)
@@ -141,7 +159,7 @@ def _pool(
     elif abs(gap) < 1e-6 * target:
         surplus = (gap / target) ** 2 * target ** (2 - power)
     elif mean > 0:
-        surplus = _one_deviance(row_function, mean, target, power)
+        surplus = _call_deviance(deviance_of, mean, target, power)
     elif power < 0:  # as in scikit-learn, whose formula is real for whole powers
         surplus = 2 * mean ** (2 - power) / ((1 - power) * (2 - power))
     else:
@@ -150,7 +168,9 @@ def _pool(
 
 
 @cache
-def _update(row_function: RowFunction, weighted: bool) -> Kernel:
+def _make_update(deviance_of: RowFunction, weighted: bool) -> Kernel:
+    """Make the kernel that sums a block's deviances about its own mean, and adds that to a cell."""
+
     @long_update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         largest, alarm = 0, 0.0
@@ -164,28 +184,30 @@ def _update(row_function: RowFunction, weighted: bool) -> Kernel:
         for _round in range(2):
             weight = offset = 0.0
             for i in range(len(y)):
-                share = w[i] if weighted else 1.0
-                weight = accumulate(weight, share)
-                offset = accumulate(offset, share * (y[i] - mean))
+                w_i = w[i] if weighted else 1.0
+                weight = accumulate(weight, w_i)
+                offset = accumulate(offset, w_i * (y[i] - mean))
             mean += offset / weight
         power = cell[POWER]
-        centre = _usable(mean, from_bits(largest), power)
+        centre = _clamp_centre(mean, from_bits(largest), power)
 
         offset = deviance = 0.0
         for i in range(len(y)):
-            share = w[i] if weighted else 1.0
-            offset = accumulate(offset, share * (y[i] - centre))
-            deviance = accumulate(deviance, share * _deviance(row_function, y[i], centre, power))
-        _pool(row_function, cell, centre, weight, offset, deviance)
+            w_i = w[i] if weighted else 1.0
+            offset = accumulate(offset, w_i * (y[i] - centre))
+            deviance = accumulate(deviance, w_i * _deviance(deviance_of, y[i], centre, power))
+        _add_part(deviance_of, cell, centre, weight, offset, deviance)
         return True
 
     return update
 
 
 @cache
-def _merge(row_function: RowFunction) -> Kernel:
+def _make_merge(deviance_of: RowFunction) -> Kernel:
+    """Make the kernel that merges two `Dispersion` cells about their common mean."""
+
     @merge_kernel
     def merge(cell: Floats, other: Floats) -> None:
-        _pool(row_function, cell, other[CENTRE], other[WEIGHT], other[OFFSET], other[DEVIANCE])
+        _add_part(deviance_of, cell, other[CENTRE], other[WEIGHT], other[OFFSET], other[DEVIANCE])
 
     return merge

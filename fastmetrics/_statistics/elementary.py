@@ -18,9 +18,9 @@ _LN2 = math.log(2)
 _LN2_HIGH = 0.6931471803691238
 _LN2_LOW = 1.9082149292705877e-10
 
-# Near this value the last bits of a float64 count whole numbers. That converts between
+# Near this value the last bits of a float64 count in steps of 1. That converts between
 # int64 and float64 on CPUs that have no vector instruction for it.
-_WHOLE = 1.5 * 2.0**_MANTISSA_BITS
+_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 
 # A Chebyshev fit of 2 atanh(s) / s in s², for s² <= 0.0403, highest power first.
 _ATANH = (
@@ -38,7 +38,10 @@ _EXPM1 = tuple(1 / math.factorial(k) for k in range(13, 0, -1))
 
 @jitable
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """For an odd number of them. Its even and odd powers are two chains, which the CPU overlaps."""
+    """Evaluate a polynomial at x, given an odd number of coefficients, highest power first.
+
+    Its even and odd powers are summed in two independent chains, which the CPU overlaps.
+    """
     even, odd, square = coefficients[0], coefficients[1], x * x
     for k in range(2, len(coefficients) - 1, 2):
         even = multiply_add(even, square, coefficients[k])
@@ -48,11 +51,11 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @jitable
 def log_quotient(u: float, v: float, difference: float) -> float:
-    """log(u / v), for normal floats from 0 to a quarter of the largest.
+    """Return log(u / v), for normal floats from 0 to a quarter of the largest float.
 
-    v is scaled by the power of two that brings it nearest to u; the rest is
-    2 atanh((u - v) / (u + v)). The caller supplies u - v because it may know that more
-    exactly than u and v, and so nothing cancels when they are close.
+    v is scaled by the power of two that brings it nearest to u; the rest is 2 atanh((u - v) / (u +
+    v)). The caller supplies `difference`, u - v, because it may know that more exactly than u and
+    v, and so nothing cancels when they are close.
     """
     half_octave = 1 << (_MANTISSA_BITS - 1)
     octaves = (bits_of(u) - bits_of(v) + half_octave) & -(1 << _MANTISSA_BITS)  # as an exponent
@@ -60,13 +63,13 @@ def log_quotient(u: float, v: float, difference: float) -> float:
     s = (difference if octaves == 0 else u - v) / (u + v)
     # AVX2 has no signed shift, so the sign bit becomes an offset.
     unsigned = np.int64(np.uint64(octaves) >> np.uint64(_MANTISSA_BITS))
-    whole = from_bits(unsigned ^ bits_of(_WHOLE + _SIGN)) - (_WHOLE + _SIGN)
-    return float(multiply_add(s, _polynomial(_ATANH, s * s), whole * _LN2))
+    exponent = from_bits(unsigned ^ bits_of(_ROUNDER + _SIGN)) - (_ROUNDER + _SIGN)
+    return float(multiply_add(s, _polynomial(_ATANH, s * s), exponent * _LN2))
 
 
 @jitable
 def log_ratio(u: float, v: float) -> float:
-    """log(u / v) for positive floats, subnormal and huge ones too."""
+    """Return log(u / v) for any positive floats, including subnormal and huge ones."""
     scale = 2.0**64 if u + v < 2.0**900 else 0.25
     u, v = scale * u, scale * v
     return log_quotient(u, v, u - v)
@@ -74,35 +77,36 @@ def log_ratio(u: float, v: float) -> float:
 
 @jitable
 def _exp_parts(x: float) -> tuple[int, float]:
-    """(k, q) such that exp(x) = 2**k * (1 + q)."""
-    rounded = multiply_add(x, 1 / _LN2, _WHOLE)
-    whole = rounded - _WHOLE
-    rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
-    return bits_of(rounded) - bits_of(_WHOLE), rest * _polynomial(_EXPM1, rest)
+    """Return the integer k and the small fraction q for which exp(x) = 2**k * (1 + q)."""
+    rounded = multiply_add(x, 1 / _LN2, _ROUNDER)
+    exponent = rounded - _ROUNDER
+    remainder = multiply_add(exponent, -_LN2_LOW, multiply_add(exponent, -_LN2_HIGH, x))
+    return bits_of(rounded) - bits_of(_ROUNDER), remainder * _polynomial(_EXPM1, remainder)
 
 
 @jitable
 def _power_of_two(k: int) -> float:
+    """Return 2**k, by writing k into the exponent bits of a float64."""
     return float(from_bits((k + _EXPONENT_BIAS) << _MANTISSA_BITS))
 
 
 @jitable
 def _clamp(x: float) -> float:
-    """Keep an exponent to where `_power_of_two` gives 0 at one end and inf at the other."""
+    """Limit the argument of exp to the range at whose ends the result is 0 and infinity."""
     x = x if x > -709.0 else -709.0
     return x if x < 710.0 else 710.0
 
 
 @jitable
 def exp(x: float) -> float:
-    """exp(x), with 0 below 1.6e-308 and inf above 1.3e308."""
+    """Return exp(x), or 0 if that is below 1.6e-308 and infinity if it is above 1.3e308."""
     k, q = _exp_parts(_clamp(x))
     return _power_of_two(k) * (1 + q)
 
 
 @jitable
 def expm1(x: float) -> float:
-    """exp(x) - 1 without cancellation, for x up to 709."""
+    """Return exp(x) - 1 without cancellation, for x up to 709."""
     k, q = _exp_parts(_clamp(x))
     scale = _power_of_two(k)
     return float(multiply_add(scale, q, scale - 1))

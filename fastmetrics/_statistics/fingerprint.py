@@ -1,4 +1,4 @@
-"""A checksum of rows that ignores their order, to tell whether two reads were the same."""
+"""A checksum of rows that ignores their order, to tell whether two reads saw the same rows."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +11,7 @@ from fastmetrics._jit.kernel import Kernel, jitable
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats
 from fastmetrics._statistics.statistic import Statistic, Summary, merge_kernel, update_kernel
 
-DIGEST = 0
+CHECKSUM = 0  # the only field
 
 # Hashes are summed modulo 2**52, which a float64 field holds exactly.
 DIGEST_MASK = 2**52 - 1
@@ -19,37 +19,42 @@ DIGEST_MASK = 2**52 - 1
 
 @dataclass(frozen=True)
 class Fingerprint(Statistic):
-    width = DIGEST + 1
+    """The sum of a hash of each row's truth, prediction and weight, which ignores their order."""
+
+    width = CHECKSUM + 1
     cost = 0
 
     def update(self, weighted: bool) -> Kernel:
-        return _update(weighted)
+        return _make_update(weighted)
 
     def merge(self) -> Kernel:
         return _merge
 
 
-fingerprint = Summary(Fingerprint(), itemgetter(DIGEST))
+fingerprint = Summary(Fingerprint(), itemgetter(CHECKSUM))
 
 
 @jitable
 def stir(state: np.uint64, value: float) -> np.uint64:
+    """Mix a float into a 64-bit hash, and return the new hash. -0.0 hashes as 0.0 does."""
     state += np.uint64(bits_of(value + 0.0))
     state = (state ^ (state >> np.uint64(32))) * GOLDEN
     return (state ^ (state >> np.uint64(29))) * GOLDEN
 
 
 @cache
-def _update(weighted: bool) -> Kernel:
+def _make_update(weighted: bool) -> Kernel:
+    """Make the kernel that adds the hashes of a block's rows, once they are known to be finite."""
+
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         if not finite:
             return False
-        digest = np.uint64(cell[DIGEST])
+        checksum = np.uint64(cell[CHECKSUM])
         for i in range(len(y)):
-            row = stir(stir(stir(GOLDEN, y[i]), p[i]), w[i] if weighted else 1.0)
-            digest += row >> np.uint64(12)
-        cell[DIGEST] = digest & np.uint64(DIGEST_MASK)
+            row_hash = stir(stir(stir(GOLDEN, y[i]), p[i]), w[i] if weighted else 1.0)
+            checksum += row_hash >> np.uint64(12)
+        cell[CHECKSUM] = checksum & np.uint64(DIGEST_MASK)
         return True
 
     return update
@@ -57,4 +62,4 @@ def _update(weighted: bool) -> Kernel:
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
-    cell[DIGEST] = np.int64(cell[DIGEST] + other[DIGEST]) & DIGEST_MASK
+    cell[CHECKSUM] = np.int64(cell[CHECKSUM] + other[CHECKSUM]) & DIGEST_MASK

@@ -1,4 +1,7 @@
-"""Counts, sums and maxima. Blocks are summed plainly, then added with compensation."""
+"""The simplest statistics: counts, sums and maxima.
+
+Each block is summed plainly, and its total is then added to the cell with compensation.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,23 +19,24 @@ from fastmetrics._jit.intrinsics import (
     from_bits,
 )
 from fastmetrics._jit.kernel import Kernel, jitable
-from fastmetrics._statistics.arithmetic import Floats, add, add_sum
+from fastmetrics._statistics.arithmetic import Flags, Floats, add, add_sum
 from fastmetrics._statistics.statistic import (
     RowFunction,
     RowMajorBlock,
     Statistic,
     Storage,
     Summary,
-    across_kernel,
     long_update_kernel,
     merge_kernel,
+    row_major_kernel,
     update_kernel,
     watch,
 )
 
-# Whether a value is allowed. It serves floats in kernels, and arrays in NumPy.
+# Tests whether a value is allowed. Kernels call it on a float, and Python code on an array.
 Rule: TypeAlias = Callable[[Any], Any]
 
+# The fields of each statistic. Each `_` is the remainder of the compensated sum before it.
 WEIGHT, _, ROWS, NEGATIVE_WEIGHTS = range(4)  # Count
 TOTAL, _, PARAMETER, BASELINE = range(4)  # Sum
 LARGEST = 0  # Maximum
@@ -40,32 +44,37 @@ LARGEST = 0  # Maximum
 
 @jitable
 def anything(value: Any) -> Any:
+    """Return True: the rule that allows every value."""
     return True
 
 
 class Domain(NamedTuple):
-    """The values that a metric takes. Its first need must be a `Sum` that has these rules."""
+    """The values of y_true and y_pred that a metric accepts, and the message for any others.
+
+    The metric's first aggregate must be a `Sum` with these rules, which a bad value turns to NaN.
+    """
 
     rules: tuple[Rule, Rule]  # for y_true, and for y_pred
-    complaint: str
-    of_pairs: "Sum | None" = None  # that sum, if it is its term and no rule that makes it NaN
+    complaint: str  # the error message for a value outside the domain
+    # That first `Sum`, if a bad row makes it NaN through its row function and not through a rule.
+    of_pairs: "Sum | None" = None
 
 
 @dataclass(frozen=True)
 class Count(Statistic):
-    """The rows that were scored, and their weight."""
+    """The number of rows scored, their total weight, and how many weights are negative."""
 
     width = NEGATIVE_WEIGHTS + 1
     cost = 0
 
     def update(self, weighted: bool) -> Kernel:
-        return _update_count(weighted)
+        return _make_count_update(weighted)
 
     def update_directly(self, weighted: bool, storage: Storage) -> Kernel:
         return self.update(weighted)
 
     def update_across(self, weighted: bool, word: type) -> Kernel:
-        return _count_across(weighted)
+        return _make_row_major_count_update(weighted)
 
     def merge(self) -> Kernel:
         return _merge_count
@@ -77,8 +86,8 @@ negative_weights = Summary(Count(), itemgetter(NEGATIVE_WEIGHTS))
 
 
 @jitable
-def weighed(w: Floats, weighted: bool) -> tuple[float, int]:
-    """The sum of a block's weights, and how many are negative."""
+def sum_weights(w: Floats, weighted: bool) -> tuple[float, int]:
+    """Return a block's total weight and its count of negative weights. Unweighted rows weigh 1."""
     weight, negative = 0.0 if weighted else float(len(w)), 0
     if weighted:
         for i in range(len(w)):
@@ -88,32 +97,37 @@ def weighed(w: Floats, weighted: bool) -> tuple[float, int]:
 
 
 @jitable
-def _count(cell: Floats, rows: int, weight: float, negative: int) -> None:
+def _add_counts(cell: Floats, rows: int, weight: float, negative: int) -> None:
+    """Add a block's row count, weight and count of negative weights to the fields of a `Count`."""
     add(cell, WEIGHT, weight)
     cell[ROWS] += rows
     cell[NEGATIVE_WEIGHTS] += negative
 
 
 @cache
-def _update_count(weighted: bool) -> Kernel:
+def _make_count_update(weighted: bool) -> Kernel:
+    """Make the kernel that counts a block's rows, once another kernel has found them finite."""
+
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         if finite:
-            weight, negative = weighed(w if weighted else y, weighted)
-            _count(cell, len(y), weight, negative)
+            weight, negative = sum_weights(w if weighted else y, weighted)
+            _add_counts(cell, len(y), weight, negative)
         return finite
 
     return update
 
 
 @cache
-def _count_across(weighted: bool) -> Kernel:
-    @across_kernel
-    def update(_: RowMajorBlock, w: Floats, cells: Floats, field: int, left: Any) -> None:
-        weight, negative = weighed(w, weighted)
+def _make_row_major_count_update(weighted: bool) -> Kernel:
+    """Make the kernel that counts a row-major block's rows, for each output not left pending."""
+
+    @row_major_kernel
+    def update(_: RowMajorBlock, w: Floats, cells: Floats, field: int, pending: Flags) -> None:
+        weight, negative = sum_weights(w, weighted)
         for k in range(len(cells)):
-            if not left[k]:
-                _count(cells[k][field:], len(w), weight, negative)
+            if not pending[k]:
+                _add_counts(cells[k][field:], len(w), weight, negative)
 
     return update
 
@@ -127,16 +141,16 @@ def _merge_count(cell: Floats, other: Floats) -> None:
 
 @dataclass(frozen=True)
 class Sum(Statistic):
-    """The weighted sum of a term; NaN if any y_true or y_pred breaks its rule.
+    """The weighted sum of a row function, which is NaN if any y_true or y_pred breaks its rule.
 
-    With `baselines`, each cell's predictions are replaced by its own constant.
+    With `baselines`, the predictions of each output are replaced by that output's constant.
     """
 
     row_function: RowFunction
     parameter: float = 0.0
     rules: tuple[Rule, Rule] = (anything, anything)
-    baselines: bytes | None = None  # of float64, so that they can be compared
-    spares_weightless: bool = False  # whether a term that is NaN counts as 0 at a weight of 0
+    baselines: bytes | None = None  # a float64 for each output, as bytes so that they compare
+    spares_weightless: bool = False  # whether a row of weight 0 adds 0 even if its value is NaN
 
     width = BASELINE + 1
     cost = 3
@@ -151,33 +165,41 @@ class Sum(Statistic):
             cells[:, BASELINE] = np.frombuffer(self.baselines)
 
     def update(self, weighted: bool) -> Kernel:
-        about_baseline, spares = self.baselines is not None, self.spares_weightless and weighted
-        return _update_sum(self.row_function, *self.rules, about_baseline, spares, weighted)
+        return _make_sum_update(
+            self.row_function,
+            *self.rules,
+            about_baseline=self.baselines is not None,
+            skips_zero_weight=self.spares_weightless and weighted,
+            weighted=weighted,
+        )
 
     def merge(self) -> Kernel:
         return _merge_sum
 
     @property
     def total(self) -> Summary:
+        """The summary that reads the sum from a cell."""
         return Summary(self, itemgetter(TOTAL))
 
 
 @cache
-def _update_sum(
+def _make_sum_update(
     row_function: RowFunction,
     allows_y: Rule,
     allows_p: Rule,
     about_baseline: bool,
-    spares: bool,
+    skips_zero_weight: bool,
     weighted: bool,
 ) -> Kernel:
+    """Make the kernel that adds the weighted values of a row function over a block to a cell."""
+
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         parameter, baseline = cell[PARAMETER], cell[BASELINE]
         total = alarm = 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)
             value = row_function(y[i], baseline if about_baseline else p[i], parameter)
-            value = 0.0 if spares and w[i] == 0 else value
+            value = 0.0 if skips_zero_weight and w[i] == 0 else value
             value = value if allows_y(y[i]) & allows_p(p[i]) else np.nan
             total = accumulate_product(total, w[i] if weighted else 1.0, value)
         if alarm != 0 and not finite:
@@ -197,28 +219,31 @@ def _merge_sum(cell: Floats, other: Floats) -> None:
 
 @dataclass(frozen=True)
 class Maximum(Statistic):
-    """The largest value of a term that is never negative, over rows with weight."""
+    """The largest value of a non-negative row function, over the rows whose weight is not 0."""
 
     row_function: RowFunction
 
     width = LARGEST + 1
 
     def update(self, weighted: bool) -> Kernel:
-        return _update_maximum(self.row_function, weighted)
+        return _make_maximum_update(self.row_function, weighted)
 
     def merge(self) -> Kernel:
         return _merge_maximum
 
     @property
     def largest(self) -> Summary:
+        """The summary that reads the maximum from a cell."""
         return Summary(self, itemgetter(LARGEST))
 
 
 @cache
-def _update_maximum(row_function: RowFunction, weighted: bool) -> Kernel:
+def _make_maximum_update(row_function: RowFunction, weighted: bool) -> Kernel:
+    """Make the kernel that raises a cell's maximum to a row function's largest value in a block."""
+
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
-        # Such floats order as their bits do, and an integer maximum vectorises.
+        # Floats that are not negative order as their bits do, and an integer maximum vectorises.
         largest, alarm = bits_of(cell[LARGEST]), 0.0
         for i in range(len(y)):
             alarm = watch(alarm, y[i], p[i], w[i], weighted)

@@ -1,6 +1,6 @@
 """The Tweedie unit deviance, in forms that do not cancel.
 
-The textbook formula subtracts large terms when y is near p, and divides by almost
+The textbook formula subtracts large numbers when y is near p, and divides by almost
 zero when the power is near 1 or 2. With a = 2 - power, b = 1 - power, r = y / p and
 L = log(r), half the deviance is p**a * g, where
 
@@ -20,13 +20,17 @@ from fastmetrics._jit.kernel import jitable
 from fastmetrics._statistics.elementary import exp, expm1, log_ratio
 from fastmetrics._statistics.statistic import RowFunction
 
-_NEAR = 1e-3
-# Beyond this a * L, r**a is about to overflow and the other terms no longer count.
+_NEAR = 1e-3  # below this abs(L), the series is used
+# Beyond this a * L, r**a is about to overflow and the rest of g no longer counts.
 _FAR = 700.0
 
 
 @jitable
 def _series(log: float, a: float) -> float:
+    """Return half the deviance divided by p**a, from a Taylor series in a small log(y / p).
+
+    `a` is 2 - power.
+    """
     third = 1 + a
     fourth = 1 + a * third
     fifth = 1 + a * fourth
@@ -36,6 +40,7 @@ def _series(log: float, a: float) -> float:
 
 @jitable
 def poisson_deviance(y: float, p: float, _: float) -> float:
+    """Return the Tweedie deviance of one row at power 1: 2 (y log(y / p) - y + p)."""
     log = log_ratio(y, p)  # meaningless at y = 0, but finite
     half = p * _series(log, 1.0) if abs(log) < _NEAR else multiply_add(y, log, p - y)
     return 2 * (half if y > 0 else p)
@@ -43,12 +48,14 @@ def poisson_deviance(y: float, p: float, _: float) -> float:
 
 @jitable
 def gamma_deviance(y: float, p: float, _: float) -> float:
+    """Return the Tweedie deviance of one row at power 2: 2 (y / p - 1 - log(y / p))."""
     log = log_ratio(y, p)
     return 2 * (_series(log, 0.0) if abs(log) < _NEAR else (y - p) / p - log)
 
 
 @jitable
 def general_deviance(y: float, p: float, power: float) -> float:
+    """Return the Tweedie deviance of one row at any power other than 0, 1 and 2."""
     a, b = 2 - power, 1 - power
     log = log_ratio(y, p)
     inverse = 1 / p
@@ -72,7 +79,10 @@ def general_deviance(y: float, p: float, power: float) -> float:
 
 @jitable
 def compound_deviance(y: float, p: float, _: float) -> float:
-    """Power 1.5: 4 (√y - √p)² / √p, with the difference of the roots taken from y - p."""
+    """Return the Tweedie deviance of one row at power 1.5: 4 (√y - √p)² / √p.
+
+    The difference of the roots is computed from y - p, so that it does not cancel.
+    """
     root = math.sqrt(abs(p))
     gap = (y - p) / (math.sqrt(abs(y)) + root)
     return 4 * (gap / root) * gap
@@ -80,6 +90,7 @@ def compound_deviance(y: float, p: float, _: float) -> float:
 
 @jitable
 def inverse_gaussian_deviance(y: float, p: float, _: float) -> float:
+    """Return the Tweedie deviance of one row at power 3: (y - p)² / (y p²)."""
     excess = (y - p) / p
     return (excess / y) * excess
 
@@ -93,5 +104,5 @@ _SPECIAL = {
 
 
 def unit_deviance(power: float) -> RowFunction:
-    """The term for a power other than 0."""
+    """Return the row function that computes the Tweedie deviance at a power other than 0."""
     return _SPECIAL.get(power, general_deviance)

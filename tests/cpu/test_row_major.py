@@ -37,7 +37,7 @@ def check(y, p, metrics, w=None):
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize("outputs", [9, 16, 23, 1024, 1031, 1040])
 @pytest.mark.parametrize("rows", [2, 4, 7, 240, 4099])
-def test_around_the_edges_of_vectors_and_sheets(rows, outputs, dtype):
+def test_around_the_edges_of_vectors_and_blocks(rows, outputs, dtype):
     y, p = awkward(rows, outputs, dtype)
     for metrics in (THE_FOUR, ["pearson"], ["r2", "pearson"]):
         check(y, p, metrics)

@@ -36,7 +36,7 @@ def check(y, p, w=None):
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize("outputs", [8, 9, 16, 23, 128, 129, 135, 300])
 @pytest.mark.parametrize("rows", [7, 8, 13, 256, 263, 2049])
-def test_around_the_edges_of_squares_and_strips(rows, outputs, dtype):
+def test_around_the_edges_of_squares_and_blocks(rows, outputs, dtype):
     check(*field(rows, outputs, dtype))
 
 
