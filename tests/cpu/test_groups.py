@@ -23,15 +23,14 @@ ORDERS = {
 
 @pytest.fixture
 def small_tasks(monkeypatch):
-    """Make a hundred thousand rows take as many tasks, batches and slabs as millions do."""
+    """Make a hundred thousand rows take as many tasks, sorts and row batches as millions do."""
     for module, name, value in (
         (groups, "_TASK_VALUES", 9000),
         (groups, "_SORTED_VALUES", 7000),
         (groups, "_ROWS_PER_GROUP", 3),
         (groups, "_STRETCH_VALUES", 5000),
         (update, "_SLICE_VALUES", 2**15),
-        (update, "_MERGES_PER_PASS", 100),
-        (state, "_CELLS_AT_ONCE", 500),
+        (state, "_CELLS_PER_TASK", 500),
     ):
         monkeypatch.setattr(module, name, value)
 
@@ -107,8 +106,8 @@ def test_runs_that_end_at_the_edges_of_blocks_and_of_threads(set_threads):
 
 
 @pytest.mark.parametrize("hold", [np.asarray, pd.Categorical, pl.Series, pa.array])
-def test_a_slab_is_long_only_while_its_labels_need_no_copy(hold, small_tasks, monkeypatch):
-    def slab_rows(by):
+def test_a_row_batch_is_long_only_while_its_labels_need_no_copy(hold, small_tasks, monkeypatch):
+    def batch_rows(by):
         seen.clear()
         report = fm.evaluate(by, 0 * by, "mae", by=hold(by))
         assert report["mae"].tolist() == report.groups == np.unique(by).tolist()
@@ -118,7 +117,7 @@ def test_a_slab_is_long_only_while_its_labels_need_no_copy(hold, small_tasks, mo
     monkeypatch.setattr(groups, "reduce", lambda *a: seen.append(a[2].rows) or reduce(*a))
     monkeypatch.setattr(codes, "_FEW_RUNS", 5000)
     rows = np.arange(400_000)
-    assert slab_rows(rows % 100) == slab_rows(rows // 4) == [400_000]
-    assert slab_rows(rows // 25 % 100) == [100_000] * 4
+    assert batch_rows(rows % 100) == batch_rows(rows // 4) == [400_000]
+    assert batch_rows(rows // 25 % 100) == [100_000] * 4
     if hold is not pd.Categorical:
-        assert slab_rows(np.append(rows[1:] % 100, 2**40)) == [*[100_000] * 3, 2**16, 34_464]
+        assert batch_rows(np.append(rows[1:] % 100, 2**40)) == [*[100_000] * 3, 2**16, 34_464]
