@@ -1,1 +1,1 @@
-"""Drawing with matplotlib, which is imported only from here."""
+"""The figures. Only this package imports matplotlib, and its `scales` and `histogram2d` do not."""

@@ -1,16 +1,30 @@
-"""Scores and their differences, with intervals: a row of panels for each metric."""
+"""The figure of a comparison: scores and their differences, with a row of panels per metric."""
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fastmetrics._plot import ticks
-from fastmetrics._plot.canvas import BLUE, GREY, INK, LITERAL, ORANGE, new_figure, tidy
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastmetrics._plot.canvas import (
+    BLUE,
+    GREY,
+    GUIDE,
+    INK,
+    LITERAL,
+    ORANGE,
+    linear_ticks,
+    new_figure,
+    style_axes,
+)
 
 _COLOURS = {"better": BLUE, "worse": ORANGE}
 
 
 class Mark(NamedTuple):
+    """One score or difference to draw, with the ends of its interval and any verdict on it."""
+
     value: float
     low: float
     high: float
@@ -18,28 +32,34 @@ class Mark(NamedTuple):
 
 
 class Panel(NamedTuple):
+    """The contents of one panel: a labelled row for each model or group, with its mark."""
+
     title: str
-    marks: list[Mark]  # for the last of the rows
+    marks: list[Mark]  # for the last rows, since a baseline has no difference from itself
     rows: list[str]
     is_difference: bool
-    shares_rows: bool  # with the panel before, which names them
+    shares_rows: bool  # whether the panel to its left has the same rows, and labels them
 
 
-def _panel(axes: Any, panel: Panel, has_intervals: bool) -> None:
-    marks, models = panel.marks, panel.rows
-    tidy(axes)
+def _draw_panel(axes: Axes, panel: Panel, has_intervals: bool) -> None:
+    """Draw each mark as a dot on the line of its interval, coloured and labelled by its verdict.
+
+    With `has_intervals`, a mark that lacks its interval is hollow, and says so.
+    """
+    marks, labels = panel.marks, panel.rows
+    style_axes(axes)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_locator(ticks.straight(5))
+    axes.xaxis.set_major_locator(linear_ticks(5))
     axes.ticklabel_format(axis="x", useOffset=False)
-    axes.set_yticks(range(len(models)), models, fontsize=9.5, **LITERAL)
-    axes.set_ylim(len(models) - 0.4, -0.6)
+    axes.set_yticks(range(len(labels)), labels, fontsize=9.5, **LITERAL)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.margins(x=0.08)
     if not any(math.isfinite(mark.value) for mark in marks):
         axes.set_xticks([])
-    for row, mark in enumerate(marks, len(models) - len(marks)):
+    for row, mark in enumerate(marks, len(labels) - len(marks)):
         colour = _COLOURS.get(mark.verdict or "", GREY if panel.is_difference else INK)
-        lacking = has_intervals and math.isnan(mark.low)
+        lacks_interval = has_intervals and math.isnan(mark.low)
         axes.plot(
             [mark.low, mark.high], [row, row], color=colour, linewidth=2, solid_capstyle="butt"
         )
@@ -50,10 +70,10 @@ def _panel(axes: Any, panel: Panel, has_intervals: bool) -> None:
                 "o",
                 color=colour,
                 markersize=5,
-                markerfacecolor="white" if lacking else colour,
+                markerfacecolor="white" if lacks_interval else colour,
             )
         remark = mark.verdict or ("no interval" if math.isfinite(mark.value) else "undefined")
-        if mark.verdict or lacking:
+        if mark.verdict or lacks_interval:
             axes.text(
                 1.02,
                 row,
@@ -67,17 +87,18 @@ def _panel(axes: Any, panel: Panel, has_intervals: bool) -> None:
     axes.set_title(panel.title, loc="left", fontsize=10, fontweight=weight, **LITERAL)
     axes.tick_params(labelleft=not panel.shares_rows)
     if panel.is_difference:
-        axes.axvline(0, color=INK, linewidth=0.8, linestyle=(0, (4, 3)), zorder=0)
+        axes.axvline(0, zorder=0, **GUIDE)
 
 
-def draw(panels: list[list[Panel]], caption: str, has_intervals: bool) -> Any:
-    named = [panel for panel in panels[0] if not panel.shares_rows]
+def draw(panels: list[list[Panel]], caption: str, has_intervals: bool) -> Figure:
+    """Return a figure of some rows of panels, sized to fit their labels, above a caption."""
+    labelled = [panel for panel in panels[0] if not panel.shares_rows]
     figure = new_figure(
-        sum(0.6 + 0.08 * max(map(len, panel.rows)) for panel in named) + 4.2 * len(panels[0]),
-        0.5 + len(panels) * (0.6 + 0.24 * max(len(panel.rows) for panel in named)),
+        sum(0.6 + 0.08 * max(map(len, panel.rows)) for panel in labelled) + 4.2 * len(panels[0]),
+        0.5 + len(panels) * (0.6 + 0.24 * max(len(panel.rows) for panel in labelled)),
     )
     grid = figure.subplots(len(panels), len(panels[0]), squeeze=False)
     for axes, panel in zip(grid.flat, itertools.chain(*panels), strict=True):
-        _panel(axes, panel, has_intervals)
+        _draw_panel(axes, panel, has_intervals)
     figure.supxlabel(caption, fontsize=9, color=GREY)
     return figure

@@ -1,4 +1,7 @@
-"""Choosing an axis from a sample, so that neither outliers nor skew flatten the picture."""
+"""Choosing an axis and its bins from a sample, so that neither outliers nor skew flatten a plot.
+
+A *position* is where a value is drawn along an axis: the value itself, or its log or asinh.
+"""
 
 from typing import NamedTuple
 
@@ -6,68 +9,76 @@ import numpy as np
 
 from fastmetrics._statistics.arithmetic import Floats
 
-_MOST_LEFT_OUT = 0.005  # by a linear axis, before a curved one is tried
+_MOST_LEFT_OUT = 0.005  # the share of values off a linear axis, beyond which another is tried
 _FEWEST_BINS = 15
 
 
 class Scale(NamedTuple):
+    """The mapping between values and their positions along an axis."""
+
     kind: str  # matplotlib's "linear", "log" or "asinh"
     width: float = 1.0  # of the part round 0 where asinh is linear
 
-    def forward(self, values: Floats) -> Floats:
+    def to_positions(self, values: Floats) -> Floats:
         if self.kind == "log":
             return np.log(np.maximum(values, np.finfo(np.float64).tiny))
         return np.arcsinh(values / self.width) if self.kind == "asinh" else values
 
-    def back(self, places: Floats) -> Floats:
+    def to_values(self, positions: Floats) -> Floats:
         if self.kind == "log":
-            return np.exp(places)
-        return np.sinh(places) * self.width if self.kind == "asinh" else places
+            return np.exp(positions)
+        return np.sinh(positions) * self.width if self.kind == "asinh" else positions
 
 
-class Axis(NamedTuple):
+class BinnedAxis(NamedTuple):
+    """An axis of a plot: its scale, and the values at the edges of its bins."""
+
     scale: Scale
     edges: Floats
 
     @property
     def widths(self) -> Floats:
-        """Of the bins as they are drawn, as shares of the axis."""
-        widths = np.diff(self.scale.forward(self.edges))
+        """The width of each bin as it is drawn, as a share of the axis's length."""
+        widths = np.diff(self.scale.to_positions(self.edges))
         return np.asarray(widths / widths.sum())
 
 
-class Axes(NamedTuple):
-    predicted: Axis
-    actual: Axis
-    residual: Axis
+class ErrorAxes(NamedTuple):
+    """The three axes that the panels of a plot of errors share."""
+
+    predicted: BinnedAxis
+    actual: BinnedAxis
+    residual: BinnedAxis
 
 
-def _inliers(values: Floats, scale: Scale, reach: float = 1.0) -> Floats:
-    """The places of those that lie within so many of its widths of the middle 90%."""
-    places = scale.forward(values)
+def _inlier_positions(values: Floats, scale: Scale, reach: float = 1.0) -> Floats:
+    """Return the positions on a scale of the values that are not outliers there.
+
+    An outlier lies outside the middle 90% of the positions, by more than `reach` times its width.
+    """
+    positions = scale.to_positions(values)
     for tail in (0.05, 0.005, 0):  # less is cut off while what remains is a single value
-        low = np.quantile(places, tail, method="higher")
-        high = np.quantile(places, 1 - tail, method="lower")
+        low = np.quantile(positions, tail, method="higher")
+        high = np.quantile(positions, 1 - tail, method="lower")
         if high > low:
             break
     slack = reach * (high - low)
-    inside: Floats = places[(places >= low - slack) & (places <= high + slack)]
-    return inside
+    return np.asarray(positions[(positions >= low - slack) & (positions <= high + slack)])
 
 
-def _scale_for(values: Floats) -> Scale:
-    straight, sizes = Scale("linear"), np.abs(values[values != 0])
-    left_out = len(values) - len(_inliers(values, straight))
-    if left_out <= max(_MOST_LEFT_OUT * len(values), 2):
-        return straight
-    curved = Scale("log")
+def _choose_scale(values: Floats) -> Scale:
+    """Return a linear scale, unless it has many outliers and a log or asinh scale halves them."""
+    linear, curved = Scale("linear"), Scale("log")
+    outliers = len(values) - len(_inlier_positions(values, linear))
+    if outliers <= max(_MOST_LEFT_OUT * len(values), 2):
+        return linear
     if np.quantile(values, 0.001) <= 0:
-        curved = Scale("asinh", float(np.median(sizes)))
-    return curved if len(values) - len(_inliers(values, curved)) < left_out / 2 else straight
+        curved = Scale("asinh", float(np.median(np.abs(values[values != 0]))))
+    return curved if len(values) - len(_inlier_positions(values, curved)) < outliers / 2 else linear
 
 
-def _step_of(values: Floats) -> float:
-    """The spacing of values that were rounded, such as whole minutes; otherwise 0."""
+def _rounding_step(values: Floats) -> float:
+    """Return the step to which values were rounded, as to whole minutes, or 0 if they were not."""
     for step in (1000, 100, 10, 5, 1, 0.5, 0.1, 0.01):
         steps = values / step
         if len(steps) and np.abs(steps).max() < 1e9 and np.abs(steps - np.rint(steps)).max() < 1e-4:
@@ -75,24 +86,31 @@ def _step_of(values: Floats) -> float:
     return 0
 
 
-def axis_for(columns: list[Floats], bins: int, including: float | None = None) -> Axis:
-    """One axis for the sampled values of some columns."""
+def axis_for(columns: list[Floats], bins: int, including: float | None = None) -> BinnedAxis:
+    """Return one axis, with `bins` even bins, for all but the outliers of some sampled columns.
+
+    The axis also reaches the value `including`, if that is given.
+    """
     values = np.concatenate(columns)
     values = values[np.isfinite(values)]
     values = values if len(values) else np.zeros(1)
-    scale = _scale_for(values)
+    scale = _choose_scale(values)
     if including is not None and scale.kind == "log":
         scale = Scale("asinh", float(np.median(values)))
-    places = _inliers(values, scale, reach=1.5)
+    positions = _inlier_positions(values, scale, reach=1.5)
     if including is not None:
-        places = np.append(places, scale.forward(np.array([including])))
-    low, high = places.min(), places.max()
+        positions = np.append(positions, scale.to_positions(np.array([including])))
+    low, high = positions.min(), positions.max()
     margin = max(0.03 * (high - low), 1e-12 * abs(high)) if high > low else abs(high) / 10 or 1
-    return Axis(scale, scale.back(np.linspace(low - margin, high + margin, bins + 1)))
+    return BinnedAxis(scale, scale.to_values(np.linspace(low - margin, high + margin, bins + 1)))
 
 
-def _fitted(axis: Axis, step: float) -> Axis:
-    """With edges between the possible values, or else bins that hold more would make stripes."""
+def _align_edges(axis: BinnedAxis, step: float) -> BinnedAxis:
+    """Move an axis's edges to lie halfway between the multiples of a rounding step, unless it is 0.
+
+    Otherwise some bins would hold more possible values than others of their width, and show as
+    stripes.
+    """
     if not step:
         return axis
     edges = axis.edges.copy()
@@ -102,12 +120,15 @@ def _fitted(axis: Axis, step: float) -> Axis:
     return axis._replace(edges=edges)
 
 
-def axes_for(y: Floats, p: Floats, bins: int) -> Axes:
-    """The truth and the predictions share a scale, but only one of them may have been rounded."""
-    values, residuals = axis_for([y, p], bins), axis_for([y - p], bins, including=0)
-    steps = _step_of(p), _step_of(y)
+def axes_for(y: Floats, p: Floats, bins: int) -> ErrorAxes:
+    """Return the axes for a plot of errors, from a sample of the truth and the predictions.
+
+    Those two share a scale, but not their edges, since only one of them may have been rounded.
+    """
+    shared, residuals = axis_for([y, p], bins), axis_for([y - p], bins, including=0)
+    p_step, y_step = _rounding_step(p), _rounding_step(y)
     # For any one prediction, the residuals are as far apart as the true values.
-    coarse = _fitted(residuals, steps[1])
-    fine = _fitted(residuals, _step_of(y - p))
+    coarse = _align_edges(residuals, y_step)
+    fine = _align_edges(residuals, _rounding_step(y - p))
     residuals = coarse if _FEWEST_BINS < len(coarse.edges) < len(fine.edges) else fine
-    return Axes(_fitted(values, steps[0]), _fitted(values, steps[1]), residuals)
+    return ErrorAxes(_align_edges(shared, p_step), _align_edges(shared, y_step), residuals)
