@@ -1,4 +1,4 @@
-"""All that touches a GPU from the host: its context, streams, memory and launches."""
+"""The host's calls to the CUDA driver: contexts, streams, memory, copies and launches."""
 
 import contextlib
 import math
@@ -23,6 +23,7 @@ _KEPT_WORKSPACE_BYTES = 2**26
 
 
 def _checked(result: tuple[Any, ...]) -> list[Any]:
+    """Return the values of a driver call's result, or raise RuntimeError if it failed."""
     status, *values = result
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"The CUDA driver reported {status.name}.")
@@ -30,14 +31,17 @@ def _checked(result: tuple[Any, ...]) -> list[Any]:
 
 
 def gpu_at(address: int) -> int:
-    """The number of the GPU whose memory holds an address."""
+    """Return the number of the GPU whose memory holds an address."""
     _checked(driver.cuInit(0))
     ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(*_checked(driver.cuPointerGetAttribute(ordinal, address)))
 
 
 class _Memory:
-    """Freed as soon as it is dropped, in any thread. Numba's own would wait, and starve torch."""
+    """An allocation on the current GPU, which is freed as soon as any thread drops it.
+
+    Numba's own allocations are freed only later, which would starve torch of memory.
+    """
 
     def __init__(self, nbytes: int) -> None:
         (context,) = _checked(driver.cuCtxGetCurrent())
@@ -52,6 +56,7 @@ class _Memory:
 
 
 def _free(context: Any, address: int) -> None:
+    """Free an allocation, with the context that made it current for the while."""
     # This fails only where the memory has gone already, as in a forked child.
     if driver.cuCtxPushCurrent(context) == (driver.CUresult.CUDA_SUCCESS,):
         driver.cuMemFree(address)
@@ -59,7 +64,11 @@ def _free(context: Any, address: int) -> None:
 
 
 class Gpu:
-    """One GPU. Its other methods are for use inside `after`, and keep their order."""
+    """One GPU, with the kernels that have been compiled for it and a reusable workspace.
+
+    Call its other methods only inside `working_after`. They run on one stream, in order.
+    `threads` is how many threads of the largest kernel it can run at once.
+    """
 
     def __init__(self, number: int) -> None:
         if not nvvm.is_available():
@@ -73,8 +82,11 @@ class Gpu:
         self._workspace: GpuArray | None = None
 
     @contextlib.contextmanager
-    def after(self, streams: Iterable[int]) -> Iterator["Gpu"]:
-        """Work after all that is queued on some streams. The work is finished on leaving."""
+    def working_after(self, streams: Iterable[int]) -> Iterator["Gpu"]:
+        """Lock this GPU for work that starts after all that is queued on some streams.
+
+        Leaving the context waits until that work has finished.
+        """
         with self._lock, cuda.gpus[self.number]:
             self._stream, *others = dict.fromkeys(streams)
             if UNKNOWN_STREAM in (self._stream, *others):
@@ -93,32 +105,42 @@ class Gpu:
         _checked(driver.cuStreamSynchronize(self._stream))
 
     def allocate(self, *shape: int) -> GpuArray:
-        """A new C-ordered array of float64."""
+        """Return a new, uninitialised, C-ordered array of float64 on this GPU."""
         memory = _Memory(8 * math.prod(shape))
         return GpuArray.dense(memory.address, shape, np.dtype(np.float64), self.number, memory)
 
     def workspace(self, words: int) -> int:
-        """The address of so many 8-byte words. Ask once inside each `after`."""
+        """Return the address of scratch memory that has room for `words` 8-byte words.
+
+        Call it only once in each `working_after`, since another call may free that memory.
+        """
         if self._workspace is None or self._workspace.shape[0] < words:
             self._workspace = self.allocate(words)
         return self._workspace.address
 
     def upload(self, address: int, values: NDArray[Any]) -> None:
-        """Copy from a contiguous array, which is free again on return, being pageable."""
+        """Copy a contiguous array from the host to an address on this GPU.
+
+        The array may be changed on return, since the driver stages pageable memory.
+        """
         source = values.ctypes.data
         _checked(driver.cuMemcpyHtoDAsync(address, source, values.nbytes, self._stream))
 
     def download(self, address: int, values: NDArray[Any]) -> None:
-        """Fill a contiguous array."""
+        """Fill a contiguous array on the host from an address on this GPU, and wait for it."""
         target = values.ctypes.data
         _checked(driver.cuMemcpyDtoHAsync(target, address, values.nbytes, self._stream))
         self._wait()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Copy bytes from one address on this GPU to another."""
         _checked(driver.cuMemcpyDtoDAsync(target, source, nbytes, self._stream))
 
     def launch(self, kernel: GpuKernel, threads: int, *arguments: Any) -> None:
-        """Run at least so many threads. A pointer is given as its address."""
+        """Queue a kernel to run on at least `threads` threads, and compile it on first use.
+
+        An argument that is a pointer is given as its address.
+        """
         if kernel not in self._compiled:
             self._compiled[kernel] = cuda.jit(kernel.arguments, lto=False)(kernel.translated())
         if self._stream not in self._streams:
@@ -130,7 +152,7 @@ class Gpu:
 _gpu = cache(Gpu)
 
 
-def holding(arrays: Iterable[GpuArray]) -> contextlib.AbstractContextManager[Gpu]:
-    """The GPU that holds some arrays, to work on once they have been written."""
+def gpu_holding(arrays: Iterable[GpuArray]) -> contextlib.AbstractContextManager[Gpu]:
+    """Return a context for work on the GPU that holds some arrays, once they are written."""
     first, *others = arrays
-    return _gpu(first.gpu).after(each.stream for each in (first, *others))
+    return _gpu(first.gpu).working_after(array.stream for array in (first, *others))

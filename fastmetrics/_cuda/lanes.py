@@ -1,4 +1,4 @@
-"""How threads share a chunk, and read it as float64.
+"""How a GPU's threads share the rows of a chunk, and read them as float64.
 
 Each output's rows are dealt in turn to its *lanes*, one thread each, so that neighbouring
 threads read neighbouring memory. A lane takes a *block* of its rows at a time, into a local
@@ -14,27 +14,33 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastmetrics._cpu.loaders import decoding
-from fastmetrics._cuda.toolchain import from_dtype, types
+from fastmetrics._cuda.toolchain import NumbaType, from_dtype, types
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._views.chunk import Chunk, GpuArray
 
 LANE_ROWS = 16  # in the block of one lane
 
-# In a kernel: a pointer to the first value, and the steps to the next row and the next output.
-Column: TypeAlias = tuple[Any, int, int]
+# A C pointer inside a kernel. The host passes its address.
 Pointer: TypeAlias = Any
-
 FLOATS = types.CPointer(types.float64)
 INTEGERS = types.CPointer(types.int64)
 
-# In a kernel: rows, lanes, outputs, and whether a row's outputs lie side by side.
-Grid: TypeAlias = tuple[int, int, int, int]
-GRID = types.UniTuple(types.int64, 4)
+# An operand as a kernel takes it: a pointer to its first value, and the steps, in values, to the
+# next row and to the next output.
+Strided: TypeAlias = tuple[Pointer, int, int]
+
+# The numbers of rows, of lanes for each output, and of outputs; then whether a row's outputs lie
+# side by side in memory.
+Geometry: TypeAlias = tuple[int, int, int, int]
+GEOMETRY = types.UniTuple(types.int64, 4)
 
 
-def lane_of(thread: int, grid: Grid) -> tuple[int, int]:
-    """A thread's lane and output. For one with no work, the lane is past the last row."""
-    rows, lanes, outputs, interleaved = grid
+def lane_of(thread: int, geometry: Geometry) -> tuple[int, int]:
+    """Return the lane and the output that a thread works on.
+
+    A lane's number is also its first row. A thread with no work gets a lane past the last row.
+    """
+    rows, lanes, outputs, interleaved = geometry
     if thread >= lanes * outputs:
         return rows, 0
     if interleaved:
@@ -42,62 +48,74 @@ def lane_of(thread: int, grid: Grid) -> tuple[int, int]:
     return thread % lanes, thread // lanes
 
 
-def block_size(first: int, grid: Grid) -> int:
-    """The rows in a lane's block that begins at a row. Only its last may be short."""
-    rows, lanes = grid[0], grid[1]
+def block_size(first: int, geometry: Geometry) -> int:
+    """Return the number of rows in the lane's block that begins at row `first`.
+
+    It is `LANE_ROWS` for all but a lane's last block.
+    """
+    rows, lanes = geometry[0], geometry[1]
     return LANE_ROWS if first + (LANE_ROWS - 1) * lanes < rows else -((first - rows) // lanes)
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
-    """How kernels read one dtype."""
+class Loader:
+    """The device functions with which kernels read an operand of one dtype as float64."""
 
-    column: Any  # the type of a `Column`
-    value: Callable[[Column, int, int], float]  # at an output and a row
-    fill: Callable[[Floats, Column, int, int, int], None]  # a block, from there in steps of rows
+    argument_type: NumbaType  # of the `Strided` operand
+    load_value: Callable[[Strided, int, int], float]  # takes an output and a row
+    load_block: Callable[[Floats, Strided, int, int, int], None]  # and also the step between rows
 
 
 @cache
-def _reader(encoding: np.dtype[Any] | str) -> Reader:
+def _loader(encoding: np.dtype[Any] | str) -> Loader:
+    """Return the loader for a dtype, or for an encoding that NumPy lacks, such as bfloat16."""
     word, decode, _ = decoding(encoding)
 
-    def value(column: Column, output: int, row: int) -> Any:
-        pointer, row_step, output_step = column
+    def load_value(operand: Strided, output: int, row: int) -> Any:
+        pointer, row_step, output_step = operand
         return decode(pointer[output * output_step + row * row_step])
 
-    def fill(block: Floats, column: Column, output: int, row: int, step: int) -> None:
+    def load_block(block: Floats, operand: Strided, output: int, row: int, step: int) -> None:
         for i in range(len(block)):
-            block[i] = value(column, output, row + i * step)
+            block[i] = load_value(operand, output, row + i * step)
 
     pointer = types.CPointer(from_dtype(np.dtype(word)))
-    return Reader(types.Tuple((pointer, types.int64, types.int64)), value, fill)
+    return Loader(types.Tuple((pointer, types.int64, types.int64)), load_value, load_block)
 
 
-class View(NamedTuple):
-    """A chunk as kernels take it. Without weights, the truth stands in for them."""
+class GpuChunk(NamedTuple):
+    """The truth, prediction and weights of a chunk on a GPU, each viewed as (rows, outputs).
 
-    arrays: tuple[GpuArray, ...]  # each of (rows, outputs)
+    Kernels take three operands in any case, so without weights the truth stands in for them.
+    """
+
+    arrays: tuple[GpuArray, ...]
 
     @classmethod
-    def of(cls, chunk: Chunk) -> "View":
-        truth, prediction, *weight = (each.on_gpu for each in chunk.operands if each.on_gpu)
-        parts = (each.part(chunk.span, chunk.outputs) for each in (truth, prediction, *weight))
-        y, p, *w = parts
+    def of(cls, chunk: Chunk) -> "GpuChunk":
+        """Return views of the rows and outputs that a chunk on a GPU covers."""
+        arrays = (operand.on_gpu for operand in chunk.operands if operand.on_gpu)
+        y, p, *w = (array.part(chunk.span, chunk.outputs) for array in arrays)
         return cls((y, p, w[0] if w else y))
 
     @property
-    def readers(self) -> tuple[Reader, ...]:
-        return tuple(_reader(each.encoding or each.dtype) for each in self.arrays)
+    def shape(self) -> tuple[int, ...]:
+        return self.arrays[0].shape
 
     @property
-    def columns(self) -> list[Column]:
+    def loaders(self) -> tuple[Loader, ...]:
+        return tuple(_loader(array.encoding or array.dtype) for array in self.arrays)
+
+    @property
+    def operands(self) -> list[Strided]:
+        """The three arrays, in the form in which a kernel takes them as arguments."""
         return [
             (a.address, a.strides[0] // a.dtype.itemsize, a.strides[1] // a.dtype.itemsize)
             for a in self.arrays
         ]
 
-    def grid(self, threads: int) -> Grid:
-        """Share the rows among about so many threads, and give each at least a block."""
-        (rows, outputs), strides = self.arrays[0].shape, self.arrays[0].strides
+    def geometry(self, threads: int) -> Geometry:
+        """Share the rows among about `threads` lanes in all, giving each lane at least a block."""
+        (rows, outputs), strides = self.shape, self.arrays[0].strides
         lanes = max(1, min(-(-rows // LANE_ROWS), threads // outputs))
         return rows, lanes, outputs, int(abs(strides[1]) < abs(strides[0]))

@@ -1,7 +1,7 @@
-"""numba-cuda, and turning the functions that the CPU's kernels call into device functions.
+"""Loading numba-cuda, and translating the functions of the CPU's kernels into device functions.
 
-A function is copied with each function that it refers to replaced by its own copy. So terms,
-statistics and merges stand once, and nothing that the CPU compiles is touched.
+A function is copied, with each function that it refers to replaced by a translated copy. So row
+functions, updates and merges are written once, and nothing that the CPU compiles is touched.
 """
 
 import importlib.util
@@ -9,7 +9,7 @@ import types as python_types
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,8 @@ if importlib.util.find_spec("numba_cuda") is None:
     raise ImportError(f"Scoring on a GPU needs numba-cuda: {INSTALL}.", name="numba_cuda")
 
 # numba-cuda 0.30 looks up this alias as it loads, and NumPy 2.5 has dropped it.
-_lent = "row_stack" not in vars(np)
-if _lent:
+_lends_alias = "row_stack" not in vars(np)
+if _lends_alias:
     vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
 try:
     import numba.cuda.np.arrayobj  # noqa: F401
@@ -38,33 +38,38 @@ try:
     from numba.cuda.cudadrv import nvvm
     from numba.cuda.np.numpy_support import carray, from_dtype
 finally:
-    if _lent:
+    if _lends_alias:
         del vars(np)["row_stack"]
 
 __all__ = ["carray", "cuda", "driver", "from_dtype", "nvvm", "types"]
 
-# NVVM fuses a product with the sum that follows it.
+# Plain Python for the CPU's intrinsics. NVVM itself fuses a product with the sum that follows it.
 _PORTABLE: dict[Any, Callable[..., Any]] = {
-    intrinsics.accumulate: lambda total, row_function: total + row_function,
+    intrinsics.accumulate: lambda total, value: total + value,
     intrinsics.accumulate_product: lambda total, a, b: total + a * b,
     intrinsics.multiply_add: lambda a, b, c: a * b + c,
     intrinsics.bits_of: lambda value: np.float64(value).view(np.int64),
     intrinsics.from_bits: lambda bits: np.int64(bits).view(np.float64),
 }
 
-Decorator = Callable[[Callable[..., Any]], Any]
+NumbaType: TypeAlias = Any
+# What makes a device function of a Python function: Numba's compiler, or its simulator.
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def on_device(function: Callable[..., Any]) -> Any:
+def _compile_inline(function: Callable[..., Any]) -> Any:
+    """Return a device function that is inlined wherever it is called."""
     return cuda.jit(function, device=True, forceinline=True, lto=False)
 
 
-def _copy(function: Any, decorate: Decorator) -> Callable[..., Any]:
+def _translate(function: Any, decorate: Decorator) -> Callable[..., Any]:
+    """Return a copy of a function in which each function that it calls is a device function."""
+
     def translated(value: Any) -> Any:
         if isinstance(value, Kernel):
             value = value.recipe.function
         elif isinstance(value, Frozen):
-            return _users_term(value, decorate)
+            return _device_loss(value, decorate)
         elif isinstance(value, intrinsics.Intrinsic):
             value = _PORTABLE[value]
         is_ours = isinstance(value, python_types.FunctionType) and value is not carray
@@ -78,12 +83,17 @@ def _copy(function: Any, decorate: Decorator) -> Callable[..., Any]:
 
 
 @cache
-def _device_function(function: Callable[..., Any], decorate: Decorator) -> Any:
-    return decorate(_copy(function, decorate))
+def _device_function(function: Callable[..., Any], decorate: Decorator) -> Callable[..., Any]:
+    """Return the one device function that stands for a Python function in all kernels."""
+    return decorate(_translate(function, decorate))
 
 
 @cache
-def _users_term(loss: Frozen, decorate: Decorator) -> Any:
+def _device_loss(loss: Frozen, decorate: Decorator) -> Callable[..., Any]:
+    """Return a user's loss as a row function for the device, which gives NaN unless it is finite.
+
+    Raise ValueError if the loss could overflow an integer, which a GPU would not detect.
+    """
     with guard.importing():
         from fastmetrics._jit import foreign
     if foreign.may_overflow(loss):
@@ -98,14 +108,16 @@ def _users_term(loss: Frozen, decorate: Decorator) -> Any:
 
 @dataclass(frozen=True, eq=False)  # Numba's types are slow to hash
 class GpuKernel:
-    """A function that each thread runs, and the types of its arguments."""
+    """A function that each thread of a GPU runs, and the types of its arguments."""
 
     function: Callable[..., None]
-    arguments: tuple[Any, ...]
+    arguments: tuple[NumbaType, ...]
 
-    def translated(self, decorate: Decorator = on_device) -> Callable[..., None]:
-        return _copy(self.function, decorate)
+    def translated(self, decorate: Decorator = _compile_inline) -> Callable[..., None]:
+        """Return the function in a form that Numba can compile for a GPU."""
+        return _translate(self.function, decorate)
 
 
-def gpu_kernel(*arguments: Any) -> Callable[[Callable[..., None]], GpuKernel]:
+def gpu_kernel(*arguments: NumbaType) -> Callable[[Callable[..., None]], GpuKernel]:
+    """Return a decorator that declares a function as a `GpuKernel` with these argument types."""
     return lambda function: GpuKernel(function, arguments)

@@ -1,13 +1,17 @@
-"""Exact weighted quantiles, with no sort and in bounded memory.
+"""Exact weighted quantiles, found without sorting and in bounded memory.
 
-In a `search`, each read narrows the range that a quantile lies in, until it is known. A read makes
-one of three synopses of the values in that range:
+Each read of the data narrows the range in which a quantile lies, until the quantile is known.
+`search` holds that protocol, and `ranks` the definition of a quantile. A read condenses the values
+in the range in one of three ways:
 
-- `bracket` gathers the values between two bounds and weighs the rest; `quickselect` then finishes.
-- `radix` counts them in a histogram on their bits, where they may be too many to gather.
-- `sketch` rounds and pools them, where a stream has outgrown its budget or `quantile_rtol` allows.
+- `bracket`, a Floyd-Rivest bracket, gathers the values between two bounds and only weighs the
+  rest. `quickselect` then finds the quantile among those that were gathered.
+- `radix`, a radix select, counts the values in a histogram when they may be too many to gather.
+- `sketch` rounds the values and merges those that become equal. It serves a stream that has
+  outgrown its memory budget, or for which the caller has set `quantile_rtol`.
 
-`arrays` chooses among those for rows in memory. A stream's rows go by, so `keeping` copies their
-terms into `runs`, and `kept` holds those to a budget. `on_host` searches them, as `on_gpu` does
-values on a GPU. `running` keeps a bracket beside the sketch, where a second read would be slow.
+`arrays` chooses between the first two for rows in memory. A stream's rows do not stay, so
+`buffering` copies their values into `runs`, `buffer` holds those to a budget, and `on_host`
+searches them. `running` maintains a bracket beside the sketch, where a second read would be slow.
+Values on a GPU are searched by `_cuda.selection`.
 """

@@ -1,17 +1,17 @@
-"""Floyd and Rivest's bracket: weigh the terms outside two bounds, and gather those between.
+"""The Floyd-Rivest bracket: gather the values between two bounds, and only weigh the others.
 
 A sample suggests bounds that hold the quantile and a few per cent of the values, and the quantile
-is selected from those. A bracket knows when it has missed, so the sample decides only the time.
+is selected from those. A bracket knows when it has missed, so the sample affects only the time.
 
-Values equal to either edge are weighed and not gathered, so ties cost no memory.
-Each writer takes pages from one shared store, where unused slots hold NaN of no weight. The
-order of its contents varies from run to run; the quantile that is selected from them does not.
+Values equal to either bound are weighed and not gathered, so ties cost no memory. Each writer
+takes pages from one shared store, whose unused slots hold NaN with no weight. The order of the
+store's contents varies from run to run; the quantile that is selected from them does not.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,24 @@ from fastmetrics import _threads as threads
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
-from fastmetrics._quantiles.quickselect import close_in, extremes, keep_between, least_above, select
-from fastmetrics._quantiles.ranks import Pair, midpoint, plus, reached, tie_width
-from fastmetrics._quantiles.search import PartialResult, Range, not_found
-from fastmetrics._quantiles.weighing import Weights, count, weigh
+from fastmetrics._quantiles.quickselect import (
+    compact_between,
+    discard_far_values,
+    extremes,
+    least_above,
+    quickselect,
+)
+from fastmetrics._quantiles.ranks import (
+    Compensated,
+    add_compensated,
+    is_reached,
+    midpoint,
+    sampling_margin,
+    tie_tolerance,
+    weight_at,
+)
+from fastmetrics._quantiles.search import PartialResult, Range, not_found_error
+from fastmetrics._quantiles.weighing import WeightSplit, count, weigh
 from fastmetrics._statistics.arithmetic import Floats, Numbers, add_sum
 from fastmetrics._statistics.marks import ROOM, all_marked, list_marked
 from fastmetrics._statistics.statistic import (
@@ -34,36 +48,44 @@ from fastmetrics._statistics.statistic import (
     update_kernel,
 )
 
+# The fields of a cell. SLOT is the writer's next free slot in the store, and PAGE_END the end of
+# its page. The last four are weights, each a compensated sum of two fields.
 LOW, HIGH, SLOT, PAGE_END, OVERFLOWED, TOTAL, _, BELOW, _, AT_LOW, _, AT_HIGH, _ = range(13)
-WIDTH = AT_HIGH + 2
+_WIDTH = AT_HIGH + 2
 
-_SELECTING = 4  # takes so many times as long as summing
+_SELECTION_COST = 4  # selecting from values takes this many times as long as summing them
 
-# A store holds an int64 count of slots taken, then values, then weights.
+# A store holds an int64 count of the slots taken, then the values, then any weights.
 _HEADER = 1
-_PAGE = 256  # taking slots block by block, threads would fight over the count
+_PAGE = 256  # slots; taking them block by block, threads would contend for the count
 
 
-def sample_size(values: int) -> int:
-    """This balances the cost of sampling against that of selecting."""
-    return int(max(2048, values ** (2 / 3) / 4))
+def sample_size(n_values: int) -> int:
+    """Return how many values to sample, to balance the costs of sampling and of selecting."""
+    return int(max(2048, n_values ** (2 / 3) / 4))
 
 
 def store_width(capacity: int, writers: int, weighted: bool) -> int:
-    """Room for so many values, and for the page that each writer may leave unfilled."""
+    """Return the number of floats in a store for `capacity` values and any weights.
+
+    This includes the page that each writer may leave unfilled.
+    """
     return _HEADER + (capacity + _PAGE * writers) * (1 + weighted)
 
 
-def unbounded(weight: float = 0.0) -> Floats:
-    """The fields of a bracket that has all values inside."""
-    fields = np.zeros(WIDTH)
-    fields[LOW], fields[HIGH], fields[TOTAL] = -np.inf, np.inf, weight
+def unbounded_fields(total_weight: float = 0.0) -> Floats:
+    """Return the fields of a bracket whose bounds are infinite, so that all values are inside."""
+    fields = np.zeros(_WIDTH)
+    fields[LOW], fields[HIGH], fields[TOTAL] = -np.inf, np.inf, total_weight
     return fields
 
 
 @dataclass(frozen=True, eq=False)
 class Bracket(Statistic):
-    """A bracket for each cell, with a store of some width for each."""
+    """The statistic that gathers a row function's values between two bounds, and weighs the rest.
+
+    Each bound is one float for all cells, or an array with one for each.
+    """
 
     row_function: RowFunction
     low: Floats | float = -np.inf
@@ -71,7 +93,7 @@ class Bracket(Statistic):
     weighted: bool = False
     store_width: int = 0
 
-    width = WIDTH
+    width = _WIDTH
     cost = 2
 
     @property
@@ -90,105 +112,121 @@ class Bracket(Statistic):
     def merge(self) -> Kernel:
         return _merge
 
-    def reading(self, cells: Floats, stores: Floats) -> "Gathered":
-        return Gathered(np.ascontiguousarray(cells), stores[0], self.weighted)
+    def reading(self, cells: Floats, stores: Floats) -> "FilledBracket":
+        return FilledBracket(np.ascontiguousarray(cells), stores[0], self.weighted)
 
 
-class Gathered(NamedTuple):
-    """What a pass left in a bracket. Selecting uses it up."""
+class FilledBracket(NamedTuple):
+    """The weights and the gathered values that a pass has left in each output's bracket.
+
+    Selecting a quantile overwrites the values, so select from a `copy` to keep them.
+    """
 
     cells: Floats  # (outputs, fields)
     stores: Floats  # (outputs, store width)
     weighted: bool
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats) -> "Gathered":
-        """All the values of one cell. Without weights, that array is empty."""
-        fields = unbounded(weights.sum() if len(weights) else len(values))
-        taken = np.array([len(values)], np.int64).view(np.float64)
-        return cls(fields[None], np.concatenate([taken, values, weights])[None], len(weights) > 0)
+    def of_values(cls, values: Floats, weights: Floats) -> "FilledBracket":
+        """Return an unbounded bracket that holds one cell's values. `weights` may be empty."""
+        fields = unbounded_fields(weights.sum() if len(weights) else len(values))
+        header = np.array([len(values)], np.int64).view(np.float64)
+        return cls(fields[None], np.concatenate([header, values, weights])[None], len(weights) > 0)
 
     def in_order(self, rows: int) -> tuple[Floats, Floats | None]:
-        """Each output's values in turn, and any weights, if it gathered all of so many rows."""
+        """Return the gathered values, output after output, and their weights or None.
+
+        One writer must have gathered every one of the `rows` rows.
+        """
         values = self.stores[:, _HEADER : _HEADER + rows].flatten()
         if not self.weighted:
             return values, None
-        return values, np.tile(halves(self.stores[0], True)[1][:rows], len(self.stores))
+        return values, np.tile(split_store(self.stores[0], True)[1][:rows], len(self.stores))
 
-    def copy(self) -> "Gathered":
+    def copy(self) -> "FilledBracket":
         return self._replace(stores=self.stores.copy())
 
-    def quantiles(self, levels: Any) -> Floats:
-        """At a level, or one for each output; NaN where the bracket has missed."""
-        found, run = np.empty(len(self.cells)), _select(self.weighted).run
-        found[:] = levels
-        if len(found) == 1 or (tasks := threads.worth(_SELECTING * self.stores.size)) == 1:
-            run(self.cells, self.stores, found)
+    def quantiles(self, levels: Numbers) -> Floats:
+        """Return each output's quantile, or NaN where its bracket has missed or overflowed.
+
+        `levels` is one level for all outputs, or an array with one for each.
+        """
+        results, select = np.empty(len(self.cells)), _selection_kernel(self.weighted).run
+        results[:] = levels
+        if len(results) == 1 or (tasks := threads.worth(_SELECTION_COST * self.stores.size)) == 1:
+            select(self.cells, self.stores, results)
         else:
-            cuts = threads.cuts(len(found), min(4 * tasks, len(found)))
-            threads.each(lambda k: run(*(x[cuts[k]] for x in (*self[:2], found))), len(cuts))
-        return found
+            cuts = threads.cuts(len(results), min(4 * tasks, len(results)))
+            threads.each(
+                lambda k: select(self.cells[cuts[k]], self.stores[cuts[k]], results[cuts[k]]),
+                len(cuts),
+            )
+        return results
 
-    def narrow(self, level: Numbers) -> PartialResult:
-        """If any output has missed, all are left to a further read."""
-        found = self.quantiles(level)
-        if not np.isnan(found).any() or not self.cells[np.isnan(found), TOTAL].any():
-            return PartialResult(found)
+    def narrow(self, levels: Numbers) -> PartialResult:
+        """Return the quantiles. If any output's bracket has missed, leave all to a further read."""
+        quantiles = self.quantiles(levels)
+        missed = np.isnan(quantiles)
+        if not missed.any() or not self.cells[missed, TOTAL].any():
+            return PartialResult(quantiles)
         if not np.isfinite(self.cells[:, TOTAL]).all():
-            raise not_found()
-        return PartialResult(found, Range.unbounded(np.arange(len(found), dtype=np.int64)))
+            raise not_found_error()
+        return PartialResult(quantiles, Range.unbounded(np.arange(len(quantiles), dtype=np.int64)))
 
-    def around(self, level: float, margin: Any) -> tuple[Floats, Floats]:
-        """The quantiles at a margin to either side of a level; infinite where there is none."""
+    def likely_bounds(self, levels: Numbers, effective_size: Numbers) -> tuple[Floats, Floats]:
+        """Return bounds that very probably hold the quantiles of the data that was sampled.
+
+        This bracket holds the sample, and `effective_size` is the `effective_count` of its weights.
+        A bound is infinite where the sample cannot give one.
+        """
+        with np.errstate(all="ignore"):
+            margin = sampling_margin(levels, effective_size)
         bounds = []
         for side in (-1, 1):
-            levels = level + side * margin
-            found = self.copy().quantiles(levels)
-            usable = (levels > 0) & (levels < 1) & ~np.isnan(found)
-            bounds.append(np.where(usable, found, side * np.inf))
+            shifted = levels + side * margin
+            quantiles = self.copy().quantiles(shifted)
+            usable = (shifted > 0) & (shifted < 1) & ~np.isnan(quantiles)
+            bounds.append(np.where(usable, quantiles, side * np.inf))
         return bounds[0], bounds[1]
 
 
 @jitable
-def halves(store: Floats, weighted: bool) -> tuple[Floats, Floats]:
-    """The store's room for values, and for weights."""
+def split_store(store: Floats, weighted: bool) -> tuple[Floats, Floats]:
+    """Return views of the part of a bracket's store for values, and of the part for weights."""
     capacity = (len(store) - _HEADER) // (1 + weighted)
     return store[_HEADER : _HEADER + capacity], store[_HEADER + capacity :]
 
 
 @jitable
-def _field(cell: Floats, field: int) -> Pair:
-    return cell[field], cell[field + 1]
-
-
-@jitable
-def _add_field(cell: Floats, field: int, weight: Pair) -> None:
-    cell[field], cell[field + 1] = plus(_field(cell, field), weight)
+def _add_weight(cell: Floats, field: int, weight: Compensated) -> None:
+    cell[field], cell[field + 1] = add_compensated(weight_at(cell, field), weight)
 
 
 @cache
 def _update(row_function: RowFunction, weighted: bool) -> Kernel:
-    split_up = weigh if weighted else count
+    """Return the kernel that weighs a block of rows against a bracket, and gathers those inside."""
+    split_weight = weigh if weighted else count
 
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
         marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-        split = split_up(row_function, y, p, w, low, high, marks)
+        split = split_weight(row_function, y, p, w, low, high, marks)
         if split.alarm != 0 and not finite:
             return False
-        _add_field(cell, TOTAL, split.total)
-        _add_field(cell, BELOW, split.below)
-        _add_field(cell, AT_LOW, split.at_low)
+        _add_weight(cell, TOTAL, split.total)
+        _add_weight(cell, BELOW, split.below)
+        _add_weight(cell, AT_LOW, split.at_low)
         if not high > low:
             return True
-        _add_field(cell, AT_HIGH, split.at_high)
+        _add_weight(cell, AT_HIGH, split.at_high)
         if cell[OVERFLOWED]:
             return True
 
-        values, weights = halves(store, weighted)
+        values, weights = split_store(store, weighted)
         slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
-        if slot == page_end and all_marked(marks, len(y)):  # a page of its own, filled as vectors
+        # A block that lies wholly inside gets a page of its own size, which is filled as vectors.
+        if slot == page_end and all_marked(marks, len(y)):
             slot = fetch_add(np.int64(store.ctypes.data), len(y))
             cell[OVERFLOWED] = slot + len(y) > len(values)
             for i in range(0 if cell[OVERFLOWED] else len(y)):
@@ -220,45 +258,53 @@ def _update(row_function: RowFunction, weighted: bool) -> Kernel:
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
+    """Add the weights of another bracket with the same bounds. The two share their store."""
     cell[OVERFLOWED] += other[OVERFLOWED]
     for field in range(TOTAL, AT_HIGH + 1, 2):
         add_sum(cell, other, field)
 
 
 @jitable
-def resolve(
+def select_in_bracket(
     cell: Floats,
     values: Floats,
     weights: Floats,
-    split_up: Callable[..., Weights],
+    split_weight: Callable[..., WeightSplit],
     level: float,
 ) -> tuple[float, float]:
-    """The two values whose midpoint is the quantile, each NaN if it lies outside the bracket.
+    """Return the two values whose midpoint is the quantile, each NaN if the bracket missed it.
 
-    The values are those between its bounds, and perhaps some NaN. They are overwritten.
+    `cell` has the bracket's fields. `values` are those between its bounds, perhaps with some NaN;
+    they and their `weights` are overwritten.
     """
-    low, high, tolerance = cell[LOW], cell[HIGH], tie_width(level, cell[TOTAL])
-    below, at_low, at_high = _field(cell, BELOW), _field(cell, AT_LOW), _field(cell, AT_HIGH)
+    low, high, tolerance = cell[LOW], cell[HIGH], tie_tolerance(level, cell[TOTAL])
+    below, at_low, at_high = (
+        weight_at(cell, BELOW),
+        weight_at(cell, AT_LOW),
+        weight_at(cell, AT_HIGH),
+    )
     following = high if at_high[0] > 0 else np.nan
     if level == 1:
-        values = values[: keep_between(values, weights, np.nan, np.nan)]
+        values = values[: compact_between(values, weights, np.nan, np.nan)]
         last = extremes(values)[1] if len(values) else low if at_low[0] > 0 else np.nan
         last = np.nan if high < np.inf else high if at_high[0] > 0 else last
         return last, last
 
-    excess = plus((-level * cell[TOTAL], 0.0), below)
-    if reached(excess, below, tolerance):
+    excess = add_compensated((-level * cell[TOTAL], 0.0), below)
+    if is_reached(excess, below, tolerance):
         return np.nan, np.nan
-    excess = plus(excess, at_low)
-    if reached(excess, at_low, tolerance):
+    excess = add_compensated(excess, at_low)
+    if is_reached(excess, at_low, tolerance):
         lower, upper = low, least_above(values, low, following)
     else:
-        size, excess = close_in(values, weights, split_up, excess, tolerance)
+        size, excess = discard_far_values(values, weights, split_weight, excess, tolerance)
         values = values[:size]
-        lower, upper, excess = select(values, weights, split_up, excess, tolerance, following)
+        lower, upper, excess = quickselect(
+            values, weights, split_weight, excess, tolerance, following
+        )
         if np.isnan(lower):
-            excess = plus(excess, at_high)
-            lower = high if reached(excess, at_high, tolerance) else np.nan
+            excess = add_compensated(excess, at_high)
+            lower = high if is_reached(excess, at_high, tolerance) else np.nan
 
     # A bracket that is open above has seen every value that could follow a tie.
     if excess[0] > tolerance or (np.isnan(upper) and high == np.inf):
@@ -267,18 +313,19 @@ def resolve(
 
 
 @variants(False, True)
-def _select(weighted: bool) -> Kernel:
-    split_up = weigh if weighted else count
+def _selection_kernel(weighted: bool) -> Kernel:
+    """Return the kernel that selects a quantile from each output's filled bracket."""
+    split_weight = weigh if weighted else count
 
     @kernel(types.void(MATRIX, MATRIX, CELL))
-    def select_each(cells: Floats, stores: Floats, levels: Floats) -> None:
-        """Replace each level by its quantile, or by NaN."""
+    def select_outputs(cells: Floats, stores: Floats, levels: Floats) -> None:
+        """Replace each output's level by its quantile, or by NaN if its bracket failed."""
         for k in range(len(levels)):
             lower = upper = np.nan
             if not cells[k, OVERFLOWED]:
-                values, weights = halves(stores[k], weighted)
+                values, weights = split_store(stores[k], weighted)
                 values = values[: bits_of(stores[k, 0])]
-                lower, upper = resolve(cells[k], values, weights, split_up, levels[k])
+                lower, upper = select_in_bracket(cells[k], values, weights, split_weight, levels[k])
             levels[k] = midpoint(lower, upper)
 
-    return select_each
+    return select_outputs

@@ -1,6 +1,7 @@
-"""What a stream keeps of a term for its quantiles: every value, or a sketch of them.
+"""The buffer in which a stream holds values for its quantiles: all of them, or a sketch of them.
 
-Both are weighted values in runs, and one selection serves both.
+Both forms are weighted values in runs, so one selection serves both. An *entry* is one value with
+its weight. To *compact* a buffer is to merge each cell's equal values into one entry.
 """
 
 from collections.abc import Iterable
@@ -8,33 +9,37 @@ from typing import NamedTuple, Protocol, Self
 
 from fastmetrics._quantiles.runs import Runs, concatenate
 from fastmetrics._quantiles.search import MANTISSA_BITS, Searchable
-from fastmetrics._quantiles.sketch import pool_equal
+from fastmetrics._quantiles.sketch import merge_equal_values
 from fastmetrics._statistics.arithmetic import Integers
 
-# With the working copies of a slab, and of pooling, this stays within 256 MiB.
+# With the working copies of a row batch, and of compaction, this stays within 256 MiB.
 BUDGET_BYTES = 160 * 2**20
 _LEAST_CELL_BYTES = 2**16
 _LEAST_CELL_ENTRIES = 512
-_BYTES_PER_ENTRY = 384  # of the budget, since pooling copies its entries several times
-_FIRST_BITS = 10  # how many bits a read first tries to settle
-_MOST_LOOSE = 32
-_SMALL_BATCH = 2**16  # smaller ones are joined, so that their number stays low
+_BYTES_PER_ENTRY = 384  # of the budget, since compaction copies its entries several times
+_SKETCH_BITS = 10  # how many more bits of the quantile a new sketch tries to determine
+_MOST_PENDING = 32
+_SMALL_BATCH = 2**16  # `Runs` of fewer values are concatenated, so that their number stays low
 
 
 def bytes_per_cell(rows: int, weighted: bool) -> int:
-    """What a cell of so many rows may keep, however small the budget."""
+    """Return the bytes that a cell of `rows` rows may buffer, however small the budget is."""
     return min(rows * (16 if weighted else 8), _LEAST_CELL_BYTES)
 
 
 class Budget(NamedTuple):
-    nbytes: int  # for values as they are
-    entries: int  # for them once they are pooled
+    """The limits on the size of a `QuantileBuffer`."""
+
+    nbytes: int  # for exact values; beyond it they become a sketch
+    entries: int  # for a sketch; beyond it the bins widen
 
     @classmethod
     def of_memory(cls) -> "Budget":
+        """Return the budget for all the buffers of one read."""
         return cls(BUDGET_BYTES, BUDGET_BYTES // _BYTES_PER_ENTRY)
 
     def shared(self, ways: int) -> "Budget":
+        """Return one of `ways` equal shares of this budget."""
         return Budget(self.nbytes // ways, self.entries // ways)
 
 
@@ -52,101 +57,122 @@ class DeviceValues(Protocol):
 
 
 class QuantileBuffer(NamedTuple):
+    """One row function's values in every cell, or a sketch of them, held for finding quantiles.
+
+    It is immutable: each method returns a new buffer, which shares the arrays of the old.
+    """
+
     batches: tuple[Runs, ...] = ()
     entries: int = 0
     nbytes: int = 0
-    settled: int = 0  # the entries that were left when equal values were last pooled
-    shift: int = 0  # the low bits that pooling clears from each value
-    on_gpu: DeviceValues | None = None  # more values, exact and ungrouped, that are not counted
-    loose: int = 0  # the last batches, which are short and wait to be joined together
+    settled: int = 0  # the entries that the last compaction left
+    shift: int = 0  # the low bits that compaction clears from each value; 0 while they are exact
+    on_gpu: DeviceValues | None = None  # more values, which `entries` and `nbytes` do not count
+    n_pending: int = 0  # how many of the last `batches` are short, and wait to be concatenated
 
     @property
     def is_coarse(self) -> bool:
-        """Whether it has outgrown a budget, so that an exact search needs the rows again."""
+        """Whether a budget has made this a sketch, so that an exact search needs the rows again."""
         return self.shift > 0
 
-    def plus(self, batches: Iterable[Runs]) -> "QuantileBuffer":
-        own, entries, nbytes = list(self.batches), self.entries, self.nbytes
-        for runs in batches:
+    def plus(self, additions: Iterable[Runs]) -> "QuantileBuffer":
+        """Return the buffer with more runs appended.
+
+        Small `Runs` of similar size are concatenated, so that their number grows slowly.
+        """
+        parts, entries, nbytes = list(self.batches), self.entries, self.nbytes
+        for runs in additions:
             entries += len(runs.values)
-            while own and len(own[-1].values) <= min(2 * len(runs.values), _SMALL_BATCH):
-                if len(runs.values) > _SMALL_BATCH:
-                    break
-                nbytes -= own[-1].nbytes
-                runs = concatenate([own.pop(), runs])
+            while (
+                parts
+                and len(runs.values) <= _SMALL_BATCH
+                and len(parts[-1].values) <= min(2 * len(runs.values), _SMALL_BATCH)
+            ):
+                nbytes -= parts[-1].nbytes
+                runs = concatenate([parts.pop(), runs])
             if len(runs.values):
-                own.append(runs)
+                parts.append(runs)
                 nbytes += runs.nbytes
-        return self._replace(batches=tuple(own), entries=entries, nbytes=nbytes, loose=0)
+        return self._replace(batches=tuple(parts), entries=entries, nbytes=nbytes, n_pending=0)
 
     def plus_short(self, runs: Runs) -> "QuantileBuffer":
-        """`plus`, for so few values that joining them each time would be most of the cost."""
-        batches, entries, nbytes, settled, shift, on_gpu, loose = self
-        if loose < _MOST_LOOSE:
+        """Return the buffer with a few values appended, for the short path.
+
+        Concatenating so few on every call would be most of the cost, so they wait until several
+        calls' values can be concatenated at once.
+        """
+        parts, entries, nbytes, settled, shift, on_gpu, n_pending = self
+        if n_pending < _MOST_PENDING:
             entries, nbytes = entries + len(runs.values), nbytes + runs.nbytes
             return QuantileBuffer(
-                (*batches, runs), entries, nbytes, settled, shift, on_gpu, loose + 1
+                (*parts, runs), entries, nbytes, settled, shift, on_gpu, n_pending + 1
             )
-        waiting = batches[-loose:]
-        entries -= sum([len(each.values) for each in waiting])
-        nbytes -= sum([each.nbytes for each in waiting])
-        earlier = self._replace(batches=batches[:-loose], entries=entries, nbytes=nbytes)
-        return earlier.plus([concatenate([*waiting, runs])])
+        pending = parts[-n_pending:]
+        entries -= sum([len(part.values) for part in pending])
+        nbytes -= sum([part.nbytes for part in pending])
+        earlier = self._replace(batches=parts[:-n_pending], entries=entries, nbytes=nbytes)
+        return earlier.plus([concatenate([*pending, runs])])
 
     def joined(self, other: "QuantileBuffer") -> "QuantileBuffer":
-        """Both, which are then as coarse as the coarser."""
+        """Merge two buffers. If either is a sketch, the result is as coarse as the coarser."""
         on_gpu = self.on_gpu or other.on_gpu
         if self.on_gpu and other.on_gpu:
             on_gpu = self.on_gpu.joined(other.on_gpu)
         return self.plus(other.batches)._replace(shift=max(self.shift, other.shift), on_gpu=on_gpu)
 
     def on_host(self) -> "QuantileBuffer":
+        """Return the buffer with any values that are on a GPU copied to the host."""
         return self.plus(self.on_gpu.to_runs())._replace(on_gpu=None) if self.on_gpu else self
 
-    def regrouped(self, places: Integers, outputs: int) -> "QuantileBuffer":
-        """The same values, with each group's given to the group at its place."""
+    def regrouped(self, new_ids: Integers, outputs: int) -> "QuantileBuffer":
+        """Return the buffer with the values of each group g assigned to group `new_ids[g]`."""
         moved = (
-            runs.moved(places[runs.cells // outputs] * outputs + runs.cells % outputs)
+            runs.moved(new_ids[runs.cells // outputs] * outputs + runs.cells % outputs)
             for runs in self.batches
         )
         return self._replace(batches=tuple(moved))
 
     def with_overall(self, groups: int, outputs: int) -> "QuantileBuffer":
-        """With one more group, which shares the runs of all the others."""
+        """Return the buffer with one more group, the last, that has the values of all the others.
+
+        The values are shared, and not copied.
+        """
         moved = (runs.moved(runs.cells % outputs + groups * outputs) for runs in self.batches)
         return self._replace(batches=(*self.batches, *moved))
 
     def pooled(self, shift: int = 0) -> "QuantileBuffer":
-        kept = QuantileBuffer(shift=shift).plus(pool_equal(self.batches, shift))
-        return kept._replace(settled=kept.entries)
+        """Compact the buffer: clear `shift` low bits of each value, and merge the equal values."""
+        compacted = QuantileBuffer(shift=shift).plus(merge_equal_values(self.batches, shift))
+        return compacted._replace(settled=compacted.entries)
 
-    @property
-    def unsettled(self) -> bool:
-        """Whether enough has been added to repay pooling again."""
+    def _is_due_for_compaction(self) -> bool:
+        """Return whether enough has been added since the last compaction to repay another."""
         return self.entries > 2 * self.settled + _SMALL_BATCH
 
     def settling(self) -> "QuantileBuffer":
-        """For a sketch that the caller asked for."""
-        return self.pooled() if self.unsettled else self
+        """Compact the buffer if it has grown enough to repay that, and else return it as it is.
+
+        This bounds the size of a sketch for `quantile_rtol`, whose values arrive already rounded.
+        """
+        return self.pooled() if self._is_due_for_compaction() else self
 
     def fitted(
-        self, budget: Budget, n_cells: int, open_bits: int = MANTISSA_BITS
+        self, budget: Budget, n_cells: int, unknown_bits: int = MANTISSA_BITS
     ) -> "QuantileBuffer":
-        """The values as they are while they fit a budget, and after that an ever coarser sketch.
+        """Return the buffer as it is while it fits a budget, and else as a sketch that does.
 
-        They are known to differ only in so many low bits.
+        The sketch grows coarser with each call that finds it too large. `unknown_bits` is the
+        number of low bits in which the values can differ, and sets the first width of the bins.
         """
-        room = max(budget.nbytes, n_cells * _LEAST_CELL_BYTES)
-        overflows = self.unsettled if self.is_coarse else self.nbytes > room
-        return self._sketched(budget, n_cells, open_bits) if overflows else self
-
-    def _sketched(self, budget: Budget, n_cells: int, open_bits: int) -> "QuantileBuffer":
-        most = max(budget.entries, n_cells * _LEAST_CELL_ENTRIES)
-        coarse = QuantileBuffer(shift=max(self.shift, open_bits - _FIRST_BITS))
+        most_bytes = max(budget.nbytes, n_cells * _LEAST_CELL_BYTES)
+        if not (self._is_due_for_compaction() if self.is_coarse else self.nbytes > most_bytes):
+            return self
+        most_entries = max(budget.entries, n_cells * _LEAST_CELL_ENTRIES)
+        sketch = QuantileBuffer(shift=max(self.shift, unknown_bits - _SKETCH_BITS))
         for number, runs in enumerate(self.batches, 1):
-            coarse = coarse.plus([runs])
-            if coarse.entries > most or number == len(self.batches):
-                coarse = coarse.pooled(coarse.shift)
-                while coarse.entries > most:
-                    coarse = coarse.pooled(coarse.shift + 1)
-        return coarse
+            sketch = sketch.plus([runs])
+            if sketch.entries > most_entries or number == len(self.batches):
+                sketch = sketch.pooled(sketch.shift)
+                while sketch.entries > most_entries:
+                    sketch = sketch.pooled(sketch.shift + 1)
+        return sketch

@@ -1,15 +1,15 @@
-"""Searching the values that a stream has kept.
+"""Finding quantiles among the values that a stream has buffered in the CPU's memory.
 
-A small cell's values are copied and selected from at once. A large one is left to a further read,
-through the bracket that a sample suggests; so is every cell of a sketch, through the bin that holds
-its quantile. Such a read puts the values through a `RangeFilter`, which runs a statistic over them.
+A small cell's values are copied, and quickselect finds its quantile at once. A large cell is left
+to a further read, with the Floyd-Rivest bracket that a sample suggests. So is every cell of a
+sketch, with the bin that holds its quantile. Such a read passes the values through a `RangeFilter`.
 """
 
 import threading
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu import program
@@ -17,29 +17,31 @@ from fastmetrics._cpu.blocks import TABLE, Table
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, kernel, variants
-from fastmetrics._quantiles import bracket
 from fastmetrics._quantiles.bracket import (
     HIGH,
     PAGE_END,
     SLOT,
     TOTAL,
     Bracket,
-    Gathered,
-    resolve,
+    FilledBracket,
     sample_size,
+    select_in_bracket,
+    split_store,
+    store_width,
+    unbounded_fields,
 )
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
-from fastmetrics._quantiles.ranks import effective_count, midpoint, sampling_margin
+from fastmetrics._quantiles.ranks import effective_count, midpoint
 from fastmetrics._quantiles.runs import (
     LENGTH,
-    LONGEST,
+    LONGEST_RUN,
     VALUES,
     WEIGHTS,
-    Index,
+    RunIndex,
     Runs,
     concatenate,
-    entry,
-    without_empty,
+    nonempty_runs,
+    read_entry,
 )
 from fastmetrics._quantiles.search import (
     MANTISSA_BITS,
@@ -50,7 +52,6 @@ from fastmetrics._quantiles.search import (
 )
 from fastmetrics._quantiles.sketch import bin_tops
 from fastmetrics._quantiles.weighing import count, weigh
-from fastmetrics._statistics import sums
 from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
 from fastmetrics._statistics.statistic import (
     BLOCK,
@@ -63,119 +64,146 @@ from fastmetrics._statistics.statistic import (
     Statistic,
     as_it_is,
 )
-from fastmetrics._statistics.sums import Sum
+from fastmetrics._statistics.sums import PARAMETER, Sum
 
-_LARGE_CELL = 2**19  # beyond this a copy leaves the cache, and a bracket is quicker
+_LARGE_CELL = 2**19  # beyond this many values a copy leaves the cache, and a bracket is quicker
 _ONES = np.ones(BLOCK_ROWS)
-_update = caller(UPDATE)
+_call_update = caller(UPDATE)
 
 
 class OnHost(NamedTuple):
-    """All the values of so many cells, or a sketch of them. It is `Searchable`."""
+    """A buffer in the CPU's memory, with its number of cells. It implements `Searchable`."""
 
     kept: QuantileBuffer
     n_cells: int
 
     def first(self, aggregate: Quantile) -> PartialResult:
+        """Start a search: select the quantile of each small cell, and bracket that of the others.
+
+        If the buffer is a sketch, return for each cell the bin that holds its quantile.
+        """
         if self.kept.is_coarse:
             return _narrow_sketch(self.kept, self.n_cells, None, aggregate.levels())
-        index = Index(self.kept.batches, self.n_cells)
-        large = np.flatnonzero(index.sizes > _LARGE_CELL)
-        found = _select(index, None, aggregate.levels(), skip=large)[0]
+        index = RunIndex(self.kept.batches, self.n_cells)
+        large = np.flatnonzero(index.cell_sizes > _LARGE_CELL)
+        quantiles = _select(index, None, aggregate.levels(), skip=large)[0]
         if not len(large):
-            return PartialResult(found)
-        levels = np.broadcast_to(aggregate.levels(large), len(large)).tolist()
-        low, high = np.array(list(map(partial(_guess, index), large.tolist(), levels))).T
-        return PartialResult(found, Range(large, low, high))
+            return PartialResult(quantiles)
+        levels = np.broadcast_to(aggregate.levels(), self.n_cells)
+        low, high = np.array(
+            [_sample_bounds(index, cell, levels[cell]) for cell in large.tolist()]
+        ).T
+        return PartialResult(quantiles, Range(large, low, high))
 
     def further(self, request: RefinementRequest) -> PartialResult:
+        """Continue a search: answer its request with one pass over the buffered values."""
         # The values may fill their own budget. A quarter more holds any ordinary bracket.
-        whole = Budget.of_memory()
-        budget = whole._replace(nbytes=max(whole.nbytes, self.kept.nbytes)).shared(4)
+        budget = Budget.of_memory()
+        budget = budget._replace(nbytes=max(budget.nbytes, self.kept.nbytes)).shared(4)
         return request.partial_result(RangeFilter(request.target, budget).take(self))
 
 
 class RangeFilter:
-    """A bracket or a sum, and what it has made of the values that it has taken.
+    """A consumer of buffered values that answers one refinement request.
 
-    What a bracket gathers is held to any `budget`. With `pools`, its ties are pooled as they come.
+    For a `Range` it is a bracket: it buffers the values in the range as `inside`, and weighs the
+    rest in `cells`. If `inside` outgrows a `budget`, it becomes a sketch. With `pools`, equal
+    values are merged as they arrive. For a `Sum`, it only adds the values to that sum's `cells`.
     """
 
     def __init__(self, target: Range | Sum, budget: Budget | None, pools: bool = False) -> None:
-        self._range, self._budget, self._pools = None, budget, pools
+        self._range, self._budget, self._merges_ties = None, budget, pools
         self._statistic: Statistic
         if isinstance(target, Range):
             self._range, self._statistic = target, Bracket(as_it_is, target.low, target.high)
-            n_cells, self._totals = len(target.cells), slice(SLOT, None)
+            n_cells, self._summed_fields = len(target.cells), slice(SLOT, None)
         else:
             self._statistic = target
-            n_cells, self._totals = len(target.baselines or b"") // 8, slice(sums.PARAMETER)
+            n_cells, self._summed_fields = len(target.baselines or b"") // 8, slice(PARAMETER)
         self._layout = Layout([self._statistic])
         self.cells, self.inside = self._layout.identity(n_cells), QuantileBuffer()
 
     def take(self, values: OnHost) -> Self:
-        """The values stand for both y_true and y_pred."""
-        index = Index(values.kept.batches, values.n_cells, self._range and self._range.cells)
+        """Pass more buffered values through the filter, on all threads, and return the filter."""
+        only = self._range.cells if self._range else None
+        index = RunIndex(values.kept.batches, values.n_cells, only)
         update, weighted = self._statistic.update(index.weighted).address, index.weighted
-        parts: dict[int, tuple[Integers, Floats]] = {}
-        waiting: list[Runs] = []
+        totals: dict[int, tuple[Integers, Floats]] = {}  # each task's cells, by its first run
+        pending: list[Runs] = []
         lock = threading.Lock()
 
-        def work(first: int, end: int) -> None:
-            owners, size = index.owners[first:end], int(index.edges[end] - index.edges[first])
-            places = owners[np.concatenate(([True], owners[1:] != owners[:-1]))]
-            parts[first] = places, (cells := self.cells[places])
-            cells[:, self._totals] = 0
-            store = np.empty(bracket.store_width(size, 0, weighted) if self._range else 0)
-            _update_runs.run(update, index.table[first:end], owners, _ONES, cells, store)
+        def filter_runs(first: int, end: int) -> None:
+            run_cells = index.run_cells[first:end]
+            cell_ids = run_cells[np.concatenate(([True], run_cells[1:] != run_cells[:-1]))]
+            totals[first] = cell_ids, (cells := self.cells[cell_ids])
+            cells[:, self._summed_fields] = 0
+            size = int(index.value_offsets[end] - index.value_offsets[first])
+            store = np.empty(store_width(size, 0, weighted) if self._range else 0)
+            _update_from_runs.run(update, index.table[first:end], run_cells, _ONES, cells, store)
             if self._range:
-                hand_in([_gathered(places, cells, store, weighted)], LONGEST)
+                collect([_copy_gathered(cell_ids, cells, store, weighted)], LONGEST_RUN)
 
-        def hand_in(more: list[Runs], least: int) -> None:
-            """Once there are so many values. All the tasks' together might outgrow the budget."""
+        def collect(gathered: list[Runs], least: int) -> None:
+            """Queue gathered values, and add the queue to `inside` once it has `least` of them.
+
+            Waiting for all the tasks instead could outgrow the budget.
+            """
             with lock:
-                waiting.extend(more)
-                if sum([len(runs.values) for runs in waiting]) < least:
+                pending.extend(gathered)
+                if sum([len(runs.values) for runs in pending]) < least:
                     return
-                more, waiting[:] = waiting[:], []
-            new = QuantileBuffer().plus([concatenate(more)])
-            if self._pools or self.inside.is_coarse:
-                new = min(new, new.pooled(self.inside.shift), key=lambda each: each.nbytes)
+                gathered, pending[:] = pending[:], []
+            addition = QuantileBuffer().plus([concatenate(gathered)])
+            if self._merges_ties or self.inside.is_coarse:
+                compacted = addition.pooled(self.inside.shift)
+                addition = compacted if compacted.nbytes < addition.nbytes else addition
             with lock:
-                self._add(new)
+                self._add_inside(addition)
 
-        threads.each_run(work, index.edges, LONGEST)
-        hand_in([], 1)
-        if parts:
-            places, cells = map(np.concatenate, zip(*map(parts.pop, sorted(parts)), strict=True))
-            program.merge_into(self._layout, self.cells[:, None], places, cells[:, None])
+        threads.each_run(filter_runs, index.value_offsets, LONGEST_RUN)
+        collect([], 1)
+        if totals:
+            in_order = (totals.pop(first) for first in sorted(totals))
+            cell_ids, cells = map(np.concatenate, zip(*in_order, strict=True))
+            program.merge_into(self._layout, self.cells[:, None], cell_ids, cells[:, None])
         return self
 
     def merge(self, other: "RangeFilter") -> None:
+        """Add all that another filter for the same request has consumed."""
         self.cells = program.merged(self._layout, self.cells[None], other.cells[None])[0]
-        self._add(other.inside)
+        self._add_inside(other.inside)
 
-    def _add(self, more: QuantileBuffer) -> None:
-        self.inside = self.inside.joined(more)
+    def _add_inside(self, addition: QuantileBuffer) -> None:
+        """Add to the buffered values of the range, and hold them to any budget."""
+        self.inside = self.inside.joined(addition)
         if self._range and self._budget:
-            self.inside = self.inside.fitted(self._budget, len(self.cells), self._range.open_bits)
+            unknown_bits = self._range.unknown_bits
+            self.inside = self.inside.fitted(self._budget, len(self.cells), unknown_bits)
 
-    def narrow(self, level: Numbers) -> PartialResult:
+    def narrow(self, levels: Numbers) -> PartialResult:
+        """Return the quantiles that lie in the range, and a range to try next for the other cells.
+
+        If the values in the range have become a sketch, every cell gets a narrower range.
+        """
         if self.inside.is_coarse:
-            return _narrow_sketch(self.inside, len(self.cells), self.cells, level)
-        found = _select(Index(self.inside.batches, len(self.cells)), self.cells, level)[0]
-        missed = np.flatnonzero(_missed(found, self.cells))
-        return PartialResult(found, Range.unbounded(missed) if len(missed) else None)
+            return _narrow_sketch(self.inside, len(self.cells), self.cells, levels)
+        quantiles = _select(RunIndex(self.inside.batches, len(self.cells)), self.cells, levels)[0]
+        missed = np.flatnonzero(_has_missed(quantiles, self.cells))
+        return PartialResult(quantiles, Range.unbounded(missed) if len(missed) else None)
 
 
 @kernel(types.void(types.int64, TABLE, INDEX, BLOCK, MATRIX, CELL))
-def _update_runs(
-    update: int, table: Table, owners: Integers, ones: Floats, cells: Floats, store: Floats
+def _update_from_runs(
+    update: int, table: Table, run_cells: Integers, ones: Floats, cells: Floats, store: Floats
 ) -> None:
-    """With a store the cells are brackets. Each is given the rest of it as its one page."""
+    """Call a statistic's update kernel on the values of each run, as both y_true and y_pred.
+
+    `cells` has a row for each distinct cell of `run_cells`. If there is a store the cells are
+    brackets, and each in turn is given the rest of the store as its one page.
+    """
     unweighted, place, slot = np.int64(ones.ctypes.data), 0, 0.0
     for line in range(len(table)):
-        place += line > 0 and owners[line] != owners[line - 1]
+        place += line > 0 and run_cells[line] != run_cells[line - 1]
         run, cell = table[line], cells[place]
         if len(store):
             cell[SLOT], cell[PAGE_END] = slot, len(store)
@@ -183,100 +211,128 @@ def _update_runs(
             size = min(BLOCK_ROWS, run[LENGTH] - first)
             y = floats_at(run[VALUES] + 8 * first, size)
             w = floats_at(run[WEIGHTS] + 8 * first if run[WEIGHTS] else unweighted, size)
-            _update(update, (y, y, w, cell, store, True))
+            _call_update(update, (y, y, w, cell, store, True))
         slot = cell[SLOT] if len(store) else 0.0
 
 
-def _gathered(places: Integers, cells: Floats, store: Floats, weighted: bool) -> Runs:
-    (values, weights), lengths = bracket.halves(store, weighted), cells[:, SLOT].astype(np.int64)
+def _copy_gathered(cell_ids: Integers, brackets: Floats, store: Floats, weighted: bool) -> Runs:
+    """Copy the values that consecutive brackets have gathered in one store, as a run for each."""
+    values, weights = split_store(store, weighted)
+    lengths = brackets[:, SLOT].astype(np.int64)  # so far, where each bracket's values end
     end = int(lengths[-1])
     lengths[1:] -= lengths[:-1].copy()
-    own = values[:end].copy(), weights[:end].copy() if weighted else None
-    return without_empty(places, lengths, *own)
+    return nonempty_runs(
+        cell_ids, lengths, values[:end].copy(), weights[:end].copy() if weighted else None
+    )
 
 
-def _missed(found: Floats, brackets: Floats) -> Any:
-    """A cell with no weight, or with more than float64 holds, has no quantile to miss."""
-    return np.isnan(found) & (brackets[:, TOTAL] > 0) & (brackets[:, TOTAL] < np.inf)
+def _has_missed(quantiles: Floats, brackets: Floats) -> NDArray[np.bool_]:
+    """Return, for each cell, whether it has a quantile that its bracket did not hold.
+
+    A cell with no weight, or with more than float64 can hold, has no quantile to miss.
+    """
+    return np.isnan(quantiles) & (brackets[:, TOTAL] > 0) & (brackets[:, TOTAL] < np.inf)
 
 
 def _narrow_sketch(
-    sketch: QuantileBuffer, n_cells: int, brackets: Floats | None, level: Numbers
+    sketch: QuantileBuffer, n_cells: int, brackets: Floats | None, levels: Numbers
 ) -> PartialResult:
-    open_bits = sketch.shift
-    index = Index(sketch.pooled(sketch.shift).batches, n_cells)
-    found, low, upper = _select(index, brackets, level)
+    """Return, as the range to search next, the bins of a sketch that hold each cell's quantile.
+
+    With `brackets`, the sketch is only of the values inside them. A cell whose bracket has missed
+    gets an unbounded range.
+    """
+    unknown_bits = sketch.shift
+    index = RunIndex(sketch.pooled(sketch.shift).batches, n_cells)
+    quantiles, low, upper = _select(index, brackets, levels)
     # Only a bracket that is open above can tell that nothing follows the last value.
     is_last = upper == _select(index, brackets, 1.0)[0]
     high = np.where(is_last, np.inf, bin_tops(upper, sketch.shift))
     if brackets is not None:
-        high, missed = np.minimum(high, brackets[:, HIGH]), _missed(low, brackets)
+        high, missed = np.minimum(high, brackets[:, HIGH]), _has_missed(low, brackets)
         if missed.any():
-            low[missed], high[missed], open_bits = -np.inf, np.inf, MANTISSA_BITS
-    rest = np.flatnonzero(low == low)
-    return PartialResult(
-        found, Range(rest, low[rest], high[rest], open_bits) if len(rest) else None
-    )
+            low[missed], high[missed], unknown_bits = -np.inf, np.inf, MANTISSA_BITS
+    cells = np.flatnonzero(~np.isnan(low))
+    unresolved = Range(cells, low[cells], high[cells], unknown_bits) if len(cells) else None
+    return PartialResult(quantiles, unresolved)
 
 
-def _guess(index: Index, cell: int, level: float) -> tuple[float, float]:
-    """Bounds that very probably hold a cell's quantile."""
-    values, weights = index.sample(cell, sample_size(int(index.sizes[cell])))
+def _sample_bounds(index: RunIndex, cell: int, level: float) -> tuple[float, float]:
+    """Sample a cell's values, and return bounds that very probably hold its quantile."""
+    values, weights = index.sample(cell, sample_size(int(index.cell_sizes[cell])))
     with np.errstate(all="ignore"):
-        margin = sampling_margin(level, effective_count(weights))
-        sample = Gathered.of(values, weights if index.weighted else weights[:0])
-    low, high = sample.around(level, margin)
+        sample = FilledBracket.of_values(values, weights if index.weighted else weights[:0])
+        low, high = sample.likely_bounds(level, effective_count(weights))
     return low[0], high[0]
 
 
 @variants(False, True)
-def _selector(weighted: bool) -> Kernel:
-    split_up = weigh if weighted else count
+def _selection_kernel(weighted: bool) -> Kernel:
+    """Return the kernel that selects a quantile from the runs of each cell of an index."""
+    split_weight = weigh if weighted else count
 
     @kernel(types.void(TABLE, INDEX, INDEX, MATRIX, CELL, CELL, CELL, MATRIX, CELL))
-    def select_each(
+    def select_cells(
         table: Table,
-        lines: Integers,
+        first_runs: Integers,
         sizes: Integers,
         brackets: Floats,
         levels: Floats,
-        values: Floats,
+        scratch: Floats,
         weights: Floats,
-        found: Floats,
+        results: Floats,
         unbounded: Floats,
     ) -> None:
+        """Copy each cell's entries to `scratch` and `weights`, and select its quantile there.
+
+        If `brackets` is empty, `unbounded` serves as the bracket of each cell in turn.
+        """
         for cell in range(len(sizes)):
-            own, size = values[: sizes[cell]], np.uint64(0)
-            for line in range(lines[cell], lines[cell + 1] if len(own) else 0):
+            values, size = scratch[: sizes[cell]], np.uint64(0)
+            for line in range(first_runs[cell], first_runs[cell + 1] if len(values) else 0):
                 for i in range(table[line, LENGTH]):
-                    own[size], weight = entry(table[line], i)
+                    values[size], weight = read_entry(table[line], i)
                     if weighted:
                         weights[size] = weight
                     size += np.uint64(1)
-            unbounded[TOTAL] = len(own)
+            unbounded[TOTAL] = len(values)
             if weighted and not len(brackets):
-                coarse, fine = weigh(as_it_is, own, own, weights, 0.0, 0.0, None).total
+                coarse, fine = weigh(as_it_is, values, values, weights, 0.0, 0.0, None).total
                 unbounded[TOTAL] = coarse + fine
             fields = brackets[cell] if len(brackets) else unbounded
-            lower, upper = resolve(fields, own, weights, split_up, levels[cell])
-            found[cell, 0], found[cell, 1], found[cell, 2] = midpoint(lower, upper), lower, upper
+            low, high = select_in_bracket(fields, values, weights, split_weight, levels[cell])
+            results[cell, 0], results[cell, 1], results[cell, 2] = midpoint(low, high), low, high
 
-    return select_each
+    return select_cells
 
 
-def _select(index: Index, brackets: Floats | None, level: Numbers, skip: Any = None) -> Floats:
-    """Each cell's quantile, and the two values that it is the midpoint of; or NaN."""
-    sizes, run = index.sizes, _selector(index.weighted).run
+def _select(
+    index: RunIndex, brackets: Floats | None, levels: Numbers, skip: Integers | None = None
+) -> Floats:
+    """Return three rows: each cell's quantile, and the two values of which it is the midpoint.
+
+    With `brackets`, the index has only the values inside them. A cell gets NaN if it is empty, if
+    its bracket has missed, or if it is listed in `skip`.
+    """
+    sizes, select_cells = index.cell_sizes, _selection_kernel(index.weighted).run
     if skip is not None and len(skip):
         sizes = sizes.copy()
         sizes[skip] = 0
-    found, levels = np.empty((len(sizes), 3)), np.full(len(sizes), level, np.float64)
+    results, cell_levels = np.empty((len(sizes), 3)), np.full(len(sizes), levels, np.float64)
 
-    def work(first: int, end: int) -> None:
-        own, size = slice(first, end), int(sizes[first:end].max())
-        fields = np.empty((0, 0)) if brackets is None else brackets[own]
-        room = np.empty(size), np.empty(size * index.weighted), found[own], bracket.unbounded()
-        run(index.table, index.lines[first:], sizes[own], fields, levels[own], *room)
+    def select_task(first: int, end: int) -> None:
+        cells, largest = slice(first, end), int(sizes[first:end].max())
+        select_cells(
+            index.table,
+            index.first_runs[first:],
+            sizes[cells],
+            np.empty((0, 0)) if brackets is None else brackets[cells],
+            cell_levels[cells],
+            np.empty(largest),
+            np.empty(largest if index.weighted else 0),
+            results[cells],
+            unbounded_fields(),
+        )
 
-    threads.each_run(work, np.append(0, (sizes + 1).cumsum()))
-    return np.ascontiguousarray(found.T)
+    threads.each_run(select_task, np.append(0, (sizes + 1).cumsum()))
+    return np.ascontiguousarray(results.T)

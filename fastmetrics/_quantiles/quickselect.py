@@ -1,9 +1,11 @@
 """Weighted quickselect, in linear time whatever the data.
 
-Each round weighs the values against a pivot and keeps one side. The pivot is a median
-of three, except after a round that kept most values: then it halves the range of the
-floats' bits, which can happen at most 64 times. Of many values, `close_in` first
-discards most.
+Each round weighs the values against a pivot and keeps one side. The pivot is a median of three,
+except after a round that kept most values: then it halves the range of the floats' bits, which
+can happen at most 64 times. Where the values are many, `discard_far_values` first drops most.
+
+Throughout, `weights` is empty for unweighted values, and `split_weight` is then `count` in place
+of `weigh`. `ranks` defines the `excess` and the `tolerance` of a tie.
 """
 
 from collections.abc import Callable
@@ -12,17 +14,24 @@ import numpy as np
 
 from fastmetrics._jit.intrinsics import stack_array
 from fastmetrics._jit.kernel import jitable, subroutine
-from fastmetrics._quantiles.ranks import Pair, from_key, key_of, plus, reached
-from fastmetrics._quantiles.weighing import Weights
+from fastmetrics._quantiles.ranks import (
+    Compensated,
+    add_compensated,
+    from_radix_key,
+    is_reached,
+    radix_key,
+)
+from fastmetrics._quantiles.weighing import WeightSplit
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK_ROWS, as_it_is
 
-_FEW, _PIVOTS = 512, 32
+_FEW_VALUES, _SAMPLED_PIVOTS = 512, 32
 
 
 @jitable
 def _median_of_three(values: Floats) -> float:
+    """Return the median of the values a quarter, half and three quarters of the way along."""
     size = len(values)
     a, b, c = values[size // 4], values[size // 2], values[3 * size // 4]
     return float(max(min(a, b), min(max(a, b), c)))
@@ -30,131 +39,139 @@ def _median_of_three(values: Floats) -> float:
 
 @jitable
 def extremes(values: Floats) -> tuple[float, float]:
-    least = most = key_of(values[0])
+    """Return the least and the greatest of one or more values, none of which is NaN."""
+    least = greatest = radix_key(values[0])
     for i in range(len(values)):
-        least = min(least, key_of(values[i]))
-        most = max(most, key_of(values[i]))
-    return from_key(least), from_key(most)
+        least = min(least, radix_key(values[i]))
+        greatest = max(greatest, radix_key(values[i]))
+    return from_radix_key(least), from_radix_key(greatest)
 
 
 @jitable
 def _middle_of_range(values: Floats) -> float:
+    """Return the float whose radix key is halfway between those of the extreme values."""
     low, high = extremes(values)
-    least, most = key_of(low), key_of(high)
-    return from_key((least >> 1) + (most >> 1) + (least & most & 1))
+    least, greatest = radix_key(low), radix_key(high)
+    return from_radix_key((least >> 1) + (greatest >> 1) + (least & greatest & 1))
 
 
 @subroutine
-def least_above(values: Floats, bound: float, otherwise: float) -> float:
-    """The smallest value above a bound, if there is any."""
-    none = key_of(np.inf) + 1
-    least = none
+def least_above(values: Floats, bound: float, default: float) -> float:
+    """Return the least value above a bound, or `default` if there is none."""
+    absent = radix_key(np.inf) + 1
+    least = absent
     for i in range(len(values)):
-        least = min(least, key_of(values[i]) if values[i] > bound else none)
-    return otherwise if least == none else from_key(least)
+        least = min(least, radix_key(values[i]) if values[i] > bound else absent)
+    return default if least == absent else from_radix_key(least)
 
 
 @subroutine
-def keep_between(values: Floats, weights: Floats, low: float, high: float) -> int:
-    """Move to the front the values strictly between two bounds, and count them.
+def compact_between(values: Floats, weights: Floats, low: float, high: float) -> int:
+    """Move the values strictly between two bounds to the front, and return their number.
 
-    NaN is no bound at all, so that an infinite value can be kept.
+    Their weights move with them. Values that are NaN are dropped. A bound that is NaN is no bound
+    at all, so that an infinite value can be kept.
     """
     marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-    kept = 0
+    size = 0
     for first in range(0, len(values), BLOCK_ROWS):
         block = values[first : first + BLOCK_ROWS]
         for i in range(len(block)):
             marks[i] = (not block[i] <= low) & (not block[i] >= high) & (block[i] == block[i])
         for k in range(list_marked(marks, len(block), rows)):
-            values[np.uint64(kept)] = block[rows[k]]
+            values[np.uint64(size)] = block[rows[k]]
             if len(weights):
-                weights[np.uint64(kept)] = weights[np.uint64(first + rows[k])]
-            kept += 1
-    return kept
+                weights[np.uint64(size)] = weights[np.uint64(first + rows[k])]
+            size += 1
+    return size
 
 
 @subroutine
-def _keep_side(values: Floats, weights: Floats, pivot: float, above: bool) -> int:
-    """`keep_between` for about half of the values, which are quicker to move than to list."""
-    kept, sign = np.uint64(0), 1.0 if above else -1.0
+def _compact_side(values: Floats, weights: Floats, pivot: float, above: bool) -> int:
+    """Move the values strictly above a pivot, or below it, to the front; return their number.
+
+    About half of the values stay, so moving each is quicker than listing those that stay, as
+    `compact_between` does.
+    """
+    size, sign = np.uint64(0), 1.0 if above else -1.0
     for i in range(len(values)):
-        values[kept] = value = values[i]
+        values[size] = value = values[i]
         if len(weights):
-            weights[kept] = weights[i]
-        kept += np.uint64(sign * value > sign * pivot)
-    return int(np.int64(kept))
+            weights[size] = weights[i]
+        size += np.uint64(sign * value > sign * pivot)
+    return int(np.int64(size))
 
 
 @jitable
-def close_in(
+def discard_far_values(
     values: Floats,
     weights: Floats,
-    split_up: Callable[..., Weights],
-    excess: Pair,
+    split_weight: Callable[..., WeightSplit],
+    excess: Compensated,
     tolerance: float,
-) -> tuple[int, Pair]:
-    """Move to the front the values that `select` needs; give their count, and the new excess.
+) -> tuple[int, Compensated]:
+    """Move the values near the quantile to the front, so that `quickselect` can ignore the rest.
+
+    Return their number, and the excess once the values below them have been counted.
 
     Weighing is much faster than moving. So pivots come from a small sample, and only that is cut
     down, until two of its values lie close on either side. NaN, with no weight, is passed over.
     """
     floor = ceiling = np.nan
-    at_floor, pivots = excess, stack_array(_PIVOTS, np.float64)
-    left = 0
-    for k in range(_PIVOTS if len(values) > _FEW else 0):
-        pivots[left] = value = values[len(values) * (2 * k + 1) // (2 * _PIVOTS)]
-        left += value == value
-    while left:
-        pivot = _median_of_three(pivots[:left])
-        split = split_up(as_it_is, values, values, weights, pivot, pivot, None)
-        before = plus(excess, split.below)
-        passed = plus(before, split.at_low)
-        above = passed[0] < -tolerance
+    excess_at_floor, pivots = excess, stack_array(_SAMPLED_PIVOTS, np.float64)
+    n_pivots = 0
+    for k in range(_SAMPLED_PIVOTS if len(values) > _FEW_VALUES else 0):
+        pivots[n_pivots] = value = values[len(values) * (2 * k + 1) // (2 * _SAMPLED_PIVOTS)]
+        n_pivots += value == value
+    while n_pivots:
+        pivot = _median_of_three(pivots[:n_pivots])
+        split = split_weight(as_it_is, values, values, weights, pivot, pivot, None)
+        before = add_compensated(excess, split.below)
+        after = add_compensated(before, split.at_low)
+        above = after[0] < -tolerance
         if above:
-            floor, at_floor = pivot, passed
+            floor, excess_at_floor = pivot, after
         elif before[0] > tolerance:
             ceiling = pivot
         else:
             break
-        left = _keep_side(pivots[:left], weights[:0], pivot, above)
-    return keep_between(values, weights, floor, ceiling), at_floor
+        n_pivots = _compact_side(pivots[:n_pivots], weights[:0], pivot, above)
+    return compact_between(values, weights, floor, ceiling), excess_at_floor
 
 
 @jitable
-def select(
+def quickselect(
     values: Floats,
     weights: Floats,
-    split_up: Callable[..., Weights],
-    excess: Pair,
+    split_weight: Callable[..., WeightSplit],
+    excess: Compensated,
     tolerance: float,
     following: float,
-) -> tuple[float, float, Pair]:
-    """Find where the quantile is reached among values of positive weight.
+) -> tuple[float, float, Compensated]:
+    """Find the value at which the quantile is reached, among values of positive weight.
 
-    Gives that value, the one to average it with, and the excess there. `following` is
-    the next value after all of these. If the quantile is not reached the values are
-    NaN, and the excess counts all of the weights. Both arrays are overwritten;
-    `weights` is empty where `split_up` only counts.
+    Return that value, the one to average it with, and the excess there. `following` is the next
+    value above all of these. If the quantile is not reached, both values are NaN and the excess
+    includes all of the weights. `values` and `weights` are overwritten.
     """
     stalled = False
     while len(values):
         size = len(values)
         pivot = _middle_of_range(values) if stalled else _median_of_three(values)
-        split = split_up(as_it_is, values, values, weights, pivot, pivot, None)
-        below, at = split.below, split.at_low
+        split = split_weight(as_it_is, values, values, weights, pivot, pivot, None)
+        below, tied = split.below, split.at_low
 
-        before = plus(excess, below)
-        above = not reached(before, below, tolerance)
+        before = add_compensated(excess, below)
+        above = not is_reached(before, below, tolerance)
         if not above:
-            following = pivot if at[0] + at[1] > 0 else least_above(values, pivot, following)
+            following = pivot if tied[0] + tied[1] > 0 else least_above(values, pivot, following)
         else:
-            excess = plus(before, at)
-            if reached(excess, at, tolerance):
+            excess = add_compensated(before, tied)
+            if is_reached(excess, tied, tolerance):
                 if excess[0] > tolerance:
                     return pivot, pivot, excess
                 return pivot, least_above(values, pivot, following), excess
 
-        values = values[: _keep_side(values, weights, pivot, above)]
+        values = values[: _compact_side(values, weights, pivot, above)]
         stalled = not stalled and len(values) > size - size // 8
     return np.nan, np.nan, excess

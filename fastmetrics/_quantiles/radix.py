@@ -1,19 +1,27 @@
-"""Radix selection: a histogram on the bits of a term's values narrows the search for a quantile.
+"""Radix select: a histogram on the bits of the values narrows the range that holds a quantile.
 
-The bins cut a range of floats into equal runs of bit patterns, so each pass settles at
-least ten of the 64 bits whatever the distribution. A bin knows its least and greatest
-value, so ties end the search sooner.
+The bins cut a range of floats into equal runs of bit patterns, so each pass determines at least
+ten of the 64 bits whatever the distribution. A bin records its least and greatest value, so ties
+end the search sooner.
 """
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
-from fastmetrics._quantiles.ranks import Pair, from_key, key_of, midpoint, plus, reached, tie_width
+from fastmetrics._quantiles.ranks import (
+    add_compensated,
+    from_radix_key,
+    is_reached,
+    midpoint,
+    radix_key,
+    tie_tolerance,
+    weight_at,
+)
 from fastmetrics._quantiles.search import PartialResult, Range
 from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers, add
 from fastmetrics._statistics.statistic import (
@@ -26,60 +34,78 @@ from fastmetrics._statistics.statistic import (
     watch,
 )
 
-LOW, HIGH = range(2)  # a cell
-WEIGHT, _, ROWS, LEAST, GREATEST, _BIN_FIELDS = range(6)  # a bin, in the store
+LOW, HIGH = range(2)  # the fields of a cell
+# The fields of a bin, in the store. The weight comes first, so it lies at the bin's offset.
+WEIGHT, _, ROWS, LEAST, GREATEST, _BIN_FIELDS = range(6)
 
 _INNER_BINS = 2048
-BINS = _INNER_BINS + 2  # the first and last take what is outside the range
+BINS = _INNER_BINS + 2  # the first and the last take the values outside the range
 STORE_WIDTH = BINS * _BIN_FIELDS
 
-_Binning = tuple[float, float, np.uint64, np.uint64]
+# A range's two bounds, the radix key of the lower, and the log2 of the keys in one bin.
+Binning: TypeAlias = tuple[float, float, np.uint64, np.uint64]
 
 
-class Bin(NamedTuple):
-    """For each output, the bin in which the quantile is reached."""
+class QuantileBin(NamedTuple):
+    """The histogram bin in which the quantile is reached. Each array has an entry per output."""
 
-    low: Floats
-    high: Floats
+    low: Floats  # the least value in the bin
+    high: Floats  # the greatest value in the bin
     following: Floats  # the next value with weight above `high`, or inf
     rows: Floats  # at least as many as lie above `low` and below `following`, ties aside
-    quantile: Floats  # where `rows` is 0
+    quantile: Floats  # valid where `rows` is 0
 
     def partial_result(self, capacity: int) -> PartialResult:
-        """A next read that has room for so many values gathers them, if they fit."""
+        """Return the quantiles if every bin holds one distinct value, and else the next range.
+
+        The range is marked for gathering if no bin has more than `capacity` rows.
+        """
         if not self.rows.any():
             return PartialResult(self.quantile)
-        few, cells = bool(self.rows.max() <= capacity), np.arange(len(self.low), dtype=np.int64)
-        high = self.following if few else self.high
-        return PartialResult(self.quantile, Range(cells, self.low, high, few=few))
+        fits, cells = bool(self.rows.max() <= capacity), np.arange(len(self.low), dtype=np.int64)
+        high = self.following if fits else self.high
+        return PartialResult(self.quantile, Range(cells, self.low, high, can_gather=fits))
 
 
-class Counted(NamedTuple):
-    """What a pass left in a histogram."""
+class FilledHistogram(NamedTuple):
+    """The bins that a pass has filled for each output, in a separate store for each thread."""
 
     stores: Floats  # (threads, outputs, fields of all bins)
-    capacity: int = 0
+    capacity: int = 0  # the values that a bracket could gather in the next pass
 
-    def bin_at(self, level: float) -> Bin:
-        found = np.empty((len(Bin._fields), self.stores.shape[1]))
-        _locate.run(self.stores, level, np.empty(STORE_WIDTH), found)
-        return Bin(*found)
+    @classmethod
+    def of_counts(cls, counts: Integers) -> "FilledHistogram":
+        """Return the histogram of unweighted values that were counted elsewhere, as on GPUs.
 
-    def narrow(self, level: Numbers) -> PartialResult:
-        return self.bin_at(float(level)).partial_result(self.capacity)
+        `counts` is shaped (stores, outputs, BINS, 3): a bin's rows, least key and greatest key.
+        """
+        stores = np.zeros((*counts.shape[:2], STORE_WIDTH))
+        _fill_from_counts.run(counts.reshape(-1, 3), stores.reshape(-1, _BIN_FIELDS))
+        return cls(stores)
 
-    def copy(self) -> "Counted":
+    def locate(self, levels: Numbers) -> QuantileBin:
+        """Return the bin that holds each output's quantile, at one level or at one for each."""
+        bins, at_level = np.empty((2, len(QuantileBin._fields), self.stores.shape[1]))
+        for level in set(np.ravel(levels).tolist()):
+            _locate_bins.run(self.stores, float(level), np.empty(STORE_WIDTH), at_level)
+            np.copyto(bins, at_level, where=levels == level)
+        return QuantileBin(*bins)
+
+    def narrow(self, levels: Numbers) -> PartialResult:
+        return self.locate(levels).partial_result(self.capacity)
+
+    def copy(self) -> "FilledHistogram":
         return self  # it is never changed
 
 
 @dataclass(frozen=True, eq=False)
 class Histogram(Statistic):
-    """A histogram for each output, from `low` to `high` inclusive."""
+    """The statistic that bins a row function's values from `low` to `high` inclusive."""
 
     row_function: RowFunction
     low: Floats | float
     high: Floats | float
-    capacity: int = 0  # as in `Bin.partial_result`
+    capacity: int = 0  # the values that a bracket could gather in the next pass
 
     width = HIGH + 1
     store_width = STORE_WIDTH
@@ -99,29 +125,24 @@ class Histogram(Statistic):
     def merge(self) -> Kernel:
         return _merge
 
-    def reading(self, cells: Floats, stores: Floats) -> Counted:
-        return Counted(stores, self.capacity)
-
-
-def from_counts(table: Integers) -> Floats:
-    """The stores of unweighted bins, each given as its rows and its least and greatest key."""
-    stores = np.zeros((len(table), STORE_WIDTH))
-    _from_counts.run(table.reshape(-1, 3), stores.reshape(-1, _BIN_FIELDS))
-    return stores
+    def reading(self, cells: Floats, stores: Floats) -> FilledHistogram:
+        return FilledHistogram(stores, self.capacity)
 
 
 @kernel(types.void(types.Array(types.int64, 2), MATRIX))
-def _from_counts(table: Integers, bins: Floats) -> None:
+def _fill_from_counts(counts: Integers, bins: Floats) -> None:
+    """Fill each bin's fields from its number of rows and its least and greatest radix key."""
     for k in range(len(bins)):
-        rows = bins[k, WEIGHT] = bins[k, ROWS] = table[k, 0]
-        bins[k, LEAST] = from_key(table[k, 1]) if rows else np.inf
-        bins[k, GREATEST] = from_key(table[k, 2]) if rows else -np.inf
+        rows = bins[k, WEIGHT] = bins[k, ROWS] = counts[k, 0]
+        bins[k, LEAST] = from_radix_key(counts[k, 1]) if rows else np.inf
+        bins[k, GREATEST] = from_radix_key(counts[k, 2]) if rows else -np.inf
 
 
 @jitable
-def binning(low: float, high: float) -> _Binning:
-    origin = np.uint64(np.int64(key_of(low)))
-    span = np.uint64(np.int64(key_of(high))) - origin
+def make_binning(low: float, high: float) -> Binning:
+    """Return the finest cut of a range into bins of 2**n radix keys that fits the histogram."""
+    origin = np.uint64(np.int64(radix_key(low)))
+    span = np.uint64(np.int64(radix_key(high))) - origin
     shift = np.uint64(0)
     while span >> shift >= np.uint64(_INNER_BINS):
         shift += np.uint64(1)
@@ -129,14 +150,17 @@ def binning(low: float, high: float) -> _Binning:
 
 
 @jitable
-def bin_of(value: float, scale: _Binning) -> int:
-    low, high, origin, shift = scale
-    inner = np.int64((np.uint64(np.int64(key_of(value))) - origin) >> shift)
+def bin_of(value: float, binning: Binning) -> int:
+    """Return the number of a value's bin: 0 below the range, and the last above it."""
+    low, high, origin, shift = binning
+    inner = np.int64((np.uint64(np.int64(radix_key(value))) - origin) >> shift)
     return int(0 if value < low else inner + 1 if value <= high else BINS - 1)
 
 
 @cache
 def _update(row_function: RowFunction, weighted: bool) -> Kernel:
+    """Return the kernel that adds a block of rows to a histogram."""
+
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, bins: Floats, finite: bool) -> bool:
         alarm = 0.0
@@ -145,19 +169,19 @@ def _update(row_function: RowFunction, weighted: bool) -> Kernel:
         if alarm != 0 and not finite:
             return False
 
-        scale = binning(cell[LOW], cell[HIGH])
+        binning = make_binning(cell[LOW], cell[HIGH])
         for i in range(len(y)):
             weight = w[i] if weighted else 1.0
             if weight > 0:
                 value = row_function(y[i], p[i], 0.0)
-                at = bin_of(value, scale) * _BIN_FIELDS
+                offset = bin_of(value, binning) * _BIN_FIELDS
                 if weighted:
-                    add(bins, at + WEIGHT, weight)
+                    add(bins, offset + WEIGHT, weight)
                 else:
-                    bins[at + WEIGHT] += 1
-                bins[at + ROWS] += 1
-                bins[at + LEAST] = min(bins[at + LEAST], value)
-                bins[at + GREATEST] = max(bins[at + GREATEST], value)
+                    bins[offset + WEIGHT] += 1
+                bins[offset + ROWS] += 1
+                bins[offset + LEAST] = min(bins[offset + LEAST], value)
+                bins[offset + GREATEST] = max(bins[offset + GREATEST], value)
         return True
 
     return update
@@ -165,42 +189,46 @@ def _update(row_function: RowFunction, weighted: bool) -> Kernel:
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
-    """Cells hold only the range; `_locate` merges the threads' stores."""
-
-
-@jitable
-def _weight(bins: Floats, at: int) -> Pair:
-    return bins[at + WEIGHT], bins[at + WEIGHT + 1]
+    """Do nothing: a cell holds only the range, and `_locate_bins` merges the threads' stores."""
 
 
 @kernel(types.void(types.Array(types.float64, 3), types.float64, CELL, MATRIX))
-def _locate(stores: Floats, level: float, bins: Floats, found: Floats) -> None:
+def _locate_bins(stores: Floats, level: float, bins: Floats, results: Floats) -> None:
+    """Merge the threads' histograms, and find the bin in which each output reaches its quantile.
+
+    `bins` is scratch space for one histogram. `results` gets the fields of a `QuantileBin`.
+    """
     for output in range(stores.shape[1]):
         for field in range(STORE_WIDTH):
             bins[field] = stores[0, output, field]
         total, greatest = (0.0, 0.0), -np.inf
-        for at in range(0, STORE_WIDTH, _BIN_FIELDS):
+        for offset in range(0, STORE_WIDTH, _BIN_FIELDS):
             for thread in range(1, len(stores)):
                 other = stores[thread, output]
-                pooled = plus(_weight(bins, at), _weight(other, at))
-                bins[at + WEIGHT], bins[at + WEIGHT + 1] = pooled
-                bins[at + ROWS] += other[at + ROWS]
-                bins[at + LEAST] = min(bins[at + LEAST], other[at + LEAST])
-                bins[at + GREATEST] = max(bins[at + GREATEST], other[at + GREATEST])
-            total, greatest = plus(total, _weight(bins, at)), max(greatest, bins[at + GREATEST])
+                merged = add_compensated(weight_at(bins, offset), weight_at(other, offset))
+                bins[offset + WEIGHT], bins[offset + WEIGHT + 1] = merged
+                bins[offset + ROWS] += other[offset + ROWS]
+                bins[offset + LEAST] = min(bins[offset + LEAST], other[offset + LEAST])
+                bins[offset + GREATEST] = max(bins[offset + GREATEST], other[offset + GREATEST])
+            total, greatest = (
+                add_compensated(total, weight_at(bins, offset)),
+                max(greatest, bins[offset + GREATEST]),
+            )
 
-        low, high, following, rows, later = 0.0, 0.0, np.inf, 0.0, 0.0
-        excess, tolerance = (-level * total[0], 0.0), tie_width(level, total[0])
-        for at in range(0, STORE_WIDTH, _BIN_FIELDS):
-            if rows:
-                following = min(following, bins[at + LEAST])
-                later += bins[at + ROWS]
+        low, high, following, rows, rows_above = 0.0, 0.0, np.inf, 0.0, 0.0
+        excess, tolerance = (-level * total[0], 0.0), tie_tolerance(level, total[0])
+        for offset in range(0, STORE_WIDTH, _BIN_FIELDS):
+            if rows:  # the quantile's bin has been passed
+                following = min(following, bins[offset + LEAST])
+                rows_above += bins[offset + ROWS]
                 continue
-            excess = plus(excess, _weight(bins, at))
-            if reached(excess, _weight(bins, at), tolerance):
-                low, high, rows = bins[at + LEAST], bins[at + GREATEST], bins[at + ROWS]
+            excess = add_compensated(excess, weight_at(bins, offset))
+            if is_reached(excess, weight_at(bins, offset), tolerance):
+                low, high, rows = bins[offset + LEAST], bins[offset + GREATEST], bins[offset + ROWS]
         if level == 1 and total[0]:
-            low, high, later = greatest, greatest, 0.0
-        found[0, output], found[1, output] = low, high
-        found[2, output], found[3, output] = following, rows if high > low else 0.0
-        found[4, output] = midpoint(low, following) if later and excess[0] <= tolerance else low
+            low, high, rows_above = greatest, greatest, 0.0
+        results[0, output], results[1, output] = low, high
+        results[2, output], results[3, output] = following, rows if high > low else 0.0
+        results[4, output] = (
+            midpoint(low, following) if rows_above and excess[0] <= tolerance else low
+        )

@@ -1,11 +1,11 @@
-"""Values kept for quantiles, as runs that each belong to one cell.
+"""The storage of buffered values: runs of adjacent values that each belong to one cell.
 
-Cells are numbered: group * outputs + output. Runs are never changed once made, so
-states can share them.
+A cell's number is group * outputs + output. Runs are never changed once made, so states can share
+them.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +17,21 @@ from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import CELL, INDEX
 
-VALUES, WEIGHTS, LENGTH = range(3)  # a line of an index's table
+# The columns of a `RunIndex.table`: the addresses of a run's values and weights, and its length.
+# The address of the weights is 0 where all are 1.
+VALUES, WEIGHTS, LENGTH = range(3)
 
-LONGEST = 2**18  # of the runs in an index, so that threads can share a long one
+LONGEST_RUN = 2**18  # an index splits longer runs, so that threads can share them
 
 
 class Runs(NamedTuple):
-    """A cell may have any number of runs. No run is empty, and every weight is positive."""
+    """An array of weighted values, divided into consecutive runs that each belong to one cell.
 
-    cells: Integers
-    lengths: Integers
+    A cell may have any number of runs. No run is empty, and every weight is positive.
+    """
+
+    cells: Integers  # the cell of each run
+    lengths: Integers  # the number of values in each run
     values: Floats
     weights: Floats | None  # None where all are 1
 
@@ -35,59 +40,75 @@ class Runs(NamedTuple):
         return 16 * len(self.cells) + len(self.values) * (8 if self.weights is None else 16)
 
     def moved(self, cells: Integers) -> "Runs":
-        """The same values, with each run given to another cell."""
+        """Return the same values with each run assigned to the cell given for it.
+
+        Adjacent runs that then have the same cell become one run.
+        """
         firsts = np.concatenate(([True], cells[1:] != cells[:-1]))[: len(cells)].nonzero()[0]
         if len(firsts) == len(cells):
             return self._replace(cells=cells)
         return self._replace(cells=cells[firsts], lengths=np.add.reduceat(self.lengths, firsts))
 
 
-def without_empty(
+def nonempty_runs(
     cells: Integers, lengths: Integers, values: Floats, weights: Floats | None
 ) -> Runs:
+    """Return `Runs` of these arrays, leaving out the runs whose length is 0."""
     return Runs(cells[lengths > 0], lengths[lengths > 0], values, weights)
 
 
-def from_pairs(
-    cells: Integers, lengths: Integers, values: Floats, high: Floats, low: Floats
+def runs_of_compensated(
+    cells: Integers, lengths: Integers, values: Floats, sums: Floats, corrections: Floats
 ) -> list[Runs]:
-    """Runs whose weights are compensated sums.
+    """Return runs of values whose weights are given as compensated sums, `sums + corrections`.
 
-    A weight that one float cannot hold exactly takes two entries, so that rounding cannot make
-    or break a tie.
+    A weight that one float cannot hold exactly takes two entries, so that rounding cannot make or
+    break a tie. Values of no weight are left out.
     """
-    weights = np.where(low < 0, np.nextafter(high, 0), high)
-    starts, batches = lengths.cumsum() - lengths, []
-    for part in (weights, low + (high - weights)):
-        if (some := part > 0).any():
-            counts = np.add.reduceat(some, starts, dtype=np.int64)
-            batches.append(without_empty(cells, counts, values[some], part[some]))
-    return batches
+    rounded_down = np.where(corrections < 0, np.nextafter(sums, 0), sums)
+    starts, parts = lengths.cumsum() - lengths, []
+    for weights in (rounded_down, corrections + (sums - rounded_down)):
+        if (positive := weights > 0).any():
+            counts = np.add.reduceat(positive, starts, dtype=np.int64)
+            parts.append(nonempty_runs(cells, counts, values[positive], weights[positive]))
+    return parts
 
 
-def concatenate(batches: Sequence[Runs]) -> Runs:
-    cells, lengths, values = (np.concatenate([runs[k] for runs in batches]) for k in range(3))
+def concatenate(parts: Sequence[Runs]) -> Runs:
+    """Copy several `Runs` into one. If any has weights, the others get weights of 1."""
+    cells, lengths, values = (np.concatenate([runs[k] for runs in parts]) for k in range(3))
     weights = None
-    if any(runs.weights is not None for runs in batches):
+    if any(runs.weights is not None for runs in parts):
         weights = np.concatenate(
-            [np.ones(len(r.values)) if r.weights is None else r.weights for r in batches]
+            [np.ones(len(runs.values)) if runs.weights is None else runs.weights for runs in parts]
         )
     return Runs(cells, lengths, values, weights).moved(cells)
 
 
-class Index:
-    """The runs of some batches, listed cell by cell.
+class RunIndex:
+    """A table of the runs in several `Runs`, sorted by cell, through which kernels read them.
 
-    It has at least so many `cells`; or `only` some of them, which it numbers from 0.
+    It covers at least `n_cells` cells. With `only`, it covers just those, and renumbers them
+    from 0.
+
+    Attributes
+    ----------
+    table : a line for each run, with the columns VALUES, WEIGHTS and LENGTH.
+    run_cells : the cell of each run.
+    value_offsets : the number of values before each run, and then the total.
+    first_runs : each cell's first run, and then the number of runs.
+    cell_sizes : the number of values in each cell.
     """
 
-    def __init__(self, batches: Sequence[Runs], cells: int = 0, only: Any = None) -> None:
-        self._batches = batches  # the table holds their addresses
-        self.weighted = any(runs.weights is not None for runs in batches)
-        owners = np.concatenate([np.empty(0, np.int64), *(runs.cells for runs in batches)])
-        table = np.zeros((len(owners), 3), dtype=np.int64)
+    def __init__(
+        self, parts: Sequence[Runs], n_cells: int = 0, only: Integers | None = None
+    ) -> None:
+        self._parts = parts  # kept alive, since the table holds their addresses
+        self.weighted = any(runs.weights is not None for runs in parts)
+        cells = np.concatenate([np.empty(0, np.int64), *(runs.cells for runs in parts)])
+        table = np.zeros((len(cells), 3), dtype=np.int64)
         line = 0
-        for runs in batches:
+        for runs in parts:
             lines = table[line : line + len(runs.cells)]
             offsets = 8 * (runs.lengths.cumsum() - runs.lengths)
             lines[:, VALUES], lines[:, LENGTH] = runs.values.ctypes.data + offsets, runs.lengths
@@ -96,48 +117,53 @@ class Index:
             line += len(lines)
 
         if only is not None:
-            places = np.full(cells, -1, np.int64)
-            places[only], cells = np.arange(len(only), dtype=np.int64), len(only)
-            wanted = np.flatnonzero(places[owners] >= 0)
-            table, owners = table[wanted], places[owners[wanted]]
-        order = owners.argsort(kind="stable")
-        self.table, self.owners = _cut_short(table.take(order, axis=0), owners[order])
-        # The values before each line; and each cell's first line, and its values.
-        self.edges = np.append(0, self.table[:, LENGTH].cumsum())
-        self.lines = np.append(0, np.bincount(self.owners, minlength=cells).cumsum())
-        self.sizes = np.diff(self.edges[self.lines])
+            renumbered = np.full(n_cells, -1, np.int64)
+            renumbered[only], n_cells = np.arange(len(only), dtype=np.int64), len(only)
+            wanted = np.flatnonzero(renumbered[cells] >= 0)
+            table, cells = table[wanted], renumbered[cells[wanted]]
+        order = cells.argsort(kind="stable")
+        self.table, self.run_cells = _split_long_runs(table.take(order, axis=0), cells[order])
+        self.value_offsets = np.append(0, self.table[:, LENGTH].cumsum())
+        self.first_runs = np.append(0, np.bincount(self.run_cells, minlength=n_cells).cumsum())
+        self.cell_sizes = np.diff(self.value_offsets[self.first_runs])
 
     def sample(self, cell: int, size: int) -> tuple[Floats, Floats]:
-        """So many of a cell's values, and their weights."""
-        places = self.edges[self.lines[cell]] + stratified(int(self.sizes[cell]), size)
+        """Return a stratified sample of `size` of a cell's values, and their weights."""
+        first_run = int(self.first_runs[cell])
+        positions = self.value_offsets[first_run] + stratified(int(self.cell_sizes[cell]), size)
         values, weights = np.empty((2, size))
-        _take.run(self.table, self.edges, int(self.lines[cell]), places, values, weights)
+        _copy_entries.run(self.table, self.value_offsets, first_run, positions, values, weights)
         return values, weights
 
 
-def _cut_short(table: Table, owners: Integers) -> tuple[Table, Integers]:
-    if table[:, LENGTH].max(initial=0) <= LONGEST:
-        return table, owners
-    parts = -(-table[:, LENGTH] // LONGEST)
-    table, firsts = table.repeat(parts, axis=0), (parts.cumsum() - parts).repeat(parts)
-    skipped = LONGEST * (np.arange(len(table), dtype=np.int64) - firsts)
-    table[:, :LENGTH] += 8 * skipped[:, None] * (table[:, :LENGTH] != 0)
-    table[:, LENGTH] = np.minimum(table[:, LENGTH] - skipped, LONGEST)
-    return table, owners.repeat(parts)
+def _split_long_runs(table: Table, cells: Integers) -> tuple[Table, Integers]:
+    """Cut each run of an index into pieces of at most `LONGEST_RUN` values.
+
+    Return the new table, and the cell of each of its lines.
+    """
+    if table[:, LENGTH].max(initial=0) <= LONGEST_RUN:
+        return table, cells
+    pieces = -(-table[:, LENGTH] // LONGEST_RUN)
+    table, firsts = table.repeat(pieces, axis=0), (pieces.cumsum() - pieces).repeat(pieces)
+    skipped = LONGEST_RUN * (np.arange(len(table), dtype=np.int64) - firsts)
+    table[:, :LENGTH] += 8 * skipped[:, None] * (table[:, :LENGTH] != 0)  # the two addresses
+    table[:, LENGTH] = np.minimum(table[:, LENGTH] - skipped, LONGEST_RUN)
+    return table, cells.repeat(pieces)
 
 
 @jitable
-def entry(run: Table, i: int) -> tuple[float, float]:
-    """A run's value and its weight."""
+def read_entry(run: Table, i: int) -> tuple[float, float]:
+    """Return the value at position `i` of a run, and its weight. `run` is a line of an index."""
     weight = floats_at(run[WEIGHTS], run[LENGTH])[i] if run[WEIGHTS] else 1.0
     return floats_at(run[VALUES], run[LENGTH])[i], weight
 
 
 @kernel(types.void(TABLE, INDEX, types.int64, INDEX, CELL, CELL))
-def _take(
-    table: Table, edges: Integers, line: int, places: Integers, values: Floats, weights: Floats
+def _copy_entries(
+    table: Table, offsets: Integers, line: int, positions: Integers, values: Floats, weights: Floats
 ) -> None:
-    for k in range(len(places)):
-        while places[k] >= edges[line + 1]:
+    """Copy the values and weights at ascending positions of an index, from the run at `line` on."""
+    for k in range(len(positions)):
+        while positions[k] >= offsets[line + 1]:
             line += 1
-        values[k], weights[k] = entry(table[line], places[k] - edges[line])
+        values[k], weights[k] = read_entry(table[line], positions[k] - offsets[line])

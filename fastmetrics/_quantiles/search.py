@@ -1,4 +1,8 @@
-"""A quantile as a need, and the search for it, which is the same for every source."""
+"""The request for a quantile, and the search that narrows it down read by read.
+
+The search is the same for every source of rows. It hands the source a `RefinementRequest`, and
+the source answers with a `PartialResult`, until no cell is left unresolved.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +13,8 @@ from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
 from fastmetrics._statistics.statistic import RowFunction
 from fastmetrics._statistics.sums import Sum
 
-_MOST_READS = 20  # each settles seven of a value's 64 bits or more, but for a guess that misses
+# Each read determines at least seven of a value's 64 bits, unless its sampled bracket misses.
+_MOST_READS = 20
 MANTISSA_BITS = 52
 
 
@@ -19,34 +24,44 @@ class Range(NamedTuple):
     cells: Integers
     low: Floats
     high: Floats
-    open_bits: int = MANTISSA_BITS  # the low bits of a value that a sketch has still to settle
-    few: bool = False  # whether a histogram has shown that the values there can be gathered
+    unknown_bits: int = MANTISSA_BITS  # the low bits of the quantile that a sketch has left open
+    can_gather: bool = False  # whether a histogram has shown that the values in it fit in memory
 
     @classmethod
     def unbounded(cls, cells: Integers) -> "Range":
+        """Return the range from minus infinity to infinity for each of the given cells."""
         return cls(cells, np.full(len(cells), -np.inf), np.full(len(cells), np.inf))
 
 
 class PartialResult(NamedTuple):
-    """What a read made of one need. It numbers from 0 the cells that the read was asked about."""
+    """The quantiles that one read has found, and a range for the cells that it left unresolved.
 
-    values: Floats  # a number for each, which means nothing for those of `rest`
-    rest: Range | None = None
+    Cells are numbered from 0 among those that the read was asked about.
+    """
+
+    values: Floats  # one for each cell; meaningless for an unresolved cell
+    rest: Range | None = None  # None once every cell is resolved
 
 
 class Synopsis(Protocol):
-    """What a read made of the values: `Gathered` by a bracket, `Counted` in bins, or a `RangeFilter`."""
+    """The values of one read in condensed form, from which a quantile can be narrowed down.
 
-    def narrow(self, level: Numbers) -> PartialResult:
-        """This may use it up."""
+    `FilledBracket`, `FilledHistogram` and `RangeFilter` implement it.
+    """
+
+    def narrow(self, levels: Numbers) -> PartialResult:
+        """Return each cell's quantile at its level, or a range in which to look next.
+
+        `levels` is one level for all cells, or an array. The call may overwrite the synopsis.
+        """
 
 
 @dataclass(frozen=True)
 class Quantile:
-    """The weighted quantile of a term, at a level from 0 to 1.
+    """An aggregate that asks for the weighted quantile of a row function, at a level from 0 to 1.
 
-    With a `loss`, the term is y_true, and the need is the summed loss of always predicting that
-    quantile: the baseline of D² pinball. The loss's parameter is the level.
+    With a `loss`, the row function is y_true, and the aggregate is instead the total loss of
+    always predicting that quantile: the baseline of D² pinball. The loss's parameter is the level.
     """
 
     row_function: RowFunction
@@ -54,29 +69,37 @@ class Quantile:
     loss: RowFunction | None = None
 
     def baseline(self, quantiles: Floats) -> Sum:
+        """Return the statistic that sums the loss of predicting each cell's given quantile."""
         assert self.loss
         return Sum(self.loss, self.level, baselines=quantiles.tobytes())
 
     def levels(self, cells: Integers | slice = slice(None)) -> Numbers:
-        """Return the level for some cells. A subclass may give each cell its own."""
+        """Return the level of the given cells: one float, or from a subclass one for each cell."""
         return self.level
 
     def for_model(self, model: int) -> "Quantile":
-        """Return the quantile to find in ungrouped rows that have only that model."""
+        """Return the quantile to find in ungrouped rows that have only the given model."""
         return self
 
     def partial_result(
         self, synopsis: Synopsis, cells: Integers | slice = slice(None)
     ) -> PartialResult:
-        """Narrow the search with a synopsis of some cells. A subclass may keep the synopsis."""
+        """Narrow down this quantile with a synopsis of the values of the given cells.
+
+        A subclass may override this to keep the synopsis for other levels.
+        """
         return synopsis.narrow(self.levels(cells))
 
 
 @dataclass(frozen=True)
 class CellQuantiles(Quantile):
-    """A quantile whose level differs from cell to cell. It compares by identity."""
+    """A quantile whose level differs from cell to cell. Instances compare by identity.
 
-    by_cell: Floats = field(kw_only=True)  # the levels, in the order of the cells
+    `by_cell` has a level for every cell that is searched, in the order of the cells. The inherited
+    `level` is not used, and there must be no `loss`.
+    """
+
+    by_cell: Floats = field(kw_only=True)
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -88,56 +111,70 @@ class CellQuantiles(Quantile):
 
 
 class RefinementRequest(NamedTuple):
-    """What a search asks of a further read: to look in a range, or to sum the baseline's loss."""
+    """What a search asks of the next read: to look in a range, or to sum a baseline's loss."""
 
     aggregate: Quantile
     target: Range | Sum
 
-    def partial_result(self, result: Any) -> PartialResult:
-        """From a `Synopsis` of the range, or from anything that has the sum's `cells`."""
+    def partial_result(self, reading: Any) -> PartialResult:
+        """Turn what a read produced into the answer to this request.
+
+        For a range, `reading` is a `Synopsis` of the values in it. For a sum, it is any object
+        whose `cells` holds that sum's fields.
+        """
         if isinstance(self.target, Range):
-            return self.aggregate.partial_result(result, self.target.cells)
-        return PartialResult(self.target.total.read(result.cells.T))
+            return self.aggregate.partial_result(reading, self.target.cells)
+        return PartialResult(self.target.total.read(reading.cells.T))
 
 
 class Searchable(Protocol):
-    """Values that stay where they are, and so can answer a search: `OnHost` and `OnGpu`."""
+    """Values that stay in memory, and so can answer a search without a read of the source.
 
-    def first(self, aggregate: Quantile) -> PartialResult: ...
+    `OnHost` and `OnGpu` implement it.
+    """
 
-    def further(self, request: RefinementRequest) -> PartialResult: ...
+    def first(self, aggregate: Quantile) -> PartialResult:
+        """Start a search: return the quantiles found at once, and a range for the other cells."""
+
+    def further(self, request: RefinementRequest) -> PartialResult:
+        """Continue a search: answer its request with one pass over the values."""
 
 
 class Search:
-    """Give it the finding of its `request` until it has none. Then `values` meets the need."""
+    """The progress of the search for one `Quantile` in all cells.
+
+    While `request` is not None, have the source answer it and pass the answer to `take`. After
+    that, `values` holds the aggregate of each cell.
+    """
 
     def __init__(self, aggregate: Quantile, first: PartialResult) -> None:
         self.aggregate, self.values, self._reads = aggregate, first.values, 1
-        self.request = self._next(first.rest)
+        self.request = self._next_request(first.rest)
 
-    def take(self, partial_result: PartialResult) -> None:
+    def take(self, answer: PartialResult) -> None:
+        """Record the answer to the current request, and set the next request, if any."""
         assert self.request
-        asked, rest = self.request.target, partial_result.rest
+        target, unresolved = self.request.target, answer.rest
         self._reads += 1
-        if isinstance(asked, Range):
-            self.values[asked.cells] = partial_result.values
-            self.request = self._next(rest and rest._replace(cells=asked.cells[rest.cells]))
+        if isinstance(target, Range):
+            self.values[target.cells] = answer.values
+            unresolved = unresolved and unresolved._replace(cells=target.cells[unresolved.cells])
+            self.request = self._next_request(unresolved)
         else:
-            self.values, self.request = partial_result.values, None
+            self.values, self.request = answer.values, None
 
-    def _next(self, rest: Range | None) -> RefinementRequest | None:
-        if rest and self._reads == _MOST_READS:
-            raise not_found()
-        if rest:
-            return RefinementRequest(self.aggregate, rest)
-        return (
-            RefinementRequest(self.aggregate, self.aggregate.baseline(self.values))
-            if self.aggregate.loss
-            else None
-        )
+    def _next_request(self, unresolved: Range | None) -> RefinementRequest | None:
+        """Ask for the unresolved range while there is one, and then for any baseline's loss."""
+        if unresolved and self._reads == _MOST_READS:
+            raise not_found_error()
+        if unresolved or self.aggregate.loss:
+            target = unresolved or self.aggregate.baseline(self.values)
+            return RefinementRequest(self.aggregate, target)
+        return None
 
 
-def not_found() -> ValueError:
+def not_found_error() -> ValueError:
+    """Return the error for a search that cannot converge."""
     return ValueError(
         "The quantile was not found: the input changed while it was being "
         "scored, or twice the sum of sample_weight overflows float64."

@@ -1,37 +1,51 @@
-"""The loop of all selection: weigh a block's terms about two bounds, and mark those between."""
+"""The inner loop of all selection: sum the weight below and at two bounds, in one block of rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._jit.intrinsics import accumulate, accumulate_product
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._quantiles.ranks import Pair
+from fastmetrics._quantiles.ranks import Compensated
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import RowFunction, watch
 
+_Marks: TypeAlias = NDArray[np.uint8] | None
+
+
+class WeightSplit(NamedTuple):
+    """The total weight of some values, and the parts of it below and at two bounds."""
+
+    total: Compensated
+    below: Compensated  # below the low bound
+    at_low: Compensated
+    at_high: Compensated
+    alarm: float  # from `watch`: not 0 if a row may not be finite
+
 
 @jitable
-def _add_if(total: Pair, counts: bool, coarse: float, fine: float) -> Pair:
-    share = 1.0 if counts else 0.0  # a conditional addition would not vectorise
+def _add_if(total: Compensated, condition: bool, coarse: float, fine: float) -> Compensated:
+    """Return the total, plus the two parts of a weight if the condition holds."""
+    share = 1.0 if condition else 0.0  # a conditional addition would not vectorise
     return accumulate_product(total[0], share, coarse), accumulate_product(total[1], share, fine)
-
-
-class Weights(NamedTuple):
-    """How the weight of some values falls about two bounds."""
-
-    total: Pair
-    below: Pair
-    at_low: Pair
-    at_high: Pair
-    alarm: float  # from `watch`
 
 
 @jitable
 def weigh(
-    row_function: RowFunction, y: Floats, p: Floats, w: Floats, low: float, high: float, marks: Any
-) -> Weights:
-    """Weigh the terms, and in `marks`, unless it is None, flag those with weight between.
+    row_function: RowFunction,
+    y: Floats,
+    p: Floats,
+    w: Floats,
+    low: float,
+    high: float,
+    marks: _Marks,
+) -> WeightSplit:
+    """Sum the weights of the rows whose value is below `low`, at `low`, and at `high`.
 
-    Plain sums would drift by more than a tie is wide. So each weight is split into a
+    Unless `marks` is None, also flag in it the rows that have weight and lie strictly between.
+
+    Plain sums would drift by more than the tolerance of a tie. So each weight is split into a
     coarse part, on a grid where sums are exact, and a remainder too small to drift.
     """
     grid = alarm = 0.0
@@ -49,14 +63,23 @@ def weigh(
         at_high = _add_if(at_high, value == high, coarse, fine)
         if marks is not None:
             marks[i] = (value > low) & (value < high) & (w[i] > 0)
-    return Weights(total, below, at_low, at_high, alarm)
+    return WeightSplit(total, below, at_low, at_high, alarm)
 
 
 @jitable
 def count(
-    row_function: RowFunction, y: Floats, p: Floats, _: Floats, low: float, high: float, marks: Any
-) -> Weights:
-    """`weigh`, where every weight is 1."""
+    row_function: RowFunction,
+    y: Floats,
+    p: Floats,
+    _: Floats,
+    low: float,
+    high: float,
+    marks: _Marks,
+) -> WeightSplit:
+    """Count the rows whose value is below `low`, at `low`, and at `high`.
+
+    This is the faster form of `weigh` for rows without weights, and takes the same arguments.
+    """
     below = at_low = at_high = 0
     alarm = 0.0
     for i in range(len(y)):
@@ -67,7 +90,7 @@ def count(
         at_high += value == high
         if marks is not None:
             marks[i] = (value > low) & (value < high)
-    return Weights(
+    return WeightSplit(
         (float(len(y)), 0.0),
         (float(below), 0.0),
         (float(at_low), 0.0),

@@ -68,7 +68,7 @@ def simulated(monkeypatch):
 
     monkeypatch.setattr(import_module("fastmetrics._cuda.device"), "_gpu", gpus.__getitem__)
     monkeypatch.setattr(import_module("fastmetrics._cuda.device"), "gpu_at", gpu_at)
-    monkeypatch.setattr(import_module("fastmetrics._cuda.reduction"), "_FAN", 2)
+    monkeypatch.setattr(import_module("fastmetrics._cuda.reduction"), "_FAN_IN", 2)
     monkeypatch.setattr(import_module("fastmetrics._cuda.reduction"), "_HOST_CELLS", 2)
     monkeypatch.setattr(import_module("fastmetrics._cuda.selection"), "_SAMPLE_ROWS", 100)
     monkeypatch.setattr(import_module("fastmetrics._cuda.selection"), "_SAMPLED_FROM_ROWS", 300)

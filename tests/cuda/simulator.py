@@ -56,7 +56,7 @@ class Simulated:
         return self.memory[-1]
 
     @contextlib.contextmanager
-    def after(self, streams):
+    def working_after(self, streams):
         self.streams += streams
         yield self
 

@@ -42,7 +42,7 @@ def test_every_kernel_and_metric(simulated):
     for metric in ("mse", "msle", "poisson", "gamma"):
         with pytest.raises(ValueError, match="row 0"):
             fm.evaluate(simulated([np.nan if metric == "mse" else -2]), simulated([1.0]), metric)
-    kinds = {"absorb_lane", "merge_lanes", "count", "keep", "tabulate", "survey"}
+    kinds = {"update_lane", "merge_lanes", "fill_histogram", "map_rows", "tabulate", "scan_rows"}
     assert set(compiled(simulated)) == kinds
 
 
@@ -52,7 +52,7 @@ def test_every_kind_of_dtype(simulated, dtypes):
     if dtypes[0] == "u2":
         y.dtype = "bfloat16"
     fm.mean_squared_error(y, p, sample_weight=w)
-    (ptx,) = compiled(simulated)["absorb_lane"]
+    (ptx,) = compiled(simulated)["update_lane"]
     assert "fma.rn.f64" in ptx
     assert "fma.rn.f32" not in ptx
 
@@ -60,7 +60,7 @@ def test_every_kind_of_dtype(simulated, dtypes):
 def test_the_main_loop_keeps_its_block_in_registers(simulated):
     y = simulated(np.arange(2, dtype="f4"))
     fm.r2_score(y, y)
-    (ptx,) = compiled(simulated)["absorb_lane"]
+    (ptx,) = compiled(simulated)["update_lane"]
     straight_runs = re.split(r"bra|\.local", ptx)
     assert (
         max(run.count("ld.global.f32") for run in straight_runs)
@@ -81,7 +81,7 @@ def test_the_users_loss(simulated):
     assert cost(simulated([5.0, 2]), simulated([4.0, 3])) == 2
     with pytest.raises(ValueError, match=r"y_true is 9\.0 and y_pred is 3\.0 at row 1"):
         cost(simulated([5.0, 9, 1]), simulated([4.0, 3, 1]))
-    assert set(compiled(simulated)) >= {"absorb_lane", "survey"}
+    assert set(compiled(simulated)) >= {"update_lane", "scan_rows"}
 
 
 def test_a_loss_whose_integers_could_overflow_unseen(simulated):

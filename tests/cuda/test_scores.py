@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
+from fastmetrics._cuda.arrays import of_interface
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._metrics.dropin import DROP_INS
+from fastmetrics._quantiles.search import CellQuantiles, Search
 from fastmetrics._sources.arrays import open_arrays
-from fastmetrics._views.chunk import UNKNOWN_STREAM
+from fastmetrics._statistics.statistic import as_it_is
+from fastmetrics._views.chunk import UNKNOWN_STREAM, Chunk
 from tests.helpers import (
     ANY_SIGN,
     METRICS_AND_ENDS,
@@ -125,6 +128,20 @@ def test_more_outputs_than_are_searched_at_once(to_gpu, monkeypatch):
     with pytest.warns(RuntimeWarning, match="no rows"):
         got, want = (fm.evaluate(*a, "medae", **RAW) for a in ((to_gpu(y), to_gpu(p)), (y, p)))
     np.testing.assert_array_equal(got["medae"], want["medae"])
+
+
+def test_each_output_may_have_its_own_level(to_gpu, monkeypatch):
+    selection = import_module("fastmetrics._cuda.selection")
+    monkeypatch.setattr(selection, "_MOST_OUTPUTS", 2)
+    y, levels = pair(320, 3)[0], np.array([0.25, 1, 0.5])
+    array = of_interface("y", to_gpu(y)).on_gpu
+    values = selection.OnGpu(as_it_is, [Chunk.of([array, array], omit_missing=False)])
+    quantiles = CellQuantiles(as_it_is, 0.5, by_cell=levels)
+    search = Search(quantiles, values.first(quantiles))
+    while search.request:
+        search.take(values.further(search.request))
+    expected = np.quantile(y, levels, axis=0, method="averaged_inverted_cdf").diagonal()
+    np.testing.assert_allclose(search.values, expected, rtol=1e-15)
 
 
 def test_millions_of_rows_agree_with_the_cpu_and_repeat(real):

@@ -1,11 +1,11 @@
-"""Exact quantiles: by the sampled window, by the fallback, and within their budgets."""
+"""Exact quantiles: by the sampled bracket, by radix select, and within their budgets."""
 
 import numpy as np
 import pytest
 
 import fastmetrics as fm
 from fastmetrics._engine import arrays as source
-from fastmetrics._quantiles import arrays
+from fastmetrics._quantiles.bracket import FilledBracket
 from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, by_sorting
 
 
@@ -17,7 +17,7 @@ def quantiles(errors, weights, names=LEVEL_NAMES):
 def luck(request, monkeypatch):
     guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
     if request.param in guesses:
-        monkeypatch.setattr(arrays, "_guess", lambda *_: guesses[request.param])
+        monkeypatch.setattr(FilledBracket, "likely_bounds", lambda *_: guesses[request.param])
     if request.param == "tiny budget":
         monkeypatch.setattr(source, "_BUDGET_BYTES", 64)
         monkeypatch.setattr(source, "_BUDGET_SHARE", 0)

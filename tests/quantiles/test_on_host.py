@@ -1,4 +1,4 @@
-"""Quantiles of the values that a stream has kept."""
+"""Quantiles of the values that a stream has buffered."""
 
 import tracemalloc
 
@@ -21,10 +21,10 @@ def large_cells(request, monkeypatch):
     monkeypatch.setattr(on_host, "_LARGE_CELL", 50_000)
     monkeypatch.setattr(buffer, "BUDGET_BYTES", 0)
     for module in (runs, on_host):
-        monkeypatch.setattr(module, "LONGEST", 30_000)
+        monkeypatch.setattr(module, "LONGEST_RUN", 30_000)
     guesses = {"too low": (-2.0, -1.0), "too high": (1e305, 1e306), "too wide": (-np.inf, np.inf)}
     if bounds := guesses.get(request.param):
-        monkeypatch.setattr(on_host, "_guess", lambda *_: bounds)
+        monkeypatch.setattr(on_host, "_sample_bounds", lambda *_: bounds)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
