@@ -1,1 +1,1 @@
-"""Tables and files, as batches of the columns that were asked for."""
+"""Reading tables and files, as batches of the columns that the caller named."""

@@ -1,240 +1,275 @@
-"""Typed columns: Parquet, Arrow IPC and streams of Arrow batches."""
+"""Reading columns that have types already: Parquet, Arrow IPC and streams of Arrow batches."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from fastmetrics import _threads as threads
 from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_runs
 from fastmetrics._inputs.lists import is_list_type
-from fastmetrics._io.columns import BATCH_VALUES, Name, Positions, TableBatch, Wanted, locate
+from fastmetrics._io.columns import (
+    BATCH_VALUES,
+    ArrowColumn,
+    ArrowTable,
+    ArrowType,
+    Name,
+    Positions,
+    Selection,
+    TableBatch,
+    Wanted,
+    locate_in_schema,
+)
 from fastmetrics._io.csv import cells
-from fastmetrics._io.places import File
+from fastmetrics._io.places import File, NativeFile
 
-_MOST_SHARES = 16  # of the columns, and of the row groups
-_BUFFER_BYTES, _FAR_BUFFER_BYTES = 2**16, 2**23
+_Item = TypeVar("_Item")
+_NamedColumns: TypeAlias = dict[Name, ArrowColumn]  # under the caller's names
+_ParquetMetadata: TypeAlias = Any
+
+_MOST_TASKS = 16  # among which the columns are split, and likewise the row groups
+_MOST_CHUNKS = 1024
+_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**23
 
 
-def plain_type(column: Any) -> Any:
+def plain_type(column: ArrowColumn) -> ArrowType:
+    """Return the type of a column's values, looking through any dictionary encoding."""
     return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
 
 
-def is_text(kind: Any) -> bool:
+def is_text(kind: ArrowType) -> bool:
+    """Return whether a type is one of Arrow's strings or binary strings."""
     return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
 
 
 def _batch_rows(values_per_row: int) -> int:
+    """Return the number of rows that fill a batch."""
     return max(BATCH_VALUES // max(values_per_row, 2), 1)
 
 
-def _values_per_row(column: Any) -> int:
+def _values_per_row(column: ArrowColumn) -> int:
+    """Return the mean length of a column's lists, rounded up; or 1 if it holds no lists."""
     return -(-len(column.flatten()) // len(column)) if is_list_type(column.type) else 1
 
 
-def _typed(
-    tables: Iterable[dict[Name, Any]],
+def _row_place(source: str | None, first_row: int, row: int) -> str:
+    return f"{source}, row {first_row + row}" if source else f"row {first_row + row}"
+
+
+def _to_table_batches(
+    tables: Iterable[_NamedColumns],
     positions: Positions,
-    name: str | None,
     wanted: Wanted,
-    mark: str | None,
+    decimal: str | None,
+    source: str | None,
 ) -> Iterator[TableBatch]:
-    """Batches of tables whose columns have the caller's names."""
-    numerals, first = cells.Numerals(mark), 0
+    """Yield each table as a batch. Numbers that are text are parsed, and bytes become labels."""
+    parser, first_row = cells.NumberParser(decimal), 0
     for table in tables:
-        where = partial(_row, name, first)
-        table = {each: without_runs(column) for each, column in table.items()}
-        numbers, labels = ({k: table[k] for k in names if k in table} for names in wanted.roles)
+        where = partial(_row_place, source, first_row)
+        table = {name: without_runs(column) for name, column in table.items()}
+        numbers, labels = (
+            {name: table[name] for name in names if name in table} for names in wanted.roles
+        )
         texts = {}
-        for each, column in numbers.items():
+        for name, column in numbers.items():
             kind = plain_type(column)
             if is_text(kind):
-                texts[each] = cells.joined([_decoded(chunk) for chunk in column.chunks])
+                texts[name] = cells.joined(list(map(_decode_dictionary, column.chunks)))
             elif (pa.types.is_nested(kind) and not is_list_type(kind)) or pa.types.is_time(kind):
-                source = name or "the table"
-                raise ValueError(f"The column {each!r} of {source} holds {kind}, not numbers.")
-        for each, column in labels.items():
+                raise ValueError(
+                    f"The column {name!r} of {source or 'the table'} holds {kind}, not numbers."
+                )
+        for name, column in labels.items():
             if is_text(kind := plain_type(column)) and "binary" in str(kind):
-                labels[each] = cells.as_labels(column, where)
+                labels[name] = cells.as_labels(column, where)
         rows = len(next(iter(table.values())))
-        yield TableBatch(numbers | numerals.read(texts, where), labels, positions, rows, where)
-        first += rows
-    numerals.finish()
+        yield TableBatch(numbers | parser.parse(texts, where), labels, positions, rows, where)
+        first_row += rows
+    parser.finish()
 
 
-def _decoded(text: Any) -> Any:
+def _decode_dictionary(text: ArrowColumn) -> ArrowColumn:
+    """Return an array of text with a value for each row, if it is dictionary encoded."""
     if pa.types.is_dictionary(text.type):
         return text.dictionary.cast(pa.large_binary()).take(text.indices)
     return text
 
 
-def _row(name: str | None, first: int, row: int) -> str:
-    return f"{name}, row {first + row}" if name else f"row {first + row}"
+def _restore_label(name: Name, column: ArrowColumn, field: Any, wanted: Wanted) -> ArrowColumn:
+    """Return a column that is only a label as text, if its field marks it as a type of pandas'."""
+    is_only_label = name in wanted.labels and name not in wanted.numbers
+    return pandas_labels(column, field) if is_only_label else column
 
 
-def _with_pandas_labels(
-    columns: dict[Name, Any], field: Callable[[Name], Any], wanted: Wanted
-) -> dict[Name, Any]:
-    labels = [each for each in wanted.labels if each in columns and each not in wanted.numbers]
-    return columns | {each: pandas_labels(columns[each], field(each)) for each in labels}
+def _resize_batches(
+    batches: Iterable[ArrowTable], positions: Positions, wanted: Wanted, copy_below: float = 0
+) -> Iterator[_NamedColumns]:
+    """Yield the named columns of record batches, cut up or put together to an even size.
 
-
-def _regrouped(
-    batches: Iterable[Any], positions: Positions, wanted: Wanted, copy_below: float = 0
-) -> Iterator[dict[Name, Any]]:
-    """Some columns of record batches, in tables of an even size.
-
-    With `copy_below`, a batch may be written over by the next. So a smaller one is copied, and a
-    larger one is given out before the next is asked for.
+    With `copy_below`, the producer may write each batch over the last. So a batch with fewer rows
+    than that is copied, and a larger one is yielded before the next is asked for.
     """
     size = rows = 0
-    waiting: list[dict[Name, Any]] = []
-    last: dict[Name, Any] = {}
+    waiting: list[_NamedColumns] = []
+    last_copy: _NamedColumns = {}
 
-    def table() -> dict[Name, Any]:
-        columns = {each: pa.chunked_array([part[each] for part in waiting]) for each in positions}
-        return _with_pandas_labels(columns, lambda each: batch.field(positions[each]), wanted)
+    def combine() -> _NamedColumns:
+        return {
+            name: _restore_label(
+                name, pa.chunked_array([part[name] for part in waiting]), batch.field(i), wanted
+            )
+            for name, i in positions.items()
+        }
 
-    for batch in (each for each in batches if each.num_rows):
+    for batch in filter(len, batches):
         size = size or _batch_rows(
             sum(_values_per_row(batch.column(i)) for i in positions.values())
         )
-        copies = batch.num_rows < copy_below
+        must_copy = batch.num_rows < copy_below
         for start in range(0, batch.num_rows, size):
-            part = {each: batch.column(i).slice(start, size) for each, i in positions.items()}
-            if copies:
-                part = last = {each: copied(own, last.get(each)) for each, own in part.items()}
+            part = {name: batch.column(i).slice(start, size) for name, i in positions.items()}
+            if must_copy:
+                part = last_copy = {name: copied(part[name], last_copy.get(name)) for name in part}
             waiting.append(part)
             rows += min(size, batch.num_rows - start)
-            lent = copy_below and not copies
-            if lent or rows >= size or len(waiting) >= 1024:
-                yield table()
+            is_borrowed = copy_below and not must_copy
+            if is_borrowed or rows >= size or len(waiting) >= _MOST_CHUNKS:
+                yield combine()
                 waiting, rows = [], 0
     if waiting:
-        yield table()
+        yield combine()
 
 
 def read_batches(
-    batches: Iterable[Any],
+    batches: Iterable[ArrowTable],
     positions: Positions,
     wanted: Wanted,
-    mark: str | None,
-    name: str | None = None,
+    decimal: str | None,
+    source: str | None = None,
     copy_below: float = 0,
 ) -> Iterator[TableBatch]:
-    return _typed(_regrouped(batches, positions, wanted, copy_below), positions, name, wanted, mark)
+    """Return the wanted columns of Arrow record batches, in batches of an even size.
+
+    `decimal` is the decimal mark of numbers that are text, and `source` names the table in
+    messages. For `copy_below`, see `_resize_batches`.
+    """
+    tables = _resize_batches(batches, positions, wanted, copy_below)
+    return _to_table_batches(tables, positions, wanted, decimal, source)
 
 
-def read_ipc(
-    stream: Any,
-    name: str,
-    wanted: Wanted,
-    mark: str | None,
-    elsewhere: Collection[str],
-    has_footer: bool,
-) -> Iterator[TableBatch]:
-    open_: Callable[..., Any] = pa.ipc.open_file if has_footer else pa.ipc.open_stream
-    reader = open_(stream)
-    positions = locate(wanted.names, reader.schema.names, name, elsewhere)
-    batches = reader
+def read_ipc(stream: NativeFile, selection: Selection, has_footer: bool) -> Iterator[TableBatch]:
+    """Return the batches of an Arrow IPC stream; or with `has_footer`, of an IPC file."""
+    batches = reader = pa.ipc.open_file(stream) if has_footer else pa.ipc.open_stream(stream)
+    positions, index = locate_in_schema(reader.schema, selection)
     if has_footer:
-        fields, positions = positions.chosen, positions.among_chosen()
-        reader = open_(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
+        stored = [i for i in positions.chosen if i < len(reader.schema)]
+        reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=stored))
         batches = map(reader.get_batch, range(reader.num_record_batches))
+        positions = positions.among_chosen()
+    if index:
+        batches = index.insert(batches, positions.chosen[-1])
 
-    def checked(table: dict[Name, Any]) -> dict[Name, Any]:
+    def validate(table: _NamedColumns) -> _NamedColumns:
         for column in table.values():
             column.validate(full=True)  # nothing else stops a damaged offset from being followed
         return table
 
-    return _typed(
-        map(checked, _regrouped(batches, positions, wanted)), positions, name, wanted, mark
-    )
+    source, wanted, decimal, _ = selection
+    tables = map(validate, _resize_batches(batches, positions, wanted))
+    return _to_table_batches(tables, positions, wanted, decimal, source)
 
 
-def read_parquet(
-    file: Any, name: str, wanted: Wanted, mark: str | None, elsewhere: Collection[str], place: File
-) -> Iterator[TableBatch]:
+def read_parquet(stream: NativeFile, selection: Selection, file: File) -> Iterator[TableBatch]:
+    """Yield the batches of a Parquet file that is open as `stream`, reading only wanted columns."""
     from pyarrow import parquet
 
-    open_ = partial(
+    source, wanted, decimal, _ = selection
+    open_parquet = partial(
         parquet.ParquetFile,
-        file,
-        buffer_size=_FAR_BUFFER_BYTES if place.is_far else _BUFFER_BYTES,
+        stream,
+        buffer_size=_REMOTE_BUFFER_BYTES if file.is_remote else _BUFFER_BYTES,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    whole = open_()
-    metadata, schema = whole.metadata, whole.schema_arrow
-    positions = locate(wanted.names, schema.names, name, elsewhere)
-    columns = {each: schema.field(i).name for each, i in positions.items()}
-    fields = list(dict.fromkeys(columns.values()))
+    opened = open_parquet()
+    metadata, schema = opened.metadata, opened.schema_arrow
+    positions, index = locate_in_schema(schema, selection)
+    keys = {name: positions.available[i] for name, i in positions.items()}  # as the file has them
+    stored = {name: schema.field(i) for name, i in positions.items() if i < len(schema)}
+    # Some column must be read to count the rows, though only the index may be wanted.
+    fields = list(dict.fromkeys(field.name for field in stored.values())) or schema.names[:1]
     # Text labels are read as they are stored: as codes.
-    labels = [columns[each] for each in columns.keys() - wanted.numbers]
-    coded = [field for field in labels if is_text(schema.field(field).type)]
-    open_ = partial(open_, metadata=metadata, read_dictionary=coded)
-    listed = tuple(f"{field}." for field in fields if is_list_type(schema.field(field).type))
-    size = _batch_rows(len(fields) + _listed_per_row(metadata, listed))
+    coded = [keys[name] for name in stored.keys() - wanted.numbers if is_text(stored[name].type)]
+    open_parquet = partial(open_parquet, metadata=metadata, read_dictionary=coded)
+    lists = tuple(f"{field.name}." for field in stored.values() if is_list_type(field.type))
+    size = _batch_rows(len(fields) + _list_items_per_row(metadata, lists))
 
-    def read(some: list[str], groups: list[int]) -> dict[str, Any]:
-        table = open_().read_row_groups(groups, some, use_threads=False)
-        return {field: table[field] for field in some}
+    def read_columns(names: list[str], row_groups: list[int]) -> dict[str, ArrowColumn]:
+        table = open_parquet().read_row_groups(row_groups, names, use_threads=False)
+        return {name: table[name] for name in names}
 
-    def named(table: dict[str, Any]) -> dict[Name, Any]:
-        own = {each: table[field] for each, field in columns.items()}
-        return _with_pandas_labels(own, lambda each: schema.field(positions[each]), wanted)
-
-    def tables() -> Iterator[dict[str, Any]]:
-        for run in _runs(
-            [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)], size
-        ):
-            if metadata.row_group(run[0]).num_rows > size:
-                several = threads.get_num_threads() > 1 and place.is_shareable
-                for batch in open_().iter_batches(size, run, fields, use_threads=several):
-                    yield {field: pa.chunked_array([batch[field]]) for field in fields}
+    def read_tables() -> Iterator[ArrowTable]:
+        sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        for run in _runs_of_row_groups(sizes, size):
+            if sizes[run[0]] > size:
+                threaded = threads.get_num_threads() > 1 and file.is_thread_safe
+                for batch in open_parquet().iter_batches(size, run, fields, use_threads=threaded):
+                    yield pa.Table.from_batches([batch])
                 continue
-            # Each task opens the file, in time that follows all its columns.
+            # Each task opens the file, which takes time in proportion to all its columns.
             tasks = (
-                partial(read, some, share) for some in _shared(fields) for share in _shared(run)
+                partial(read_columns, names, row_groups)
+                for names in _split_among_tasks(fields)
+                for row_groups in _split_among_tasks(run)
             )
-            parts: dict[str, list[Any]] = {field: [] for field in fields}
-            for table in threads.in_order(tasks) if place.is_shareable else (k() for k in tasks):
-                for field, part in table.items():
-                    parts[field].append(part)
-            yield {field: cells.joined(own) for field, own in parts.items()}
+            parts = threads.in_order(tasks) if file.is_thread_safe else [task() for task in tasks]
+            yield pa.table(
+                {key: cells.joined([part[key] for part in parts if key in part]) for key in fields}
+            )
 
-    done = 0
-    for batch in _typed(map(named, tables()), positions, name, wanted, mark):
-        done += batch.rows
-        yield batch._replace(done=done / max(metadata.num_rows, 1))
-    if done != metadata.num_rows:
-        raise ValueError(f"{name} is damaged: it holds {done:,} of its {metadata.num_rows:,} rows.")
+    tables = read_tables()
+    if index:
+        index.check_length(metadata.num_rows)
+        tables = index.insert(tables, 0)
+    named = (
+        {name: _restore_label(name, table[keys[name]], stored.get(name), wanted) for name in keys}
+        for table in tables
+    )
+    rows = 0
+    for batch in _to_table_batches(named, positions, wanted, decimal, source):
+        rows += batch.rows
+        yield batch._replace(done=rows / max(metadata.num_rows, 1))
+    if rows != metadata.num_rows:
+        raise ValueError(
+            f"{source} is damaged: it holds {rows:,} of its {metadata.num_rows:,} rows."
+        )
 
 
-def _listed_per_row(metadata: Any, paths: tuple[str, ...]) -> int:
-    """The values that a row has in the Parquet columns whose paths begin so."""
-    if not (paths and metadata.num_rows):
+def _list_items_per_row(metadata: _ParquetMetadata, prefixes: tuple[str, ...]) -> int:
+    """Return how many values a row has, on average, in the columns whose paths have a prefix."""
+    if not (prefixes and metadata.num_rows):
         return 0
-    leaves = [
-        k for k in range(metadata.num_columns) if metadata.schema.column(k).path.startswith(paths)
-    ]
+    columns = range(metadata.num_columns)
+    leaves = [i for i in columns if metadata.schema.column(i).path.startswith(prefixes)]
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     return int(
-        sum(group.column(k).num_values for group in groups for k in leaves) // metadata.num_rows
+        sum(group.column(i).num_values for group in groups for i in leaves) // metadata.num_rows
     )
 
 
-def _shared(items: list[Any]) -> list[list[Any]]:
-    return [items[cut] for cut in threads.cuts(len(items), min(len(items), _MOST_SHARES))]
+def _split_among_tasks(items: list[_Item]) -> list[list[_Item]]:
+    """Split a list into runs of about equal length, one for each task."""
+    return [items[cut] for cut in threads.cuts(len(items), min(len(items), _MOST_TASKS))]
 
 
-def _runs(sizes: list[int], most: int) -> Iterator[list[int]]:
-    """Row groups, as many at a time as fit. A larger one comes alone."""
+def _runs_of_row_groups(sizes: list[int], most_rows: int) -> Iterator[list[int]]:
+    """Yield the numbers of row groups, as many at a time as fit. A larger one comes alone."""
     run: list[int] = []
     rows = 0
     for group, size in enumerate(sizes):
-        if run and rows + size > most:
+        if run and rows + size > most_rows:
             yield run
             run, rows = [], 0
         if size:

@@ -1,28 +1,46 @@
-"""The columns that a caller names, and a batch of their rows."""
+"""The columns that a caller names: finding them in a table, and a batch of their rows."""
 
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from fastmetrics._errors import suggestion
 
 Name = str | int
+Column: TypeAlias = Any  # of pandas, Polars, Arrow or NumPy
+ArrowColumn: TypeAlias = Any  # an array or a chunked array
+ArrowTable: TypeAlias = Any  # a table or a record batch
+ArrowSchema: TypeAlias = Any
+ArrowType: TypeAlias = Any
+RowLocator: TypeAlias = Callable[[int], str]  # gives a row's place in its source, for messages
 
 BATCH_VALUES = 2**22  # about so many are read at a time
 _MOST_LISTED = 60
 
 
 class AbsentColumnError(ValueError):
-    name: Name
+    """A table has no column called `name`."""
+
+    def __init__(self, message: str, name: Name = "") -> None:
+        super().__init__(message)
+        self.message, self.name = message, name
+
+    def with_advice(self, advice: str) -> "AbsentColumnError":
+        """Return an error about the same column, whose message ends in another sentence."""
+        return AbsentColumnError(f"{self.message} {advice}", self.name)
 
 
 class Foreign(str):
-    """The name of a column that a join brings in. It says where from, so is like no other."""
+    """The name of a column that a join brings in. It says from where, so it equals no other."""
 
-    own: Name
+    own: Name  # its name in its own table
 
     @classmethod
     def of(cls, name: Name, title: str) -> "Foreign":
+        """Return the name for a column of the table that messages call `title`."""
         foreign = cls(f"{name!r} of {title}")
         foreign.own = name
         return foreign
@@ -36,7 +54,7 @@ class IfPresent(str):
 
 
 class Positions(dict[Name, int]):
-    """The place of each named column among those that a source has."""
+    """The position of each named column among `available`, the names that a source has."""
 
     def __init__(self, places: Mapping[Name, int] = {}, available: Sequence[Any] = ()) -> None:
         super().__init__(places)
@@ -44,16 +62,17 @@ class Positions(dict[Name, int]):
 
     @property
     def chosen(self) -> list[int]:
+        """The positions of the columns to read, each once, in ascending order."""
         return sorted(set(self.values()))
 
     def among_chosen(self) -> "Positions":
-        """Return the places that the columns have once only those `chosen` are read."""
-        places = {position: place for place, position in enumerate(self.chosen)}
-        return Positions({name: places[each] for name, each in self.items()}, self.available)
+        """Return the positions that the columns have once only those `chosen` are read."""
+        moved = {old: new for new, old in enumerate(self.chosen)}
+        return Positions({name: moved[old] for name, old in self.items()}, self.available)
 
 
 class Wanted(NamedTuple):
-    """Names as the caller spelled them. One column may serve as both."""
+    """The columns to read, as the caller spelled them. One may be both a number and a label."""
 
     numbers: tuple[Name, ...]
     labels: tuple[Name, ...]
@@ -61,76 +80,114 @@ class Wanted(NamedTuple):
 
     @property
     def roles(self) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
+        """The names of the numbers, and those of the labels."""
         return self.numbers, self.labels
 
     @property
     def names(self) -> list[Name]:
+        """The names of all the columns, each once."""
         return list(dict.fromkeys((*self.numbers, *self.labels)))
 
 
+class Selection(NamedTuple):
+    """What to read from one file."""
+
+    source: str  # the file's name, for messages
+    wanted: Wanted
+    decimal: str | None  # the decimal mark of numbers that are text, if the caller named it
+    partition_keys: Collection[str] = ()  # the columns that the names of its folders give
+
+    @property
+    def required(self) -> list[Name]:
+        """The names that the file itself must have."""
+        in_folders = Columns(self.partition_keys).matching
+        names = self.wanted.names
+        return [name for name in names if not (isinstance(name, IfPresent) or in_folders(name))]
+
+    def locate(self, available: Sequence[str]) -> Positions:
+        """Find the wanted columns among the names that the file has."""
+        return locate(self.wanted.names, available, self.source, self.partition_keys)
+
+
 class TableBatch(NamedTuple):
-    numbers: dict[Name, Any]
-    labels: dict[Name, Any]
+    """Some consecutive rows of the wanted columns, under the names that the caller gave."""
+
+    numbers: dict[Name, Column]
+    labels: dict[Name, Column]
     positions: Positions  # equal for two names of one column
     rows: int
-    where: Callable[[int], str]  # a row's place in its source, for messages
+    where: RowLocator
     done: float | None = None  # the share of the source that has been read, if known
     written: Collection[Name] = ()  # the labels that come from a text file or a folder's name
 
 
 def cell_place(where: str, name: Name) -> str:
+    """Return the place of a value for a message, from the place of its row and its column."""
     return f"{where}, column {name!r}"
 
 
-def _folded(name: Any) -> str:
+def _fold(name: object) -> str:
+    """Return a name without its letter case and stray spaces."""
     return " ".join(str(name).split()).casefold()
 
 
+def _positions_by_name(names: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+    positions: dict[Hashable, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions
+
+
 class Columns:
-    """The names that a source has, to look up."""
+    """An index of the column names that a source has, in which to look up a caller's name."""
 
-    def __init__(self, available: Iterable[Any]) -> None:
+    def __init__(self, available: Iterable[Hashable]) -> None:
         self._available = list(available)
-        self._exact = self._places(self._available)
-        self._folded: dict[Any, list[int]] = {}
-
-    @staticmethod
-    def _places(names: Iterable[Any]) -> dict[Any, list[int]]:
-        places: dict[Any, list[int]] = {}
-        for place, name in enumerate(names):
-            places.setdefault(name, []).append(place)
-        return places
+        self._exact = _positions_by_name(self._available)
+        self._folded: dict[Hashable, list[int]] = {}
 
     def matching(self, name: Name) -> list[int]:
-        """The columns of exactly this name; or else, ignoring letter case and stray spaces."""
+        """Return the positions of exactly this name; or else of it in any case and spacing."""
         if name in self._exact:
             return self._exact[name]
-        self._folded = self._folded or self._places(map(_folded, self._available))
-        return self._folded.get(_folded(name), [])
+        self._folded = self._folded or _positions_by_name(map(_fold, self._available))
+        return self._folded.get(_fold(name), [])
 
 
 def locate(
     names: Sequence[Name], available: Sequence[Any], source: str, elsewhere: Collection[str] = ()
 ) -> Positions:
-    """Find each name. Those that are found `elsewhere`, or are `IfPresent`, may be left out."""
+    """Return the position of each name among those that a source has.
+
+    Raise ValueError if a name matches two columns, and AbsentColumnError if it matches none,
+    unless it is `IfPresent` or is among the names `elsewhere`.
+    """
     positions = Positions({}, [*available, *elsewhere])
-    own, others = Columns(available), Columns(elsewhere)
+    columns, other_columns = Columns(available), Columns(elsewhere)
     for name in names:
-        found = own.matching(name)
-        if len(found) > 1:
-            twins = " and ".join(repr(available[i]) for i in found[:2])
+        matches = columns.matching(name)
+        if len(matches) > 1:
+            twins = " and ".join(repr(available[i]) for i in matches[:2])
             raise ValueError(f"{source} has several columns for {name!r}: {twins}. Rename one.")
-        if found:
-            positions[name] = found[0]
-        elif not (isinstance(name, IfPresent) or others.matching(name)):
-            error = AbsentColumnError(unknown_column(name, positions.available, source))
-            error.name = name
-            raise error
+        if matches:
+            positions[name] = matches[0]
+        elif not (isinstance(name, IfPresent) or other_columns.matching(name)):
+            raise _absent_column(name, positions.available, source)
     return positions
 
 
+def _absent_column(name: Name, available: Sequence[Any], source: str) -> AbsentColumnError:
+    """Return the error for a name that a source lacks, which lists the names that it has."""
+    hint = suggestion(str(name), [str(other)[:200] for other in available])
+    listed = ", ".join(map(quoted, available[:_MOST_LISTED])) or "none"
+    if len(available) > _MOST_LISTED:
+        listed += f" and {len(available) - _MOST_LISTED:,} more"
+    message = f"{source} has no column {name!r}.{hint} Its columns are: {listed}."
+    return AbsentColumnError(message, name)
+
+
 def check_pairs(wanted: Wanted, positions: Positions, files: int = 1) -> None:
-    """Refuse a column that is scored against itself."""
+    """Raise ValueError if a column would be scored against itself, in a set of so many files."""
     for truth, prediction in wanted.pairs:
         if truth in positions and positions[truth] == positions.get(prediction):
             stacked = f"The {files} files are stacked into one table, and" if files > 1 else "Here"
@@ -141,21 +198,62 @@ def check_pairs(wanted: Wanted, positions: Positions, files: int = 1) -> None:
             )
 
 
-def unknown_column(name: Name, available: Sequence[Any], source: str) -> str:
-    hint = suggestion(str(name), [str(each)[:200] for each in available])
-    listed = ", ".join(map(quoted, available[:_MOST_LISTED]))
-    if len(available) > _MOST_LISTED:
-        listed += f" and {len(available) - _MOST_LISTED:,} more"
-    return f"{source} has no column {name!r}.{hint} Its columns are: {listed or 'none'}."
+class RangeIndex(NamedTuple):
+    """A named RangeIndex of pandas', which Arrow and Parquet keep as metadata, not as a column."""
+
+    name: str
+    values: range
+    source: str  # for messages
+
+    def check_length(self, rows: int) -> None:
+        """Raise ValueError unless the table still has as many rows as the index."""
+        if rows != len(self.values):
+            raise ValueError(
+                f"{self.source} keeps the pandas index {self.name!r} only as a range of "
+                f"{len(self.values):,} values, and no longer has that many rows, so their labels "
+                "are lost. Make it a column before the table is cut up: use index=True in "
+                "to_parquet, or reset_index()."
+            )
+
+    def insert(self, tables: Iterable[ArrowTable], position: int) -> Iterator[ArrowTable]:
+        """Yield the consecutive parts of a table, each with the index as a column at `position`."""
+        rows = 0
+        for table in tables:
+            part = self.values[rows : rows + len(table)]
+            rows += len(table)
+            if len(part) < len(table):
+                break
+            column = sys.modules["pyarrow"].array(np.arange(part.start, part.stop, part.step))
+            yield table.add_column(position, self.name, column)
+        self.check_length(rows)
 
 
-def quoted(value: Any) -> str:
-    """A value for a message, cut short if it is long."""
+def locate_in_schema(
+    schema: ArrowSchema, selection: Selection
+) -> tuple[Positions, RangeIndex | None]:
+    """Find the wanted columns in an Arrow schema. Return its RangeIndex too, if that is wanted.
+
+    The index counts as a column after the last.
+    """
+    try:
+        (stored,) = schema.pandas_metadata["index_columns"]
+        values = range(stored["start"], stored["stop"], stored["step"])
+        index = RangeIndex(stored["name"], values, selection.source)
+    except (LookupError, TypeError, ValueError):  # another kind of index, or no metadata of pandas'
+        index = None
+    if not (index and isinstance(index.name, str)) or index.name in schema.names:
+        return selection.locate(schema.names), None
+    positions = selection.locate([*schema.names, index.name])
+    return positions, index if len(schema) in positions.values() else None
+
+
+def quoted(value: object) -> str:
+    """Return the repr of a value for a message, cut short if it is long."""
     short = reprlib.Repr()
     short.maxstring = 80
     return short.repr(value)
 
 
 def setting(name: str, value: object) -> str:
-    """An option for a message, as Python and the command line spell it."""
+    """Return an option with a value for a message, as Python and the command each spell it."""
     return f"{name}={value!r} (--{name} {value!r})"

@@ -1,11 +1,12 @@
 """Reading a set of files as one table. A file's first bytes tell its format."""
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,195 +15,231 @@ from fastmetrics._errors import warn_caller
 from fastmetrics._io import arrow, json_lines, paths
 from fastmetrics._io.columns import (
     AbsentColumnError,
+    ArrowColumn,
     Columns,
     Name,
     Positions,
+    Selection,
     TableBatch,
     Wanted,
     locate,
 )
 from fastmetrics._io.csv import cells
-from fastmetrics._io.csv.bytestream import ByteStream
-from fastmetrics._io.csv.decoding import narrowed
-from fastmetrics._io.csv.delimited import Earlier, read_delimited
+from fastmetrics._io.csv.delimited import Conventions, read_delimited
 from fastmetrics._io.csv.dialect import Dialect
-from fastmetrics._io.places import File
+from fastmetrics._io.decoding import ByteStream, decompress, to_utf8
+from fastmetrics._io.places import File, NativeFile
 
 _COPIED_BYTES = 2**22
 _SAMPLED_ROWS = 20
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _UNREADABLE_SUFFIXES = {".avro", ".bz2", ".lz4", ".orc", ".snappy", ".xls", ".xlsx", ".xz", ".zip"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
 
-def tables_of(files: list[File], wanted: Wanted, dialect: Dialect) -> list[File]:
-    """Pass over a folder's files that are not tables. Refuse any that may be part of the table."""
+def select_tables(files: list[File], wanted: Wanted, dialect: Dialect) -> list[File]:
+    """Return the files that are tables, and warn of the other files that their folders hold.
+
+    Raise ValueError if one of those others may hold rows too.
+    """
     others = [file for file in files if not file.is_table]
     for file in others:
-        if paths.suffix(file.path) in _UNREADABLE_SUFFIXES or _has_columns(file, wanted, dialect):
+        if _may_hold_rows(file, wanted.numbers[0], dialect):
             raise ValueError(
                 f"{file.name} may hold rows too, but lacks the extension of the folder's other "
                 'tables. Give a glob or a list of the files to score, such as "*.csv".'
             )
     if others:
-        more = f" and {len(others) - 1} more" if others[1:] else ""
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
         warn_caller(f"Not read, for want of a table's extension: {others[0].name}{more}.")
     return [file for file in files if file.is_table]
 
 
-def _has_columns(file: File, wanted: Wanted, dialect: Dialect) -> bool:
-    """Whether a file has numbers in the first of the scored columns, or is a JSON list of rows."""
-    name = wanted.numbers[0]
-    batches = _explained(
-        file, _read_file(file, Wanted((), (name,)), dialect, {}, Earlier([], {}, []))
-    )
+def _may_hold_rows(file: File, column: Name, dialect: Dialect) -> bool:
+    """Return whether a file has numbers in a column, or is of a format that may hide some.
+
+    Such formats are workbooks, archives and a JSON list of rows.
+    """
+    if paths.suffix(file.path) in _UNREADABLE_SUFFIXES:
+        return True
+    selection = Selection(file.name, Wanted((), (column,)), dialect.decimal)
+    batches = _SetReader([file], dialect).read(file, selection)
     with contextlib.suppress(ValueError), contextlib.closing(batches):
         first = next(batches, None)
-        values = first.labels[name][:_SAMPLED_ROWS].to_pylist() if first else []
+        values = first.labels[column][:_SAMPLED_ROWS].to_pylist() if first else []
         return any(cells.is_number(str(value)) for value in values if value is not None)
-    with contextlib.suppress(ValueError, pa.ArrowException), file.stream() as raw:
-        start = _unpacked(raw)[0].peek(4096)
-        return (
-            json_lines.begins(start)
-            and start.lstrip()[:1] == b"["
-            and f'"{name}"'.encode() in start
-        )
+    with contextlib.suppress(ValueError, pa.ArrowException), file.open() as source:
+        start = decompress(source.readinto)[0].peek(4096).lstrip()
+        return json_lines.is_json(start) and start[:1] == b"[" and f'"{column}"'.encode() in start
     return False
 
 
 def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[TableBatch]:
-    total = sum(file.size for file in files) if all(file.size for file in files) else 0
-    first_seen: dict[tuple[str, Name], tuple[str, str]] = {}
-    earlier, before = Earlier([], {}, []), 0
-    depth = paths.shared_depth({file.above for file in files if file.path})
+    """Yield the batches of each file in turn, with the columns that its folders' names give."""
+    total_bytes = sum(file.size for file in files) if all(file.size for file in files) else 0
+    reader, bytes_before = _SetReader(files, dialect), 0
+    depth = paths.shared_depth({file.base for file in files if file.path})
     for file in files:
-        constants = paths.partitions(file.path, depth)
-        for batch in _explained(file, _read_file(file, wanted, dialect, constants, earlier)):
-            batch = _with_constants(batch, file.name, wanted, constants)
-            _check_alike(batch, file.name, first_seen)
-            done = (before + file.size * (batch.done or 0)) / total if total else None
-            yield batch._replace(done=done)
-        before += file.size
+        partition = paths.partition_values(file.path, depth)
+        for batch in reader.read(file, Selection(file.name, wanted, dialect.decimal, partition)):
+            batch = _add_partition_columns(batch, file.name, wanted, partition)
+            reader.check_types(batch, file.name)
+            bytes_read = bytes_before + file.size * (batch.done or 0)
+            yield batch._replace(done=bytes_read / total_bytes if total_bytes else None)
+        bytes_before += file.size
 
 
-def _unpacked(raw: Any) -> tuple[ByteStream, str | None]:
-    """Return a file's bytes, with any compression undone, and the name of that compression."""
-    stream = ByteStream(raw.readinto)
-    if codec := _CODECS.get(stream.peek(2)) or _CODECS.get(stream.peek(4)):
-        stream = ByteStream(pa.CompressedInputStream(stream, codec).readinto)
-    return stream, codec
+class _SetReader:
+    """Reads the files of one set, and remembers what each has shown that bears on the others."""
 
+    def __init__(self, files: list[File], dialect: Dialect) -> None:
+        self._files, self._dialect = files, dialect
+        self._conventions = Conventions([], {}, [])
+        self._json_fields: dict[Name, json_lines.Field] = {}
+        # For each role and column: its family of types, and the first file that had it.
+        self._families: dict[tuple[str, Name], tuple[str, str]] = {}
 
-def _read_file(
-    file: File, wanted: Wanted, dialect: Dialect, constants: dict[str, str | None], earlier: Earlier
-) -> Iterator[TableBatch]:
-    with contextlib.ExitStack() as stack:
-        name, raw = file.name, stack.enter_context(file.stream())
-        stream, codec = _unpacked(raw)
-        if not (start := stream.peek(8)):
-            raise ValueError(f"{name} is empty.")
-
-        def seekable() -> Any:
-            if codec or not (
-                whole := file.at_random()
-            ):  # the index of these formats is at their end
-                path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
-                with open(path, "wb") as copy:
-                    shutil.copyfileobj(stream, copy, _COPIED_BYTES)
-                whole = pa.OSFile(os.fsencode(path))
-            return stack.enter_context(whole)
-
-        def reopen() -> ByteStream:
-            again, _ = _unpacked(stack.enter_context(file.stream()))
-            return narrowed(again, dialect.encoding, name)
-
-        options, suffix = (name, wanted, dialect.decimal, constants), paths.suffix(file.path)
-        if start.startswith(_IPC_STREAM):
-            batches = arrow.read_ipc(stream, *options, has_footer=False)
-        elif start.startswith(_IPC_FILE) or suffix in paths.IPC_SUFFIXES:
-            batches = arrow.read_ipc(seekable(), *options, has_footer=True)
-        elif start.startswith(_PARQUET) or suffix in paths.PARQUET_SUFFIXES:
-            batches = arrow.read_parquet(seekable(), *options, file)
-        else:
-            stream = narrowed(stream, dialect.encoding, name)
-            if suffix in paths.JSON_SUFFIXES or json_lines.begins(stream.peek(1024)):
-                batches = json_lines.read(stream, *options)
+    def read(self, file: File, selection: Selection) -> Generator[TableBatch, None, None]:
+        """Yield the batches of one file, from the reader of its format."""
+        with _explain_errors(file), contextlib.ExitStack() as stack:
+            source = stack.enter_context(file.open())
+            stream, is_compressed = decompress(source.readinto)
+            start, suffix = stream.peek(8), paths.suffix(file.path)
+            seekable = partial(_open_seekable, None if is_compressed else file, stream, stack)
+            # Spark writes a part with no rows as an empty file, since JSON Lines has no header.
+            if not (start or (len(self._files) > 1 and _is_named_json(file, is_compressed))):
+                raise ValueError(f"{file.name} is empty.")
+            if start.startswith(_IPC_STREAM):
+                batches = arrow.read_ipc(stream, selection, has_footer=False)
+            elif start.startswith(_IPC_FILE) or suffix in paths.IPC_SUFFIXES:
+                batches = arrow.read_ipc(seekable(), selection, has_footer=True)
+            elif start.startswith(_PARQUET) or suffix in paths.PARQUET_SUFFIXES:
+                batches = arrow.read_parquet(seekable(), selection, file)
             else:
-                again = reopen if file.rereadable else None
-                batches = read_delimited(stream, name, wanted, dialect, constants, earlier, again)
-        for batch in batches:
-            yield batch._replace(done=batch.done or raw.tell() / file.size) if file.size else batch
-        if file.is_far and stream.is_used_up and not codec and raw.tell() != file.size:
-            raise OSError(f"It had {file.size:,} bytes, and then {raw.tell():,}")
-
-
-def _explained(file: File, batches: Iterator[TableBatch]) -> Generator[TableBatch, None, None]:
-    try:
-        yield from batches
+                stream = to_utf8(stream, self._dialect.encoding, file.name)
+                head = stream.peek(1024)
+                is_blank_json = not head.strip() and _is_named_json(file, is_compressed)
+                if suffix in paths.JSON_SUFFIXES or json_lines.is_json(head) or is_blank_json:
+                    borrow = partial(self._borrow_json_field, file, selection.wanted)
+                    batches = json_lines.read(stream, selection, borrow)
+                else:
+                    reopen = partial(self._open_text, file, stack) if file.rereadable else None
+                    delimiter = self._dialect.delimiter
+                    batches = read_delimited(
+                        stream, selection, delimiter, self._conventions, reopen
+                    )
+            for batch in batches:
+                done = batch.done or (source.tell() / file.size if file.size else None)
+                yield batch._replace(done=done)
+            is_counted = file.is_remote and stream.is_exhausted and not is_compressed
+            if is_counted and source.tell() != file.size:
+                reason = f"It had {file.size:,} bytes, and then {source.tell():,}"
+                raise OSError(errno.EIO, reason, file.name)
         file.check_unchanged()
+
+    def _open_text(self, file: File, stack: contextlib.ExitStack) -> ByteStream:
+        """Open a file from its start as UTF-8 text, to be closed with `stack`."""
+        stream, _ = decompress(stack.enter_context(file.open()).readinto)
+        return to_utf8(stream, self._dialect.encoding, file.name)
+
+    def _borrow_json_field(self, file: File, wanted: Wanted, name: Name) -> json_lines.Field | None:
+        """Return the key and the type that a column has in another JSON file of the set, if any."""
+        for other in self._files:
+            if name not in self._json_fields and other is not file and other.rereadable:
+                with _explain_errors(other), contextlib.ExitStack() as stack:
+                    stream = self._open_text(other, stack)
+                    if field := json_lines.find_field(stream, other.name, wanted, name):
+                        self._json_fields[name] = field
+        return self._json_fields.get(name)
+
+    def check_types(self, batch: TableBatch, source: str) -> None:
+        """Raise ValueError if a column's type does not go with the type that it had earlier.
+
+        Numeric types may differ between files. Units of time may not, nor text and numbers.
+        """
+        for role, columns in (("number", batch.numbers), ("label", batch.labels)):
+            for name, column in columns.items():
+                if family := _type_family(column):
+                    family = family.partition("[")[0] if role == "label" else family
+                    earlier, other = self._families.setdefault((role, name), (family, source))
+                    if family != earlier:
+                        raise ValueError(
+                            f"The column {name!r} holds {earlier} in {other}, and {family} in "
+                            f"{source}. Save them with one type; in a text file, a label is text."
+                        )
+
+
+def _is_named_json(file: File, is_compressed: bool) -> bool:
+    """Return whether a file's extension, before any of compression, is one of JSON's."""
+    path = os.path.splitext(file.path)[0] if is_compressed else file.path
+    return paths.suffix(path) in {".json", *paths.JSON_SUFFIXES}
+
+
+def _open_seekable(
+    file: File | None, stream: ByteStream, stack: contextlib.ExitStack
+) -> NativeFile:
+    """Open a file whose index is at its end; or if it cannot seek, a copy of `stream`."""
+    if not (seekable := file and file.open_seekable()):
+        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+        with open(path, "wb") as copy:
+            shutil.copyfileobj(stream, copy, _COPIED_BYTES)
+        seekable = pa.OSFile(os.fsencode(path))
+    return stack.enter_context(seekable)
+
+
+@contextlib.contextmanager
+def _explain_errors(file: File) -> Iterator[None]:
+    """Turn an error from reading a file into one that names the file and the likely cause."""
+    try:
+        yield
     except MemoryError:
         raise
     except Exception as error:
         file.check_unchanged()
-        if failure := file.failure(error):
-            raise failure from None
-        above = Columns(paths.partitions(file.path, 0))
-        if isinstance(error, AbsentColumnError) and above.matching(error.name):
-            advice = "give that folder, or a glob with a wildcard in its name"
-            error.args = (f"{error} A folder above the given path gives no column: {advice}.",)
+        if access_error := file.access_error(error):
+            raise access_error from None
+        folder_names = Columns(paths.partition_values(file.path, 0))
+        if isinstance(error, AbsentColumnError) and folder_names.matching(error.name):
+            raise error.with_advice(
+                "A folder above the given path gives no column: give that folder, or a glob with a "
+                "wildcard in its name."
+            ) from None
+        if not isinstance(error, pa.ArrowException | OSError | UnicodeDecodeError):
+            raise
         reason = " ".join(str(error).split())
         if isinstance(error, pa.ArrowNotImplementedError):
             raise ValueError(
                 f"{file.name} holds what pyarrow cannot read, in some column: {reason}. Save it "
                 "without that column or with another type, or pass a Polars scan of it."
             ) from None
-        if isinstance(error, pa.ArrowException | OSError | UnicodeDecodeError):
-            raise ValueError(
-                f"{file.name} is cut off, damaged or of another format: {reason}"
-            ) from None
-        raise
+        raise ValueError(
+            f"{file.name} is cut off, damaged or of another format: {reason}"
+        ) from None
 
 
-def _with_constants(
-    batch: TableBatch, name: str, wanted: Wanted, constants: dict[str, str | None]
+def _add_partition_columns(
+    batch: TableBatch, source: str, wanted: Wanted, partition: dict[str, str | None]
 ) -> TableBatch:
-    """Add the columns that only the file's folders hold."""
-    numbers, labels, values = dict(batch.numbers), dict(batch.labels), list(constants.values())
-    absent = [each for each in wanted.names if each not in numbers and each not in labels]
-    folders = locate(absent, list(constants), name)
-    for each, position in folders.items():
+    """Return a batch with the wanted columns that only the names of the file's folders hold."""
+    numbers, labels, values = dict(batch.numbers), dict(batch.labels), list(partition.values())
+    absent = [name for name in wanted.names if name not in numbers and name not in labels]
+    folders = locate(absent, list(partition), source)
+    for name, position in folders.items():
         text = pa.array([values[position]], pa.string())
-        if each in wanted.labels:
-            labels[each] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), text)
-        if each in wanted.numbers:
-            (number,) = cells.Numerals(".").read({each: text}, lambda _: name).values()
-            numbers[each] = pa.repeat(number[0], batch.rows)
-    places = batch.positions | {each: -1 - position for each, position in folders.items()}
+        if name in wanted.labels:
+            labels[name] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), text)
+        if name in wanted.numbers:
+            number = cells.NumberParser(".").parse({name: text}, lambda _: source)[name][0]
+            numbers[name] = pa.repeat(number, batch.rows)
+    places = batch.positions | {name: -1 - position for name, position in folders.items()}
     positions = Positions(places, batch.positions.available)
     written = {*batch.written, *folders}
     return batch._replace(numbers=numbers, labels=labels, positions=positions, written=written)
 
 
-def _family(column: Any) -> str | None:
-    kind = arrow.plain_type(column)
+def _type_family(column: ArrowColumn) -> str | None:
+    """Return "text", "numbers" or the column's type of time; or None if it holds only nulls."""
     if column.null_count == len(column):
         return None
-    if arrow.is_text(kind):
+    if arrow.is_text(kind := arrow.plain_type(column)):
         return "text"
     return str(kind) if pa.types.is_temporal(kind) else "numbers"
-
-
-def _check_alike(
-    batch: TableBatch, name: str, first_seen: dict[tuple[str, Name], tuple[str, str]]
-) -> None:
-    """Numeric types may differ between files. Units of time may not, nor text and numbers."""
-    for role, columns in (("number", batch.numbers), ("label", batch.labels)):
-        for each, column in columns.items():
-            if family := _family(column):
-                family = family.partition("[")[0] if role == "label" else family
-                earlier, other = first_seen.setdefault((role, each), (family, name))
-                if family != earlier:
-                    raise ValueError(
-                        f"The column {each!r} holds {earlier} in {other}, and {family} in {name}. "
-                        "Save them with one type; in a text file, a label is text."
-                    )

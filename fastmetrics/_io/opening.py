@@ -1,33 +1,48 @@
-"""Telling what kind of table a source is, and how to read it."""
+"""Opening a source of any kind as a table: one batch if it is in memory, or else a stream."""
 
 import math
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fastmetrics._errors import invalid_parameter, place, require
 from fastmetrics._inputs.arrow_columns import pandas_labels
-from fastmetrics._io.columns import TableBatch, Wanted, locate
+from fastmetrics._io.columns import (
+    ArrowTable,
+    Column,
+    Positions,
+    Selection,
+    TableBatch,
+    Wanted,
+    locate,
+    locate_in_schema,
+)
 from fastmetrics._io.csv.dialect import Dialect
+from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
+
+TableSource: TypeAlias = Any  # whatever the caller gave: a frame, a stream, a path or a list
+PandasFrame: TypeAlias = Any
 
 UNNAMED = "The table"  # what messages call a source that has no path
 _WORTH_SCORING_ALONE = 2**18  # rows
 
 
 class TableStream(NamedTuple):
+    """A table that comes in batches. Each call of `read` starts at its first row."""
+
     name: str  # for messages
     read: Callable[[], Iterable[TableBatch]]
-    rereadable: bool
-    files: frozenset[Hashable] = frozenset()  # the identity of each
+    rereadable: bool  # whether `read` may be called twice
+    files: frozenset[Hashable] = frozenset()  # the identity of each file that it reads
 
 
 class Reading(NamedTuple):
     """The options that all sources of a call are read by."""
 
-    function: str
+    function: str  # the public function that was called, for messages
     dialect: Dialect = Dialect()
     filesystem: Any = None
     progress: bool = False
@@ -35,123 +50,136 @@ class Reading(NamedTuple):
 
 
 def open_source(
-    reading: Reading, source: Any, wanted: Wanted, hold: bool
+    reading: Reading, source: TableSource, wanted: Wanted, hold: bool
 ) -> TableBatch | TableStream:
-    """A table in memory is one batch, which shares its columns."""
-    dialect = reading.dialect
+    """Open the wanted columns of a source. A table in memory is one batch, which shares them.
+
+    `hold` says that the caller will keep the batches, so none may be overwritten by the next.
+    """
+    selection = Selection(UNNAMED, wanted, reading.dialect.decimal)
     if isinstance(source, TableStream):
         return source
     if is_instance(source, "pandas", "DataFrame"):
         return of_pandas(source, wanted)
     if is_instance(source, "polars", "DataFrame"):
-        return _in_memory(source.columns, source.to_series, len(source), wanted)
+        return _whole_table(selection.locate(source.columns), source.to_series, len(source), wanted)
     if is_instance(source, "pyarrow", "Table", "RecordBatch"):
-        return _of_arrow(source, wanted)
+        return _open_arrow_table(source, selection)
     if is_instance(source, "polars", "LazyFrame"):
-        return _lazy(source, wanted, dialect)
+        return _open_lazy_frame(source, selection)
     if hasattr(source, "__arrow_c_stream__"):
-        return _stream(source, wanted, dialect, hold)
+        return _open_arrow_stream(source, selection, hold)
 
     given = [source] if _is_file(source) else source
     if isinstance(given, list | tuple | Iterator):  # `Path.glob` gives an iterator
         given = list(given)
         if given and all(map(_is_file, given)):
-            return _files(reading, given, wanted)
+            return _open_files(reading, given, wanted)
     expected = "a path or URI, a list of them, an open file, or a pandas, Polars or Arrow table"
     raise invalid_parameter("source", reading.function, expected, source)
 
 
 def as_batches(table: TableBatch | TableStream) -> TableStream:
+    """Return a table as a stream. One that is in memory gives one batch, or none if it is empty."""
     if isinstance(table, TableStream):
         return table
-    whole = [table] if table.rows else []
-    return TableStream(UNNAMED, lambda: whole, rereadable=True)
+    return TableStream(UNNAMED, lambda: [table] if table.rows else [], rereadable=True)
 
 
-def _is_file(source: Any) -> bool:
+def _is_file(source: object) -> bool:
+    """Return whether an argument is a path, a URI or an open file."""
     return isinstance(source, str | os.PathLike) or callable(getattr(source, "read", None))
 
 
-def of_pandas(source: Any, wanted: Wanted) -> TableBatch:
-    """The levels of the index serve as columns too."""
-    levels = [name for name in source.index.names if name and name not in source.columns]
-    width = source.shape[1]
+def of_pandas(frame: PandasFrame, wanted: Wanted) -> TableBatch:
+    """Return the wanted columns of a pandas frame. The named levels of its index count too."""
+    levels = [name for name in frame.index.names if name and name not in frame.columns]
+    width = frame.shape[1]
 
-    def column(i: int) -> Any:
-        if i < width:
-            return source.iloc[:, i]
-        return source.index.get_level_values(levels[i - width])
+    def column(i: int) -> Column:
+        return frame.iloc[:, i] if i < width else frame.index.get_level_values(levels[i - width])
 
-    return _in_memory([*source.columns, *levels], column, len(source), wanted)
-
-
-def _of_arrow(table: Any, wanted: Wanted) -> TableBatch:
-    batch = _in_memory(table.schema.names, table.column, len(table), wanted)
-    fields = {each: table.field(batch.positions[each]) for each in batch.labels}
-    return batch._replace(labels={k: pandas_labels(batch.labels[k], fields[k]) for k in fields})
+    positions = locate(wanted.names, [*frame.columns, *levels], UNNAMED)
+    return _whole_table(positions, column, len(frame), wanted)
 
 
-def _in_memory(
-    names: list[Any], column: Callable[[int], Any], rows: int, wanted: Wanted
+def _open_arrow_table(table: ArrowTable, selection: Selection) -> TableBatch:
+    """Return the wanted columns of an Arrow table, with pandas' periods and intervals as text."""
+    positions, index = locate_in_schema(table.schema, selection)
+    if index:
+        (table,) = index.insert([table], table.num_columns)
+    batch = _whole_table(positions, table.column, len(table), selection.wanted)
+    labels = {
+        name: pandas_labels(column, table.field(positions[name]))
+        for name, column in batch.labels.items()
+    }
+    return batch._replace(labels=labels)
+
+
+def _whole_table(
+    positions: Positions, column_at: Callable[[int], Column], rows: int, wanted: Wanted
 ) -> TableBatch:
-    positions = locate(wanted.names, names, UNNAMED)
+    """Return the wanted columns of a table in memory as one batch."""
     numbers, labels = (
-        {k: column(positions[k]) for k in role if k in positions} for role in wanted.roles
+        {name: column_at(positions[name]) for name in names if name in positions}
+        for names in wanted.roles
     )
     return TableBatch(numbers, labels, positions, rows, lambda row: place(row, None))
 
 
-def _lazy(frame: Any, wanted: Wanted, dialect: Dialect) -> TableStream:
+def _open_lazy_frame(frame: TableSource, selection: Selection) -> TableStream:
+    """Return a stream that runs the query of a Polars LazyFrame for the wanted columns."""
     require("pyarrow", "Reading a LazyFrame")
-    from fastmetrics._io.arrow import read_batches
+    with guard.importing():
+        from fastmetrics._io.arrow import read_batches
 
-    schema, polars = frame.collect_schema(), sys.modules["polars"]
-    found = locate(wanted.names, schema.names(), UNNAMED)
+    schema, wanted = frame.collect_schema(), selection.wanted
+    positions = selection.locate(schema.names())
+    labels, types = {positions.get(name) for name in wanted.labels}, schema.dtypes()
 
-    labels, types = {found.get(name) for name in wanted.labels}, schema.dtypes()
-
-    def column(position: int) -> Any:
-        own = polars.nth(position)
+    def expression(position: int) -> Column:
+        column = sys.modules["polars"].nth(position).alias(str(position))
         too_wide = str(types[position]).endswith("Int128")  # for Arrow
-        return own.cast(str if position in labels else float) if too_wide else own
+        return column.cast(str if position in labels else float) if too_wide else column
 
-    positions = found.among_chosen()
-    query = frame.select(column(each).alias(str(place)) for place, each in enumerate(found.chosen))
+    query = frame.select(map(expression, positions.chosen))
 
     def read() -> Iterator[TableBatch]:
         frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
-        batches = (batch for each in frames for batch in each.to_arrow().to_batches())
-        return read_batches(batches, positions, wanted, dialect.decimal)
+        batches = (batch for part in frames for batch in part.to_arrow().to_batches())
+        return read_batches(batches, positions.among_chosen(), wanted, selection.decimal)
 
     return TableStream(UNNAMED, read, rereadable=True)
 
 
-def _stream(source: Any, wanted: Wanted, dialect: Dialect, hold: bool) -> TableStream:
+def _open_arrow_stream(source: TableSource, selection: Selection, hold: bool) -> TableStream:
+    """Return a stream, to be read once, of an object that has ``__arrow_c_stream__``."""
     pyarrow = require("pyarrow", "Reading an Arrow stream")
-    from fastmetrics._io.arrow import read_batches
+    with guard.importing():
+        from fastmetrics._io.arrow import read_batches
 
-    reader = pyarrow.RecordBatchReader.from_stream(source)
-    positions = locate(wanted.names, reader.schema.names, UNNAMED)
+    reader, wanted = pyarrow.RecordBatchReader.from_stream(source), selection.wanted
+    positions, index = locate_in_schema(reader.schema, selection)
+    batches = index.insert(reader, len(reader.schema)) if index else reader
     # A producer may use one buffer for all its batches. Labels cost too much to take them singly.
     copy_below = math.inf if hold or wanted.labels else _WORTH_SCORING_ALONE
-    read = partial(read_batches, reader, positions, wanted, dialect.decimal, None, copy_below)
+    read = partial(read_batches, batches, positions, wanted, selection.decimal, None, copy_below)
     return TableStream(UNNAMED, read, rereadable=False)
 
 
-def _files(reading: Reading, given: list[Any], wanted: Wanted) -> TableStream:
+def _open_files(reading: Reading, given: list[TableSource], wanted: Wanted) -> TableStream:
+    """Return one stream of all the tables that some paths, URIs and open files stand for."""
     require("pyarrow", "Reading files")
-    from fastmetrics._io.files import read_files, tables_of
-    from fastmetrics._io.places import files_of
+    with guard.importing():
+        from fastmetrics._io.files import read_files, select_tables
+        from fastmetrics._io.places import find_all
 
-    plain = [os.fsdecode(each) if isinstance(each, str | os.PathLike) else each for each in given]
-    files = tables_of(
-        files_of(reading.function, plain, reading.filesystem), wanted, reading.dialect
-    )
-    name = files[0].name if len(files) == 1 else f"The set of {len(files)} files"
-    rereadable = all(file.rereadable for file in files)
+    sources = [os.fsdecode(item) if isinstance(item, os.PathLike) else item for item in given]
+    files = find_all(reading.function, sources, reading.filesystem)
+    files = select_tables(files, wanted, reading.dialect)
     return TableStream(
-        name,
+        files[0].name if len(files) == 1 else f"The set of {len(files)} files",
         partial(read_files, files, wanted, reading.dialect),
-        rereadable,
+        all(file.rereadable for file in files),
         frozenset(file.identity for file in files),
     )

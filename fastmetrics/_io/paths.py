@@ -1,13 +1,18 @@
-"""From paths, globs and folders to a list of files."""
+"""Finding the files that a path, a glob or a folder stands for.
 
+One walk, `find_files`, serves the local disk and object stores: it asks a `FileTree` for listings.
+This module needs no pyarrow, since the command uses it for ``.npy`` files too.
+"""
+
+import contextlib
 import errno
 import fnmatch
 import glob
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,147 +22,228 @@ STANDARD_INPUT = "-"
 
 PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 IPC_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
-_TABLE_SUFFIXES = {*PARQUET_SUFFIXES, *IPC_SUFFIXES, ".csv", ".tsv", ".gz", ".zst"}
 JSON_SUFFIXES = {".jsonl", ".ndjson"}
+_TABLE_SUFFIXES = {*PARQUET_SUFFIXES, *IPC_SUFFIXES, ".csv", ".tsv", ".gz", ".zst"}
 
-# The signs of formats whose folders keep files that are not part of the table. Each is a name
-# within the folder, and a pattern that some name within that must match, if any must.
-_VERSIONED = {
-    ("_delta_log", None): "a Delta table",
-    (".hoodie", None): "a Hudi table",
-    ("metadata", r"(v\d+|\d{5,}-.*)(\.\w+)?\.metadata\.json.*"): "an Iceberg table",
-    ("_spark_metadata", None): "the output of a Spark stream",
-}
+# Formats whose folders keep files that are not part of the table. Each has the name of a subfolder
+# that marks it, and a pattern that some name in that subfolder must match, if any must.
+_VERSIONED_FORMATS = (
+    ("a Delta table", "_delta_log", None),
+    ("a Hudi table", ".hoodie", None),
+    ("an Iceberg table", "metadata", r"(v\d+|\d{5,}-.*)(\.\w+)?\.metadata\.json.*"),
+    ("the output of a Spark stream", "_spark_metadata", None),
+)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_uri(path: str) -> bool:
+    """Return whether a path begins with a scheme, such as ``s3://``."""
     return bool(re.match(r"\w\w+://", path))
 
 
 def suffix(path: str) -> str:
-    return Path(path).suffix.lower()
+    """Return a path's last extension, with its dot, in lower case."""
+    return PurePath(path).suffix.lower()
 
 
-class Found(NamedTuple):
+def has_wildcard(path: str) -> bool:
+    """Return whether a path holds any of the characters that are special in a glob."""
+    return glob.escape(path) != path
+
+
+def is_hidden(path: str) -> bool:
+    """Return whether a name is of the kind that Spark keeps beside data, such as ``_SUCCESS``."""
+    name = PurePath(path).name
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+class FileTree:
+    """The local disk, as `find_files` sees it. A subclass stands for another file system.
+
+    pyarrow's local file system will not do here: it follows a link that loops round and round,
+    and cannot list a folder in which any name is not UTF-8.
+    """
+
+    syntax = os.path  # how paths are split and joined, and whether letter case counts
+
+    def __init__(self, uri_prefix: str = "") -> None:
+        self._uri_prefix = uri_prefix
+
+    def name_of(self, path: str) -> str:
+        """Return a path as messages show it: as a URI, if the caller gave one."""
+        return self._uri_prefix + path
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def absolute(self, path: str) -> str:
+        """Return a path from the root of the file system, without following links."""
+        return os.path.abspath(path)
+
+    def resolved(self, path: str) -> str:
+        """Return a path from the root of the file system, with its links followed."""
+        return os.path.realpath(path)
+
+    def children(self, folder: str) -> list[str]:
+        """Return the paths of all that lies directly in a folder; none if it is not a folder."""
+        names = os.listdir(folder or ".") if self.is_folder(folder or ".") else []
+        return [os.path.join(folder, name) for name in sorted(names)]
+
+    def descendants(self, folder: str) -> Iterable[str]:
+        """Return the paths of all files and folders under a folder, except hidden ones."""
+        return self._descend(folder, set())
+
+    def _descend(self, folder: str, visited: set[str]) -> Iterator[str]:
+        if self.resolved(folder) not in visited:  # a link may lead back to it
+            visited.add(self.resolved(folder))
+            for path in itertools.filterfalse(is_hidden, self.children(folder)):
+                yield path
+                if self.is_folder(path):
+                    yield from self._descend(path, visited)
+
+
+class FileListing(NamedTuple):
     """The files that one path, glob or folder stands for."""
 
     tables: list[str]
-    others: list[str]  # of a folder, which lack the extension of its tables
-    above: str  # the folder in which the path's last part, or its first wildcard, was looked up
+    others: list[str]  # the files of a folder that lack the extension of its tables
+    base: str  # the folder in which the path's last part, or its first wildcard, was looked up
 
 
-def expand(given: Sequence[str]) -> list[Found]:
-    """Find the files of each local path. Those of a glob or a folder are sorted."""
-    found = [Found([k], [], "") if k == STANDARD_INPUT else _files_of(k) for k in given]
-    if sum(len(each.tables) for each in found) < 2:
-        return found
-    # A shell's `*` takes in the empty markers too.
-    kept = [[f for f in k.tables if not (is_aside(f) and not os.path.getsize(f))] for k in found]
-    pairs = zip(found, kept, strict=True)
-    return [each._replace(tables=own) for each, own in pairs if own] or found
+def without_slash_before_drive(path: str) -> str:
+    """Return the path of a ``file://`` URI as Windows needs it: ``C:/data`` for ``/C:/data``."""
+    return path.lstrip("/") if PurePath(path.lstrip("/")).drive else path
 
 
-def refuse_versioned(
-    folders: Iterable[str], names_in: Callable[[str, str], Iterable[str] | None]
-) -> None:
-    """Refuse folders that hold files of a table that are deleted or not yet committed.
+def expand(given: Sequence[str]) -> Iterator[FileListing]:
+    """Yield the files of each local path and ``file://`` URI that has any. Skip other URIs.
 
-    `names_in` lists what is under a name in a folder, or gives None if the folder lacks the name.
+    Standard input stands for itself. A URI is read both with and without its % escapes.
     """
-    for folder, ((name, pattern), title) in itertools.product(folders, _VERSIONED.items()):
-        within = names_in(folder, name)
-        if within is not None and (not pattern or any(re.fullmatch(pattern, k) for k in within)):
-            raise ValueError(
-                f"{folder} is {title}, whose files may also hold deleted or uncommitted rows. Open "
-                "it with a reader of that format, and pass the live rows as a frame or an Arrow "
-                "table; or list the live files."
-            )
+    for source in given:
+        readings = set() if is_uri(source) else {source}
+        if source.startswith("file://"):
+            path = without_slash_before_drive(source.removeprefix("file://"))
+            readings = {path, unquote(path)}
+        for path in readings:
+            with contextlib.suppress(FileNotFoundError):
+                yield FileListing([path], [], "") if path == STANDARD_INPUT else find_on_disk(path)
 
 
-def _local_names(folder: str, name: str) -> Iterable[str] | None:
-    path = os.path.join(folder, name)
-    return glob.iglob("*", root_dir=path) if os.path.isdir(path) else None
-
-
-def folders_of(files: Iterable[str]) -> list[str]:
-    """Return every folder that any of the files lies under, the outermost first."""
-    nearest = {PurePath(file).parent for file in files}
-    return sorted({each.as_posix() for folder in nearest for each in (folder, *folder.parents)})
-
-
-def fixed_parts(parts: Sequence[str]) -> int:
-    """Count the leading parts of a glob that have no wildcard."""
-    return len([*itertools.takewhile(lambda part: glob.escape(part) == part, parts)])
-
-
-def _files_of(path: str) -> Found:
+def find_on_disk(path: str, uri_prefix: str = "") -> FileListing:
+    """Find the files of a path on the local disk, where a leading ``~`` is the home folder."""
     path = path if os.path.lexists(path) else os.path.expanduser(path)
-    parts, exists = Path(os.path.abspath(path)).parts, os.path.lexists(path)
-    above = str(Path(*parts[: -1 if exists else fixed_parts(parts)]))
-    if exists and not os.path.isdir(path):
-        return Found([path], [], above)
-    tables: dict[str, None] = {}
-    others: dict[str, None] = {}  # a pattern may match both a folder and what is in it
-    for each in [path] if exists else _matching(path):
-        own = tables_among(list(_walk(each, set()))) if os.path.isdir(each) else ([each], [])
-        tables |= dict.fromkeys(own[0])
-        others |= dict.fromkeys(own[1])
-    within = [*tables, *[os.path.join(path, "any")] * exists]
-    refuse_versioned(
-        folders_of({full(k) for k in within for full in (os.path.abspath, os.path.realpath)}),
-        _local_names,
-    )
-    if tables:
-        return Found(list(tables), list(others), above)
-    reason = "No such file or folder"
-    if os.path.isdir(path):
-        reason = "The folder holds no files of data"
-    elif glob.escape(path) != path:
-        reason = "No file matches the pattern"
-    raise FileNotFoundError(errno.ENOENT, reason, without_credentials(path))
+    return find_files(FileTree(uri_prefix), path)
 
 
-def _matching(pattern: str) -> list[str]:
-    asked_for = list(filter(is_aside, Path(pattern).parts))
+def find_files(tree: FileTree, path: str) -> FileListing:
+    """Find the files that a path names, that a folder holds or that a glob matches, in order.
 
-    def wanted(part: str) -> bool:
-        return not is_aside(part) or any(fnmatch.fnmatch(part, each) for each in asked_for)
+    A path that exists is never taken for a glob. Raise FileNotFoundError if there is no file, and
+    ValueError if a folder or a glob reaches into a versioned table, such as Delta's.
+    """
+    if tree.exists(path):
+        base = tree.syntax.dirname(tree.absolute(path))
+        if not tree.is_folder(path):
+            return FileListing([path], [], base)
+        matches, reason = [path], "The folder holds no files of data"
+    else:
+        root, parts = _split_glob(tree, path)
+        base = tree.absolute(root)
+        matches = sorted(_match_glob(tree, root, parts)) if parts else []
+        reason = "No file matches the pattern" if parts else "No such file or folder"
 
-    matched = glob.glob(pattern, recursive=True)
-    return sorted(path for path in matched if all(map(wanted, Path(path).parts)))
+    tables: dict[str, None] = {}  # a glob may match both a folder and what is in it
+    others: dict[str, None] = {}
+    for match in matches:
+        chosen, rest = _split_folder(tree, match) if tree.is_folder(match) else ([match], [])
+        tables |= dict.fromkeys(chosen)
+        others |= dict.fromkeys(rest)
+    _refuse_versioned(tree, tables, filter(tree.is_folder, matches))
+    if not tables:
+        raise FileNotFoundError(errno.ENOENT, reason, without_credentials(tree.name_of(path)))
+    return FileListing(list(tables), list(others), base)
 
 
-def is_aside(path: str) -> bool:
-    """Whether it is what Spark and Hive keep beside their data, such as ``_SUCCESS``."""
-    name = Path(path).name
-    return name.startswith((".", "_")) and "=" not in name
+def _split_glob(tree: FileTree, pattern: str) -> tuple[str, list[str]]:
+    """Split a glob into the folder above its first wildcard, and the parts from there on."""
+    parts: list[str] = []
+    while has_wildcard(pattern):
+        pattern, part = tree.syntax.split(pattern)
+        parts.insert(0, part)
+    return pattern, parts
 
 
-def tables_among(files: list[str]) -> tuple[list[str], list[str]]:
-    """Split a folder's files into its tables and the rest. JSON beside others is about them."""
+def _match_glob(tree: FileTree, folder: str, parts: list[str]) -> Iterator[str]:
+    """Yield the paths under a folder that match the parts of a glob, a part for each level.
+
+    A wildcard matches a hidden name only if its part begins as a hidden name does.
+    """
+    part, *rest = parts
+    if part == "**":
+        matches = list(tree.descendants(folder))
+        if rest:  # it may stand for no folder at all
+            yield from _match_glob(tree, folder, rest)
+    elif has_wildcard(part):
+        normalised = tree.syntax.normcase
+        matches = [
+            path
+            for path in tree.children(folder)
+            if (is_hidden(part) or not is_hidden(path))
+            and fnmatch.fnmatchcase(normalised(tree.syntax.basename(path)), normalised(part))
+        ]
+    else:  # the part is empty if the glob ends in a slash
+        matches = list(filter(tree.exists, [tree.syntax.join(folder, part) if part else folder]))
+    if not rest:
+        yield from matches
+        return
+    for subfolder in filter(tree.is_folder, matches):
+        yield from _match_glob(tree, subfolder, rest)
+
+
+def _split_folder(tree: FileTree, folder: str) -> tuple[list[str], list[str]]:
+    """Split the files under a folder into its tables and the rest, by their extensions.
+
+    JSON Lines count as tables only if there is no other kind: beside those, they describe them.
+    """
+    files = [path for path in tree.descendants(folder) if not tree.is_folder(path)]
     for suffixes in (_TABLE_SUFFIXES, JSON_SUFFIXES):
         if tables := [file for file in files if suffix(file) in suffixes]:
             return tables, [file for file in files if suffix(file) not in suffixes]
     return files, []
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:
-        return
-    seen.add(real)
-    names = sorted(os.listdir(folder))
-    for path in (os.path.join(folder, name) for name in names if not is_aside(name)):
-        yield from _walk(path, seen) if os.path.isdir(path) else [path]
+def _refuse_versioned(tree: FileTree, files: Iterable[str], folders: Iterable[str]) -> None:
+    """Raise ValueError if a file or a folder is, or lies in, a table that keeps dead rows."""
+    forms = tree.absolute, tree.resolved
+    nearest = {PurePath(form(file)).parent for file in files for form in forms}
+    nearest |= {PurePath(form(folder)) for folder in folders for form in forms}
+    enclosing = {outer.as_posix() for folder in nearest for outer in (folder, *folder.parents)}
+    for folder, (title, name, pattern) in itertools.product(sorted(enclosing), _VERSIONED_FORMATS):
+        marker, is_marked = tree.syntax.join(folder, name), False
+        with contextlib.suppress(OSError):  # the caller may have no right to look above the files
+            is_marked = folder != "." and tree.is_folder(marker)
+        if is_marked and pattern:
+            names = map(tree.syntax.basename, tree.children(marker))
+            is_marked = any(map(re.compile(pattern).fullmatch, names))
+        if is_marked:
+            raise ValueError(
+                f"{tree.name_of(folder)} is {title}, whose files may also hold deleted or "
+                "uncommitted rows. Open it with a reader of that format, and pass the live rows as "
+                "a frame or an Arrow table; or list the live files."
+            )
 
 
 def shared_depth(folders: Iterable[str]) -> int:
-    """Count the leading parts that the folders all share."""
+    """Count the leading parts that the paths of some folders all share."""
     levels = zip(*(PurePath(folder).parts for folder in folders), strict=False)
     return len([*itertools.takewhile(lambda names: len(set(names)) == 1, levels)])
 
 
-def partitions(path: str, depth: int) -> dict[str, str | None]:
-    """Return the ``key=value`` folders that a file lies in, but for the first `depth` parts."""
+def partition_values(path: str, depth: int) -> dict[str, str | None]:
+    """Return the key and value of each ``key=value`` folder in a path, past its first `depth`."""
     pairs = (part.split("=", 1) for part in PurePath(path).parent.parts[depth:] if "=" in part)
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}

@@ -1,11 +1,10 @@
-"""Reading a source as often as a job needs."""
+"""Reading a table as often as a job needs, with a progress bar and checks on its rows."""
 
 import contextlib
 import itertools
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 from fastmetrics._io.columns import TableBatch, Wanted, check_pairs
 from fastmetrics._io.opening import TableStream, as_batches
@@ -14,6 +13,7 @@ HELD_BYTES = 256 * 2**20
 
 
 def _with_bar(batches: Iterable[TableBatch], read: int) -> Generator[TableBatch, None, None]:
+    """Yield the same batches while a progress bar counts their rows. `read` is counted from 1."""
     from tqdm import tqdm
 
     title = f"read {read}" if read > 1 else None
@@ -26,7 +26,9 @@ def _with_bar(batches: Iterable[TableBatch], read: int) -> Generator[TableBatch,
 
 
 class TableReader(contextlib.ExitStack):
-    """As a context, it closes files and bars at once when an error passes through.
+    """Reads a table from its start, once for each pass that a job makes.
+
+    As a context, it closes files and bars at once when an error passes through.
 
     With `hold`, for a job that is sure to read again, the first read's columns are held if they
     are small, or if the source cannot be read again.
@@ -44,12 +46,14 @@ class TableReader(contextlib.ExitStack):
         self._reads = self._rows = 0
 
     def read(self) -> Iterator[TableBatch]:
+        """Yield the batches. Raise ValueError if there are no rows, or not as many as before."""
         if self._held is not None:
             yield from self._held
             return
         self._reads += 1
-        batches: Any = self._source.read()
-        self.callback(getattr(batches, "close", list))
+        batches = self._source.read()
+        if hasattr(batches, "close"):
+            self.callback(batches.close)
         if self._progress and not (self.in_memory and self._reads > 1):
             batches = self.enter_context(contextlib.closing(_with_bar(batches, self._reads)))
 
@@ -59,8 +63,9 @@ class TableReader(contextlib.ExitStack):
             check_pairs(self._wanted, batch.positions, len(self._source.files))
             if self._hold:
                 # Its own `where` would keep all the text that it was parsed from.
-                held.append(batch._replace(where=partial(self._where, len(held), rows)))
-                size += sum(c.nbytes for c in (*batch.numbers.values(), *batch.labels.values()))
+                held.append(batch._replace(where=partial(self._find_held_row, len(held), rows)))
+                columns = (*batch.numbers.values(), *batch.labels.values())
+                size += sum(column.nbytes for column in columns)
                 if size > HELD_BYTES and self._source.rereadable:
                     self._hold, held = False, []
             rows += batch.rows
@@ -74,7 +79,8 @@ class TableReader(contextlib.ExitStack):
             )
         self._rows, self._held = rows, held or None
 
-    def _where(self, batch: int, first_row: int, row: int) -> str:
+    def _find_held_row(self, batch: int, first_row: int, row: int) -> str:
+        """Return the place of a row of a held batch, by reading the source again if it can be."""
         if self._source.rereadable:
             for again in itertools.islice(self._source.read(), batch, None):
                 return again.where(row)

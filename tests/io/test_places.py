@@ -1,10 +1,13 @@
 """Open files, file systems, URIs and JSON Lines. `test_s3.py` has a real object store."""
 
+import glob
 import gzip
 import io
+import json
 import os
+import sys
 import traceback
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import fsspec
 import numpy as np
@@ -16,7 +19,7 @@ from pyarrow import fs
 import fastmetrics as fm
 from fastmetrics._cli.main import main
 from fastmetrics._errors import without_credentials
-from fastmetrics._io import json_lines
+from fastmetrics._io import json_lines, paths
 from tests.helpers import assert_same
 
 RANDOM = np.random.default_rng(0)
@@ -202,3 +205,159 @@ def test_a_column_of_lists_is_so_many_outputs():
         assert got == pytest.approx(fm.evaluate(y, p, **options)["rmse"], rel=1e-12)
     with pytest.raises(ValueError, match="row 5, column 'p', item 0"):
         fm.evaluate_table("a.parquet", "y", "p")
+
+
+def spark_output(*parts):
+    Path("out").mkdir()
+    Path("out/_SUCCESS").touch()
+    for number, text in enumerate(parts):
+        Path(f"out/part-{number}.json").write_text(text)
+    return "out"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_json_as_spark_writes_it(order):
+    parts = [
+        "",
+        '{"y":1.0,"p":3.0,"shop":7}\n{"y":"NaN","p":1.0,"shop":7}\n',
+        '{"y":5.0,"shop":7}\n',
+        '{"y":"NaN","p":"n/a","shop":7}\n',
+        '{}\n{"y":1.0,"p":7.0}\n',
+        '{"y":5.0,"shop":8}\n' * 1500 + '{"y":5.0,"p":9.0,"shop":8}\n',
+    ]
+    report = scored(spark_output(*parts[::order]), metrics="mae", nan_policy="omit")
+    assert (report.groups, report["mae"].tolist()) == ([7, 8, None], [2, 4, 6])
+    assert report.overall.n_omitted == 1504
+    with pytest.raises(ValueError, match=r"part-\d.json has no column 'q'"):
+        fm.evaluate_table("out", "y", "q", nan_policy="omit")
+
+
+def test_an_empty_part_is_only_one_of_json_that_is_not_cut_off():
+    spark_output('{"y":1,"p":3,"shop":"a"}\n')
+    Path("a.json.gz").write_bytes(gzip.compress(b""))
+    assert scored(["out", "a.json.gz"], metrics="mae").overall.n == 1
+    for name in ("b.json.gz", "b.csv"):
+        Path(name).touch()
+        with pytest.raises(ValueError, match=f"{name} is empty"):
+            scored(["out", name])
+
+
+def test_nan_as_text_is_a_label_but_no_number():
+    text = '{"y":[1,"NaN"],"p":[2,2],"shop":"NaN"}\n{"y":[1,NaN],"p":[4,2],"shop":"a NaN"}\n'
+    text += '{"y":[1,1],"p":[3,3],"shop":"NaN"}\n{"y":[1,1],"p":[4,4],"shop":"a NaN"}\n'
+    for lines in (text, text.partition("\n")[2]):
+        report = scored(io.BytesIO(lines.encode()), metrics="max_error", nan_policy="omit")
+        assert (report.groups, report["max_error"].tolist()) == (["NaN", "a NaN"], [2, 3])
+    with pytest.raises(ValueError, match=r"infinity.*row 1, column 'y'"):
+        scored(io.BytesIO(b'{"y":1,"p":2,"shop":1}\n{"y":"-Infinity","p":2,"shop":1}\n'))
+
+
+@pytest.mark.parametrize("size", [10**6, 16 * 2**20 - 100])
+def test_a_long_line_of_json(size, monkeypatch):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 2**21)
+    row = {"y": 1, "p": 2.5, "shop": 2**60 + 1}
+    lines = "".join(json.dumps(row | extra) + "\n" for extra in ({}, {"note": "x" * size}, {}))
+    report = scored(io.BytesIO(lines.encode()), metrics="mae")
+    assert (report.groups, report.overall.n, report.overall["mae"]) == ([2**60 + 1], 3, 1.5)
+
+
+def test_long_lists_in_json_and_a_line_over_the_limit(monkeypatch):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 2**21)
+    line = json.dumps({"y": [1 / 3] * 30_000, "p": [4 / 3] * 30_000, "shop": "a"}) + "\n"
+    assert scored(io.BytesIO(line.encode() * 2), metrics="mae")["mae"] == pytest.approx([1])
+    with pytest.raises(ValueError, match="line 2 is over the limit of 16 MiB"):
+        scored(io.BytesIO(line.encode() + b'{"y": "' + b"x" * 20 * 2**20))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"y": 1, "y": 2, "p": 1}', "'y' is given twice"),
+        ('{"y": true, "p": 1}', "'y' is True, where double"),
+        ('{"y": 1, "p": 1, "shop": 5}', "'shop' is 5, where string"),
+        ('{"y": NaN, "note": "' + '\\"' * 100_000, ".* cut off"),
+    ],
+    ids=range(4),
+)
+def test_a_late_line_of_json_at_fault(line, message, monkeypatch):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 2**21)
+    with pytest.raises(ValueError, match=f"line 1201: {message}"):
+        scored(io.BytesIO((LINES * 4 + line + "\n").encode()))
+
+
+@pytest.mark.parametrize("filesystem", [None, fs.LocalFileSystem(), fsspec.filesystem("file")])
+def test_percent_signs_in_a_uri(filesystem):
+    def rows(path):
+        return scored(f"{Path.cwd().as_uri()}/{path}", filesystem=filesystem).overall.n
+
+    Path("ts=00%2C00").mkdir()
+    FRAME.to_csv("ts=00%2C00/a.csv")
+    for path in ("ts=00%2C00", "ts=00%2C00/a.csv", "ts=00%2C*/*.csv", "ts=00%252C00"):
+        assert rows(path) == 300
+    (listing,) = paths.expand([f"{Path.cwd().as_uri()}/ts=00%2C00", "s3://bucket/a.csv"])
+    assert list(map(Path, listing.tables)) == [Path("ts=00%2C00/a.csv").absolute()]
+    Path("ts=00,00").mkdir()
+    FRAME[:5].to_csv("ts=00,00/a.csv")
+    with pytest.raises(ValueError, match=r"may mean .*00,00.* or .*00%2C00.*each % as %25"):
+        rows("ts=00%2C00")
+    assert (rows("ts=00,00"), rows("ts=00%252C00")) == (5, 300)
+
+
+def test_a_partition_of_times_in_a_store():
+    memory = fsspec.filesystem("memory")
+    memory.pipe("/times/ts=00%3A00/a.csv", FORMATS["csv"])
+    report = fm.evaluate_table("memory:///times/ts=00%3A00", "y", "p", by="ts", filesystem=memory)
+    assert report.groups == ["00:00"]
+
+
+def test_a_file_uri_with_a_glob_as_windows_treats_it(monkeypatch):
+    class Windows(fs.FSSpecHandler):
+        def get_file_info(self, names):
+            if any("*" in name or name.startswith("/") for name in names):
+                raise OSError("[Windows error 123] The filename syntax is incorrect.")
+            return super().get_file_info(names)
+
+    class Drives(type(fsspec.filesystem("memory"))):
+        root_marker, cachable = "", False
+        _strip_protocol = staticmethod(lambda path: path)
+
+    drives = Drives()
+    drives.store, drives.pseudo_dirs = {}, [""]
+    drives.pipe("C:/data/a.csv", FORMATS["csv"])
+    monkeypatch.setattr(paths, "PurePath", PureWindowsPath)
+    windows = fs.PyFileSystem(Windows(drives))
+    assert_same(scored("file:///C:/data/*.csv", filesystem=windows), EXPECTED)
+
+
+@pytest.mark.parametrize("filesystem", [None, fsspec.filesystem("file")], ids=["disk", "store"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "*",
+        "*/",
+        "r/*",
+        "r/*/",
+        "r/r*",
+        "r/*/a.csv",
+        "r/**/a.csv",
+        "**/?.csv",
+        "r/[ab]*/**",
+        "./r/*.csv",
+    ],
+)
+def test_a_glob_matches_what_the_standard_library_does(pattern, filesystem):
+    for path in ("a.csv", "r/a.csv", "r/rest.csv", "r/b/a.csv", "r/b/c/a.csv", "r/.d/a.csv"):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(f"y,p,shop\n1,2,{path}\n")
+    expected = scored(glob.glob(pattern, recursive=True), metrics="mae")
+    assert scored(pattern, metrics="mae", filesystem=filesystem).groups == expected.groups
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_links_that_loop_and_names_that_are_not_utf_8():
+    Path("d").mkdir()
+    Path(os.fsdecode(b"d/\xe9.csv")).write_bytes(FORMATS["csv"])
+    for name in ("d/one", "d/two"):
+        os.symlink(".", name)
+    for source in ("d", "d/**/*.csv", f"{Path.cwd().as_uri()}/d"):
+        assert_same(scored(source), EXPECTED)

@@ -89,6 +89,18 @@ def test_objects_globs_folders_and_joins(server, capsys):
     assert capsys.readouterr().out == f"{expected}\n"
 
 
+def test_partitions_with_escapes_and_hidden_folders(server):
+    write(server, "bucket/run/ts=00%3A00/a.parquet", TABLE[:9])
+    write(server, "bucket/run/_temporary/a.parquet", TABLE[:5])
+    for path in ("bucket/run/ts=00%3A00", "bucket/run/ts=00%253A00/", "bucket/**/*.parquet"):
+        for source, system in ((server.uri(path), None), (f"s3://{path}", server.client)):
+            report = fm.evaluate_table(source, "y", "p", "mae", by="ts", filesystem=system)
+            assert (report.groups, report.overall.n) == (["00:00"], 9)
+    write(server, "bucket/run/_delta_log/0.json", TABLE[:1])
+    with pytest.raises(ValueError, match=r"^s3://bucket/run is a Delta table"):
+        fm.evaluate_table(server.uri("bucket/run/ts=*"), "y", "p")
+
+
 def test_only_the_named_columns_of_parquet_travel(server):
     def sent():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -401,3 +401,42 @@ def test_many_named_columns_in_any_order(kind, tmp_path):
     report = fm.evaluate_table(path, *names, "mae", multioutput="raw_values")
     expected = np.abs(values[true] - values[predicted]).mean(axis=1)
     np.testing.assert_allclose(report["mae"], expected, rtol=1e-13)
+
+
+INDEXED = pa.Table.from_pandas(
+    pd.DataFrame({"y": np.arange(ROWS) * 2.0}, pd.RangeIndex(10, 10 + 3 * ROWS, 3, name="id"))
+)
+WITH_METADATA = {
+    "Arrow": lambda table: table,
+    "Arrow batch": lambda table: table.to_batches()[0],
+    "Arrow stream": lambda table: table.to_reader(7),
+    "Parquet, one row group": lambda table: saved("t.parquet", parquet.write_table, table),
+    "Parquet, many": lambda table: saved("t.pq", parquet.write_table, table, row_group_size=9),
+    "IPC file": lambda table: saved("t.arrow", feather.write_feather, table, chunksize=400),
+    "IPC stream": lambda table: saved("t.arrows", write_stream, table),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_METADATA)
+def test_a_range_index_that_is_only_metadata_is_a_column(kind):
+    assert INDEXED.column_names == ["y"]
+    make, frame = WITH_METADATA[kind], INDEXED.to_pandas()
+    entry = (frame + 1).reset_index()[::-1]
+    for truth, predictions in ((make(INDEXED), entry), (entry, make(INDEXED))):
+        report = fm.evaluate_table(truth, "y", "y", "max_error", predictions=predictions, on="id")
+        assert (report["max_error"], report.n) == (1, ROWS)
+    assert_same(fm.evaluate_table(make(INDEXED), "y", "ID"), fm.evaluate_table(frame, "y", "ID"))
+    report = fm.evaluate_table(make(INDEXED), "id", "y", "mae", predictions=entry, on="id")
+    assert report["mae"] == pytest.approx((entry.id - entry.y).abs().mean())
+    with pytest.raises(ValueError, match="Its columns are: 'y', 'id'"):
+        fm.evaluate_table(make(INDEXED), "y", "p")
+
+
+@pytest.mark.parametrize("kind", WITH_METADATA)
+@pytest.mark.parametrize("rows", [range(5, ROWS), [*range(ROWS), 0]], ids=["fewer", "more"])
+def test_a_range_index_that_no_longer_fits_its_rows(kind, rows):
+    make, table = WITH_METADATA[kind], INDEXED.take(list(rows))
+    table = table.append_column("p", table["y"])
+    with pytest.raises(ValueError, match=r"index 'id' only as a range of 600 .*reset_index"):
+        fm.evaluate_table(make(table), "y", "p", "mae", by="id")
+    assert fm.evaluate_table(make(table), "y", "p", "mae")["mae"] == 0

@@ -1,4 +1,4 @@
-"""How a text file is written, where the caller says so."""
+"""The options by which a caller says how a text file is written."""
 
 import codecs
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from fastmetrics._errors import invalid_parameter
 
 
 class Dialect(NamedTuple):
-    """None is left to be detected."""
+    """The delimiter, decimal mark and encoding of text files. Any that is None is detected."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -15,6 +15,7 @@ class Dialect(NamedTuple):
 
 
 def to_dialect(function: str, delimiter: Any, decimal: Any, encoding: Any) -> Dialect:
+    """Check the options that the public `function` was given, and return them as a dialect."""
     if delimiter in ("\\t", "tab"):  # a tab is hard to type in a shell
         delimiter = "\t"
     if delimiter is not None and not can_delimit(delimiter):
@@ -32,7 +33,8 @@ def to_dialect(function: str, delimiter: Any, decimal: Any, encoding: Any) -> Di
     return Dialect(delimiter, decimal, encoding)
 
 
-def can_delimit(character: Any) -> bool:
+def can_delimit(character: object) -> bool:
+    """Return whether something is one character that can stand between the cells of a row."""
     return (
         isinstance(character, str)
         and len(character) == 1

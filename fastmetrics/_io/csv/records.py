@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from fastmetrics._io.csv import scanning
-from fastmetrics._io.csv.bytestream import ByteStream
-from fastmetrics._io.csv.header import MOST_LINE_BYTES, Header, too_long
+from fastmetrics._io.csv.header import MOST_LINE_BYTES, Header, remove_padding, row_too_long
 from fastmetrics._io.csv.scanning import Bytes, Lines, Scan
+from fastmetrics._io.decoding import ByteStream
 
 
 class Block(NamedTuple):
+    """The text of some whole records of a file."""
+
     # Arrow owns it: Arrow's threads abort the process if they free Python's memory at exit.
     buffer: Any
     line: int  # its first line's number in the file
@@ -28,11 +30,12 @@ class Block(NamedTuple):
 
     @property
     def text(self) -> Bytes:
+        """The buffer as a NumPy array, without a copy."""
         return np.frombuffer(self.buffer, np.uint8)
 
 
 def _scan(block: Block, delimiter: str, escapes: bool) -> tuple[Block, Scan]:
-    """A block's whole records, tidied."""
+    """Return a tidy copy of a block's whole records, and what `scanning.tidy` saw in them."""
     out = Block(pa.allocate_buffer(block.buffer.size), block.line)
     lines = np.empty(scanning.survey.run(block.text)[1] + 1, np.int32)
     scan = Scan(*scanning.tidy.run(block.text, ord(delimiter), escapes, out.text, lines))
@@ -42,46 +45,60 @@ def _scan(block: Block, delimiter: str, escapes: bool) -> tuple[Block, Scan]:
 class Quoting:
     """Tidies the blocks of one file that hold quotes, in turn, and learns how it escapes them.
 
-    `doubled` is shared by a set of files: for each way, where it first met two backslashes.
+    `doubled` is shared by a set of files. It holds the first place at which two backslashes were
+    read as one (under True), and the first at which they were read as two (under False).
     """
 
-    def __init__(self, name: str, header: Header, doubled: dict[bool, str]) -> None:
-        self.name, self._delimiter, self._doubled = name, header.delimiter, doubled
-        self._delimiters = header.cells_in_a_row - 1
+    def __init__(self, source: str, header: Header, doubled: dict[bool, str]) -> None:
+        self.source, self.header, self._doubled = source, header, doubled
         self._escapes = False
 
     def tidy(self, block: Block, may_leave: int) -> tuple[Block, Scan]:
-        """An unfinished record of more than `may_leave` bytes is one that will never end."""
-        tidied, scan = _scan(block, self._delimiter, self._escapes)
+        """Return a tidy copy of a block's whole records, and what the scan saw in them.
+
+        An unfinished record of more than `may_leave` bytes is taken for one that will never end.
+        """
+        tidied, scan = _scan(block, self.header.delimiter, self._escapes)
         least = block.buffer.size - may_leave
         if not self._escapes and (scan.misquoted or (scan.hanging and scan.read < least)):
-            escaped, other = _scan(block, self._delimiter, True)
-            even = other.delimiters == self._delimiters * other.records
-            if even and not other.misquoted and other.read >= least:
+            escaped, other = _scan(block, self.header.delimiter, True)
+            is_even = other.delimiters == (self.header.cells_in_a_row - 1) * other.records
+            if is_even and not other.misquoted and other.read >= least:
                 tidied, scan, self._escapes = escaped, other, True
         if scan.stray >= 0:
             raise ValueError(
-                f"{self.name}, line {block.line + scan.stray}: a quote opens a cell and is not "
+                f"{self.source}, line {block.line + scan.stray}: a quote opens a cell and is not "
                 "closed at the cell's end, so it would swallow the lines below. Close it or "
                 "remove it."
             )
         if scan.doubled >= 0 and self._escapes not in self._doubled:
-            self._doubled[self._escapes] = f"{self.name}, line {block.line + scan.doubled}"
+            self._doubled[self._escapes] = f"{self.source}, line {block.line + scan.doubled}"
         return tidied, scan
 
 
 def tidy(block: Block, delimiter: str) -> tuple[Block, Lines]:
-    """A block without blank records, and the line of each record in the file."""
+    """Return a block without its blank records, and the line of each record within the block."""
     if block.lines is None:  # so it has no quotes
         block = _scan(block, delimiter, False)[0]
     assert block.lines is not None
     return block, block.lines
 
 
-def blocks(
+def _without_padding(block: Block) -> Block:
+    """Return a copy of a block in which one space stands between the cells of a record."""
+    text = remove_padding(block.buffer.to_pybytes())
+    unpadded = block._replace(buffer=pa.allocate_buffer(len(text)))
+    unpadded.text[:] = np.frombuffer(text, np.uint8)
+    return unpadded
+
+
+def cut_blocks(
     stream: ByteStream, sizes: Iterable[int], line: int, quoting: Quoting
 ) -> Iterator[Block]:
-    """A block for each size, less its unfinished last record, which joins the next."""
+    """Cut a stream, which begins at `line`, into blocks of about the given sizes.
+
+    A block's unfinished last record is left for the next. Blocks that hold quotes come tidy.
+    """
     left, ended = np.empty(0, np.uint8), False
     for size in itertools.takewhile(lambda _: not ended, sizes):
         buffer = pa.allocate_buffer(len(left) + size)
@@ -97,11 +114,13 @@ def blocks(
             end, passed = scan.read, scan.lines
         left, line = text[end:filled], line + passed
         if len(left) > MOST_LINE_BYTES:
-            raise too_long(quoting.name, line)
+            raise row_too_long(quoting.source, line)
+        if quoting.header.is_aligned:
+            block = _without_padding(block)
         if block.buffer.size:
             yield block
     if len(left):
         raise ValueError(
-            f"{quoting.name}, line {line}: a quote is still open at the end of the file, "
+            f"{quoting.source}, line {line}: a quote is still open at the end of the file, "
             "which may be cut off."
         )

@@ -12,17 +12,17 @@ Bytes = NDArray[np.uint8]
 Lines = NDArray[np.int32]
 
 _TAB, LF, _CR, _END_OF_FILE, _SPACE, _QUOTE, _BACKSLASH = b'\t\n\r\x1a "\\'
-_TALLY = 128
+_TALLY = 128  # bytes that are counted at a time, so that a count fits in one
 
 
 class Scan(NamedTuple):
-    """What `tidy` gives. A line is counted from 0, and is -1 for none."""
+    """The counts that `tidy` returns for a text. A line is counted from 0, and is -1 for none."""
 
     read: int  # the bytes of the whole records
-    written: int
-    records: int
-    lines: int
-    delimiters: int
+    written: int  # the bytes of their copy
+    records: int  # those that were copied
+    lines: int  # the lines of the whole records
+    delimiters: int  # those of the copied records
     stray: int  # the line of a quote that closes in mid-cell on a later line
     doubled: int  # the first line with two backslashes in quotes
     misquoted: int  # the quotes out of place: all with `escapes`, and else those after a `\\"`
@@ -31,6 +31,7 @@ class Scan(NamedTuple):
 
 @jitable
 def _is_space(byte: int, delimiter: int) -> bool:
+    """Return whether a byte is white space, and not the delimiter."""
     return (byte != delimiter) & ((byte == _SPACE) | (byte == _TAB) | (byte == _END_OF_FILE))
 
 
@@ -44,14 +45,16 @@ def _is_space(byte: int, delimiter: int) -> bool:
     )
 )
 def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) -> tuple[int, ...]:
-    """Copy whole records, less blank ones and the spaces before an opening quote.
+    """Copy whole records to `out`, less blank ones and the spaces before an opening quote.
+
+    Write each record's line to `lines`, and return the fields of a `Scan`.
 
     `text` ends with a line break. With `escapes`, a backslash in quotes stands before a quote or
     another backslash, and the copy has them as RFC 4180 does.
     """
     one, size = np.uint64(1), np.uint64(len(text))
     i = o = cell = read = written = np.uint64(0)
-    line = first = records = misquoted = delimiters = own = 0
+    line = first = records = misquoted = delimiters = in_record = 0
     doubled, suspect = -1, escapes != 0
     blank = fresh = True  # whether the record, and the cell, has held only spaces so far
     while i < size:
@@ -60,7 +63,7 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
         i += one
         o += one
         if byte == delimiter:
-            cell, fresh, own = o, True, own + 1
+            cell, fresh, in_record = o, True, in_record + 1
         elif byte > _QUOTE:
             blank = fresh = False
         elif (byte == LF) | (byte == _CR):
@@ -68,10 +71,10 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
                 i += one
             if not blank:
                 out[o - one], lines[records], written = LF, first, o
-                records, delimiters = records + 1, delimiters + own
+                records, delimiters = records + 1, delimiters + in_record
             line += 1
             first, read, o, cell, blank, fresh = line, i, written, written, True, True
-            suspect, own = escapes != 0, 0
+            suspect, in_record = escapes != 0, 0
         elif (byte == _QUOTE) & fresh:
             out[cell], o, opened, fresh = _QUOTE, cell + one, line, False
             while i + one < size:
@@ -115,7 +118,7 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
 
 @kernel(types.UniTuple(types.int64, 3)(types.Array(types.uint8, readonly=True)))
 def survey(text: Bytes) -> tuple[int, int, int]:
-    """The length of the whole lines, their number, and how many quotes they hold."""
+    """Return the length of a text's whole lines, their number, and how many quotes they hold."""
     end = len(text)
     if end and text[end - 1] == _CR:  # it may be the first half of a line break
         end -= 1
@@ -124,10 +127,10 @@ def survey(text: Bytes) -> tuple[int, int, int]:
     breaks, quotes = int(end > 0), 0
     for start in range(0, end - 1, _TALLY):
         here, after = text[start : min(start + _TALLY, end - 1)], text[start + 1 :]
-        own_breaks = own_quotes = np.uint8(0)  # as narrow as the text, so the loop is wide
+        run_breaks = run_quotes = np.uint8(0)  # as narrow as the text, so the loop is wide
         for i in range(len(here)):
             ends = (here[i] == LF) | ((here[i] == _CR) & (after[i] != LF))
-            own_breaks = np.uint8(own_breaks + np.uint8(ends))
-            own_quotes = np.uint8(own_quotes + np.uint8(here[i] == _QUOTE))
-        breaks, quotes = breaks + int(own_breaks), quotes + int(own_quotes)
+            run_breaks = np.uint8(run_breaks + np.uint8(ends))
+            run_quotes = np.uint8(run_quotes + np.uint8(here[i] == _QUOTE))
+        breaks, quotes = breaks + int(run_breaks), quotes + int(run_quotes)
     return end, breaks, quotes

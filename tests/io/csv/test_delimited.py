@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -408,3 +409,62 @@ def test_a_no_break_space_is_a_space(space):
     Path("t.csv").write_text("shop,y\nNew York,1\n")
     Path("p.csv").write_text(f"shop,p\nNew{space}York,3\n", encoding="utf-8")
     assert fm.evaluate_table("t.csv", "y", "p", "mae", predictions="p.csv", on="shop")["mae"] == 2
+
+
+ALIGNED = {
+    "to the right": "  shop    y     p\n     a  1.5  2.00\n    bb   10    14\n",
+    "to the left": "shop  y    p   \r\na     1.5  2   \r\n\r\nbb    10   14",
+    "only in some rows": "shop y p\na 1.5 2\nbb  10  14\n",
+    "with equal runs": "shop  y  p\na  1.5  2\nbb  10  14\n",
+    "with quotes": 'shop   note     y   p\n"a"    "x  y" 1.5   2\n"bb"   5"      10  14\n',
+    "below a title": "Run  of  May\n\n# shop    y    p\n     a  1.5    2\n    bb   10   14\n",
+    "as pandas prints": "  shop     y   p\n0    a   1.5   2\n1   bb  10.0  14\n",
+    "with values wider than names": "        y   p shop\n0  1.5000   2    a\n1  10.000  14   bb\n",
+    "as R prints": "  shop    y  p\n1    a  1.5  2\n2   bb 10.0 14\n",
+    "after a sep line": "sep= \nshop    y   p\n   a  1.5   2\n  bb   10  14\n",
+}
+
+
+@pytest.mark.parametrize("form", ALIGNED)
+def test_columns_that_spaces_line_up(form):
+    report = score(ALIGNED[form], "mae", by="shop", delimiter=" ")
+    assert (report.groups, report["mae"].tolist()) == (["a", "bb"], [0.5, 4])
+
+
+def test_lined_up_cells_keep_their_spaces_in_quotes_and_may_not_be_blank():
+    text = 'shop      y   p\n"a  b"    1   2\n"c\n  d"   3   5\n'
+    assert score(text, "mae", by="shop", delimiter=" ").groups == ["a  b", "c\n  d"]
+    with pytest.raises(ValueError, match=r"line 5 has 2 cells, and the header has 3.*write NA"):
+        score(text + "e             6\n", delimiter=" ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "k y p\na 1 2\nb  3\nc 4 \n",
+        " y p\n0 1 2\n1  3\n2 4 \n",
+        '"y" "p"\n"1" 1 2\n"2"  3\n"3" 4 \n',
+    ],
+)
+@pytest.mark.parametrize("rows_above", [0, 1500])
+def test_single_spaces_may_stand_round_an_empty_cell(text, rows_above):
+    header, first, rest = text.split("\n", 2)
+    numbered = (re.sub(r"\d+", str(row + ('"' in text)), first, count=1) for row in range(1501))
+    rows = [first] * (rows_above + 1) if "k" in text else list(numbered)[: rows_above + 1]
+    report = score("\n".join([header, *rows, rest]), "mae", delimiter=" ", nan_policy="omit")
+    assert (report["mae"], report.n, report.n_omitted) == (1, rows_above + 1, 2)
+
+
+def test_spaces_that_fit_both_readings_are_refused():
+    with pytest.raises(ValueError, match=r"line 2: its spaces may line .* commas or tabs"):
+        score(" y p\n0 1 \n1 5 \n", delimiter=" ")
+
+
+@pytest.mark.parametrize(
+    "text", ["1.5,2\n3,4\n", "a;1,5;2\nb;3;4\n", "# a note\n1\t2\n3\t4\n", "1.5\n2\n", "a,1,2"]
+)
+def test_a_file_with_no_header(text):
+    with pytest.raises(
+        ValueError, match=r"f.csv has no header that names 'y': line \d.*add a line"
+    ):
+        score(text)
