@@ -56,10 +56,14 @@ def run_comparison(
     by_rows = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
     if how and by_rows.metrics:
         _refuse_many(len(by_group), models)
-        pooled = _updated(pooled, estimate(by_rows, source.without_groups(), models, how)[0][0])
+        known = {aggregate: values[-1:] for aggregate, values in measurement.values.items()}
+        resampled, _ = estimate(by_rows, source.without_groups(), models, how, known)
+        pooled = _updated(pooled, resampled[0])
         if groups:
             within = how._replace(buckets=FEWER_BUCKETS)
-            resampled, _ = estimate(by_rows, source, models, within, measurement)
+            resampled, _ = estimate(
+                by_rows, source, models, within, measurement.by_group, measurement.state
+            )
             ids = np.arange(len(resampled))[order]
             by_group = [_updated(each, resampled[k]) for each, k in zip(by_group, ids, strict=True)]
     if how and groups and series:

@@ -14,12 +14,12 @@ import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.program import merge_into
-from fastmetrics._engine.executor import LocalSource, Measurement
+from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.finish import Caveat, crossing_caveats, finish
 from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.plan import Aggregate, Plan
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.state import DROPPED, SCORED
+from fastmetrics._engine.state import DROPPED, SCORED, State
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import BucketPlan, Resampling, read_buckets
@@ -65,18 +65,24 @@ _GroupEstimates: TypeAlias = list[dict[str, Estimate | _OpenEstimate]]
 
 
 def estimate(
-    query: Query, source: LocalSource, models: int, how: Resampling, by: Measurement | None = None
+    query: Query,
+    source: LocalSource,
+    models: int,
+    how: Resampling,
+    known: Mapping[Aggregate, Floats] = {},
+    by: State | None = None,
 ) -> tuple[list[Estimates], list[Caveat]]:
-    """Score each model with intervals, in each group of a source that has been measured as `by`.
+    """Score each model with intervals in each group of `by`, the source's state from a first read.
 
-    Without `by`, the source has no keys and the list has one item.
+    Without `by`, the source has no keys and the list has one item. `known` has any quantiles that
+    the first read found.
     """
-    quantiles, index = QuantileFinder(source, query.plan.quantiles, by), by and by.state.index
+    quantiles, index = QuantileFinder(source, query.plan.quantiles, known, by), by and by.index
     proxies = {each: _proxies(each, values.ravel()) for each, values in quantiles.values.items()}
     extra = [*itertools.chain(*proxies.values()), squared_weights] if proxies else []
     groups = len(index) if index else 1
     plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
-    buckets = read_buckets(plan, source, how, by and by.state)
+    buckets = read_buckets(plan, source, how, by)
 
     totals = buckets.state.regroup(
         buckets.groups, GroupIndex.from_integers("id", np.arange(groups))

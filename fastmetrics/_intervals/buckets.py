@@ -196,7 +196,10 @@ class _Assigner:
         groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
         _rank_within_groups.run(groups, group_rows, ranks)
         if self._how.is_automatic:
-            buckets = starts.ravel().searchsorted((groups << _PLACE_BITS) + ranks, "right") - 1
+            buckets, first_runs = ranks, np.arange(0, starts.size, starts.shape[1], dtype=np.int64)
+            _find_runs.run(
+                groups, np.append(starts, starts[-1, 0] + 2**_PLACE_BITS), first_runs, buckets
+            )
         else:
             numbers = unit_of_rows(batch, ranks, self._how)
             buckets = groups * starts.shape[1] + self._hash(numbers, starts.shape[1])
@@ -238,6 +241,19 @@ def _rank_within_groups(groups: Integers, counts: Integers, ranks: Integers) -> 
     for i in range(len(groups)):
         ranks[i] = counts[groups[i]]
         counts[groups[i]] += 1
+
+
+@kernel(types.void(INDEX, INDEX, INDEX, INDEX))
+def _find_runs(groups: Integers, starts: Integers, latest: Integers, ranks: Integers) -> None:
+    """Replace each row's rank in its group by the index of its run among the sorted `starts`.
+
+    `latest` has the run that each group has reached, and `starts` ends with a label beyond all.
+    """
+    for i in range(len(groups)):
+        run, label = latest[groups[i]], (groups[i] << _PLACE_BITS) + ranks[i]
+        while starts[run + 1] <= label:
+            run += 1
+        ranks[i] = latest[groups[i]] = run
 
 
 def group_of_rows(batch: Batch, index: GroupIndex) -> Integers:

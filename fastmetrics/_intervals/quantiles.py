@@ -1,7 +1,7 @@
 """Finding each model's quantiles, and then the nearby ones at which their intervals end."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._engine.arrays import ArraySource
-from fastmetrics._engine.executor import Measurement, Source, measure
-from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.executor import Source, measure
+from fastmetrics._engine.plan import Aggregate, Plan
+from fastmetrics._engine.state import State
 from fastmetrics._quantiles.search import CellQuantiles, PartialResult, Quantile
 from fastmetrics._statistics.arithmetic import Floats
 
@@ -39,17 +40,21 @@ class _RetainedQuantile(Quantile):
 class QuantileFinder:
     """Has the value of some quantiles for each group and model, and finds others on request.
 
-    A source that has groups must come with its measurement, whose order of groups is kept.
+    `known` has any values that an earlier read gave, shaped (groups, models, 1). `by` is the state
+    whose order of groups they follow, or None if the source has no groups.
     """
 
     def __init__(
-        self, source: Source, quantiles: list[Quantile], measurement: Measurement | None
+        self,
+        source: Source,
+        quantiles: list[Quantile],
+        known: Mapping[Aggregate, Floats],
+        by: State | None,
     ) -> None:
-        self._source, self._state = source, measurement and measurement.state
+        self._source, self._state = source, by
         self._retained: dict[Quantile, _RetainedQuantile] = {}
-        self.values: dict[Quantile, Floats] = {}
-        if measurement:  # for a quantile with a loss, it has only the sum of that loss
-            self.values = {k: measurement.by_group[k][..., 0] for k in quantiles if not k.loss}
+        # What is known of a quantile that has a loss is only the sum of that loss.
+        self.values = {k: known[k][..., 0] for k in quantiles if k in known and not k.loss}
         unknown = [quantile for quantile in quantiles if quantile not in self.values]
         if isinstance(source, ArraySource):
             self._retained = {k: _RetainedQuantile(k.row_function, k.level) for k in unknown}

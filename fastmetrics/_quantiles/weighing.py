@@ -55,8 +55,9 @@ def weigh(
     total = below = at_low = at_high = (0.0, 0.0)
     for i in range(len(y)):
         value = row_function(y[i], p[i], 0.0)
-        coarse = (w[i] + grid) - grid
-        fine = w[i] - coarse
+        weight = w[i] if w[i] > 0 else 0.0  # one may be negative by rounding
+        coarse = (weight + grid) - grid
+        fine = weight - coarse
         total = _add_if(total, True, coarse, fine)
         below = _add_if(below, value < low, coarse, fine)
         at_low = _add_if(at_low, value == low, coarse, fine)

@@ -147,3 +147,10 @@ def test_the_overall_score_takes_each_series_over_all_its_rows(metric):
     one = fm.History([0, 1])
     by_step = fm.evaluate(Y, P, metric, by=[1, 2, 2, 2], history=one)
     assert by_step.overall[metric] == pytest.approx(fm.evaluate(Y, P, metric, history=one)[metric])
+
+
+@pytest.mark.parametrize(("past", "scored"), [(["a", "b"], ["A", "B"]), ([1, 2], [3, 4])])
+def test_no_matching_series_is_refused_even_if_gaps_are_omitted(past, scored):
+    history = fm.History([1, 2, 4, 8], by=np.repeat(past, 2))
+    with pytest.raises(ValueError, match=f"no series {scored[0]!r}; its first is {past[0]!r}"):
+        fm.evaluate([1, 2], [2, 3], "mase", by=scored, history=history, nan_policy="omit")

@@ -360,3 +360,38 @@ def test_the_gate(flags, status, said, tmp_path, monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert said in err if said else not err
     assert ("rmse" in out) == (status != 2)
+
+
+@pytest.mark.parametrize("more", [{}, {"cluster": "day"}])
+def test_groups_of_a_file_that_outgrows_memory(more, tiny_budget, tmp_path, monkeypatch):
+    """Every quantile, and each end of its interval, then takes a sketch and a further read."""
+    monkeypatch.setattr(arrow, "BATCH_VALUES", 2000)
+    monkeypatch.setattr(reader, "HELD_BYTES", 0)
+    FRAME.to_parquet(path := tmp_path / "a.parquet")
+    got, expected = (
+        fm.compare_table(source, "y", ["old", "new"], METRICS, by="shop", **more)
+        for source in (path, FRAME)
+    )
+    for ours, theirs in ((got, expected), *((got.group(k), expected.group(k)) for k in "ab")):
+        np.testing.assert_allclose(numbers(ours), numbers(theirs), rtol=1e-8)
+
+
+@pytest.mark.parametrize(("confidence", "reads"), [(None, 1), (0.95, 5)])
+def test_the_reads_of_a_file_do_not_grow_with_groups_or_models(
+    confidence, reads, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(reader, "HELD_BYTES", 0)
+    seen, read = [], reader.TableReader.read
+    monkeypatch.setattr(reader.TableReader, "read", lambda self: seen.append(1) or read(self))
+    FRAME.assign(third=Y + 1, store=np.arange(ROWS) % 30).to_parquet(path := tmp_path / "a.parquet")
+    models = ["old", "new", "third"]
+    fm.compare_table(path, "y", models, ["rmse", "medae"], by="store", confidence=confidence)
+    assert len(seen) == reads
+
+
+def test_a_group_whose_few_scored_rows_lie_together():
+    y, by = np.resize(Y, 200_000), np.arange(200_000) % 2
+    p = np.where((by == 0) | (np.arange(len(y)) >= 199_000), y + np.resize(NOISE, len(y)), np.nan)
+    got = fm.compare(y, {"m": p}, ["mae", "medae"], by=by, nan_policy="omit").group(1)
+    expected = fm.compare(y[199_001::2], {"m": p[199_001::2]}, ["mae", "medae"])
+    np.testing.assert_allclose(*(np.ptp(numbers(k), axis=1) for k in (got, expected)), rtol=0.2)

@@ -1,5 +1,6 @@
 """Exact quantiles: by the sampled bracket, by radix select, and within their budgets."""
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -109,3 +110,30 @@ def test_negative_weights_are_refused(score, rows):
 def test_weights_that_overflow_are_refused():
     with pytest.raises(ValueError, match="overflows float64"):
         fm.median_absolute_error([1, 2, 3], [0, 0, 0], sample_weight=[1e308] * 3)
+
+
+@pytest.mark.parametrize("mode", ["arrays", "groups", "updates", "Dask, with the pole apart"])
+def test_a_weight_that_is_negative_by_rounding_counts_as_zero(mode):
+    weights = np.cos(np.deg2rad(np.linspace(-90, 90, 7, dtype=np.float32)))[:, None]
+    assert weights.min() < 0
+    y = np.random.default_rng(0).random((7, 8000))
+    y[[0, -1]] = -1000
+
+    def median(weights):
+        if mode == "updates":
+            return (
+                fm.Accumulator("medae", axis=(0, 1))
+                .update(y, 0 * y, sample_weight=weights)
+                .result()
+            )
+        truth = da.from_array(y, (6, -1)) if mode.startswith("Dask") else y
+        by = np.arange(7) % 2 if mode == "groups" else None
+        return fm.evaluate(truth, 0 * y, "medae", sample_weight=weights, axis=(0, 1), by=by)
+
+    assert median(weights) == median(weights.clip(0))
+    with pytest.raises(ValueError, match="not defined for negative weights"):
+        median(weights - np.float32(1e-5))
+
+
+def test_a_tie_survives_a_weight_that_is_negative_by_rounding():
+    assert fm.median_absolute_error([1, 3, 0], [0, 0, 0], sample_weight=[1, 1, -4e-8]) == 2
