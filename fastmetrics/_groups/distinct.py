@@ -1,4 +1,4 @@
-"""The distinct values of a column, told apart by their bytes, which are hashed where they lie.
+"""Numbering the distinct values of a column by their bytes, which are hashed where they lie.
 
 What the bytes mean is left to the caller, who then has only the few distinct ones to look at.
 Each thread has a table for its share of the rows, and the tables then join the first. So values
@@ -40,7 +40,7 @@ _SEPARATOR = 0xFF  # which UTF-8 never has
 
 
 class _Column(NamedTuple):
-    """Some rows, as a kernel takes them."""
+    """The addresses and layout of some rows of a column, as a kernel takes them."""
 
     kind: int
     start: int  # the address of the first value, offset, view or entry
@@ -50,6 +50,7 @@ class _Column(NamedTuple):
     rows: int
 
     def part(self, start: int, end: int) -> "_Column":
+        """Return the rows from `start` to `end`."""
         moved = self.start + start * self.stride, self.stride, self.data
         return _Column(self.kind, *moved, self.validity and self.validity + start, end - start)
 
@@ -66,6 +67,7 @@ def _half(address: int, offset: int) -> int:
 
 @jitable
 def _locate(column: tuple[int, ...], first: int, addresses: Integers, lengths: Integers) -> None:
+    """Write the address and length of each value in a block that begins at row `first`."""
     kind, start, stride, data, validity, _ = column
     start += first * stride
     if kind == _FIXED:
@@ -106,7 +108,7 @@ def _longest(lengths: Integers) -> int:
 
 @jitable
 def _short(address: int, length: int) -> int:
-    """Fewer than 8 bytes, cut from a word that stays in their page."""
+    """Read fewer than 8 bytes as an integer, by a load that does not leave their memory page."""
     if length <= 0:
         return 0
     back = 8 - length if address & (_PAGE_BYTES - 1) > _PAGE_BYTES - 8 else 0
@@ -115,6 +117,7 @@ def _short(address: int, length: int) -> int:
 
 @jitable
 def _stirred(state: int, word: int) -> int:
+    """Mix one word into a hash."""
     product = np.uint64(state ^ word) * GOLDEN
     return int(np.int64(product >> np.uint64(32) | product << np.uint64(32)))
 
@@ -131,6 +134,7 @@ def _next(slot: Any, slots: Words) -> Any:
 
 @jitable
 def _same_middles(first: int, second: int, length: int) -> bool:
+    """Return whether two values agree between their first 8 bytes and their last 8."""
     difference, at = 0, 8
     while at < length - 8 and not difference:
         difference, at = _word(first, at) ^ _word(second, at), at + 8
@@ -146,7 +150,10 @@ def _without_repeats(
     longest: int,
     starts: Integers,
 ) -> int:
-    """If rows come in runs, keep the first of each. Gives how many are left, and their `starts`."""
+    """Keep only the first value of each run, if a block comes in runs. Return how many are kept.
+
+    The row at which each of those begins is written to `starts`.
+    """
     rows, changes = len(lengths), 0
     for i in range(rows - 1):
         changes += (heads[i] != heads[i + 1]) | (tails[i] != tails[i + 1])
@@ -177,7 +184,7 @@ _TABLE = types.Array(types.int64, 2)
 def _number(
     column: tuple[int, ...], row: int, slots: Words, entries: Table, size: int, codes: Words
 ) -> tuple[int, int]:
-    """Number rows until the table is full. Gives how many, and the table's size.
+    """Write the code of each row until the table is full. Return the rows done, and its size.
 
     Each step is a loop of its own: in one long one, too few rows would be under way at once.
     """
@@ -242,6 +249,7 @@ def _number(
 
 @kernel(types.void(_TABLE, WORDS))
 def _rehash(entries: Table, slots: Words) -> None:
+    """Fill a new array of slots with the numbers of the entries."""
     slots[:] = 0
     for number in range(len(entries)):
         slot = _slot(entries[number, HASH], slots)
@@ -250,7 +258,12 @@ def _rehash(entries: Table, slots: Words) -> None:
         slots[slot] = number + 1
 
 
-class _HashTable:
+class HashTable:
+    """Numbers values in order of first appearance. It grows as it needs to.
+
+    It holds only the address of a value of over 16 bytes, so such values must outlive it.
+    """
+
     def __init__(self) -> None:
         self._room, self._size = np.empty((0, _FIELDS), np.int64), 0
         self._grow(_FIRST_ENTRIES)
@@ -266,6 +279,7 @@ class _HashTable:
         _rehash.run(old, self._slots)
 
     def number(self, column: _Column, row: int, codes: Words) -> None:
+        """Write the code of each value to `codes`. `row` is the number of the first of them."""
         while True:
             done, self._size = _number.run(column, row, self._slots, self._room, self._size, codes)
             if done == len(codes):
@@ -273,8 +287,18 @@ class _HashTable:
             column, row, codes = column.part(done, column.rows), row + done, codes[done:]
             self._grow(2 * len(self._room))
 
-    def join(self, other: "_HashTable") -> Words:
-        """Gives the codes that the other's values have here."""
+    def number_integers(self, values: Integers) -> Integers:
+        """Return the code of each int64, in a table that holds nothing else."""
+        codes = np.empty(len(values), np.uint32)
+        self.number(_of_fixed_width(values), 0, codes)
+        return codes.astype(np.int64)
+
+    def integers(self) -> Integers:
+        """Return the value of each code that `number_integers` has given."""
+        return self.entries[:, HEAD].copy()
+
+    def join(self, other: "HashTable") -> Words:
+        """Add another table's values to this one, and return the codes that they have here."""
         theirs, known = other.entries, self._size
         codes = np.empty(len(theirs), np.uint32)
         self.number(_Column(_ENTRIES, theirs.ctypes.data, 8 * _FIELDS, 0, 0, len(theirs)), 0, codes)
@@ -282,7 +306,12 @@ class _HashTable:
         return codes
 
 
-def _within(columns: list[_Column], cut: slice) -> Iterator[tuple[int, _Column]]:
+def _of_fixed_width(values: NDArray[Any]) -> _Column:
+    return _Column(_FIXED, values.ctypes.data, values.strides[0], values.itemsize, 0, len(values))
+
+
+def _parts_within(columns: list[_Column], cut: slice) -> Iterator[tuple[int, _Column]]:
+    """Yield the part of each chunk that lies in a slice of all rows, after its first row."""
     row = 0
     for column in columns:
         start, end = max(cut.start - row, 0), min(cut.stop - row, column.rows)
@@ -291,12 +320,13 @@ def _within(columns: list[_Column], cut: slice) -> Iterator[tuple[int, _Column]]
         row += column.rows
 
 
-def _numbered(columns: list[_Column]) -> tuple[Words, Table]:
+def _number_columns(columns: list[_Column]) -> tuple[Words, Table]:
+    """Return the code of each row in a column's chunks, and a table entry for each code."""
     codes = np.empty(sum(column.rows for column in columns), np.uint32)
-    first = _HashTable()
+    first = HashTable()
 
-    def number(table: _HashTable, cut: slice) -> None:
-        for row, column in _within(columns, cut):
+    def number(table: HashTable, cut: slice) -> None:
+        for row, column in _parts_within(columns, cut):
             table.number(column, row, codes[row : row + column.rows])
 
     number(first, slice(0, _PROBED_ROWS))
@@ -307,7 +337,7 @@ def _numbered(columns: list[_Column]) -> tuple[Words, Table]:
         else [slice(0, len(codes))]
     )
     cuts[0] = slice(_PROBED_ROWS, cuts[0].stop)
-    tables = [first, *(_HashTable() for _ in cuts[1:])]
+    tables = [first, *(HashTable() for _ in cuts[1:])]
     threads.each(lambda task: number(tables[task], cuts[task]), len(cuts))
     for cut in cuts[1:]:
         ranks = first.join(tables.pop(1))
@@ -316,34 +346,35 @@ def _numbered(columns: list[_Column]) -> tuple[Words, Table]:
 
 
 def of_array(values: NDArray[Any]) -> tuple[Words, Integers]:
-    """Each row's code, and the first row that has each code. Objects differ if they are not one."""
-    place = values.ctypes.data, values.strides[0], values.itemsize
-    codes, entries = _numbered([_Column(_FIXED, *place, 0, len(values))])
+    """Return each row's code, and the first row with each code. Objects compare by identity."""
+    codes, entries = _number_columns([_of_fixed_width(values)])
     return codes, entries[:, ROW].copy()
 
 
 def is_arrow_text(column: Any) -> bool:
+    """Return whether `of_arrow_text` can read an Arrow column."""
     return str(column.type) in _ARROW_TEXT and sys.byteorder == "little"
 
 
 def of_arrow_text(column: Any) -> tuple[Words, list[str | None]]:
-    """Each row's code, and the text of each code."""
-    kind, columns, lists = _ARROW_TEXT[str(column.type)], [], []
+    """Return each row's code in an Arrow column of strings, and the text of each code."""
+    kind, columns, buffer_lists = _ARROW_TEXT[str(column.type)], [], []
     stride = {_OFFSETS: 4, _LARGE_OFFSETS: 8, _VIEWS: _VIEW_BYTES}[kind]
     for chunk in filter(len, getattr(column, "chunks", [column])):
         bitmap, start, *text = (
             buffer.address if buffer is not None else 0 for buffer in chunk.buffers()
         )
-        lists.append(np.array(text, np.int64))
-        data = lists[-1].ctypes.data if kind == _VIEWS else text[0]
-        whole = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
-        columns.append(whole.part(chunk.offset, chunk.offset + len(chunk)))
-    codes, entries = _numbered(columns)
+        buffer_lists.append(np.array(text, np.int64))
+        data = buffer_lists[-1].ctypes.data if kind == _VIEWS else text[0]
+        unsliced = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
+        columns.append(unsliced.part(chunk.offset, chunk.offset + len(chunk)))
+    codes, entries = _number_columns(columns)
     return codes, _texts(entries)
 
 
 @kernel(types.void(_TABLE, types.Array(types.uint8)))
 def _join(entries: Table, joined: Any) -> None:
+    """Copy the bytes of all entries into one buffer, with a separator after each."""
     at = 0
     for number in range(len(entries)):
         for offset in range(entries[number, LENGTH]):
@@ -352,7 +383,7 @@ def _join(entries: Table, joined: Any) -> None:
 
 
 def _texts(entries: Table) -> list[str | None]:
-    """One split makes them several times as fast as a call for each."""
+    """Return the entries as strings. One split makes them several times as fast as a call each."""
     lengths = entries[:, LENGTH]
     joined = np.empty(lengths.clip(0).sum() + len(entries), np.uint8)
     _join.run(entries, joined)

@@ -1,6 +1,7 @@
-"""One column of any library as codes, each of which occurs, and the value of each code.
+"""Factorising one column of any library: a code for each row, and the value of each code.
 
-A long column is first cut down to its distinct bytes, so that slow code sees only those.
+Every code occurs. A long column is first cut down to its distinct bytes, so that slow code sees
+only those.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import Codes, IntegerRange
 from fastmetrics._groups import distinct
+from fastmetrics._groups.labels import decoded
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._recognition import is_instance
 
@@ -24,13 +26,17 @@ _LONG = 2048  # rows, from which hashing repays its table
 _PROBED_OBJECTS = 2**14
 
 
-def own_integers(column: Any) -> NDArray[Any] | None:
-    """The integers that a column holds, if they tell its labels apart and need no copy."""
+def integer_view(column: Column) -> NDArray[Any] | None:
+    """Return a view of the integers or category codes that a column stores, or None."""
     if is_instance(column, "pandas", "Categorical"):
         column = column.codes
-    elif is_instance(column, "polars", "Series") and _is_whole(column) and column.n_chunks() == 1:
+    elif (
+        is_instance(column, "polars", "Series")
+        and _holds_only_integers(column)
+        and column.n_chunks() == 1
+    ):
         column = column.to_numpy()
-    elif is_instance(column, "pyarrow", "Array", "ChunkedArray") and _is_whole(column):
+    elif is_instance(column, "pyarrow", "Array", "ChunkedArray") and _holds_only_integers(column):
         first, *others = getattr(column, "chunks", [column])
         column = None if others else first.to_numpy()
     plain = isinstance(column, np.ndarray) and not isinstance(column, np.ma.MaskedArray)
@@ -39,26 +45,29 @@ def own_integers(column: Any) -> NDArray[Any] | None:
     return column if column.flags.c_contiguous and column.flags.aligned else None
 
 
-def _is_whole(column: Any) -> bool:
-    """Whether a column of Polars or Arrow holds integers that NumPy has, and no null."""
+def _holds_only_integers(column: Column) -> bool:
+    """Return whether a column of Polars or Arrow holds integers that NumPy has, and no null."""
     if hasattr(column, "type"):
         return str(column.type).startswith(("int", "uint")) and not column.null_count
     fits = column.dtype.is_integer() and not str(column.dtype).endswith("Int128")
     return bool(fits and not column.null_count())
 
 
-def factorise(name: str, column: Any, integer_range: IntegerRange | None = None) -> Coded:
-    """Any survey is that of `own_integers`."""
+def factorise(name: str, column: Column, integer_range: IntegerRange | None = None) -> Coded:
+    """Return the code of each row, and the value of each code, which is None for missing rows.
+
+    `integer_range` is a scan of the column's `integer_view`, if the caller has made one.
+    """
     if is_instance(column, "pandas", "Categorical"):
         coded = of_integers(column.codes, integer_range)
-        return _numbered(coded, lambda codes: column.categories.take(codes).tolist())
+        return _look_up(coded, lambda codes: column.categories.take(codes).tolist())
     if integer_range:
         return of_integers(integer_range.integers, integer_range)
     if isinstance(column, np.ma.MaskedArray):
         codes, labels = factorise(name, column.data)
         numbers = codes.of_rows().view(np.int32)
         numbers[column.mask] = -1
-        return _numbered(of_integers(numbers), labels.take)
+        return _look_up(of_integers(numbers), labels.take)
     if isinstance(column, np.ndarray):
         return _from_numpy(name, column)
     if is_instance(column, "polars", "Series"):
@@ -66,15 +75,16 @@ def factorise(name: str, column: Any, integer_range: IntegerRange | None = None)
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         return _from_arrow(name, column)
     numbers, values = column.factorize()
-    return _listed(numbers, values.tolist())
+    return _from_positions(numbers, values.tolist())
 
 
 def object_array(items: Sequence[Any]) -> NDArray[Any]:
+    """Return a 1-D array of objects, even if they are sequences."""
     return np.fromiter(items, dtype=object, count=len(items))
 
 
 def of_integers(column: NDArray[Any], integer_range: IntegerRange | None = None) -> Coded:
-    """The values ascend."""
+    """Factorise an array of integers. The values of the codes ascend."""
     integer_range, edges = integer_range or IntegerRange(column), None
     if runs := integer_range.runs():
         edges, column = runs
@@ -83,49 +93,56 @@ def of_integers(column: NDArray[Any], integer_range: IntegerRange | None = None)
     return codes._replace(edges=edges), values
 
 
-def _numbered(coded: Coded, take: Callable[[Any], Any]) -> Coded:
-    """From the codes of numbers that `take` looks up. A row with no value has -1."""
+def _look_up(coded: Coded, take: Callable[[Any], Any]) -> Coded:
+    """Replace factorised positions by the values that `take` gives for them, and -1 by None."""
     codes, present = coded
     missing = int(present[0] < 0)
-    return codes, object_array([*[None] * missing, *take(present[missing:])])
+    values = list(take(present[missing:]))
+    return codes, object_array([None, *values] if missing else values)
 
 
-def _listed(numbers: NDArray[Any], values: Sequence[Any]) -> Coded:
-    return _numbered(of_integers(numbers), object_array(values).take)
+def _from_positions(numbers: NDArray[Any], values: Sequence[Any]) -> Coded:
+    """Factorise rows that are given as positions in a list of values, with -1 for missing."""
+    return _look_up(of_integers(numbers), object_array(values).take)
 
 
-def _by_bytes(column: NDArray[Any], slowly: Callable[[NDArray[Any]], Coded]) -> Coded:
-    """Other bytes may still be the same value, as 0.0 and -0.0 are."""
+def _by_bytes(column: NDArray[Any], factorise_values: Callable[[NDArray[Any]], Coded]) -> Coded:
+    """Factorise a long array by hashing its bytes, and then only the distinct ones by value.
+
+    Different bytes may still be the same value, as 0.0 and -0.0 are.
+    """
     if len(column) < _LONG:
-        return slowly(column)
+        return factorise_values(column)
     numbers, firsts = distinct.of_array(column)
-    codes, values = slowly(column[firsts])
+    codes, values = factorise_values(column[firsts])
     return Codes(numbers, codes.size, ranks=codes.listed()), values
 
 
 def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
+    """Factorise a NumPy array, with one code for each run of rows if they come in runs."""
     kind = column.dtype.kind
     if kind in "iu":
         return of_integers(column)
     if kind in "bfmM":
         codes, values = _by_bytes(column, _by_sorting)
-    elif kind == "U" or (kind == "O" and _are_shared(column)):
-        codes, values = _by_bytes(column, partial(_objects, name))
+    elif kind == "U" or (kind == "O" and _shares_objects(column)):
+        codes, values = _by_bytes(column, partial(_from_objects, name))
     else:
-        codes, values = _objects(name, column)
+        codes, values = _from_objects(name, column)
     if runs := IntegerRange(codes.values).runs():
         codes = codes._replace(edges=runs[0], values=runs[1])
     return codes, values
 
 
-def _are_shared(objects: NDArray[Any]) -> bool:
-    """Whether rows seem to share their objects, so that telling addresses apart is worth it."""
-    some = objects[:_PROBED_OBJECTS]
-    return len(some) >= _LONG and 2 * len(distinct.of_array(some)[1]) < len(some)
+def _shares_objects(objects: NDArray[Any]) -> bool:
+    """Return whether most rows repeat an object, so that hashing their addresses saves time."""
+    sample = objects[:_PROBED_OBJECTS]
+    return len(sample) >= _LONG and 2 * len(distinct.of_array(sample)[1]) < len(sample)
 
 
-def _from_polars(name: str, column: Any) -> Coded:
-    if _is_whole(column):
+def _from_polars(name: str, column: Column) -> Coded:
+    """Factorise a Polars Series. It needs no pyarrow, but hashes long text faster with it."""
+    if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     long = len(column) >= _LONG
     if long and str(column.dtype) == "String" and importlib.util.find_spec("pyarrow"):
@@ -135,27 +152,30 @@ def _from_polars(name: str, column: Any) -> Coded:
         numbers, firsts = distinct.of_array(
             (stored.cast(int).fill_null(-1) if column.null_count() else stored).to_numpy()
         )
-        return _listed(numbers, column.gather(firsts).to_list())
+        return _from_positions(numbers, column.gather(firsts).to_list())
     values = column.drop_nulls().unique(maintain_order=True)
     stored = values.to_physical()
     if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
         return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
     places = np.arange(len(values), dtype=np.int64)
     numbers = column.to_physical().replace_strict(stored, places, default=-1)
-    return _listed(numbers.to_numpy(), values.to_list())
+    return _from_positions(numbers.to_numpy(), decoded(values.to_list()))
 
 
-def _from_arrow(name: str, column: Any) -> Coded:
+def _from_arrow(name: str, column: Column) -> Coded:
+    """Factorise an Arrow array or chunked array."""
     if len(column) >= _LONG and distinct.is_arrow_text(column):
-        return _listed(*distinct.of_arrow_text(column))
-    if _is_whole(column):
+        return _from_positions(*distinct.of_arrow_text(column))
+    if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
         if not hasattr(column.type, "storage_type"):
             encoded = arrow_columns.encoded(column)
             numbers = encoded.indices.fill_null(-1).to_numpy()
-            return _listed(numbers, arrow_columns.as_list(encoded.dictionary))
-    return _objects(name, object_array(column.to_pylist()))
+            values = arrow_columns.as_list(encoded.dictionary)
+            is_binary = "binary" in str(encoded.dictionary.type)
+            return _from_positions(numbers, decoded(values) if is_binary else values)
+    return _from_objects(name, object_array(column.to_pylist()))
 
 
 def _by_sorting(column: NDArray[Any]) -> Coded:
@@ -163,7 +183,8 @@ def _by_sorting(column: NDArray[Any]) -> Coded:
     return Codes(numbers.astype(np.uint32), len(values)), values
 
 
-def _objects(name: str, column: NDArray[Any]) -> Coded:
+def _from_objects(name: str, column: NDArray[Any]) -> Coded:
+    """Factorise values with a dict, in order of first appearance."""
     items = column.tolist()
     try:
         places = {label: code for code, label in enumerate(dict.fromkeys(items))}

@@ -1,66 +1,57 @@
-"""The ``by`` argument: columns of any library, turned into small integers and plain labels."""
+"""The ``by`` argument: columns of labels from any library, encoded as group ids and an index."""
 
-import copy
 from collections import deque
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import Codes, IntegerRange
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._errors import invalid_parameter
-from fastmetrics._groups.factorising import factorise, object_array, of_integers, own_integers
-from fastmetrics._groups.index import GroupIndex
-from fastmetrics._groups.label_lists import WholeNumbers
+from fastmetrics._groups.factorising import (
+    Column,
+    factorise,
+    integer_view,
+    object_array,
+    of_integers,
+)
+from fastmetrics._groups.index import ALL, GroupIndex
 from fastmetrics._groups.labels import (
     NUMBERS,
-    Label,
     LabelType,
-    by_group,
+    decoded,
     in_order_of,
     made_plain,
     together,
 )
+from fastmetrics._groups.levels import Level, number_distinct, to_level
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._recognition import is_array_like, is_instance, is_on_gpu
+from fastmetrics._statistics.arithmetic import Integers
 
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
 
-class Factors(NamedTuple):
-    """Each row's code, and what each code stands for. Every code occurs."""
-
-    codes: Codes
-    keys: list[NDArray[Any]]  # for each key, its label for each code
-
-    def labels(self) -> Sequence[Label]:
-        key, *others = self.keys
-        if not others and key.dtype.kind in "iu" and np.can_cast(key.dtype, np.int64):
-            return WholeNumbers(key.astype(np.int64, copy=False))
-        return by_group([key.tolist() for key in self.keys])
-
-
 class Keys:
-    """The columns of labels that come with one chunk.
+    """The columns of labels that come with one batch of rows, checked but not yet encoded.
 
-    `declared` is what their source knows of them, and they themselves do not show.
+    `declared` has what their source knows of them and they do not show, such as that text was read
+    from a file. `function`, `parameter` and `unit` are for messages.
     """
 
     def __init__(
         self,
         function: str,
-        by: Any,
+        by: object,
         rows: int,
         parameter: str = "by",
         declared: Mapping[str, LabelType] | None = None,
         unit: str = "rows",
     ) -> None:
-        alone = "group" if parameter == "by" else parameter
-        columns = dict(by) if isinstance(by, Mapping) else {alone: by}
+        default_name = "group" if parameter == "by" else parameter
+        columns = dict(by) if isinstance(by, Mapping) else {default_name: by}
         if not columns or not all(
             isinstance(name, str) and is_array_like(column) for name, column in columns.items()
         ):
@@ -73,74 +64,71 @@ class Keys:
             for name, column in zip(self.names, self._columns, strict=True)
         ]
 
-    def remembering(self) -> "Keys":
-        """The same, for rows that several models share: it works out each span only once."""
-        other = copy.copy(self)
-        vars(other).update(
-            cheap_integer_range=cache(self.cheap_integer_range), factorise=cache(self.factorise)
-        )
-        return other
-
-    def whole_numbers(self, span: range) -> NDArray[np.int64] | None:
-        """Some rows' labels, if they are one plain array of integers."""
+    def whole_numbers(self, span: range) -> Integers | None:
+        """Return the labels of a span of rows if they are one NumPy array of integers, or None."""
         column, *others = self._columns
         if others or type(column) is not np.ndarray or column.dtype.kind not in "iu":
             return None
         return np.require(column[span.start : span.stop], np.int64, ["C", "A"])
 
     def cheap_integer_range(self, span: range) -> IntegerRange | None:
-        """For `factorise`, if with it the codes of so many rows would take little memory."""
+        """Scan a single key of integers. Return its range if encoding will take little memory.
+
+        Pass the range to `encode`, which then need not scan again.
+        """
         column, *others = self._columns
-        integers = None if others else own_integers(column[span.start : span.stop])
-        return (
-            integer_range
-            if integers is not None and (integer_range := IntegerRange(integers)).is_light
-            else None
-        )
+        if others or (integers := integer_view(column[span.start : span.stop])) is None:
+            return None
+        integer_range = IntegerRange(integers)
+        return integer_range if integer_range.is_light else None
 
     def encode(
         self, span: range, integer_range: IntegerRange | None = None
     ) -> tuple[Codes, GroupIndex]:
         """Return the group id of each row in a span, and the index of the groups that occur."""
-        factors, types = self.factorise(span, integer_range)
-        codes, labels = factors.codes, factors.labels()
-        if any(key.dtype == object for key in factors.keys) and len(set(labels)) < len(labels):
-            columns = [key.tolist() for key in factors.keys]  # NaN and None have become one
-            index, ids = GroupIndex.from_columns(self.names, types, columns)
-            ranks = ids.astype(np.uint32)
-            return Codes(codes.listed(), len(index), ranks=ranks, edges=codes.edges), index
-        return codes, GroupIndex(self.names, types, labels)
+        ids, level, label_type = self._encode_key(0, span, integer_range)
+        levels, types = [level], [label_type]
+        codes: list[Any] = [ALL]
+        for key in range(1, len(self.names)):
+            key_ids, level, label_type = self._encode_key(key, span, None)
+            combined = ids.of_rows().astype(np.int64)
+            combined *= len(level)
+            combined += key_ids.of_rows()
+            ids, occurring = of_integers(combined)
+            earlier, key_codes = np.divmod(occurring, len(level))
+            codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
+            levels.append(level)
+            types.append(label_type)
+        return ids, GroupIndex(self.names, tuple(types), levels, codes)
 
-    def factorise(
-        self, span: range, integer_range: IntegerRange | None = None
-    ) -> tuple[Factors, tuple[LabelType, ...]]:
-        """The factors of some rows, and the type of each key's labels."""
-        types, combined = [], None
-        for name, column, declared in zip(self.names, self._columns, self._declared, strict=True):
-            codes, labels = factorise(name, column[span.start : span.stop], integer_range)
-            own_type = NUMBERS
-            if labels.dtype.kind not in "iub":
-                plain, own_type = made_plain(name, list(labels))
-                labels = object_array(plain)
-            types.append(together(name, [own_type, *declared]) if own_type.kind else own_type)
-            if combined is None:
-                combined = Factors(codes, [labels])
-                continue
-            paired = combined.codes.of_rows().astype(np.int64)
-            paired *= len(labels)
-            paired += codes.of_rows()
-            codes, pairs = of_integers(paired)
-            earlier, own = np.divmod(pairs, len(labels))
-            combined = Factors(codes, [*(key[earlier] for key in combined.keys), labels[own]])
-        assert combined is not None
-        return combined, tuple(types)
+    def _encode_key(
+        self, key: int, span: range, integer_range: IntegerRange | None
+    ) -> tuple[Codes, Level, LabelType]:
+        """Return the code of each row in one key's column, the key's level, and its type."""
+        name, label_type = self.names[key], NUMBERS
+        codes, level = factorise(name, self._columns[key][span.start : span.stop], integer_range)
+        if level.dtype.kind in "iu" and (level.dtype != np.uint64 or level.max() < 2**63):
+            level = level.astype(np.int64, copy=False)
+        else:
+            labels, label_type = made_plain(name, list(level))
+            level = to_level(labels)
+            if len(set(labels)) < len(labels):  # as when NaN and None have both become None
+                numbers, is_first = number_distinct(level)
+                level, ranks = level[is_first], numbers.astype(np.uint32)
+                codes = Codes(codes.listed(), len(level), ranks=ranks, edges=codes.edges)
+        if label_type.kind:
+            label_type = together(name, [label_type, *self._declared[key]])
+        return codes, level, label_type
 
 
-def sliceable(name: str, column: Any, rows: int, unit: str) -> Any:
+def sliceable(name: str, column: Any, rows: int, unit: str) -> Column:
+    """Return a user's labels as a column that is sliced by position, and check its length."""
     if is_on_gpu(column):
         raise refused_on_gpu("Groups are", f"Copy the labels of {name!r} to the CPU")
     if is_instance(column, "pandas", "Series", "Index"):
         column = column.array
+        if len(column) and type(column[0]) is bytes:  # as pandas holds a binary column
+            column = object_array(decoded(column))
     elif is_instance(column, "polars", "Series") and hasattr(column.dtype, "ext_name"):
         table = column.to_frame().to_arrow()
         column = arrow_columns.pandas_labels(table.column(0), table.field(0))
@@ -171,18 +159,19 @@ def sliceable(name: str, column: Any, rows: int, unit: str) -> Any:
     return column
 
 
-def declared_orders(name: str, column: Any) -> list[LabelType]:
-    """The orders that a column's categories declare."""
+def declared_orders(name: str, column: Column) -> list[LabelType]:
+    """Return a type with the order of each set of ordered categories in a column, if it has any."""
     if is_instance(column, "pandas", "Categorical") and column.ordered:
-        return [_order(name, column.categories)]
+        return [_order_of(name, column.categories)]
     if is_instance(column, "polars", "Series") and is_instance(column.dtype, "polars", "Enum"):
-        return [_order(name, column.dtype.categories)]
+        return [_order_of(name, column.dtype.categories)]
     if getattr(getattr(column, "type", None), "ordered", False):
-        return [_order(name, chunk.dictionary) for chunk in getattr(column, "chunks", [column])]
+        return [_order_of(name, chunk.dictionary) for chunk in getattr(column, "chunks", [column])]
     return []
 
 
-def _order(name: str, categories: Any) -> LabelType:
+def _order_of(name: str, categories: Column) -> LabelType:
+    """Return the type that ordered categories declare, remembering the last few."""
     for known, order in tuple(_RECENT_ORDERS):
         if type(known) is type(categories) and known.equals(categories):
             return order

@@ -56,7 +56,14 @@ def bytes_as_text(value: bytes) -> str:
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
+def decoded(values: Iterable[Any]) -> list[Any]:
+    """Return the values of a key, with any that are bytes replaced by their labels."""
+    return [bytes_as_text(value) if type(value) is bytes else value for value in values]
+
+
 class Kind:
+    """The rules for one kind of label. Each subclass is listed in `KINDS` under its name."""
+
     name: ClassVar[str]  # in saved states
     plural: ClassVar[str]  # in messages
     # Another kind, with which it may mix. The mixture has labels of two spellings: see `meaning`.
@@ -66,34 +73,41 @@ class Kind:
         KINDS[cls.name] = cls()
 
     def plain(self, value: Any) -> Label:
-        """The label for a user's value; None if that is not of this kind."""
+        """Return the label for a user's value, or None if the value is not of this kind."""
 
     def meaning(self, label: Label) -> Label:
-        """What labels share if they are one, though unequal."""
+        """Return a value that is equal for all the spellings of one label."""
         return label
 
     def hashable(self, label: Label) -> Any:
-        """A value with the same `repr` for labels that are one."""
+        """Return a value whose `repr` is the same for all labels that name one group."""
         return self.meaning(label)
 
     def as_text(self, label: Label) -> str:
+        """Return the label as a printed table shows it."""
         return str(label)
 
     def as_json(self, label: Label) -> Any:
-        """For JSON and CSV."""
+        """Return the label as JSON and CSV output have it."""
         return label
 
     def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
-        """What pandas and Arrow make one typed column of, with no loss. Some may be None."""
+        """Return labels in a form of which pandas makes one typed column, with no loss.
+
+        Some may be None. `zones` names the time zones that they came in.
+        """
         return labels
 
     def as_arrow_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
+        """Return labels in a form of which Arrow makes one typed column, with no loss."""
         return self.as_column(labels, zones)
 
     def saved(self, label: Label) -> Any:
+        """Return the label as the JSON value that a saved state holds."""
         return self.as_json(label)
 
     def opened(self, saved: Any) -> Label:
+        """Return the label for a value that `saved` gave."""
         return saved
 
 
@@ -101,6 +115,8 @@ KINDS: dict[str, Kind] = {}
 
 
 class _Number(Kind):
+    """Integers, finite floats and truth values. A whole Decimal becomes an integer."""
+
     name, plural = "number", "numbers"
 
     def plain(self, value: Any) -> Label:
@@ -117,7 +133,7 @@ class _Number(Kind):
         return int(label) if label == int(label) else label
 
     def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
-        """Unaided, pandas rounds large integers beside a None, and Arrow refuses some."""
+        """Give integers a dtype: pandas rounds large ones beside a None, and Arrow refuses some."""
         if set(map(type, labels)) - {int, type(None)}:
             return labels
         if None in labels:
@@ -132,6 +148,8 @@ class _Number(Kind):
 
 
 class _Decimal(Kind):
+    """Decimals with a fraction. Among them, a float means the decimal that it prints as."""
+
     name, plural, widens = "decimal", "numbers", "number"
 
     def plain(self, value: Any) -> Label:
@@ -162,6 +180,8 @@ class _Decimal(Kind):
 
 
 class _Text(Kind):
+    """Strings, and the text of UUIDs and of pandas' intervals and periods."""
+
     name, plural = "text", "text"
 
     def plain(self, value: Any) -> Label:
@@ -173,7 +193,7 @@ class _Text(Kind):
 
 
 class _Written(Kind):
-    """From a text file or a folder's name, where each program has its own way to write a value."""
+    """Text from a file or a folder's name, where each program writes a value in its own way."""
 
     name, plural, widens = "written", "text", "text"
 
@@ -182,7 +202,7 @@ class _Written(Kind):
 
 
 def _from_numpy(value: Any, unit: str, wanted: type) -> Label:
-    """A NumPy time as Python's, if that loses nothing."""
+    """Convert a NumPy time or duration to Python's, or return None if that would lose any of it."""
     with contextlib.suppress(OverflowError):
         converted = value.astype(f"{value.dtype.char}8[{unit}]")
         if converted.astype(value.dtype) == value and type(converted.item()) is wanted:
@@ -195,12 +215,15 @@ def _unit(value: Any) -> str:
 
 
 def _python_time(value: Any) -> datetime.datetime | None:
+    """Return a datetime or a pandas Timestamp as a plain datetime; None if it has nanoseconds."""
     if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):
         return datetime.datetime.combine(value.date(), value.timetz())
     return None
 
 
 class _Date(Kind):
+    """Days of the calendar."""
+
     name, plural = "date", "dates"
 
     def plain(self, value: Any) -> Label:
@@ -217,6 +240,8 @@ class _Date(Kind):
 
 
 class _Naive(_Date):
+    """Times with no zone, in whole microseconds."""
+
     name, plural = "naive", "times"
 
     def plain(self, value: Any) -> Label:
@@ -230,10 +255,12 @@ class _Naive(_Date):
 
 
 class _Aware(_Naive):
+    """Times with a zone, in whole microseconds."""
+
     name, plural = "aware", "times with a zone"
 
     def plain(self, value: Any) -> Label:
-        """With a fixed offset: in its zone, an hour that the clocks repeat equals its double."""
+        """Fix a time's offset, since in its zone the two hours that the clocks repeat are equal."""
         if (time := _python_time(value)) and (offset := value.utcoffset()) is not None:
             return time.replace(tzinfo=datetime.timezone(offset))
         return None
@@ -242,7 +269,7 @@ class _Aware(_Naive):
         return label - datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
     def as_column(self, labels: list[Label], zones: frozenset[str]) -> Any:
-        """A column has one zone: that which the times came in, or their one offset, or UTC."""
+        """Move times to one zone: that which they came in, or else their one offset, or UTC."""
         zone, *others = {label.tzinfo for label in labels if label}
         zone = datetime.UTC if others else zone
         if len(zones) == 1:
@@ -254,6 +281,8 @@ class _Aware(_Naive):
 
 
 class _Duration(Kind):
+    """Lengths of time, in whole microseconds."""
+
     name, plural = "duration", "durations"
 
     def plain(self, value: Any) -> Label:
@@ -267,14 +296,15 @@ class _Duration(Kind):
         return f"-{-label}" if label.days < 0 else str(label)
 
     def as_json(self, label: Label) -> Any:
-        """ISO 8601, with a sign before a negative one."""
+        """Write a duration in ISO 8601, with a sign before a negative one."""
         size = abs(label)
         minutes, seconds = divmod(size.seconds, 60)
         exact = f"{seconds}.{size.microseconds:06}".rstrip("0").rstrip(".")
         parts = zip((*map(str, divmod(minutes, 60)), exact), "HMS", strict=True)
         time = "".join(count + unit for count, unit in parts if count != "0")
         days = f"{size.days}D" if size.days else ""
-        return f"{'-' * (label.days < 0)}P{days}{time and f'T{time}'}" if size else "PT0S"
+        sign = "-" if label.days < 0 else ""
+        return f"{sign}P{days}{time and f'T{time}'}" if size else "PT0S"
 
     def saved(self, label: Label) -> Any:
         return label // _MICROSECOND
@@ -292,10 +322,11 @@ class LabelType(NamedTuple):
 
     @property
     def rules(self) -> Kind:
+        """The rules for these labels, which are those of text while all are missing."""
         return KINDS[self.kind or _Text.name]
 
     def joined(self, other: "LabelType") -> "LabelType | None":
-        """The type of both sets of labels together; None if they cannot mix."""
+        """Return the type of both sets of labels together, or None if they cannot mix."""
         if self == other or not other.kind:
             return self
         if not self.kind:
@@ -305,7 +336,7 @@ class LabelType(NamedTuple):
         return LabelType(self.kind, self.orders | other.orders, self.zones | other.zones)
 
     def each(self, method: str, labels: Iterable[Label]) -> list[Any]:
-        """Apply a method of the kind to all labels but the missing ones."""
+        """Apply the named method of `rules` to each label, and leave missing ones as None."""
         apply = getattr(self.rules, method)
         return [None if label is None else apply(label) for label in labels]
 
@@ -315,22 +346,26 @@ _PLAIN_ALREADY = {str: LabelType(_Text.name), int: NUMBERS}
 
 
 def together(key: str, types: Iterable[LabelType]) -> LabelType:
-    whole = LabelType()
-    for each in types:
-        if not (joined := whole.joined(each)):
-            plurals = sorted((whole.rules.plural, each.rules.plural))
+    """Return the type of one key's labels, from those of its parts, or raise ValueError."""
+    total = LabelType()
+    for part in types:
+        if not (joined := total.joined(part)):
+            plurals = sorted((total.rules.plural, part.rules.plural))
             raise ValueError(f"The labels of {key!r} mix {' and '.join(plurals)}.")
-        whole = joined
-    return whole
+        total = joined
+    return total
 
 
 def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelType]:
-    """A label for each of a user's values, and their type. Unequal values may become equal."""
+    """Return a plain label for each of a user's values, and the labels' type.
+
+    Unequal values, such as NaN and None, may get equal labels. `key` is for messages.
+    """
     classes = set(map(type, values)) - {type(None)}
     if len(classes) == 1 and (known := _PLAIN_ALREADY.get(classes.pop())):
         return values, known
     labels, kinds, zones = [], list(KINDS.values()), set()
-    found: dict[str, None] = {}
+    seen_kinds: dict[str, None] = {}
     for value in values:
         label = None
         if not (
@@ -344,51 +379,38 @@ def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelT
                     f"{value!r} cannot be a label of {key!r}. Labels are finite numbers, text, "
                     "dates, or times and durations in whole microseconds: convert others to text."
                 )
-            if kind.name not in found:
-                found[kind.name], kinds = None, [kind, *kinds]  # the next is likely the same
+            if kind.name not in seen_kinds:
+                seen_kinds[kind.name], kinds = None, [kind, *kinds]  # the next is likely the same
             if zone := getattr(value, "tzinfo", None):  # zoneinfo's or pytz's
                 zones.add(getattr(zone, "key", None) or getattr(zone, "zone", None) or "")
         labels.append(label)
-    return labels, together(key, map(LabelType, found))._replace(zones=frozenset(zones - {""}))
+    return labels, together(key, map(LabelType, seen_kinds))._replace(zones=frozenset(zones - {""}))
 
 
 def in_order_of(key: str, categories: Sequence[Any]) -> LabelType:
-    """What ordered categories declare. Nothing, if one that may never occur is no label."""
+    """Return the type, with its order, that ordered categories declare.
+
+    It is empty if a category cannot be a label, since that category may never occur.
+    """
     try:
-        labels, own = made_plain(key, categories)
+        labels, label_type = made_plain(key, categories)
     except ValueError:
         return LabelType()
     order = tuple(label for label in dict.fromkeys(labels) if label is not None)
-    return own._replace(orders=frozenset([order] if order else []))
+    return label_type._replace(orders=frozenset([order] if order else []))
 
 
-def by_key(labels: Sequence[Label], keys: int) -> list[list[Label]]:
-    """The labels of groups, as a column for each key."""
-    return [list(labels)] if keys == 1 else [list(column) for column in zip(*labels, strict=True)]
-
-
-def by_group(columns: list[list[Label]]) -> list[Label]:
-    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-
-
-def other_spellings(labels: Sequence[Label], types: Sequence[LabelType]) -> dict[Label, Label]:
-    """The groups whose label is another way to write one that occurs, each with its proper label.
+def variant_spellings(labels: Sequence[Label], label_type: LabelType) -> dict[Label, Label]:
+    """Map each label that is another way to write one of the others to its proper spelling.
 
     That is the meaning itself if it occurs, and otherwise the shortest spelling.
     """
-    if not any(own.rules.widens for own in types):
-        return {}
-    columns, changed = by_key(labels, len(types)), False
-    for number, own in enumerate(types):
-        distinct = set(columns[number]) - {None} if own.rules.widens else set()
-        meaning, proper = own.rules.meaning, {}
-        chosen: dict[Label, Label] = {}
-        odd = (label for label in distinct if meaning(label) != label)
-        for label in sorted(odd, key=lambda label: (len(str(label)), label)):
-            meant = meaning(label)
-            if (best := meant if meant in distinct else chosen.setdefault(meant, label)) != label:
-                proper[label] = best
-        if proper:
-            columns[number], changed = [proper.get(each, each) for each in columns[number]], True
-    pairs = zip(labels, by_group(columns), strict=True) if changed else ()
-    return {old: new for old, new in pairs if old != new}
+    meaning, distinct = label_type.rules.meaning, set(labels) - {None}
+    shortest: dict[Label, Label] = {}
+    proper = {}
+    unusual = (label for label in distinct if meaning(label) != label)
+    for label in sorted(unusual, key=lambda label: (len(str(label)), label)):
+        meant = meaning(label)
+        if (best := meant if meant in distinct else shortest.setdefault(meant, label)) != label:
+            proper[label] = best
+    return proper

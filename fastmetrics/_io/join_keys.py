@@ -282,8 +282,9 @@ def keys_in(batch: TableBatch, keys: Sequence[Key]) -> ArrowTable:
 
 def format_key(on: Sequence[Name], values: Sequence[object]) -> str:
     """Write one row's key for a message, as in ``shop='a', day=3``."""
-    plain = (labels.bytes_as_text(v) if isinstance(v, bytes) else v for v in values)
-    texts = (repr(value) if isinstance(value, str) else str(value) for value in plain)
+    texts = (
+        repr(value) if isinstance(value, str) else str(value) for value in labels.decoded(values)
+    )
     return ", ".join(f"{name}={text}" for name, text in zip(on, texts, strict=True))
 
 
