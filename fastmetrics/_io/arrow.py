@@ -64,7 +64,7 @@ def _to_table_batches(
     decimal: str | None,
     source: str | None,
 ) -> Iterator[TableBatch]:
-    """Yield each table as a batch. Numbers that are text are parsed, and bytes become labels."""
+    """Yield each table as a batch, with any numbers that are text parsed."""
     parser, first_row = cells.NumberParser(decimal), 0
     for table in tables:
         where = partial(_row_place, source, first_row)
@@ -81,9 +81,6 @@ def _to_table_batches(
                 raise ValueError(
                     f"The column {name!r} of {source or 'the table'} holds {kind}, not numbers."
                 )
-        for name, column in labels.items():
-            if is_text(kind := plain_type(column)) and "binary" in str(kind):
-                labels[name] = cells.as_labels(column, where)
         rows = len(next(iter(table.values())))
         yield TableBatch(numbers | parser.parse(texts, where), labels, positions, rows, where)
         first_row += rows

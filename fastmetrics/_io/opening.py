@@ -145,7 +145,7 @@ def _open_lazy_frame(frame: TableSource, selection: Selection) -> TableStream:
     query = frame.select(map(expression, positions.chosen))
 
     def read() -> Iterator[TableBatch]:
-        frames = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
+        frames = query.collect_batches()
         batches = (batch for part in frames for batch in part.to_arrow().to_batches())
         return read_batches(batches, positions.among_chosen(), wanted, selection.decimal)
 

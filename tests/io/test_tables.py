@@ -440,3 +440,12 @@ def test_a_range_index_that_no_longer_fits_its_rows(kind, rows):
     with pytest.raises(ValueError, match=r"index 'id' only as a range of 600 .*reset_index"):
         fm.evaluate_table(make(table), "y", "p", "mae", by="id")
     assert fm.evaluate_table(make(table), "y", "p", "mae")["mae"] == 0
+
+
+@pytest.mark.parametrize("write", [parquet.write_table, feather.write_feather])
+def test_binary_keys_in_a_file_need_not_be_text(write):
+    truth = pa.table({"id": [b"\xff\x00", b"a"], "y": [1, 2]})
+    entry = saved("p", write, pa.table({"id": [b"a", b"\xff\x00"], "p": [5, 2]}))
+    source = saved("t", write, truth)
+    report = fm.evaluate_table(source, "y", "p", "mae", by="id", predictions=entry, on="id")
+    assert (report.groups, report["mae"].tolist()) == (["0xff00", "a"], [1, 3])
