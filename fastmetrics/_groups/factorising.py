@@ -89,7 +89,7 @@ def of_integers(column: NDArray[Any], integer_range: IntegerRange | None = None)
     if runs := integer_range.runs():
         edges, column = runs
         integer_range = IntegerRange(column)
-    codes, values = integer_range.coded() or _by_bytes(column, _by_sorting)
+    codes, values = integer_range.coded() or _by_bytes(column, by_sorting)
     return codes._replace(edges=edges), values
 
 
@@ -124,7 +124,7 @@ def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
     if kind in "iu":
         return of_integers(column)
     if kind in "bfmM":
-        codes, values = _by_bytes(column, _by_sorting)
+        codes, values = _by_bytes(column, by_sorting)
     elif kind == "U" or (kind == "O" and _shares_objects(column)):
         codes, values = _by_bytes(column, partial(_from_objects, name))
     else:
@@ -156,7 +156,7 @@ def _from_polars(name: str, column: Column) -> Coded:
     values = column.drop_nulls().unique(maintain_order=True)
     stored = values.to_physical()
     if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
-        return _by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
+        return by_sorting(column.to_numpy())  # Python's times would drop the nanoseconds
     places = np.arange(len(values), dtype=np.int64)
     numbers = column.to_physical().replace_strict(stored, places, default=-1)
     return _from_positions(numbers.to_numpy(), decoded(values.to_list()))
@@ -178,7 +178,8 @@ def _from_arrow(name: str, column: Column) -> Coded:
     return _from_objects(name, object_array(column.to_pylist()))
 
 
-def _by_sorting(column: NDArray[Any]) -> Coded:
+def by_sorting(column: NDArray[Any]) -> Coded:
+    """Factorise a short array with NumPy alone. The values of the codes ascend."""
     values, numbers = np.unique(column, return_inverse=True)
     return Codes(numbers.astype(np.uint32), len(values)), values
 

@@ -83,15 +83,17 @@ class GroupIndex:
         """
         distinct_levels, row_codes = [], []
         for level, key_codes in zip(levels, codes, strict=True):
-            numbers, is_first = number_distinct(level)
-            distinct_levels.append(level[is_first])
+            numbers, distinct = number_distinct(level)
+            distinct_levels.append(distinct)
             row_codes.append(numbers[key_codes])
         if len(names) == 1 and isinstance(codes[0], slice):
             return cls(names, types, distinct_levels), row_codes[0]
-        ids, is_first = number_distinct(paired(row_codes[0], row_codes[-1]))
+        ids, groups = number_distinct(paired(row_codes[0], row_codes[-1]))
         for key_codes in row_codes[1:-1]:
-            ids, is_first = number_distinct(paired(ids, key_codes))
-        return cls(names, types, distinct_levels, [key[is_first] for key in row_codes]), ids
+            ids, groups = number_distinct(paired(ids, key_codes))
+        some_row = np.empty(len(groups), np.int64)  # of each group
+        some_row[ids] = np.arange(len(ids))
+        return cls(names, types, distinct_levels, [key[some_row] for key in row_codes]), ids
 
     def __len__(self) -> int:
         return self._size

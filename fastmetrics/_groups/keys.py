@@ -11,6 +11,7 @@ from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.factorising import (
     Column,
+    by_sorting,
     factorise,
     integer_view,
     object_array,
@@ -30,6 +31,7 @@ from fastmetrics._inputs import arrow_columns
 from fastmetrics._recognition import is_array_like, is_instance, is_on_gpu
 from fastmetrics._statistics.arithmetic import Integers
 
+_FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
@@ -94,7 +96,7 @@ class Keys:
             combined = ids.of_rows().astype(np.int64)
             combined *= len(level)
             combined += key_ids.of_rows()
-            ids, occurring = of_integers(combined)
+            ids, occurring = (by_sorting if len(span) <= _FEW_ROWS else of_integers)(combined)
             earlier, key_codes = np.divmod(occurring, len(level))
             codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
             levels.append(level)
@@ -113,8 +115,8 @@ class Keys:
             labels, label_type = made_plain(name, list(level))
             level = to_level(labels)
             if len(set(labels)) < len(labels):  # as when NaN and None have both become None
-                numbers, is_first = number_distinct(level)
-                level, ranks = level[is_first], numbers.astype(np.uint32)
+                numbers, level = number_distinct(level)
+                ranks = numbers.astype(np.uint32)
                 codes = Codes(codes.listed(), len(level), ranks=ranks, edges=codes.edges)
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])

@@ -22,7 +22,7 @@ from fastmetrics._statistics.arithmetic import Integers
 
 Level: TypeAlias = NDArray[Any]
 
-_FEW_INTEGERS = 128  # up to which a dict is quicker than a sort
+_FEW_LABELS = 256  # up to which a Python loop is quicker than several calls of NumPy
 _BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
 
 
@@ -45,7 +45,7 @@ class LabelTable:
     def __init__(self, labels: Level) -> None:
         self._positions: dict[Label, int] = {}
         self._sorted = self._sorted_positions = labels[:0]
-        if labels.dtype == object or len(labels) <= _FEW_INTEGERS:
+        if labels.dtype == object:
             # One visit to the dict for each label: in a large one, each misses the cache.
             firsts = map(self._positions.setdefault, labels.tolist(), itertools.count())
             self.firsts: Integers = np.fromiter(firsts, np.int64, len(labels))
@@ -65,11 +65,15 @@ class LabelTable:
         return np.fromiter(positions, np.int64, len(wanted))
 
 
-def number_distinct(labels: Level) -> tuple[Integers, NDArray[np.bool_]]:
-    """Number labels in order of first appearance. Also return whether each is such a first."""
+def number_distinct(labels: Level) -> tuple[Integers, Level]:
+    """Return each label's number, in order of first appearance, and the distinct labels."""
+    if len(labels) <= _FEW_LABELS:
+        known: dict[Label, int] = {}
+        numbers = [known.setdefault(label, len(known)) for label in labels.tolist()]
+        return np.array(numbers, np.int64), np.fromiter(known, labels.dtype, len(known))
     firsts = LabelTable(labels).firsts
     is_first = firsts == np.arange(len(firsts))
-    return (is_first.cumsum(dtype=np.int64) - 1)[firsts], is_first
+    return (is_first.cumsum(dtype=np.int64) - 1)[firsts], labels[is_first]
 
 
 class LabelNumbering:

@@ -43,10 +43,10 @@ def rows_of(index):
     return rows
 
 
-@pytest.fixture(autouse=True, scope="module", params=[0, 128], ids=["sorted", "in a dict"])
-def few_integers(request):
+@pytest.fixture(autouse=True, scope="module", params=[0, 256], ids=["as if many", "few"])
+def few_labels(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(levels, "_FEW_INTEGERS", request.param)
+        patch.setattr(levels, "_FEW_LABELS", request.param)
         yield
 
 
