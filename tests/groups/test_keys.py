@@ -210,7 +210,7 @@ def test_no_key_of_two_dask_frames_matches():
         fm.evaluate_table(truth, "y", "y", predictions=predictions, on="k", nan_policy="omit")
 
 
-@pytest.mark.parametrize("keys", [UUIDS], ids=["UUID"])
+@pytest.mark.parametrize("keys", [UUIDS, pa.array([b"\xff\x00", b"\xfe"])], ids=["UUID", "binary"])
 def test_keys_of_bytes_in_parquet(keys):
     parquet.write_table(source("t", keys, y=[10, 20]), "t.parquet")
     parquet.write_table(source("p", keys, (1, 0), y=[23, 11]), "p.parquet")
