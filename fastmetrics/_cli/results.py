@@ -19,7 +19,7 @@ from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.report import Report, columns, display, strict
 from fastmetrics._cli.options import FORMATS
 from fastmetrics._errors import printable, require, without_credentials
-from fastmetrics._groups.label_order import NUMERAL
+from fastmetrics._groups.labels import NUMERAL
 from fastmetrics._io import paths
 from fastmetrics._jit import guard
 

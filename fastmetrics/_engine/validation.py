@@ -147,7 +147,7 @@ class Validator(NamedTuple):
             raise refused_on_gpu("Groups are", "Leave out `by`, or copy the arrays to the CPU")
         if chunk.grid:
             with guard.importing():
-                from fastmetrics._groups.grid_labels import keys_along
+                from fastmetrics._groups.keys import keys_along
             return keys_along(self.function, labels, chunk.grid, declared)
         with guard.importing():
             from fastmetrics._groups.keys import Keys

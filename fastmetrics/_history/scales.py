@@ -101,7 +101,7 @@ class Scales:
         if not (groups and self.index):
             return np.zeros(len(groups) if groups else 1, np.int64)
         series, ids = groups.select(keys)
-        return self.index.find(series)[ids]
+        return self.index.find(series, self.time_format)[ids]
 
     def _key_positions(self, groups: GroupIndex | None) -> list[int]:
         """Find the history's keys among those of a call. Raises ValueError if that is in doubt."""

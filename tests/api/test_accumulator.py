@@ -8,7 +8,7 @@ import pytest
 
 import fastmetrics as fm
 from fastmetrics._engine import update
-from fastmetrics._groups import label_lists
+from fastmetrics._groups.index import GroupIndex
 from tests.helpers import ERRORS, LEVEL_NAMES, METRICS, assert_exact
 
 Y, P, W = np.random.default_rng(0).lognormal(size=(3, 300))
@@ -255,8 +255,9 @@ def test_every_error_is_placed_in_the_stream():
 @pytest.mark.parametrize("into_the_new", [False, True])
 @pytest.mark.parametrize("kind", [int, str])
 def test_the_groups_that_are_merged_follow_those_that_come(into_the_new, kind, monkeypatch):
-    merged, union = [], label_lists.union
-    monkeypatch.setattr(label_lists, "union", lambda lists: merged.extend(lists) or union(lists))
+    merged, union = [], GroupIndex.union
+    counted = staticmethod(lambda indexes: merged.extend(indexes) or union(indexes))
+    monkeypatch.setattr(GroupIndex, "union", counted)
     total, labels = fm.Accumulator(["mae", "medae"]), np.arange(200_000)[::-1].astype(kind)
     for own in np.split(labels, 80):
         new = fm.Accumulator(["mae", "medae"]).update(own.astype(float), np.zeros(len(own)), by=own)

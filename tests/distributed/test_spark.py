@@ -198,3 +198,24 @@ def test_the_benchmark_runs(spark, capsys):
     """It comes last, since it stops the session."""
     clusters.report_spark(4000, patience=300)
     assert "x as fast (at least 1" in capsys.readouterr().out
+
+
+def test_keys_of_two_types_in_spark(spark):
+    def scored(first, second, **options):
+        truth, other = (
+            spark.sql(f"select * from values ({a}, {y}), ({b}, {2 * y}) as t(k, y)")
+            for (a, b), y in ((first, 10), (second, 12))
+        )
+        return fm.evaluate_table(truth, "y", "y", "mae", predictions=other, on="k", **options)[
+            "mae"
+        ]
+
+    days, ambiguous = ("date'2026-01-02'", "date'2026-01-30'"), ("'02/01/2026'", "'03/01/2026'")
+    assert scored(("'1e+05'", "'7.0'"), (100000, 7)) == 3
+    assert scored(("50.1d", "0.2d"), ("50.1f", "0.2f")) == 3
+    assert scored(days, ("'02/01/2026'", "'30/01/2026'")) == 3
+    assert scored(ambiguous, (days[0], "date'2026-01-03'"), time_format="%d/%m/%Y") == 3
+    with pytest.raises(ValueError, match="time_format"):
+        scored(ambiguous, days)
+    with pytest.raises(ValueError, match="No key of the truth is in the predictions"):
+        scored((1, 2), (3, 4), nan_policy="omit")
