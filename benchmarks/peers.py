@@ -196,6 +196,6 @@ def read_floor(y: Any, p: Any, w: Any) -> Run:
                 _xor(*part)
             return bool(part)
 
-        threads.share(work, shares, lambda: None)
+        threads.share_work(work, shares, lambda: None)
 
     return run

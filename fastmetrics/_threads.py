@@ -86,7 +86,7 @@ def get_num_threads() -> int:
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """Make the calls that this thread runs inside the `with` block use no other threads."""
     token = _alone.set(True)
     try:
@@ -120,7 +120,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -> None:
+def share_work(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -> None:
     """Have up to `threads` threads each call `work(thread)` repeatedly, until it returns False.
 
     The calling thread is thread 0, and finishes alone if no helper comes: the pool may be busy with
@@ -149,22 +149,22 @@ def share(work: Callable[[int], bool], threads: int, stop: Callable[[], None]) -
         work_holder[0] = lambda _: False
 
 
-def worth(values: int) -> int:
+def threads_for(values: int) -> int:
     """Return how many threads are worth using to process so many values."""
     return max(1, min(get_num_threads(), values // _VALUES_PER_THREAD))
 
 
-def cuts(items: int, parts: int) -> list[slice]:
+def even_slices(items: int, parts: int) -> list[slice]:
     """Return `parts` consecutive slices of nearly equal length that cover `items` items."""
     return [slice(items * part // parts, items * (part + 1) // parts) for part in range(parts)]
 
 
-def shares(rows: int) -> list[slice]:
+def slices_for_threads(rows: int) -> list[slice]:
     """Split so many rows into equal slices, one for each thread that they are worth."""
-    return cuts(rows, worth(rows))
+    return even_slices(rows, threads_for(rows))
 
 
-def each(task: Callable[[int], None], count: int) -> None:
+def run_tasks(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
     if count == 1:
         return task(0)
@@ -178,7 +178,7 @@ def each(task: Callable[[int], None], count: int) -> None:
         task(number)
         return True
 
-    share(work, min(get_num_threads(), count), remaining.clear)
+    share_work(work, min(get_num_threads(), count), remaining.clear)
 
 
 def run_and_merge(
@@ -199,10 +199,10 @@ def run_and_merge(
                 merge(waiting.pop(done))
                 done += 1
 
-    each(run, count)
+    run_tasks(run, count)
 
 
-def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+def run_in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
     """Run tasks on threads while this one draws more from the iterable; return results in order.
 
     If any task fails, or the iterable does, the earliest error is raised.
@@ -235,11 +235,11 @@ def in_order(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
             outcome.set_exception(error)
         return True
 
-    share(work, threads, stop)
+    share_work(work, threads, stop)
     return [outcome.result() for outcome in outcomes]
 
 
-def each_run(
+def run_ranges(
     task: Callable[[int, int], None], edges: "NDArray[Any]", values: int = _VALUES_PER_THREAD
 ) -> None:
     """Run `task(first, end)` on threads, over ranges of items that hold about `values` values each.
@@ -250,4 +250,4 @@ def each_run(
         return task(0, len(edges) - 1)
     marks = range(0, edges[-1], values)
     bounds = list(dict.fromkeys([*edges.searchsorted(marks).tolist(), len(edges) - 1]))
-    each(lambda number: task(bounds[number], bounds[number + 1]), len(bounds) - 1)
+    run_tasks(lambda number: task(bounds[number], bounds[number + 1]), len(bounds) - 1)

@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge
 import fastmetrics as fm
 from fastmetrics._cli.main import main
 from fastmetrics._cli.options import parser
-from fastmetrics._engine.plan import derived_column_of
+from fastmetrics._engine.state import derived_column_of
 from fastmetrics._metrics import names
 from tests.helpers import EVERY_NAME, manual
 

@@ -79,7 +79,7 @@ def test_a_helper_that_never_came_holds_nothing(set_threads):
     set_threads(2)
     free, large = threading.Event(), Large()
     busy, held = threads._pool(1).submit(free.wait, 60), weakref.ref(large)
-    threads.each(large.task, 4)
+    threads.run_tasks(large.task, 4)
     del large
     alive = held()
     free.set()

@@ -18,13 +18,12 @@ from numpy.typing import NDArray
 
 from fastmetrics._api import saved_axes
 from fastmetrics._api.options import by_name, for_predictions, to_query
-from fastmetrics._engine.plan import Plan
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, State, merge
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.labels import KINDS, Label, LabelType, made_plain
+from fastmetrics._inputs.arguments import check_outputs
 from fastmetrics._inputs.axes import Axes, to_axes
-from fastmetrics._inputs.multioutput import check_outputs
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import checked_levels
 from fastmetrics._metrics.forms import lacks_point
@@ -34,9 +33,9 @@ from fastmetrics._quantiles.runs import Runs
 from fastmetrics._sources.chunks import Progress
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.columns import Form, SumOf
-from fastmetrics._statistics.dispersion import Dispersion
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.sums import Count, Maximum, Sum
+from fastmetrics._statistics.tweedie import Dispersion
 
 Saved: TypeAlias = bytes | bytearray | memoryview
 
@@ -85,20 +84,18 @@ def encode(query: Query, own: list[OwnMetric], progress: Progress) -> bytes:
         sizes = []
         for row_function in query.plan.buffered:
             kept = (
-                state.buffers[row_function].pooled()
+                state.buffers[row_function].compact()
                 if query.plan.sketch_bits
                 else state.buffers[row_function]
             )
             kept = kept.on_host()
-            sizes.append(
-                [[len(r.cells), len(r.values), r.weights is not None] for r in kept.batches]
-            )
-            arrays += [each for runs in kept.batches for each in runs if each is not None]
+            sizes.append([[len(r.cells), len(r.values), r.weights is not None] for r in kept.parts])
+            arrays += [each for runs in kept.parts for each in runs if each is not None]
         header["totals"] = {"shape": cells.shape, "keys": keys, "kept": sizes}
         if state.unit:
             header["totals"]["unit"] = state.unit
         if state.kept_axes:
-            header["totals"]["axes"] = saved_axes.saved(state.kept_axes)
+            header["totals"]["axes"] = saved_axes.encode(state.kept_axes)
         if state.crossed:
             header["totals"]["crossed"] = state.crossed
         if form := query.validator.form:
@@ -237,7 +234,7 @@ def _state(
     _require(fields == query.plan.width, "the number of fields")
     cells = cells.take(_stored_fields(query.plan).argsort(), axis=2)
     _require(bool(axes) == query.validator.on_grid, "the shape of the outputs")
-    kept_axes = saved_axes.opened(**axes) if axes else None
+    kept_axes = saved_axes.decode(**axes) if axes else None
     _require(not kept_axes or math.prod(kept_axes.shape) == outputs, "the shape of the outputs")
     check_outputs(query.validator.averaging, outputs, kept_axes)
     seen = rows[:, SEEN]
@@ -256,8 +253,8 @@ def _state(
 
     values = {}
     for row_function, sizes in zip(query.plan.buffered, kept, strict=True):
-        own = QuantileBuffer().plus([_runs(reader, groups * outputs, *size) for size in sizes])
-        values[row_function] = own._replace(settled=own.entries)
+        own = QuantileBuffer().append([_runs(reader, groups * outputs, *size) for size in sizes])
+        values[row_function] = own._replace(compacted_entries=own.entries)
     return State(query.plan, cells[:, None], rows, values, index, unit, kept_axes, crossed)
 
 

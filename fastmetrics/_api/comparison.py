@@ -197,16 +197,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         """Return every model's scores, and then each later model's differences from the first."""
         first, *others = self
         rows = [
-            Row(
-                model,
-                None,
-                metric,
-                estimate.value,
-                estimate.low,
-                estimate.high,
-                None,
-                estimate.note,
-            )
+            Row(model, None, metric, *estimate[:3], None, estimate.note)
             for model, estimates in self._estimates.items()
             for metric, estimate in estimates.items()
         ]
@@ -271,10 +262,23 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
 def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any]:
     """Return a comparison as the columns of a table. With groups it has only their rows."""
     groups = comparison._groups
-    rows = [
-        row
-        for group in (comparison._each_group() if groups else [comparison])
-        for row in group._rows()
-    ]
+    if groups and comparison._settings.confidence is None:
+        return groups.prepend_keys(_score_columns(comparison), convert)
+    parts = comparison._each_group() if groups else [comparison]
+    rows = [row for part in parts for row in part._rows()]
     table = dict(zip(Row._fields, map(list, zip(*rows, strict=True)), strict=True))
     return groups.prepend_keys(table, convert) if groups else table
+
+
+def _score_columns(comparison: Comparison) -> dict[str, Any]:
+    """Return the columns for groups with no intervals, computing those of all groups at once."""
+    by_model = [{k: Estimate(scores) for k, scores in each.items()} for each in comparison._reports]
+    with np.errstate(all="ignore"):
+        rows = Comparison(comparison._settings, Estimates(by_model, 0, 0))._rows()
+    groups, table = len(comparison._reports[0].n), dict[str, Any]()
+    for name, column in zip(Row._fields, zip(*rows, strict=True), strict=True):
+        if name in ("value", "low", "high"):
+            table[name] = np.column_stack([np.broadcast_to(k, groups) for k in column]).ravel()
+        else:
+            table[name] = list(column) * groups
+    return table

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmetrics._errors import require
 from fastmetrics._groups.labels import LabelType
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 
 def to_dataset(

@@ -15,12 +15,12 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     """Format an int with thousands separators, or a float to six significant digits."""
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
-def ends(count: int, most: int) -> list[int | None]:
+def shown_positions(count: int, most: int) -> list[int | None]:
     """Choose at most `most` of `count` items to show: the first ones, and the last.
 
     Return their positions, with None in place of those that are left out.

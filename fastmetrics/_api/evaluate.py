@@ -10,8 +10,8 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score_arrays
 from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.arguments import UNIFORM
 from fastmetrics._inputs.axes import Axes, Axis, Dim, to_axes
-from fastmetrics._inputs.multioutput import UNIFORM
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.own import OwnMetric

@@ -13,7 +13,7 @@ from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch, Position
 from fastmetrics._engine.executor import Measurement
 from fastmetrics._engine.metric import absolute_errors, squared_errors_for_root
-from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import Plan
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import (
     InputError,
@@ -29,17 +29,17 @@ from fastmetrics._history.indexes import time_in_index
 from fastmetrics._history.scales import Scales
 from fastmetrics._history.series import Options, PastBatch, measure_naive_errors
 from fastmetrics._history.steps import ROWS, Step, to_step
-from fastmetrics._inputs.alignment import check_order, is_xarray, row_labels
+from fastmetrics._inputs.alignment import check_order, is_data_array, row_labels
 from fastmetrics._inputs.arguments import to_operand
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.naming import Naming, name_of
 from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
-from fastmetrics._io.inputs import Inputs
+from fastmetrics._io.opening import Inputs
 from fastmetrics._sources import roles
 from fastmetrics._sources.tables import open_reader
 from fastmetrics._statistics.sums import row_count
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 _TOTALS = (absolute_errors, squared_errors_for_root)  # one for each `Scale`
 _PLAN = Plan(_TOTALS)
@@ -96,7 +96,7 @@ class History:
         options = _options("History", season, trim_zeros, step)
         refuse_dataset("y", y)
         labelled: Any = y
-        if is_xarray(labelled) and isinstance(time, str):
+        if is_data_array(labelled) and isinstance(time, str):
             labelled = labelled.transpose(time, ...)
             time = labelled.indexes.get(time)
         if isinstance(time, str):

@@ -8,7 +8,7 @@ import numpy as np
 from fastmetrics import _cpu as cpu
 from fastmetrics._api.report import Groups
 from fastmetrics._engine.finish import Caveat, as_score, mean_over_groups, warn
-from fastmetrics._inputs.alignment import is_xarray
+from fastmetrics._inputs.alignment import is_data_array
 from fastmetrics._inputs.arguments import to_operand
 from fastmetrics._recognition import is_instance
 from fastmetrics._statistics.arithmetic import Floats
@@ -33,7 +33,7 @@ def means(scores: Mapping[str, Any], groups: Groups | None, weights: Any) -> dic
 
 def _weights(groups: Groups, given: Any) -> Floats:
     """Validate the caller's weights, and return one for each group."""
-    given = given.to_series() if is_xarray(given) and given.indexes else given
+    given = given.to_series() if is_data_array(given) and given.indexes else given
     if isinstance(given, Mapping) or is_instance(given, "pandas", "Series"):
         given = _in_order(groups, list(given.items()))
     operand = to_operand("Report.mean", "weights", given)

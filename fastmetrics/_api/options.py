@@ -10,8 +10,8 @@ from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.arguments import RAW, UNIFORM, check_kind, to_averaging
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.multioutput import RAW, UNIFORM, check_kind, to_averaging
 from fastmetrics._metrics.forms import default_names, for_forms
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.own import OwnMetric

@@ -88,7 +88,7 @@ def _plot_calibration(query: Query, source: LocalSource, form: Form) -> Any:
         from fastmetrics._plot import calibration
 
     report = score(query, source)
-    parts = [calibration.weighed(batch.chunk) for batch in source.batches()]
+    parts = [calibration.weigh_calibration(batch.chunk) for batch in source.batches()]
     if len(set(map(len, parts))) > 1:
         raise ValueError("A rank histogram needs as many members in every file and batch.")
     totals, headline = np.sum(parts, axis=0), _headline(report, _UNCERTAIN_TITLES)
@@ -132,7 +132,7 @@ def plot_rows(query: Query, source: LocalSource, names: tuple[str, str]) -> Any:
         counts = histogram2d.bin_rows(batch.chunk, [axis.edges for axis in scales])
         weighted, grids = (
             bool(batch.chunk.weight),
-            histogram2d.added(grids, counts) if grids else counts,
+            histogram2d.merge_histograms(grids, counts) if grids else counts,
         )
     assert grids is not None
     unit = "weight" if weighted else "rows"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.display import Table, ends, number
+from fastmetrics._api.display import Table, format_number, shown_positions
 from fastmetrics._errors import require
 from fastmetrics._jit import guard
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 if TYPE_CHECKING:  # a call without groups does not wait for this to load
     from fastmetrics._groups.index import GroupIndex
@@ -53,9 +53,9 @@ class Groups(NamedTuple):
             raise ValueError(
                 f"The key {clashes[0]!r} is also a column of the report: give it another name."
             )
-        repeats = range(len(next(iter(table.values()))) // len(self.index))
+        repeats = len(next(iter(table.values()))) // len(self.index)
         return {
-            key: convert(kind, [label for label in labels for _ in repeats])
+            key: convert(kind, np.fromiter(labels, object).repeat(repeats).tolist())
             for key, kind, labels in self.by_key()
         } | table
 
@@ -271,19 +271,19 @@ def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
     """Lay a report out for people, with a row of dots in place of any rows beyond the limit."""
     table, groups = _shown(report), report._groups
     if not groups and report._axes and "output" in table:
-        shown = ends(len(table["n"]), most_rows)
+        shown = shown_positions(len(table["n"]), most_rows)
         return Table([[*table], *([_cell(each, i) for each in table.values()] for i in shown)], 1)
     if not groups:  # a row for each metric, and a column for each output
-        shown = ends(len(table["n"]), _MOST_OUTPUTS_SHOWN)
+        shown = shown_positions(len(table["n"]), _MOST_OUTPUTS_SHOWN)
         order = [*(["output"] if "output" in table else []), *report, "n", "n_omitted"]
         return Table([[name, *(_cell(table[name], i) for i in shown)] for name in order], 1)
 
     keys, pooled = len(groups.index.names), _shown(groups.overall)
     rows = [[*groups.index.names, *table]]
-    for i in ends(len(table["n"]), most_rows):
+    for i in shown_positions(len(table["n"]), most_rows):
         parts = ["..."] * keys if i is None else groups.as_text(i // len(pooled["n"]))
         rows.append([*parts, *(_cell(column, i) for column in table.values())])
-    for i in ends(len(pooled["n"]), _MOST_OUTPUTS_SHOWN):
+    for i in shown_positions(len(pooled["n"]), _MOST_OUTPUTS_SHOWN):
         rows.append(["(overall)", *[""] * (keys - 1), *(_cell(c, i) for c in pooled.values())])
     return Table(rows, keys)
 
@@ -291,4 +291,6 @@ def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
 def _cell(column: Any, row: int | None) -> str:
     if row is None:
         return "..."
-    return str(tuple(column[row].tolist())) if column.ndim > 1 else number(column[row].item())
+    return (
+        str(tuple(column[row].tolist())) if column.ndim > 1 else format_number(column[row].item())
+    )

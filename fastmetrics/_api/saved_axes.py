@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._errors import require
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 _BYTES = "latin-1"  # which gives each byte a character
 
 
-def saved(axes: KeptAxes) -> dict[str, Any]:
+def encode(axes: KeptAxes) -> dict[str, Any]:
     """Return the shape, dimensions and coordinates of kept axes as data for JSON.
 
     Raise TypeError for a name or a coordinate that a saved state cannot hold.
@@ -52,8 +52,8 @@ def _encode_coordinate(name: str, variable: Any, indexes: Any) -> dict[str, Any]
     return {"name": name, "dims": variable.dims, "dtype": dtype, "values": items, "attrs": attrs}
 
 
-def opened(shape: list[int], dims: list[str] | None, coords: list[dict[str, Any]]) -> KeptAxes:
-    """Rebuild kept axes from what `saved` returned. Raise ValueError if that is inconsistent."""
+def decode(shape: list[int], dims: list[str] | None, coords: list[dict[str, Any]]) -> KeptAxes:
+    """Rebuild kept axes from what `encode` returned. Raise ValueError if that is inconsistent."""
     names = [*(dims or ()), *(entry["name"] for entry in coords)]
     has_sizes = all(type(size) is int and size > 0 for size in shape)
     if not (has_sizes and all(type(name) is str for name in names)):

@@ -89,7 +89,7 @@ def score(
     query = to_query("score", metric)
     if query.scaled:
         raise ValueError(f"score takes no history. For {metric}, give evaluate the predictions.")
-    refuse_dataset("y", y)
+    refuse_dataset("y_true", y)
     check_order(
         {"X": row_labels(X), "y": row_labels(y), "sample_weight": row_labels(sample_weight)}
     )

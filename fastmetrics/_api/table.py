@@ -13,8 +13,7 @@ from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._io.columns import Name
 from fastmetrics._io.csv.dialect import to_dialect
-from fastmetrics._io.inputs import Inputs
-from fastmetrics._io.opening import Reading
+from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._sources.roles import Roles, to_roles
@@ -35,18 +34,18 @@ def to_reading(
     decimal: str | None,
     encoding: str | None,
     time_format: str | None,
-) -> Reading:
+) -> ReadOptions:
     """Validate the options that say how tables are read."""
     if not (time_format is None or (isinstance(time_format, str) and "%" in time_format)):
         expected = "a format as strptime takes it, such as '%d/%m/%Y'"
         raise invalid_parameter("time_format", function, expected, time_format)
     dialect = to_dialect(function, delimiter, decimal, encoding)
-    return Reading(function, dialect, filesystem, progress, time_format)
+    return ReadOptions(function, dialect, filesystem, progress, time_format)
 
 
 def prepare_tables(
     query: Query,
-    reading: Reading,
+    reading: ReadOptions,
     source: object,
     roles: Roles,
     predictions: object,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, regression
-from fastmetrics._api.display import Table, ends, number
+from fastmetrics._api.display import Table, format_number, shown_positions
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import printable
 from fastmetrics._intervals.hashing import MOST_COUNTED
@@ -57,7 +57,7 @@ def _pooled(comparison: Comparison) -> list[Table | str]:
     rows = [row + [""] * (len(header) - len(row)) for own in cells.values() for row in own.values()]
     return [
         Table([header, *rows], 2, bool(others and level)),
-        f"n {number(comparison.n)}, n_omitted {number(comparison.n_omitted)}",
+        f"n {format_number(comparison.n)}, n_omitted {format_number(comparison.n_omitted)}",
         *(f"{opening} {', '.join(names)}: {note}." for (opening, note), names in notes.items()),
         *(
             f"For {metric}, the differences are of {_compared(comparison, metric)}."
@@ -137,7 +137,7 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
         return f"{text} {mark * (row.baseline is not None):6}" if marked else text
 
     table = [[*groups.index.names, "model", "n", *(name + " " * 7 * marked for name in metrics)]]
-    for place in ends(count, most):
+    for place in shown_positions(count, most):
         if place is None:
             table.append(["..."] * len(table[0]))
             continue
@@ -146,7 +146,11 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
         rows = [row for row in rows if row.model == first or row.baseline is not None]
         for at in range(0, len(rows), len(metrics)):
             keys = [""] * len(groups.index.names) if at else groups.as_text(order[place])
-            model = [f"{rows[at].model} minus {first}", ""] if at else [str(first), number(own.n)]
+            model = (
+                [f"{rows[at].model} minus {first}", ""]
+                if at
+                else [str(first), format_number(own.n)]
+            )
             table.append([*keys, *model, *map(cell, rows[at : at + len(metrics)])])
 
     lines: list[str] = []

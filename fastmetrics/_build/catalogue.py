@@ -16,17 +16,17 @@ from fastmetrics._cpu import (
     loaders,
 )
 from fastmetrics._distributed.dask_blocks import FLAGS
-from fastmetrics._engine.plan import COUNTS, Aggregate, derived_column_of
-from fastmetrics._intervals.split import Split, squared_weights
+from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
+from fastmetrics._intervals.quantiles import Split, squared_weights
 from fastmetrics._io.csv import scanning  # noqa: F401
 from fastmetrics._jit.kernel import DEFINED, Kernel
-from fastmetrics._metrics.names import examples
-from fastmetrics._quantiles import buffering
+from fastmetrics._metrics.names import example_metrics
 from fastmetrics._quantiles.bracket import Bracket
 from fastmetrics._quantiles.radix import Histogram
+from fastmetrics._quantiles.runs import copy_kernel
 from fastmetrics._statistics.columns import Form
 from fastmetrics._statistics.fingerprint import Fingerprint
-from fastmetrics._statistics.statistic import Statistic, Summary, as_it_is
+from fastmetrics._statistics.statistic import Statistic, Summary, first_argument
 from fastmetrics._views.chunk import Piece
 
 DTYPES = ("float64", "float32", "int64", "int32")
@@ -43,7 +43,7 @@ def _statistics(aggregate: Aggregate) -> Iterator[Statistic]:
         yield aggregate.statistic
         return
     yield Bracket(aggregate.row_function)
-    yield Bracket(as_it_is)
+    yield Bracket(first_argument)
     yield Histogram(aggregate.row_function, 0, 0)
     yield (
         aggregate.baseline(np.zeros(1))
@@ -61,7 +61,7 @@ def common_kernels() -> dict[str, Kernel]:
         loaders.loader(piece)
     layouts = list(filter(None, map(loaders.direct_storage, _pieces())))
 
-    metrics = [each for metric in examples() for each in (metric, metric.in_sklearn) if each]
+    metrics = [each for metric in example_metrics() for each in (metric, metric.in_sklearn) if each]
     aggregates = [
         *COUNTS,
         FLAGS,
@@ -81,7 +81,7 @@ def common_kernels() -> dict[str, Kernel]:
             statistic.update_directly(weighted, layout)
     for aggregate, weighted in itertools.product(aggregates, (False, True)):
         if not isinstance(aggregate, Summary):
-            buffering.keeper(aggregate.row_function, weighted)
+            copy_kernel(aggregate.row_function, weighted)
     for column in filter(None, map(derived_column_of, aggregates)):
         column.derive()
     Form((0.5,)).point.derive()

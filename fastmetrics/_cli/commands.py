@@ -18,8 +18,8 @@ from fastmetrics._api.plot import plot, plot_query, plot_rows
 from fastmetrics._api.report import Report
 from fastmetrics._api.table import prepare_tables, to_reading
 from fastmetrics._cli import forecasts, requirements, results
-from fastmetrics._engine.plan import derived_column_of
 from fastmetrics._engine.query import Query
+from fastmetrics._engine.state import derived_column_of
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import add_context, printable
 from fastmetrics._inputs.axes import to_axes

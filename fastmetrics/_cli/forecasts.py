@@ -66,8 +66,8 @@ def history(options: argparse.Namespace, query: Query) -> "History | None":
             if piped or error.name not in keys:
                 raise
             if not options.time:  # repeated times would show that a key is needed
-                raise ValueError(
-                    f"{error} If that key tells series apart, give it one name in both files. If "
-                    "it does not, as a horizon does not, give --time."
+                raise error.with_advice(
+                    "If that key tells series apart, give it one name in both files. If it does "
+                    "not, as a horizon does not, give --time."
                 ) from None
             keys.remove(error.name)

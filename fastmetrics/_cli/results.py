@@ -12,7 +12,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from fastmetrics._api import comparison, verdicts
 from fastmetrics._api.comparison import Comparison
@@ -146,11 +145,6 @@ def _is_open_as(descriptor: int, path: str) -> bool:
 
 def _check_writable(path: str, inputs: list[str]) -> None:
     """Refuse a path that cannot be written, or whose writing would destroy an input."""
-    local = [
-        unquote(source.removeprefix("file://")) if paths.is_uri(source) else source
-        for source in inputs
-        if source.startswith("file://") or not paths.is_uri(source)
-    ]
     if os.path.isdir(path) or not os.path.basename(path):
         raise ValueError(f"Cannot write {path!r}: name a file, not a folder.")
     if not os.path.exists(path):
@@ -158,7 +152,7 @@ def _check_writable(path: str, inputs: list[str]) -> None:
             os.stat(os.path.join(os.path.dirname(os.path.realpath(path)), ""))
     elif os.path.isfile(path) and any(
         _is_open_as(0, path) if table == paths.STANDARD_INPUT else os.path.samefile(table, path)
-        for listing in paths.expand(local)
+        for listing in paths.find_local_inputs(inputs)
         for table in listing.tables
     ):
         raise ValueError(f"Cannot write {path}: it is also an input.")

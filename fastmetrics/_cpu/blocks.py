@@ -53,7 +53,9 @@ def is_plain(piece: Piece) -> bool:
     values = piece.values
     contiguous = values.strides[0] == _FLOAT64.itemsize and values.flags.aligned
     if piece.outer_strides:
-        contiguous &= all(outer.across and not outer.stride % 8 for outer in piece.outer_strides)
+        contiguous &= all(
+            outer.of_outputs and not outer.stride % 8 for outer in piece.outer_strides
+        )
     return piece.missing is None and values.dtype == _FLOAT64 and contiguous
 
 
@@ -270,7 +272,7 @@ def _copy_operands(parts: list[tuple[Operand, range]], starts: Integers, run: in
         for (_, outputs), table, out in zip(parts, tables, copies, strict=True):
             _copy_rows.run(fetch.address, table, outputs.start, task_starts, first, out)
 
-    threads.each(copy, -(-len(starts) // _STARTS_PER_TASK))
+    threads.run_tasks(copy, -(-len(starts) // _STARTS_PER_TASK))
     return [out.reshape(len(out), -1).T for out in copies]
 
 

@@ -60,11 +60,11 @@ class Codes(NamedTuple):
         """Describe the values from index `start` on, in the form from which kernels compute ids."""
         return _view_of(self.values, start, self.least)
 
-    def listed(self, out: Words | None = None) -> Words:
+    def to_array(self, out: Words | None = None) -> Words:
         """Return an array with the group id of each run if there are runs, or else of each row."""
         ids = np.empty(len(self.values), np.uint32) if out is None else out
-        cuts = threads.shares(len(ids))
-        threads.each(
+        cuts = threads.slices_for_threads(len(ids))
+        threads.run_tasks(
             lambda task: _list_ids.run(
                 self.view_from(cuts[task].start), self.ranks, ids[cuts[task]]
             ),
@@ -72,9 +72,11 @@ class Codes(NamedTuple):
         )
         return ids
 
-    def of_rows(self) -> Words:
+    def per_row(self) -> Words:
         """Return an array with the group id of each row, expanding any runs."""
-        return self.listed() if self.edges is None else self.listed().repeat(np.diff(self.edges))
+        return (
+            self.to_array() if self.edges is None else self.to_array().repeat(np.diff(self.edges))
+        )
 
 
 @subroutine
@@ -212,13 +214,13 @@ class IntegerRange:
         self.integers = np.require(integers, native, ["C", "A"])
         rows, extremes = len(integers), []
         self._changes = np.empty(-(-rows // BLOCK_ROWS), np.int64)
-        self._cuts = threads.cuts(len(self._changes), threads.worth(rows))
+        self._cuts = threads.even_slices(len(self._changes), threads.threads_for(rows))
 
         def work(task: int) -> None:
             start, changes = self._cuts[task].start * BLOCK_ROWS, self._changes[self._cuts[task]]
             extremes.append(_scan_range.run(_view_of(self.integers, start), rows - start, changes))
 
-        threads.each(work, len(self._cuts))
+        threads.run_tasks(work, len(self._cuts))
         least, greatest, falls = zip(*extremes, strict=True)
         self._least, self._span = min(least), max(greatest) - min(least) + 1
         self._ascending, self._runs = not any(falls), int(self._changes.sum()) + 1
@@ -248,7 +250,7 @@ class IntegerRange:
             arrays = self._changes[cut], edges[first:], values[first:]
             _find_runs.run(_view_of(self.integers, start), start, rows - start, *arrays)
 
-        threads.each(work, len(self._cuts))
+        threads.run_tasks(work, len(self._cuts))
         firsts = values.astype(integers.dtype, copy=False)
         edges[0], edges[-1], firsts[0] = 0, rows, integers[0]
         return edges, firsts
@@ -262,8 +264,8 @@ class IntegerRange:
         if span > max(2 * len(values), 4096):
             return None
         ids = Codes(values, span, self._least)
-        occurs, cuts = np.zeros(span, np.uint8), threads.shares(len(values))
-        threads.each(
+        occurs, cuts = np.zeros(span, np.uint8), threads.slices_for_threads(len(values))
+        threads.run_tasks(
             lambda task: _mark_present.run(
                 ids.view_from(cuts[task].start), len(values[cuts[task]]), occurs
             ),

@@ -222,7 +222,7 @@ def _derive_tile(
     return crossed
 
 
-def digest(chunk: Chunk, wanted: Sequence[Column]) -> DerivedColumns:
+def compute_columns(chunk: Chunk, wanted: Sequence[Column]) -> DerivedColumns:
     """Compute the wanted columns, such as the mean, from a chunk's quantiles or ensemble."""
     members = chunk.prediction.members
     assert members
@@ -261,7 +261,7 @@ def digest(chunk: Chunk, wanted: Sequence[Column]) -> DerivedColumns:
         scratch, addresses = aligned_empty(count, block_rows + LINE), np.empty(count, np.int64)
         crossed.append(_derive_tile.run(*arguments, tile, columns, scratch, addresses))
 
-    threads.each(work, len(down) * len(across))
+    threads.run_tasks(work, len(down) * len(across))
     return DerivedColumns(dict(zip(wanted, columns.transpose(0, 2, 1), strict=True)), sum(crossed))
 
 

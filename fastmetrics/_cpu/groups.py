@@ -95,7 +95,7 @@ class Totals:
             if task_omitted < 0:
                 raise NonFiniteError
 
-        threads.each_run(work, rows_before, max(_STRETCH_VALUES // len(chunk.outputs), 1))
+        threads.run_ranges(work, rows_before, max(_STRETCH_VALUES // len(chunk.outputs), 1))
         if any(omitted) and len(chunk.outputs) > 1:
             scored, dropped = scan.count_in_runs(chunk, edges)
             np.add.at(self._counts[:, _UNSCORED], group_ids, np.diff(edges) - scored)
@@ -146,7 +146,7 @@ class Totals:
         merge_into(self._layout, self._cells, seen, other._cells, seen)
         self._counts += other._counts
 
-    def finished(self) -> tuple[Floats, Integers]:
+    def finish(self) -> tuple[Floats, Integers]:
         """Return the cells, and each group's counts of rows scored, with a dropped pair, and seen.
 
         The totals cannot be used afterwards.
@@ -161,7 +161,7 @@ def in_runs(chunk: Chunk, group_ids: Codes) -> Grouped:
     """Return all of a chunk's rows as runs of one group each, sorting a copy if they are not."""
     if group_ids.edges is None:
         return Sorter(chunk, group_ids, chunk.rows).sort(0, chunk.rows)
-    return Grouped(chunk, group_ids.edges, group_ids.listed().astype(np.int64))
+    return Grouped(chunk, group_ids.edges, group_ids.to_array().astype(np.int64))
 
 
 def _slice_runs(runs: Grouped, rows: range) -> Grouped:
@@ -169,7 +169,7 @@ def _slice_runs(runs: Grouped, rows: range) -> Grouped:
     first, last = runs.edges.searchsorted([rows.start, rows.stop - 1], side="right") - 1
     edges = runs.edges[first : last + 2].clip(rows.start, rows.stop) - rows.start
     chunk = runs.chunk._replace(span=runs.chunk.span[rows.start : rows.stop])
-    return Grouped(chunk, edges, runs.owners[first : last + 1])
+    return Grouped(chunk, edges, runs.group_ids[first : last + 1])
 
 
 def reduce(layout: Layout, identity: Floats, chunk: Chunk, group_ids: Codes) -> Totals:
@@ -201,11 +201,11 @@ def _reduce_by_rows(
     """
     tasks = -(-chunk.rows * len(chunk.outputs) // _TASK_VALUES)
     # An even number, for two threads to end together.
-    cuts = threads.cuts(chunk.rows, tasks + tasks % 2)
+    cuts = threads.even_slices(chunk.rows, tasks + tasks % 2)
 
     def reduce_slice(task: int) -> Totals:
         part, rows = Totals(layout, identity, group_ids.size), range(chunk.rows)[cuts[task]]
-        with threads.alone():
+        with threads.single_threaded():
             return (
                 part.update(_slice_runs(runs, rows))
                 if runs

@@ -1,11 +1,13 @@
-"""Finding each row's value of one season before, in series that may be interleaved and chunked.
+"""Kernels that relate each row of a time series to earlier ones: by its lag, and by its interval.
 
+The series may be interleaved and chunked.
 Each series keeps its last season in a ring buffer, so memory grows with the number of series and
 not with the number of rows.
 """
 
 import itertools
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ from fastmetrics._cpu.codes import WORDS, Words
 from fastmetrics._cpu.program import copy_floats
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import stack_array
-from fastmetrics._jit.kernel import jitable, kernel
+from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
 from fastmetrics._views.chunk import Operand
@@ -110,11 +112,13 @@ def split_runs(series_ids: Words, edges: Integers | None) -> list[tuple[Integers
     """
     if edges is None or not (series_ids[1:] > series_ids[:-1]).all():
         return [(ABSENT if edges is None else edges, series_ids)]
-    cuts = threads.cuts(len(series_ids), min(len(series_ids), threads.worth(int(edges[-1]))))
+    cuts = threads.even_slices(
+        len(series_ids), min(len(series_ids), threads.threads_for(int(edges[-1])))
+    )
     return [(edges[cut.start : cut.stop + 1], series_ids[cut]) for cut in cuts]
 
 
-def grown(array: NDArray[Any], shape: tuple[int, ...], fill: float) -> NDArray[Any]:
+def enlarge(array: NDArray[Any], shape: tuple[int, ...], fill: float) -> NDArray[Any]:
     """Return an array enlarged to `shape`, with `fill` in any new places."""
     if array.shape == shape:
         return array
@@ -137,11 +141,11 @@ class Lags:
         """
         (capacity, outputs, length), season = self._rings.shape, self._season
         capacity = capacity if series <= capacity else max(series, capacity + capacity // 2)
-        self._seen = grown(self._seen, (capacity, outputs), 0)
+        self._seen = enlarge(self._seen, (capacity, outputs), 0)
         if length < season:
             most_steps = int(np.bincount(series_ids, steps).max())
             length = max(length, min(season, int(self._seen.max()) + most_steps))
-        self._rings = grown(self._rings, (capacity, outputs, length), np.nan)
+        self._rings = enlarge(self._rings, (capacity, outputs, length), np.nan)
 
     def lagged(
         self,
@@ -168,7 +172,9 @@ class Lags:
 
         table, lagged = blocks.describe(values), np.empty((values.outputs, len(span)))
         last_observed = np.full(self._seen.shape, -1, np.int64)
-        output_cuts = threads.cuts(len(lagged), min(len(lagged), threads.worth(lagged.size)))
+        output_cuts = threads.even_slices(
+            len(lagged), min(len(lagged), threads.threads_for(lagged.size))
+        )
         tasks = list(itertools.product(split_runs(series_ids, edges), output_cuts))
         state = ABSENT if skips is None else skips, self._seen, last_observed, self._rings
         options = self._season, self._trim_zeros
@@ -178,5 +184,127 @@ class Lags:
             settings = blocks.fetch.address, span.start, outputs.start, outputs.stop, *options
             _lag_runs.run(table, settings, *task_runs, *state, lagged)
 
-        threads.each(work, len(tasks))
+        threads.run_tasks(work, len(tasks))
         return lagged.T, last_observed[:series].max(axis=1)
+
+
+Times: TypeAlias = NDArray[Any]  # int64 or float64
+
+# What is kept for each series: its latest time, its shortest and longest intervals, and the time
+# at which the longest ends. The intervals are 0 until it has two rows.
+LATEST, SHORTEST, LONGEST, LONGEST_END = range(4)
+# In place of the day that a series must have next to be on weekdays: before its first row, and
+# once it has had any other day.
+_ANY_DAY, _STRAYED = -(2**63), 2**62
+_FRIDAY, _EPOCH_WEEKDAY = 4, 3  # from Monday; 1970 began on a Thursday
+
+
+@variants(np.int64, np.float64)
+def _make_advance(word: type) -> Kernel:
+    """Make the kernel that updates each series' latest time and shortest and longest intervals.
+
+    `word` is the type of the times, int64 or float64.
+    """
+    time_type, before_all = (
+        (types.int64, -(2**63)) if word is np.int64 else (types.float64, -np.inf)
+    )
+    signature = types.int64(
+        types.Array(time_type, readonly=True),
+        types.Array(time_type, 2),
+        types.Array(time_type),
+        INDEX,
+        WORDS,
+    )
+
+    @kernel(signature)
+    def advance(
+        times: Times, facts: Times, intervals: Times, edges: Integers, series_ids: Words
+    ) -> int:
+        """Return the first row whose time is not after the previous one of its series, or -1."""
+        for run in range(len(series_ids)):
+            (start, end), state = run_bounds(edges, run), facts[series_ids[run]]
+            latest, shortest, longest = state[LATEST], state[SHORTEST], state[LONGEST]
+            for row in range(start, end):
+                time = times[row]
+                if time <= latest:
+                    state[LATEST] = latest
+                    return row
+                interval = time - (latest if latest > before_all else time)
+                if len(intervals):
+                    intervals[row] = interval
+                if interval != longest:
+                    shortest = min(shortest, interval) if longest else interval
+                    if interval > longest:
+                        longest, state[LONGEST_END] = interval, time
+                latest = time
+            state[LATEST], state[SHORTEST], state[LONGEST] = latest, shortest, longest
+        return -1
+
+    return advance
+
+
+@kernel(types.void(types.Array(types.int64, readonly=True), types.int64, INDEX, INDEX, WORDS))
+def _follow_weekdays(
+    times: Integers, ticks_in_day: int, expected: Integers, edges: Integers, series_ids: Words
+) -> None:
+    """Advance the weekday that each series should have next, or mark a series that misses it."""
+    for run in range(len(series_ids)):
+        (row, end), series = run_bounds(edges, run), series_ids[run]
+        while row < end and expected[series] != _STRAYED:
+            day = times[row] // ticks_in_day
+            weekday = (day + _EPOCH_WEEKDAY) % 7
+            is_expected = (expected[series] == _ANY_DAY) | (expected[series] == day)
+            following = day + (3 if weekday == _FRIDAY else 1)
+            expected[series] = following if is_expected and weekday <= _FRIDAY else _STRAYED
+            row += 1
+
+
+class Spacing:
+    """The latest time of each series, and the shortest and longest intervals between its rows.
+
+    Times are int64 or float64. Rows come as `runs`: the series id of each run of rows, and the
+    edges of the runs, or None if each run is one row.
+    """
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.facts: Times = np.empty((0, LONGEST_END + 1), dtype)
+        self._next_weekdays = np.empty(0, np.int64)
+
+    def advance(
+        self,
+        times: Times,
+        series: int,
+        runs: tuple[Words, Integers | None],
+        intervals: Times | None = None,
+    ) -> tuple[int, bool] | None:
+        """Record the times of more rows, and check that each series moves forward in time.
+
+        `series` is the number of series so far. `intervals`, if given, gets each row's time since
+        the previous row of its series. Return None if all is in order, or else the first row that
+        is not, and whether it repeats the previous time.
+        """
+        if (known := len(self.facts)) < series:
+            self.facts = enlarge(self.facts, (max(series, known + known // 2), LONGEST_END + 1), 0)
+            self.facts[known:, LATEST] = -np.inf if times.dtype.kind == "f" else -(2**63)
+        intervals = np.empty(0, times.dtype) if intervals is None else intervals
+        run = partial(_make_advance(times.dtype.type).run, times, self.facts, intervals)
+        early_rows = threads.run_in_order(partial(run, *share) for share in split_runs(*runs))
+        if (row := next((row for row in early_rows if row >= 0), -1)) < 0:
+            return None
+        series_ids, edges = runs
+        series_id = series_ids[row if edges is None else edges.searchsorted(row, "right") - 1]
+        return row, bool(times[row] == self.facts[series_id, LATEST])
+
+    def follow_weekdays(
+        self, local: Integers, ticks_in_day: int, runs: tuple[Words, Integers | None]
+    ) -> None:
+        """Record whether each series still has a row on every weekday, and on no other day."""
+        self._next_weekdays = enlarge(self._next_weekdays, (len(self.facts),), _ANY_DAY)
+        series_ids, edges = runs
+        edges = ABSENT if edges is None else edges
+        _follow_weekdays.run(local, ticks_in_day, self._next_weekdays, edges, series_ids)
+
+    @property
+    def on_weekdays(self) -> NDArray[np.bool_]:
+        """For each series, whether its rows so far fall on consecutive weekdays."""
+        return np.not_equal(self._next_weekdays, _STRAYED)

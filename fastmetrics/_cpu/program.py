@@ -172,7 +172,7 @@ def merge_into(
     _merge_into.run(program, totals, places, picks, parts, np.empty(layout.width))
 
 
-def merged(layout: Layout, first: Floats, second: Floats) -> Floats:
+def merge_pairwise(layout: Layout, first: Floats, second: Floats) -> Floats:
     """Return new cells in which each group of `first` is merged with the same group of `second`."""
     total = np.array(first, order="C")
     merge_into(layout, total, np.arange(len(total), dtype=np.int64), np.ascontiguousarray(second))

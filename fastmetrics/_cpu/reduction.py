@@ -158,7 +158,7 @@ def _run_pass(
     segment_rows, tile_outputs = _tile_shape(chunk, transposition, len(row_major) > 0, one_weight)
     segments = -(-rows // segment_rows)
     tiles = segments * -(-outputs // tile_outputs)
-    workers = min(threads.worth(rows * outputs), tiles)
+    workers = min(threads.threads_for(rows * outputs), tiles)
 
     starts_alike = all(statistic.starts_alike for statistic in layout.fields)
     identity = layout.identity(1 if starts_alike else outputs)
@@ -204,7 +204,7 @@ def _run_pass(
     def stop() -> None:
         shared[_NEXT_TILE] = tiles
 
-    threads.share(work, workers, stop)
+    threads.share_work(work, workers, stop)
     if shared[_INVALID]:
         raise NonFiniteError
     return Reduced(layout, pool(layout, partials)[0], stores)

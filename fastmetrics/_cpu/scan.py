@@ -91,7 +91,7 @@ def count_in_runs(chunk: Chunk, edges: Integers) -> Integers:
             before[line, inside] = running[edges[inside] - start]
             totals[line, task + 1] = running[-1]
 
-    threads.each(count, len(starts))
+    threads.run_tasks(count, len(starts))
     before += totals.cumsum(axis=1)[:, edges // step]
     return np.diff(before)
 
@@ -108,7 +108,7 @@ def read_whole(operand: Operand) -> Floats:
 
 
 @lru_cache(maxsize=1)
-def stratified(rows: int, size: int) -> Integers:
+def stratified_rows(rows: int, size: int) -> Integers:
     """Return `size` ascending row numbers, one from each of so many equal stretches of `rows`.
 
     The place within a stretch is pseudo-random, so that no period in the data can match it.
@@ -124,4 +124,4 @@ def sample(chunk: Chunk, size: int) -> list[Floats]:
 
     Each array is float64, shaped (rows, outputs).
     """
-    return blocks.read_chunk(chunk, stratified(chunk.rows, size), 1)
+    return blocks.read_chunk(chunk, stratified_rows(chunk.rows, size), 1)

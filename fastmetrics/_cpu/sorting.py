@@ -36,7 +36,7 @@ class Grouped(NamedTuple):
 
     chunk: Chunk
     edges: Integers  # where each run begins, and then where the last ends
-    owners: Integers  # the group id of each run
+    group_ids: Integers  # the group id of each run
 
 
 @jitable
@@ -163,7 +163,7 @@ class Sorter:
         self._columns = columns.view(np.float64).reshape(width, rows)
         self._places, self._low_bits = places.view(np.uint32), low_bits.view(np.uint16)
         operands = [self._columns[first : first + outputs].T for first in range(0, width, outputs)]
-        self._copy = Chunk.of(operands, chunk.omit_missing)
+        self._copy = Chunk.of_arrays(operands, chunk.omit_missing)
 
     def sort(self, start: int, end: int) -> Grouped:
         """Return a copy of the chunk's rows from `start` to `end`, with one run for each group.
@@ -171,7 +171,7 @@ class Sorter:
         A run may be empty. The next sort overwrites the copy.
         """
         chunk, group_ids, shift = self._chunk, self._group_ids, self._shift
-        cuts = threads.shares(end - start)
+        cuts = threads.slices_for_threads(end - start)
         cursors = np.empty((len(cuts), self._partitions + _PADDING), np.uint32)
 
         def count(task: int) -> None:
@@ -185,12 +185,12 @@ class Sorter:
                 self._tables, settings, ids, cursors[task], self._low_bits, self._columns
             )
 
-        threads.each(count, len(cuts))
+        threads.run_tasks(count, len(cuts))
         # Each task's rows of a partition go after those of the tasks before it.
         counts = cursors.T.ravel()
         cursors[:] = (counts.cumsum(dtype=np.uint32) - counts).reshape(-1, len(cuts)).T
         edges = cursors[0, : self._partitions + 1].astype(np.int64)
-        threads.each(move, len(cuts))
+        threads.run_tasks(move, len(cuts))
         copy = self._copy._replace(span=range(end - start))
         return Grouped(copy, self._sort_second_level(edges) if shift else edges, self._all_ids)
 
@@ -211,5 +211,5 @@ class Sorter:
                 np.empty(np.diff(task_edges).max()),
             )
 
-        threads.each_run(work, partition_edges)
+        threads.run_ranges(work, partition_edges)
         return edges[: self._group_ids.size + 1]

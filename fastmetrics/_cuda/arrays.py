@@ -103,7 +103,7 @@ def _to_operand(name: str, array: GpuArray) -> Operand:
     return Operand(name, array.shape, [], array)
 
 
-def check_one_place(operands: list[Operand]) -> None:
+def check_same_device(operands: list[Operand]) -> None:
     """Raise ValueError unless the operands are all on the CPU, or all on the same GPU."""
     devices = [f"GPU {operand.on_gpu.gpu}" if operand.on_gpu else "the CPU" for operand in operands]
     if len(set(devices)) > 1:

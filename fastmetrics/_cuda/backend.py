@@ -23,8 +23,8 @@ from fastmetrics._cuda.lanes import (
 from fastmetrics._cuda.reduction import reduce as reduce
 from fastmetrics._cuda.toolchain import GpuKernel, carray, cuda, gpu_kernel
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.statistic import RowFunction, as_it_is
-from fastmetrics._statistics.sums import Rule, anything
+from fastmetrics._statistics.statistic import RowFunction, first_argument
+from fastmetrics._statistics.sums import Rule, allow_any
 from fastmetrics._views.chunk import Chunk, GpuArray, Operand
 
 
@@ -37,7 +37,7 @@ def suspects(
     missing. No other row is copied to the host.
     """
     view, operands = GpuChunk.of(chunk), chunk.operands
-    row, _, _ = _scan_rows(view, (*rules[: len(operands)], anything, anything)[:3], if_scored)
+    row, _, _ = _scan_rows(view, (*rules[: len(operands)], allow_any, allow_any)[:3], if_scored)
     if row < chunk.rows:
         widths = (range(min(operand.outputs, len(chunk.outputs))) for operand in operands)
         parts = zip(view.arrays, widths, strict=False)
@@ -46,7 +46,7 @@ def suspects(
 
 def count_rows(chunk: Chunk) -> tuple[int, int]:
     """Return how many rows are complete in some output, and how many lack a value in some."""
-    return _scan_rows(GpuChunk.of(chunk), (anything,) * 3, False)[1:]
+    return _scan_rows(GpuChunk.of(chunk), (allow_any,) * 3, False)[1:]
 
 
 def read_whole(operand: Operand) -> Floats:
@@ -145,4 +145,4 @@ def to_host(array: GpuArray) -> Floats:
 
 def _read(array: GpuArray) -> Floats:
     """Copy a two-dimensional GPU array of any dtype and strides to the host, as float64."""
-    return to_host(map_rows(as_it_is, GpuChunk((array,) * 3)))
+    return to_host(map_rows(first_argument, GpuChunk((array,) * 3)))

@@ -22,7 +22,7 @@ from fastmetrics._cuda.lanes import (
     Strided,
     lane_of,
 )
-from fastmetrics._cuda.selection import OnGpu
+from fastmetrics._cuda.selection import GpuSearchable
 from fastmetrics._cuda.toolchain import GpuKernel, carray, cuda, gpu_kernel, types
 from fastmetrics._jit.intrinsics import bits_of
 from fastmetrics._quantiles.buffer import QuantileBuffer
@@ -30,7 +30,7 @@ from fastmetrics._quantiles.runs import Runs, nonempty_runs
 from fastmetrics._quantiles.sketch import round_to, rounded
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers
 from fastmetrics._statistics.fingerprint import stir
-from fastmetrics._statistics.statistic import RowFunction, as_it_is
+from fastmetrics._statistics.statistic import RowFunction, first_argument
 from fastmetrics._views.chunk import Chunk, GpuArray
 
 _SMALL_VALUES = 2**20
@@ -45,7 +45,7 @@ class GpuValues(NamedTuple):
 
     arrays: tuple[GpuArray, ...]
 
-    def joined(self, other: "GpuValues") -> "GpuValues":
+    def merge(self, other: "GpuValues") -> "GpuValues":
         """Return these values followed by the other's.
 
         If the last arrays are then many, small and on one GPU, they are copied into one.
@@ -68,13 +68,15 @@ class GpuValues(NamedTuple):
         """Copy the values to the host."""
         return [_download_runs(array) for array in self.arrays]
 
-    def searchable(self) -> OnGpu:
+    def searchable(self) -> GpuSearchable:
         """Return the values as chunks to search, in which they are both y_true and y_pred."""
-        chunks = [Chunk.of([array, array], omit_missing=True) for array in self.arrays]
-        return OnGpu(as_it_is, chunks)
+        chunks = [Chunk.of_arrays([array, array], omit_missing=True) for array in self.arrays]
+        return GpuSearchable(first_argument, chunks)
 
 
-def keep_rows(row_function: RowFunction, chunk: Chunk, bits: int, pairs: Floats) -> QuantileBuffer:
+def buffer_rows(
+    row_function: RowFunction, chunk: Chunk, bits: int, pairs: Floats
+) -> QuantileBuffer:
     """Return a buffer of a row function's values on a chunk that is on a GPU.
 
     If `bits` is 0, the values are exact and stay on the GPU. Otherwise they are rounded to that
@@ -82,7 +84,7 @@ def keep_rows(row_function: RowFunction, chunk: Chunk, bits: int, pairs: Floats)
     """
     view = GpuChunk.of(chunk)
     if bits:
-        return QuantileBuffer().plus([_sketch(row_function, view, bits, pairs)])
+        return QuantileBuffer().append([_sketch(row_function, view, bits, pairs)])
     return QuantileBuffer(on_gpu=GpuValues((map_rows(row_function, view),)))
 
 

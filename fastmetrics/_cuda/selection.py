@@ -176,7 +176,7 @@ def _sample_bounds(
     return low, high
 
 
-class OnGpu(NamedTuple):
+class GpuSearchable(NamedTuple):
     """A row function's values on some chunks that are on GPUs. It implements `Searchable`.
 
     The rows must have been checked already, and have no weights.
@@ -185,11 +185,11 @@ class OnGpu(NamedTuple):
     row_function: RowFunction
     chunks: list[Chunk]
 
-    def first(self, aggregate: Quantile) -> PartialResult:
+    def start(self, aggregate: Quantile) -> PartialResult:
         """Start a search, with a histogram of the range that a sample suggests."""
         return self._narrow(aggregate, None)
 
-    def further(self, request: RefinementRequest) -> PartialResult:
+    def refine(self, request: RefinementRequest) -> PartialResult:
         """Continue a search, with a histogram of the requested range or with the requested sum."""
         if isinstance(request.target, Range):
             return self._narrow(request.aggregate, request.target)

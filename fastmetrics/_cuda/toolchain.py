@@ -101,7 +101,7 @@ def _device_loss(loss: Frozen, decorate: Decorator) -> Callable[..., Any]:
             "This loss takes powers or products of integers, whose overflow a GPU would not "
             "notice. Convert them to floats first, as in float(round(error)) ** 4."
         )
-    function = loss.built(decorate)
+    function = loss.rebuild(decorate)
     checked = _device_function(nan_unless_finite, decorate)
     return decorate(lambda y, p, _: checked(np.float64(function(y, p))))
 

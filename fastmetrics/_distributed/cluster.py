@@ -17,8 +17,7 @@ from fastmetrics import _threads as threads
 from fastmetrics._engine import state
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.jobs import Job, Result
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import State
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._engine.stream import Stream
 from fastmetrics._quantiles.buffer import Budget
 from fastmetrics._quantiles.search import PartialResult
@@ -83,7 +82,7 @@ def on_worker(payload: bytes, number: int | None, data: Any) -> bytes:
 
     result = None
     try:
-        with threads.alone():  # the scheduler runs a task on each of its cores
+        with threads.single_threaded():  # the scheduler runs a task on each of its cores
             result = job.merge(results()) if number is None else job.reduce(reader(number, data))
             result = result and job.pack(result)
     except (ValueError, TypeError) as error:

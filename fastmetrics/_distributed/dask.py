@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastmetrics._inputs.uncertain import arrays_in, each_array
+from fastmetrics._inputs.uncertain import arrays_in, map_arrays
 from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
 
 if TYPE_CHECKING:  # every stream loads this module, for `computed`
@@ -67,17 +67,17 @@ def _run(
     return result
 
 
-def selected(frame: DaskFrame, positions: list[int]) -> DaskFrame:
+def select_columns(frame: DaskFrame, positions: list[int]) -> DaskFrame:
     """Return the columns at some positions."""
     return frame[[frame.columns[position] for position in positions]]
 
 
-def in_turn(frame: DaskFrame) -> Iterator[tuple[int, Any]]:
+def iter_partitions(frame: DaskFrame) -> Iterator[tuple[int, Any]]:
     """Compute the partitions one by one, and yield each one's number and pandas DataFrame."""
     return enumerate(part.compute() for part in frame.to_delayed())
 
 
-def of_frame(frame: DaskFrame) -> "Scheduler":
+def frame_scheduler(frame: DaskFrame) -> "Scheduler":
     """Return a scheduler whose tasks each get a partition, as a pandas DataFrame."""
     from dask.task_spec import TaskRef
 
@@ -98,7 +98,7 @@ def _replace_collections(
         return list(arguments)
     converted = iter(convert(*collections))
     return [
-        each_array(lambda item: next(converted) if is_collection(item) else item, given)
+        map_arrays(lambda item: next(converted) if is_collection(item) else item, given)
         for given in arguments
     ]
 
@@ -219,7 +219,7 @@ def _frames_as_arrays(
         yield array, Labelling(set(orders) - {()}, checksums)
 
 
-def of_blocks(
+def block_scheduler(
     arrays: list[AnyArray], partitions: list[tuple[Any, list[Any]]], large: bool
 ) -> "Scheduler":
     """Return a scheduler whose tasks each get a list: some data, and then a block of each array.

@@ -10,8 +10,8 @@ from fastmetrics._distributed import dask
 from fastmetrics._distributed.dask_blocks import BlockSource
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._groups.labels import in_order_of, together
-from fastmetrics._inputs.alignment import by_name, is_xarray, refuse_order
-from fastmetrics._inputs.uncertain import Uncertain, arrays_in, each_array
+from fastmetrics._inputs.alignment import is_data_array, named_columns, refuse_order
+from fastmetrics._inputs.uncertain import Uncertain, arrays_in, map_arrays
 from fastmetrics._recognition import is_instance
 from fastmetrics._views.chunk import Chunk
 
@@ -23,7 +23,7 @@ def open_dask_arrays(
     validator: Validator, given: Arguments, first_row: int | None
 ) -> tuple[BlockSource, Chunk] | None:
     """Return the source of paired arguments, and a chunk of its shape; None if none is Dask's."""
-    given = Arguments(*(each_array(_unwrapped, each) for each in given))
+    given = Arguments(*(map_arrays(_unwrapped, each) for each in given))
     if not any(dask.is_collection(array) for each in given for array in arrays_in(each)):
         return None
     (y_true, y_pred, weight, by), labellings = dask.as_arrays(*given)
@@ -31,7 +31,7 @@ def open_dask_arrays(
     def labelling(array: Any) -> dask.Labelling:
         return labellings.get(array.name, _UNLABELLED) if dask.is_collection(array) else _UNLABELLED
 
-    named = by_name(y_true=y_true, y_pred=arrays_in(y_pred)[0], sample_weight=weight, by=by)
+    named = named_columns(y_true=y_true, y_pred=arrays_in(y_pred)[0], sample_weight=weight, by=by)
     checksums = {name: labelling(each).checksums for name, each in named.items()}
     if any(checksums.values()):
         in_memory = {k: v for k, v in named.items() if is_instance(v, "pandas", *_WITH_INDEX)}
@@ -50,7 +50,7 @@ def open_dask_arrays(
 
 def _unwrapped(array: Any) -> Any:
     """Return the Dask array inside a DataArray, or any other argument as it is."""
-    return array.data if is_xarray(array) and array.chunks else array
+    return array.data if is_data_array(array) and array.chunks else array
 
 
 def _stacked(y_pred: Uncertain) -> Uncertain:
@@ -76,7 +76,7 @@ def _stand_in(given: Any) -> Any:
     def of(array: Any) -> Any:
         return np.broadcast_to(np.int8(0), array.shape) if dask.is_collection(array) else array
 
-    return each_array(of, given)
+    return map_arrays(of, given)
 
 
 def _check_indexes(checksums: dict[str, tuple[int, int] | None], like_sklearn: bool) -> None:

@@ -22,8 +22,7 @@ from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch, Position
 from fastmetrics._engine.executor import Measurement, Part, Source, Split, measure
 from fastmetrics._engine.jobs import Job
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, State
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, Plan, State
 from fastmetrics._engine.validation import Validator
 from fastmetrics._groups.labels import LabelType
 from fastmetrics._inputs.axes import Axes, weight_axes
@@ -31,12 +30,11 @@ from fastmetrics._inputs.containers import as_operand
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in
 from fastmetrics._quantiles.buffer import bytes_per_cell
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import Layout, as_it_is
+from fastmetrics._statistics.statistic import Layout, first_argument
 from fastmetrics._statistics.sums import Sum
-from fastmetrics._views.chunk import Chunk
-from fastmetrics._views.grid import Grid
+from fastmetrics._views.chunk import Chunk, Grid
 
-FLAGS = Sum(as_it_is).total  # counts the flagged rows, where y_true holds flags
+FLAGS = Sum(first_argument).total  # counts the flagged rows, where y_true holds flags
 
 
 @dataclass
@@ -148,7 +146,7 @@ class BlockSource(Source):
         is_large = self.outputs // len(output_blocks) >= MANY_OUTPUTS
 
         def on_cluster(blocks: Iterable[dict[int, int]]) -> ClusterSource:
-            scheduler = dask.of_blocks(cut.arrays, [*map(cut.block, blocks)], is_large)
+            scheduler = dask.block_scheduler(cut.arrays, [*map(cut.block, blocks)], is_large)
             return ClusterSource(scheduler, reader)
 
         contents: Iterable[Source | Measurement]

@@ -13,10 +13,9 @@ from fastmetrics._distributed import dask, spark
 from fastmetrics._groups.equality import TIMES, Family
 from fastmetrics._groups.labels import SCIENTIFIC_NUMERAL, WHOLE_NUMERAL
 from fastmetrics._io.columns import Name, Positions, TableBatch, Wanted, locate
-from fastmetrics._io.inputs import Inputs
 from fastmetrics._io.join_keys import Key, as_arrow, format_key, keys_in, pair_of_keys
 from fastmetrics._io.mismatches import TRUTH, no_match, no_prediction, no_truth, repeated_key
-from fastmetrics._io.opening import UNNAMED
+from fastmetrics._io.opening import UNNAMED, Inputs
 
 Frame: TypeAlias = Any  # a DataFrame of Dask's or Spark's
 
@@ -50,7 +49,7 @@ def _select(frame: Frame, wanted: Wanted, keys: dict[Name, str], names: dict[Nam
     picks = {new: places[old] for old, new in (*keys.items(), *names.items()) if old in places}
     if of_dask:
         return frame.assign(**{new: frame[frame.columns[i]] for new, i in picks.items()})[[*picks]]
-    return spark.selected(frame, list(picks.values())).toDF(*picks)
+    return spark.select_columns(frame, list(picks.values())).toDF(*picks)
 
 
 def _batch_of_keys(part: Any, columns: dict[Name, str], place: str = "") -> TableBatch:
@@ -174,7 +173,7 @@ def joined(inputs: Inputs) -> Frame:
     (side,), on = inputs.sides, inputs.on
     keys = {name: f"_key{position}" for position, name in enumerate(on)}
     of_truth = {name: str(name) for name in inputs.wanted.names if name not in side.names}
-    of_side = {name.own: str(name) for name in side.names}
+    of_side = {name.original: str(name) for name in side.names}
     frames = [
         _select(inputs.source, inputs.of_truth, keys, of_truth),
         _select(side.source, inputs.of_side(side), keys, of_side),

@@ -9,7 +9,7 @@ from fastmetrics._distributed.cluster import ClusterSource
 from fastmetrics._engine.batch import Batch
 from fastmetrics._errors import require
 from fastmetrics._io.columns import Positions, TableBatch, Wanted, check_pairs, locate
-from fastmetrics._io.opening import UNNAMED, TableStream, of_pandas
+from fastmetrics._io.opening import UNNAMED, TableStream, open_pandas
 from fastmetrics._jit import guard
 
 # Reads the columns of a partition, given its number and its data. It must pickle.
@@ -25,7 +25,7 @@ class Partitions:
         index = frame.index.name if is_dask else None
         positions = locate(wanted.names, list(frame.columns), UNNAMED, [index] if index else [])
         check_pairs(wanted, positions)
-        self._frame = self._library.selected(frame, positions.chosen)
+        self._frame = self._library.select_columns(frame, positions.chosen)
         self._available = positions.available
         self._read: ReadColumns = partial(_read_pandas, wanted)
         if not is_dask:
@@ -37,13 +37,13 @@ class Partitions:
     ) -> ClusterSource:
         """Return a source that is read on the cluster. `to_batch` must pickle."""
         reader = partial(_read_batches, to_batch, self._read)
-        return ClusterSource(self._library.of_frame(self._frame), reader, after_each_read)
+        return ClusterSource(self._library.frame_scheduler(self._frame), reader, after_each_read)
 
-    def in_turn(self) -> TableStream:
+    def as_stream(self) -> TableStream:
         """Bring the partitions to this process in order, for work that depends on that order."""
 
         def read() -> Iterator[TableBatch]:
-            for number, data in self._library.in_turn(self._frame):
+            for number, data in self._library.iter_partitions(self._frame):
                 for table in self._read(number, data):
                     yield table._replace(positions=Positions(table.positions, self._available))
 
@@ -58,7 +58,9 @@ def _read_batches(
 
 def _read_pandas(wanted: Wanted, number: int, frame: Any) -> Iterator[TableBatch]:
     if len(frame):
-        yield of_pandas(frame, wanted)._replace(where=lambda row: f"partition {number}, row {row}")
+        yield open_pandas(frame, wanted)._replace(
+            where=lambda row: f"partition {number}, row {row}"
+        )
 
 
 def _read_arrow(

@@ -48,7 +48,7 @@ def _run(frame: SparkFrame, task: Task, payload: bytes) -> bytes:
     return bytes(rows[0]["result"]) if rows else b""
 
 
-def selected(frame: SparkFrame, positions: list[int]) -> SparkFrame:
+def select_columns(frame: SparkFrame, positions: list[int]) -> SparkFrame:
     """Return the columns at some positions. Refuse a streaming frame."""
     if frame.isStreaming:
         raise ValueError("A streaming DataFrame has no end. Score each batch in foreachBatch.")
@@ -57,12 +57,12 @@ def selected(frame: SparkFrame, positions: list[int]) -> SparkFrame:
     return numbered.select([f"c{position}" for position in positions])
 
 
-def of_frame(frame: SparkFrame) -> Scheduler:
+def frame_scheduler(frame: SparkFrame) -> Scheduler:
     """Return a scheduler whose tasks each get a partition, as an iterator of Arrow batches."""
     return partial(_run, frame)
 
 
-def in_turn(frame: SparkFrame) -> Iterator[tuple[int, Iterator[RecordBatch]]]:
+def iter_partitions(frame: SparkFrame) -> Iterator[tuple[int, Iterator[RecordBatch]]]:
     """Yield each partition's number and its Arrow batches, in this process.
 
     The batches travel as bytes, since Spark itself would hand over single rows, or all at once.

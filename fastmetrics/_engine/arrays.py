@@ -9,8 +9,7 @@ from fastmetrics._backends import backend_of
 from fastmetrics._engine import diagnosis
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.executor import LocalSource, Part, Split
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import State
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.arrays import NO_SAMPLE_BUDGET, SampleBudget
 from fastmetrics._quantiles.search import PartialResult, Quantile, RefinementRequest, Searchable
@@ -81,7 +80,7 @@ class ArraySource(LocalSource):
         chunk, self._sample_budget = self._chunk, self._sample_budget_for(plan)
         quantiles = [quantile.for_model(chunk.chosen) for quantile in plan.quantiles]
         with self._batch.naming_bad_values():
-            brackets = self._sample_budget.first(quantiles, chunk)
+            brackets = self._sample_budget.start(quantiles, chunk)
             reduced = cpu.reduce(Layout([*plan.fields, *brackets]) if brackets else plan, chunk)
         state = self._batch.to_state(reduced)
         self._batch.check_weights(plan, state)
@@ -89,13 +88,13 @@ class ArraySource(LocalSource):
             partial(quantile.partial_result, reduced.reading(bracket))
             for quantile, bracket in zip(quantiles, brackets, strict=True)
         ]
-        in_parallel = len(tasks) > 1 and threads.worth(chunk.rows // _ROWS_PER_GATHERED) > 1
-        return state, threads.in_order(tasks) if in_parallel else [task() for task in tasks]
+        in_parallel = len(tasks) > 1 and threads.threads_for(chunk.rows // _ROWS_PER_GATHERED) > 1
+        return state, threads.run_in_order(tasks) if in_parallel else [task() for task in tasks]
 
     def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
         model = self._chunk.chosen
         requests = [each._replace(aggregate=each.aggregate.for_model(model)) for each in requests]
-        statistics = [self._sample_budget.further(request, self._chunk) for request in requests]
+        statistics = [self._sample_budget.refine(request, self._chunk) for request in requests]
         with self._batch.naming_bad_values():
             reduced = cpu.reduce(Layout(statistics), self._chunk)
         readings = map(reduced.reading, statistics)
@@ -115,13 +114,13 @@ class GpuSource(ArraySource):
         with self._batch.naming_bad_values():
             state = self._batch.to_state(backend_of(self._chunk.truth).reduce(plan, self._chunk))
         self._batch.check_weights(plan, state)
-        return state, [self._values(quantile).first(quantile) for quantile in plan.quantiles]
+        return state, [self._values(quantile).start(quantile) for quantile in plan.quantiles]
 
     def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
         with self._batch.naming_bad_values():
-            return [self._values(request.aggregate).further(request) for request in requests]
+            return [self._values(request.aggregate).refine(request) for request in requests]
 
     def _values(self, quantile: Quantile) -> Searchable:
         with guard.importing():
-            from fastmetrics._cuda.selection import OnGpu
-        return OnGpu(quantile.row_function, [self._chunk])
+            from fastmetrics._cuda.selection import GpuSearchable
+        return GpuSearchable(quantile.row_function, [self._chunk])

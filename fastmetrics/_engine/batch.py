@@ -11,8 +11,7 @@ from fastmetrics._backends import backend_of
 from fastmetrics._cpu.program import NonFiniteError
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._engine import diagnosis
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import State
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._errors import OMIT, Option, place
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.statistic import Reduced, Summary

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmetrics._cpu.derived_columns import digest, members_of
+from fastmetrics._cpu.derived_columns import compute_columns, members_of
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.plan import COUNTS, Aggregate, Plan, derived_column_of
+from fastmetrics._engine.state import COUNTS, Aggregate, Plan, derived_column_of
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.columns import Column, Form
 from fastmetrics._views.chunk import Chunk, Piece
@@ -38,7 +38,7 @@ def derive_columns(plan: Plan, batch: Batch) -> tuple[list[DerivedColumn], int]:
     members = batch.chunk.prediction.members
     assert members
     parts = _plans_by_column(plan, members.form)
-    values, crossed = digest(batch.chunk, list(parts))
+    values, crossed = compute_columns(batch.chunk, list(parts))
     return [DerivedColumn(_with_column(batch, values[k]), *parts[k]) for k in parts], crossed
 
 

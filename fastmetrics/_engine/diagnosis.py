@@ -14,7 +14,7 @@ from fastmetrics._errors import InputError
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.statistic import Layout
-from fastmetrics._statistics.sums import Domain, Rule, Sum, anything
+from fastmetrics._statistics.sums import Domain, Rule, Sum, allow_any
 
 if TYPE_CHECKING:
     from fastmetrics._engine.batch import Batch
@@ -69,7 +69,7 @@ def refuse_negative_weights(batch: "Batch") -> None:
     """Raise ValueError at the first weight that is negative by more than rounding."""
     maxima = [np.fmax.reduce(values[2], None) for _, values in scan.suspects(batch.chunk)]
     least = -_WEIGHT_ROUNDING * np.fmax.reduce([batch.largest_weight, *maxima])
-    if bad := _first_bad_value(batch, (anything, anything, lambda weight: weight >= least)):
+    if bad := _first_bad_value(batch, (allow_any, allow_any, lambda weight: weight >= least)):
         raise ValueError(f"A median or quantile is not defined for negative weights: {bad}.")
 
 
@@ -77,7 +77,7 @@ def outside_domain(batch: "Batch", domain: Domain) -> str | None:
     """Describe the first value that is outside a metric's domain. Return None if there is none."""
     total = domain.of_pairs
     bad = _first_nan_pair(batch, total) if total else _first_bad_value(batch, domain.rules)
-    return f"{domain.complaint} Here {bad}." if bad else None
+    return f"{domain.message} Here {bad}." if bad else None
 
 
 def _first_nan_pair(batch: "Batch", total: Sum) -> str | None:
@@ -96,8 +96,10 @@ def _first_nan_pair(batch: "Batch", total: Sum) -> str | None:
     if not len(outputs := nan_outputs(batch)):
         return None
     pair = replace(batch, chunk=batch.chunk._replace(outputs=batch.chunk.outputs[outputs[0] :][:1]))
-    truth = _first_bad_value(pair, (_nothing, anything))
-    return truth and f"y_true is {truth.value!r} and {_first_bad_value(pair, (anything, _nothing))}"
+    truth = _first_bad_value(pair, (_nothing, allow_any))
+    return (
+        truth and f"y_true is {truth.value!r} and {_first_bad_value(pair, (allow_any, _nothing))}"
+    )
 
 
 def _first_bad_value(

@@ -7,9 +7,8 @@ import numpy as np
 
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.metric import EVERYWHERE
-from fastmetrics._engine.plan import Aggregate, Plan
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.state import DROPPED, State
+from fastmetrics._engine.state import DROPPED, Aggregate, Plan, State
 from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Search
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.sums import Domain, negative_weights, total_weight
@@ -89,7 +88,7 @@ class Source:
 
         By default the rows have gone by, and `read` has raised unless the metric is lenient.
         """
-        return domain.complaint if is_lenient else None
+        return domain.message if is_lenient else None
 
 
 class LocalSource(Source):
@@ -141,7 +140,7 @@ def measure(plan: Plan, source: Source) -> Measurement:
     searches = list(map(Search, plan.quantiles, first_results))
     while requests := {search: search.request for search in searches if search.request}:
         for search, result in zip(requests, source.refine(list(requests.values())), strict=True):
-            search.take(result)
+            search.update(result)
 
     values = state.summarise(plan.summaries)
     for search in searches:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._engine.metric import EVERYWHERE, Metric, Scale, explained, itself, quotient
-from fastmetrics._engine.plan import Aggregate
 from fastmetrics._engine.query import Query
+from fastmetrics._engine.state import Aggregate
 from fastmetrics._errors import warn_caller
-from fastmetrics._inputs.multioutput import BY_VARIANCE, RAW, Averaging
+from fastmetrics._inputs.arguments import BY_VARIANCE, RAW, Averaging
 from fastmetrics._statistics.arithmetic import SMALLEST_SUM, Floats
 from fastmetrics._statistics.sums import row_count, total_weight
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import SEEN, State, merge, merge_lazily
+from fastmetrics._engine.state import SEEN, Plan, State, merge, merge_lazily
 from fastmetrics._engine.update import states_of
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
-from fastmetrics._quantiles.on_host import OnHost, RangeFilter
+from fastmetrics._quantiles.on_host import HostSearchable, RangeFilter
 from fastmetrics._quantiles.running import RunningBracket
 from fastmetrics._quantiles.search import PartialResult, Quantile, RefinementRequest
 from fastmetrics._statistics.arithmetic import Integers
@@ -92,7 +91,9 @@ class FirstRead(Job[State]):
             self.budget.shared(len(state.buffers)),
             len(state.cells) * state.cells_per_group,
         )
-        buffers = {function: each.fitted(share, cells) for function, each in state.buffers.items()}
+        buffers = {
+            function: each.fit_to_budget(share, cells) for function, each in state.buffers.items()
+        }
         return state._replace(buffers=buffers)
 
     def _update_brackets(self, new: State, exact: State, sketched: State) -> None:
@@ -100,9 +101,12 @@ class FirstRead(Job[State]):
         for quantile in self.plan.quantiles:
             function, cells = quantile.row_function, new.cells_per_group
             if quantile in self._brackets:
-                self._brackets[quantile].take(OnHost(new.buffers[function], cells))
-            elif sketched.buffers[function].is_coarse:
-                values, searches = OnHost(exact.buffers[function], cells), len(self.plan.quantiles)
+                self._brackets[quantile].update(HostSearchable(new.buffers[function], cells))
+            elif sketched.buffers[function].is_sketch:
+                values, searches = (
+                    HostSearchable(exact.buffers[function], cells),
+                    len(self.plan.quantiles),
+                )
                 self._brackets[quantile] = RunningBracket(values, quantile.levels(), searches)
 
     def bracketed(self, quantile: Quantile) -> PartialResult | None:
@@ -112,7 +116,7 @@ class FirstRead(Job[State]):
 
     def pack(self, result: State) -> State:
         buffers = {
-            function: each.pooled(each.shift) if each.is_coarse or self.plan.sketch_bits else each
+            function: each.compact(each.shift) if each.is_sketch or self.plan.sketch_bits else each
             for function, each in self._within_budget(result).buffers.items()
         }
         return result._replace(buffers=buffers, layout=Layout([]))  # the plan is slow to pickle
@@ -138,12 +142,16 @@ def checksums(state: State) -> Integers:
     )
 
 
-def with_total(buffer: QuantileBuffer, index: "GroupIndex | None", cells_per_group: int) -> OnHost:
+def with_total(
+    buffer: QuantileBuffer, index: "GroupIndex | None", cells_per_group: int
+) -> HostSearchable:
     """Make buffered values searchable. With groups, all rows together count as one more group."""
     if index:
         groups = len(index)
-        return OnHost(buffer.with_overall(groups, cells_per_group), (groups + 1) * cells_per_group)
-    return OnHost(buffer, cells_per_group)
+        return HostSearchable(
+            buffer.with_overall(groups, cells_per_group), (groups + 1) * cells_per_group
+        )
+    return HostSearchable(buffer, cells_per_group)
 
 
 @dataclass
@@ -165,7 +173,7 @@ class FurtherRead(Job[Filtered]):
             np.add.at(total.checksums, ids, checksums(state))
             for quantile, range_filter in zip(quantiles, total.filters, strict=True):
                 buffer = state.buffers[quantile.row_function].regrouped(ids, width)
-                range_filter.take(with_total(buffer, self.index, width))
+                range_filter.update(with_total(buffer, self.index, width))
         return total
 
     def _ids_of(self, state: State) -> Integers:
@@ -188,7 +196,9 @@ class FurtherRead(Job[Filtered]):
 
     def _empty(self) -> Filtered:
         # A range may hold little but ties, which fit in a budget only if equal values are pooled.
-        filters = [RangeFilter(each.target, self.budget, pools=True) for each in self.requests]
+        filters = [
+            RangeFilter(each.target, self.budget, merges_ties=True) for each in self.requests
+        ]
         width = 1 + self.cells_per_group if self.has_fingerprints else 1
         return Filtered(filters, np.zeros((len(self.index) if self.index else 1, width), np.int64))
 

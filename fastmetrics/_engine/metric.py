@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from fastmetrics._engine.plan import Aggregate
+from fastmetrics._engine.state import Aggregate
 from fastmetrics._jit.kernel import jitable
 from fastmetrics._statistics.arithmetic import Numbers, sqrt, where
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.statistic import RowFunction, Summary
-from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
+from fastmetrics._statistics.sums import Domain, Sum, allow_any, total_weight
 
-EVERYWHERE = Domain((anything, anything), "")
+EVERYWHERE = Domain((allow_any, allow_any), "")
 CONSTANT_TRUTH = "y_true is constant, and the predictions differ from it"
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import cast
 
 from fastmetrics._engine.metric import EVERYWHERE, Metric
-from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import Plan
 from fastmetrics._engine.validation import Validator
 from fastmetrics._statistics.statistic import Summary
 

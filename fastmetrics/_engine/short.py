@@ -16,9 +16,8 @@ import numpy as np
 
 from fastmetrics._cpu.shortcut import ALL_ROWS, MOST_VALUES, outputs_of, update_short
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.plan import Plan, derived_column_of
-from fastmetrics._engine.state import SCORED, SEEN, State
-from fastmetrics._inputs.multioutput import RAW, UNIFORM
+from fastmetrics._engine.state import SCORED, SEEN, Plan, State, derived_column_of
+from fastmetrics._inputs.arguments import RAW, UNIFORM
 from fastmetrics._quantiles.arrays import gather_short
 from fastmetrics._quantiles.runs import Runs
 from fastmetrics._quantiles.search import Quantile
@@ -131,8 +130,8 @@ def update_state(
             return None
         values, weights = gathered.in_order(len(y))
         runs = Runs(*_equal_runs(outputs, len(y)), rounded(values, plan.sketch_bits), weights)
-        buffer = old.buffers[function].plus_short(runs)
-        buffers[function] = buffer.settling() if plan.sketch_bits else buffer
+        buffer = old.buffers[function].append_short(runs)
+        buffers[function] = buffer.compact_if_due() if plan.sketch_bits else buffer
     if not update_short(plan, cells[0, 0], y, p, w, finite=bool(buffers)):
         return None
     return State(plan, cells, old.row_counts + _all_scored(len(y)), buffers)

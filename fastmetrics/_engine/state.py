@@ -1,21 +1,74 @@
-"""`State`: the statistics of some rows, by group, model and output.
+"""`Plan` lays out what a read must compute, and `State` holds that by group, model and output.
 
 A state is never changed once it is made. So an update that fails or is interrupted leaves the old
 one whole, and accumulators can share states.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu import program
-from fastmetrics._engine.plan import Aggregate, Plan
 from fastmetrics._jit import guard
+from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.columns import Column, SumOf
 from fastmetrics._statistics.statistic import Layout, RowFunction, Summary
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._statistics.sums import Domain, negative_weights, row_count, total_weight
+from fastmetrics._views.chunk import KeptAxes
+
+if TYPE_CHECKING:
+    from fastmetrics._groups.index import GroupIndex
+
+# A number that a metric needs for each cell: one that a single pass gives, or a quantile.
+Aggregate: TypeAlias = Summary | Quantile
+
+COUNTS = (total_weight, row_count, negative_weights)  # which every plan computes
+
+
+def derived_column_of(aggregate: Aggregate) -> Column | None:
+    """Return the column that an aggregate derives from quantiles or an ensemble, such as the CRPS.
+
+    Return None if the aggregate takes a point prediction.
+    """
+    statistic = aggregate.statistic if isinstance(aggregate, Summary) else None
+    return statistic.column if isinstance(statistic, SumOf) else None
+
+
+class Plan(Layout):
+    """The distinct aggregates of some metrics, and the layout of their statistics in a cell.
+
+    `domains` pairs a sum with the values that it accepts, where any other value must raise. With
+    `sketch_bits`, a stream rounds its values for quantiles to so many bits. A plan pickles.
+    """
+
+    def __init__(
+        self,
+        aggregates: Iterable[Aggregate],
+        domains: Iterable[tuple[Summary, Domain]] = (),
+        sketch_bits: int = 0,
+    ) -> None:
+        distinct = dict.fromkeys((*COUNTS, *aggregates))
+        self.summaries = [each for each in distinct if isinstance(each, Summary)]
+        self.quantiles = [each for each in distinct if isinstance(each, Quantile)]
+        # What a stream must buffer for each row. Quantiles at several levels share a buffer.
+        self.buffered = list(dict.fromkeys(quantile.row_function for quantile in self.quantiles))
+        self.domains, self.sketch_bits = list(domains), sketch_bits
+        super().__init__(summary.statistic for summary in self.summaries)
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        return [*self.quantiles, *self.summaries]
+
+    def initial_cells(self, index: "GroupIndex", model: int, outputs: int) -> Floats:
+        """Return the empty cells that one model's rows update, shaped (outputs, fields).
+
+        A subclass whose statistics have a parameter for each group adds a first axis of groups.
+        """
+        return self.identity(outputs)
+
 
 if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
     from fastmetrics._groups.index import GroupIndex
@@ -95,7 +148,7 @@ class State(NamedTuple):
         def merge_some(task: int) -> None:
             cells[task].flat = program.pool(self.layout, flat[starts[task] :][:step])
 
-        threads.each(merge_some, len(starts))
+        threads.run_tasks(merge_some, len(starts))
         return state._replace(
             cells=cells, row_counts=np.add.reduceat(self.row_counts, starts)
         ).total()
@@ -120,7 +173,7 @@ class State(NamedTuple):
             outputs = slice(across[column], across[column] + across.step)
             read(self.cells[down[row] :][: down.step, :, outputs], down[row], outputs)
 
-        threads.each(read_tile, len(down) * len(across))
+        threads.run_tasks(read_tile, len(down) * len(across))
         if self.index:
             read(self.total().cells, groups, slice(None))
         return dict(zip(summaries, values, strict=True))
@@ -162,7 +215,7 @@ def _merge_into(target: State, states: Sequence[State], new_ids: Sequence[Intege
             np.add.at(target.row_counts[:, column], ids, state.row_counts[:, column])
         for function, buffer in state.buffers.items():
             moved = buffer.regrouped(ids, state.cells_per_group)
-            buffers[function] = buffers[function].joined(moved) if function in buffers else moved
+            buffers[function] = buffers[function].merge(moved) if function in buffers else moved
         crossed += state.crossed
     return target._replace(buffers=buffers, crossed=crossed, known_total=None)
 
@@ -185,7 +238,7 @@ def merge_lazily(
         elif max(sizes[seam : seam + 2]) <= _FEW_GROUPS:
             joined = (*joined[:seam], merge(joined[seam : seam + 2]), *joined[seam + 2 :])
     if plan.sketch_bits and joined:
-        buffers = {function: each.settling() for function, each in joined[-1].buffers.items()}
+        buffers = {function: each.compact_if_due() for function, each in joined[-1].buffers.items()}
         return (*joined[:-1], joined[-1]._replace(buffers=buffers))
     return joined
 
@@ -196,7 +249,7 @@ def _following(earlier: State, later: State) -> State:
     if earlier.kept_axes and axes and earlier.kept_axes is not axes:
         with guard.importing():
             from fastmetrics._inputs import dimensions
-        axes = dimensions.joined(earlier.kept_axes, axes)
+        axes = dimensions.merge_kept_axes(earlier.kept_axes, axes)
     if earlier.outputs != later.outputs:
         raise ValueError(
             f"The earlier rows have {earlier.outputs} output(s), and these have {later.outputs}."

@@ -21,11 +21,10 @@ from fastmetrics._engine.jobs import (
     rows_changed,
     with_total,
 )
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import State, merge
+from fastmetrics._engine.state import Plan, State, merge
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Searchable
-from fastmetrics._statistics.fingerprint import DIGEST_MASK, fingerprint
+from fastmetrics._statistics.fingerprint import CHECKSUM_MASK, fingerprint
 from fastmetrics._statistics.statistic import RowFunction
 
 
@@ -63,9 +62,9 @@ class Stream(Source):
         buffers = {each: state.buffers.get(each, QuantileBuffer()) for each in plan.buffered}
         values = {function: _searchable(buffer, state) for function, buffer in buffers.items()}
         self._state = state
-        self._exact = {each: values[each] for each in buffers if not buffers[each].is_coarse}
+        self._exact = {each: values[each] for each in buffers if not buffers[each].is_sketch}
         return state, [
-            job.bracketed(quantile) or values[quantile.row_function].first(quantile)
+            job.bracketed(quantile) or values[quantile.row_function].start(quantile)
             for quantile in plan.quantiles
         ]
 
@@ -74,21 +73,21 @@ class Stream(Source):
         pairs = list(zip(requests, buffers, strict=True))
         unbuffered = [request for request, buffer in pairs if buffer is None]
         from_rows = iter(self._read_again(unbuffered) if unbuffered else ())
-        return [buffer.further(request) if buffer else next(from_rows) for request, buffer in pairs]
+        return [buffer.refine(request) if buffer else next(from_rows) for request, buffer in pairs]
 
     def _read_again(self, requests: list[RefinementRequest]) -> list[PartialResult]:
         """Answer requests from the rows themselves. Raises ValueError if those have changed."""
         first, budget = self._state, self.budgets()[1].shared(len(requests))
         job = FurtherRead(requests, budget, first.index, first.cells_per_group, not self.in_memory)
         result = self.run(job)
-        if result is None or ((result.checksums - checksums(first)) & DIGEST_MASK).any():
+        if result is None or ((result.checksums - checksums(first)) & CHECKSUM_MASK).any():
             raise rows_changed()
         return list(map(RefinementRequest.partial_result, requests, result.filters))
 
 
 def _searchable(buffer: QuantileBuffer, state: State) -> Searchable:
     """Return a buffer's values for selection: on their GPU if they are all there."""
-    if buffer.on_gpu and not buffer.batches:
+    if buffer.on_gpu and not buffer.parts:
         return buffer.on_gpu.searchable()
     return with_total(buffer.on_host(), state.index, state.cells_per_group)
 

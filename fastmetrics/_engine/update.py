@@ -13,11 +13,10 @@ from fastmetrics import _cpu as cpu
 from fastmetrics._backends import backend_of
 from fastmetrics._cpu import groups
 from fastmetrics._engine.batch import Batch, GroupIds
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import State
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.buffer import QuantileBuffer
-from fastmetrics._quantiles.buffering import keep_runs
+from fastmetrics._quantiles.runs import buffer_runs
 from fastmetrics._quantiles.sketch import rounded
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import RowFunction
@@ -92,7 +91,7 @@ def _side_by_side(by_model: list[State]) -> State:
             state.buffers[function].regrouped(first_cells + model, first.outputs)
             for model, state in enumerate(by_model)
         )
-        buffers[function] = reduce(QuantileBuffer.joined, moved)
+        buffers[function] = reduce(QuantileBuffer.merge, moved)
     totals = [state.known_total for state in by_model if state.known_total is not None]
     return first._replace(
         cells=np.concatenate([state.cells for state in by_model], axis=1),
@@ -134,10 +133,10 @@ def _reduce(plan: Plan, batch: Batch, group_ids: GroupIds | None, initial: Float
     if not batch.chunk.truth.on_gpu:
         return state._replace(buffers=_buffer_values(plan, batch.chunk))
     with guard.importing():
-        from fastmetrics._cuda.buffering import keep_rows
+        from fastmetrics._cuda.buffering import buffer_rows
     pairs = state.value_of(row_count)[0, 0]
     buffers = {
-        each: keep_rows(each, batch.chunk, plan.sketch_bits, pairs) for each in plan.buffered
+        each: buffer_rows(each, batch.chunk, plan.sketch_bits, pairs) for each in plan.buffered
     }
     return state._replace(buffers=buffers)
 
@@ -149,10 +148,10 @@ def _reduce_groups(plan: Plan, batch: Batch, group_ids: GroupIds, initial: Float
         runs = groups.in_runs(chunk, codes)
         totals = groups.Totals(plan, initial, codes.size).update(runs)
         for function, buffer in _buffer_values(plan, runs.chunk, runs.edges).items():
-            buffers[function] = buffer.regrouped(runs.owners, len(chunk.outputs))
+            buffers[function] = buffer.regrouped(runs.group_ids, len(chunk.outputs))
     else:
         totals = groups.reduce(plan, initial, chunk, codes)
-    cells, row_counts = totals.finished()
+    cells, row_counts = totals.finish()
     state = State(plan, cells[:, None], row_counts, buffers, index, chunk.unit, chunk.kept_axes)
     if batch.is_whole_source and codes.size > max(chunk.rows // _FEW_ROWS_PER_GROUP, _MANY_GROUPS):
         return state._replace(known_total=cpu.reduce(plan, chunk).cells[None, None])
@@ -165,7 +164,7 @@ def _buffer_values(
     """Copy the values that quantiles are taken of. `edges` divides rows that are in group order."""
     buffers = {}
     for function in plan.buffered:
-        runs = keep_runs(function, chunk, edges)
+        runs = buffer_runs(function, chunk, edges)
         values = rounded(runs.values, plan.sketch_bits)
-        buffers[function] = QuantileBuffer().plus([runs._replace(values=values)])
+        buffers[function] = QuantileBuffer().append([runs._replace(values=values)])
     return buffers

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._errors import place_in_stream
-from fastmetrics._inputs.alignment import aligned, check_order_on_grid, is_xarray
-from fastmetrics._inputs.arguments import to_chunk
-from fastmetrics._inputs.attributes import decoded, warn_of_units
+from fastmetrics._inputs.alignment import align_predictions, check_order_on_grid, is_data_array
+from fastmetrics._inputs.arguments import UNIFORM, Averaging, check_outputs, to_chunk
+from fastmetrics._inputs.attributes import decode_attributes, warn_of_units
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.multioutput import UNIFORM, Averaging, check_outputs
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._jit import guard
 from fastmetrics._statistics.columns import Form
@@ -55,7 +54,7 @@ class Validator(NamedTuple):
         """Decode DataArrays by their attributes, and then `align` the arguments."""
         if "xarray" in sys.modules and not self.like_sklearn:
             warn_of_units({"y_true": given.y_true, "y_pred": given.y_pred})
-            y_true, y_pred, weight = decoded(*given[:3])
+            y_true, y_pred, weight = decode_attributes(*given[:3])
             given = Arguments(y_true, y_pred, weight, given.by)
         return self.align(given, multioutput)
 
@@ -74,21 +73,23 @@ class Validator(NamedTuple):
                 results.append(self.align(given._replace(y_pred=member), multioutput))
                 return results[-1][1].y_pred
 
-            y_pred = members.paired(y_true, y_pred, align_member)
+            y_pred = members.pair_members(y_true, y_pred, align_member)
             validator, others = results[0]
             return validator, others._replace(y_pred=y_pred)
         if axes := self.axes:
-            named = [each for each in (y_true, y_pred) if is_xarray(each)]
+            named = [each for each in (y_true, y_pred) if is_data_array(each)]
             if axes.dim is not None or any(axes.are_given or each.ndim > 2 for each in named):
                 with guard.importing():
                     from fastmetrics._inputs import dimensions
-                axes, arrays = dimensions.paired(axes, *given, multioutput)
+                axes, arrays = dimensions.pair_data_arrays(axes, *given, multioutput)
                 return self._replace(axes=axes), Arguments(*arrays)
             if axes.axis is not None:
                 check_order_on_grid(axes.axis, *given, multioutput)
                 return self, given
         predictions = {"y_pred": y_pred}
-        (y_pred,) = aligned(y_true, predictions, weight, multioutput, self.like_sklearn, by=by)
+        (y_pred,) = align_predictions(
+            y_true, predictions, weight, multioutput, self.like_sklearn, by=by
+        )
         return self, given._replace(y_pred=y_pred)
 
     def to_chunk(

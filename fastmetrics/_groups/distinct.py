@@ -332,16 +332,16 @@ def _number_columns(columns: list[_Column]) -> tuple[Words, Table]:
     number(first, slice(0, _PROBED_ROWS))
     # Where values are many, each thread's table would come to hold them all.
     cuts = (
-        threads.shares(len(codes))
+        threads.slices_for_threads(len(codes))
         if 2 * len(first.entries) < _PROBED_ROWS
         else [slice(0, len(codes))]
     )
     cuts[0] = slice(_PROBED_ROWS, cuts[0].stop)
     tables = [first, *(HashTable() for _ in cuts[1:])]
-    threads.each(lambda task: number(tables[task], cuts[task]), len(cuts))
+    threads.run_tasks(lambda task: number(tables[task], cuts[task]), len(cuts))
     for cut in cuts[1:]:
         ranks = first.join(tables.pop(1))
-        Codes(codes[cut], len(first.entries), ranks=ranks).listed(out=codes[cut])
+        Codes(codes[cut], len(first.entries), ranks=ranks).to_array(out=codes[cut])
     return codes, first.entries
 
 

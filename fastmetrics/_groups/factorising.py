@@ -65,7 +65,7 @@ def factorise(name: str, column: Column, integer_range: IntegerRange | None = No
         return of_integers(integer_range.integers, integer_range)
     if isinstance(column, np.ma.MaskedArray):
         codes, labels = factorise(name, column.data)
-        numbers = codes.of_rows().view(np.int32)
+        numbers = codes.per_row().view(np.int32)
         numbers[column.mask] = -1
         return _look_up(of_integers(numbers), labels.take)
     if isinstance(column, np.ndarray):
@@ -115,7 +115,7 @@ def _by_bytes(column: NDArray[Any], factorise_values: Callable[[NDArray[Any]], C
         return factorise_values(column)
     numbers, firsts = distinct.of_array(column)
     codes, values = factorise_values(column[firsts])
-    return Codes(numbers, codes.size, ranks=codes.listed()), values
+    return Codes(numbers, codes.size, ranks=codes.to_array()), values
 
 
 def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
@@ -170,7 +170,7 @@ def _from_arrow(name: str, column: Column) -> Coded:
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type
         if not hasattr(column.type, "storage_type"):
-            encoded = arrow_columns.encoded(column)
+            encoded = arrow_columns.dictionary_encoded(column)
             numbers = encoded.indices.fill_null(-1).to_numpy()
             values = arrow_columns.as_list(encoded.dictionary)
             is_binary = "binary" in str(encoded.dictionary.type)

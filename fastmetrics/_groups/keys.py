@@ -32,7 +32,7 @@ from fastmetrics._recognition import is_array_like, is_instance, is_on_gpu
 from fastmetrics._statistics.arithmetic import Integers
 
 if TYPE_CHECKING:
-    from fastmetrics._views.grid import Grid
+    from fastmetrics._views.chunk import Grid
 
 _FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
 # The chunks of a stream have the same categories, which may far outnumber their rows.
@@ -96,9 +96,9 @@ class Keys:
         codes: list[Any] = [ALL]
         for key in range(1, len(self.names)):
             key_ids, level, label_type = self._encode_key(key, span, None)
-            combined = ids.of_rows().astype(np.int64)
+            combined = ids.per_row().astype(np.int64)
             combined *= len(level)
-            combined += key_ids.of_rows()
+            combined += key_ids.per_row()
             ids, occurring = (by_sorting if len(span) <= _FEW_ROWS else of_integers)(combined)
             earlier, key_codes = np.divmod(occurring, len(level))
             codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
@@ -120,7 +120,7 @@ class Keys:
             if len(set(labels)) < len(labels):  # as when NaN and None have both become None
                 numbers, level = number_distinct(level)
                 ranks = numbers.astype(np.uint32)
-                codes = Codes(codes.listed(), len(level), ranks=ranks, edges=codes.edges)
+                codes = Codes(codes.to_array(), len(level), ranks=ranks, edges=codes.edges)
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])
         return codes, level, label_type
@@ -219,12 +219,12 @@ class _RepeatedKeys(Keys):
     ) -> tuple[Codes, GroupIndex]:
         if not self._encoded:
             codes, index = self._keys.encode(range(self._length))
-            self._encoded = codes.of_rows(), index
+            self._encoded = codes.per_row(), index
         id_of_place, index = self._encoded
         runs = np.arange(span.start // self._run, 1 - (-span.stop // self._run), dtype=np.int64)
         codes, occurring = of_integers(id_of_place[runs[:-1] % self._length])
         edges = (runs * self._run).clip(span.start, span.stop) - span.start
-        codes = Codes(codes.of_rows(), codes.size, edges=edges)
+        codes = Codes(codes.per_row(), codes.size, edges=edges)
         if self._run < SHORTEST_RUNS:
-            codes = Codes(codes.of_rows(), codes.size)
+            codes = Codes(codes.per_row(), codes.size)
         return codes, index.take(occurring)

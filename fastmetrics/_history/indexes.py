@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._engine.batch import Batch
-from fastmetrics._inputs.alignment import is_xarray, row_labels
+from fastmetrics._inputs.alignment import is_data_array, row_labels
 from fastmetrics._recognition import is_instance
 
 
@@ -20,7 +20,7 @@ def time_in_index(data: Any, batch: Batch, counts_rows: bool) -> Any:
     if index.nlevels > 1:
         series = np.zeros(len(index), np.uint32)
         if batch.keys:
-            series = batch.keys.encode(batch.chunk.span)[0].of_rows()
+            series = batch.keys.encode(batch.chunk.span)[0].per_row()
         varying = [k for k, codes in enumerate(index.codes) if _varies_within(series, codes)]
         if varying[1:]:
             raise _run_together([index.names[level] or level for level in varying])
@@ -61,7 +61,7 @@ def named_time(data: Any, name: str | None) -> Any:
 
     With no name, return an index of dates that has none either.
     """
-    if is_xarray(data):
+    if is_data_array(data):
         found = data.coords[name] if name in data.coords.variables else None
         return None if found is None or found.ndim != 1 else found.to_index()
     if not (labels := row_labels(data)) or name not in (index := labels[1]).names:

@@ -75,7 +75,7 @@ def _series_of_rows(scales: Scales, keys: Keys | None, rows: int) -> Integers:
     if not keys:
         return scales.series_of(None).repeat(rows)
     codes, index = keys.encode(range(rows))
-    return scales.series_of(index)[codes.of_rows()]
+    return scales.series_of(index)[codes.per_row()]
 
 
 def _refuse(

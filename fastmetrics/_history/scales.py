@@ -16,7 +16,7 @@ from fastmetrics._inputs import dimensions
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._io.columns import Columns
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 _OF_TIME = ("date", "naive", "aware")  # kinds of label
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from fastmetrics._cpu import blocks
 from fastmetrics._cpu.codes import Codes, Words
-from fastmetrics._cpu.lags import Lags, grown
+from fastmetrics._cpu.lags import Lags, enlarge
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.diagnosis import non_finite_error
 from fastmetrics._engine.executor import Measurement, measure
-from fastmetrics._engine.plan import Plan
+from fastmetrics._engine.state import Plan
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._errors import BY, InputError
 from fastmetrics._groups.dates import DateReader
@@ -121,7 +121,7 @@ class _NaiveForecaster:
         return f" in the series {index.label(number)!r}" if (index := self.index) else ""
 
     def _place(self, rows: _Slice, row: int) -> str:
-        return f"{rows.where(row)}{self._in_series(int(rows.series[rows.codes.of_rows()[row]]))}"
+        return f"{rows.where(row)}{self._in_series(int(rows.series[rows.codes.per_row()[row]]))}"
 
     def forecasts(self, slices: Iterable[_Slice]) -> Iterator[Batch]:
         """Yield each slice with its naive forecast, grouped by the numbers of its series."""
@@ -130,7 +130,7 @@ class _NaiveForecaster:
         for rows in slices:
             batch, codes, series, times, _ = rows
             chunk, count, skips = batch.chunk, max(len(self._numbering), 1), None
-            runs = series[codes.listed()], codes.edges
+            runs = series[codes.to_array()], codes.edges
             if times:
                 clock = clock or Clock(options.step, times)
                 if early := clock.first_early(times, count, runs):
@@ -170,7 +170,9 @@ def _as_group_ids(codes: Codes, series: Words) -> GroupIds:
     """Group rows by the numbers of their series. Two codes have one if they spell one label."""
     numbers, ids = np.unique(series, return_inverse=True)
     if len(numbers) < len(series):
-        codes = Codes(codes.listed(), len(numbers), ranks=ids.astype(np.uint32), edges=codes.edges)
+        codes = Codes(
+            codes.to_array(), len(numbers), ranks=ids.astype(np.uint32), edges=codes.edges
+        )
         series = numbers
     return GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
 
@@ -178,8 +180,8 @@ def _as_group_ids(codes: Codes, series: Words) -> GroupIds:
 def _update_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
     """Update the time of each series' last value, from its last row in a slice, or -1 for none."""
     shape, has_value = last_rows.shape, last_rows >= 0
-    values = grown(ends.values if ends else times.values[:0], shape, times.values[0])
-    missing = grown(ends.missing if ends else np.empty(0, bool), shape, True)  # type: ignore[arg-type]
+    values = enlarge(ends.values if ends else times.values[:0], shape, times.values[0])
+    missing = enlarge(ends.missing if ends else np.empty(0, bool), shape, True)  # type: ignore[arg-type]
     values[has_value], missing[has_value] = times.values[last_rows[has_value]], False
     return Times(values, times.kind, values, missing)
 
@@ -194,13 +196,13 @@ def _sorted(slices: Iterable[_Slice], where: Callable[[int], str]) -> Iterator[_
         assert times
         kind, has_zone = times.kind, times.local is not times.values
         clocks = np.array(times.values), np.array(times.local[: None if has_zone else 0])
-        held.append((values, series[codes.of_rows()], *clocks))
+        held.append((values, series[codes.per_row()], *clocks))
     values, series, instants, local = map(np.concatenate, zip(*held, strict=True))
     del held
     order = np.lexsort((instants, series))
     instants = instants[order]
     times = Times(instants, kind, local[order] if has_zone else instants)
-    batch = Batch(Chunk.of([values[order]] * 2, omit_missing=True))
+    batch = Batch(Chunk.of_arrays([values[order]] * 2, omit_missing=True))
     yield _Slice(batch, *of_integers(series[order]), times, lambda row: where(int(order[row])))
 
 

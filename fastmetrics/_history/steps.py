@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import Words
-from fastmetrics._cpu.spacing import LONGEST, LONGEST_END, SHORTEST, Spacing
+from fastmetrics._cpu.lags import LONGEST, LONGEST_END, SHORTEST, Spacing
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.times import DURATIONS, Times
 from fastmetrics._io.columns import setting

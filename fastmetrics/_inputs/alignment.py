@@ -61,7 +61,7 @@ def _library(kind: type) -> str | None:
     return None
 
 
-def is_xarray(data: AnyArray) -> bool:
+def is_data_array(data: AnyArray) -> bool:
     """Return whether an object is an xarray DataArray."""
     return _library(data.__class__) == "xarray"
 
@@ -130,7 +130,7 @@ def _integers_reordered(first: PandasIndex, second: PandasIndex) -> bool | None:
     if head is None:
         return None
     tasks = [partial(compare_block, start) for start in later_starts]
-    differs, differences = zip(head, *(threads.in_order(tasks) if tasks else []), strict=True)
+    differs, differences = zip(head, *(threads.run_in_order(tasks) if tasks else []), strict=True)
     return any(differs) and sum(differences) % 2**64 == 0
 
 
@@ -223,13 +223,13 @@ def check_order(labels: Mapping[str, Labels | None], like_sklearn: bool = False)
 
 def _transposed_like(y_true: AnyArray, y_pred: AnyArray) -> AnyArray:
     """Return y_pred, transposed if both are 2-D DataArrays whose dimensions are swapped."""
-    if not (is_xarray(y_true) and is_xarray(y_pred) and y_true.ndim == y_pred.ndim == 2):
+    if not (is_data_array(y_true) and is_data_array(y_pred) and y_true.ndim == y_pred.ndim == 2):
         return y_pred
     swapped = y_true.dims[0] == y_pred.dims[1] or y_true.dims[1] == y_pred.dims[0]
     return y_pred.T if swapped and y_true.shape == y_pred.shape[::-1] else y_pred
 
 
-def by_name(**arguments: AnyArray) -> dict[str, AnyArray]:
+def named_columns(**arguments: AnyArray) -> dict[str, AnyArray]:
     """Return the arguments under the names that messages use, with each dict taken apart.
 
     So ``by={"shop": column}`` becomes ``{"by['shop']": column}``.
@@ -243,7 +243,7 @@ def by_name(**arguments: AnyArray) -> dict[str, AnyArray]:
     return columns
 
 
-def aligned(
+def align_predictions(
     y_true: AnyArray,
     predictions: Mapping[str, AnyArray],
     sample_weight: AnyArray,
@@ -256,14 +256,14 @@ def aligned(
     A DataArray among them is transposed to match the truth. `keys` are the other arguments that
     have a value for each row, such as `by`.
     """
-    per_row = by_name(sample_weight=sample_weight, **keys)
+    per_row = named_columns(sample_weight=sample_weight, **keys)
     arguments = (y_true, multioutput, *predictions.values(), *per_row.values())
     if len([data for data in arguments if _library(data.__class__)]) < 2:
         return list(predictions.values())
 
     predictions = {name: _transposed_like(y_true, data) for name, data in predictions.items()}
     for name, data in per_row.items():
-        is_vector = is_xarray(y_true) and is_xarray(data) and data.ndim == 1
+        is_vector = is_data_array(y_true) and is_data_array(data) and data.ndim == 1
         if is_vector and (data.dims, data.shape) == (y_true.dims[1:], y_true.shape[1:]):
             raise ValueError(
                 f"{name} lies along {data.dims[0]!r}, and the rows of y_true along "
@@ -275,7 +275,7 @@ def aligned(
     check_order(rows, like_sklearn)
     check_order(columns | {"multioutput": axis_labels(multioutput, 0)}, like_sklearn)
     named = scored | per_row | {"multioutput": multioutput}
-    data_arrays = {name: data for name, data in named.items() if is_xarray(data)}
+    data_arrays = {name: data for name, data in named.items() if is_data_array(data)}
     if len(data_arrays) > 1 and not like_sklearn:
         with guard.importing():
             from fastmetrics._inputs import dimensions
@@ -298,7 +298,7 @@ def check_order_on_grid(
     """
     rank = max(len(getattr(y_true, "shape", ())), len(getattr(y_pred, "shape", ())), 1)
     reduced = [number % rank for number in axis]
-    frames, per_row = {"y_true": y_true, "y_pred": y_pred}, by_name(by=by)
+    frames, per_row = {"y_true": y_true, "y_pred": y_pred}, named_columns(by=by)
     (frames if axis_labels(weight, 1) else per_row)["sample_weight"] = weight
     for number in range(min(rank, 2)):
         labels = {name: axis_labels(frame, number) for name, frame in frames.items()}

@@ -108,7 +108,7 @@ def _known_zone(zone: str) -> str:
         return "+00:00"
 
 
-def encoded(column: ArrowColumn) -> ArrowColumn:
+def dictionary_encoded(column: ArrowColumn) -> ArrowColumn:
     """Return a column of single values, chunked or not, as one dictionary array."""
     pa = sys.modules["pyarrow"]
     kind = column.type

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastmetrics._errors import warn_caller
-from fastmetrics._inputs.alignment import is_xarray
-from fastmetrics._inputs.uncertain import arrays_in, each_array, is_dataset
+from fastmetrics._inputs.alignment import is_data_array
+from fastmetrics._inputs.uncertain import arrays_in, is_dataset, map_arrays
 from fastmetrics._recognition import AnyArray
 
 _FILL_ATTRIBUTES = ("_FillValue", "missing_value")
@@ -15,16 +15,16 @@ _NEUTRAL_PACKING = {"scale_factor": 1, "add_offset": 0}
 _ENCODING_ATTRIBUTES = frozenset([*_FILL_ATTRIBUTES, *_NEUTRAL_PACKING, "_Unsigned"])
 
 
-def decoded(*arguments: AnyArray) -> list[AnyArray]:
+def decode_attributes(*arguments: AnyArray) -> list[AnyArray]:
     """Return the arguments, with fill values as NaN and packed values unpacked."""
-    return [each_array(_decode, argument) for argument in arguments]
+    return [map_arrays(_decode, argument) for argument in arguments]
 
 
 def _decode(array: AnyArray) -> AnyArray:
     """Return a decoded copy of a DataArray that has CF encoding attributes; else the argument."""
     if is_dataset(array):  # as the models of `compare` may be
-        return array.assign(each_array(_decode, dict(array)))
-    if not is_xarray(array) or _ENCODING_ATTRIBUTES.isdisjoint(array.attrs):
+        return array.assign(map_arrays(_decode, dict(array)))
+    if not is_data_array(array) or _ENCODING_ATTRIBUTES.isdisjoint(array.attrs):
         return array
     xarray, attrs = sys.modules["xarray"], dict(array.attrs)
     # xarray unpacks into the type of these two, which would hold no NaN if it were an integer.
@@ -52,7 +52,7 @@ def warn_of_units(arguments: Mapping[str, AnyArray]) -> None:
     """Warn if two arguments state different units. They may be two spellings of one."""
     units: dict[str, str] = {}
     for name, given in arguments.items():
-        for array in filter(is_xarray, arrays_in(given)):
+        for array in filter(is_data_array, arrays_in(given)):
             if stated := str(array.attrs.get("units", "")).strip():
                 units.setdefault(stated, name)
     if len(units) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from fastmetrics._errors import invalid_parameter
-from fastmetrics._views.grid import Grid, KeptAxes
+from fastmetrics._views.chunk import Grid, KeptAxes
 
 Axis: TypeAlias = int | Iterable[int] | None
 Dim: TypeAlias = str | Iterable[str] | None

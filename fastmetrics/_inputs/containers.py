@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics import _cpu as cpu
 from fastmetrics._cpu.loaders import can_load
 from fastmetrics._cuda import arrays as gpu_arrays
-from fastmetrics._errors import BadItemTypeError, BadItemValueError, not_numeric
+from fastmetrics._errors import BadItemTypeError, BadItemValueError, not_numeric, require
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._recognition import AnyArray, ArrowColumn, is_instance, is_on_gpu
@@ -280,3 +281,63 @@ def _to_float(item: Any) -> float | _Unreadable:
         # Programs written for scikit-learn match Python's wording. After a colon it quotes the
         # item, which may be long.
         return _Unreadable(str(error).partition(": ")[0], isinstance(error, TypeError))
+
+
+def is_list_type(kind: object) -> bool:
+    """Return whether an Arrow type is any kind of list."""
+    return str(kind).removeprefix("large_").removeprefix("fixed_size_").startswith("list")
+
+
+def holds_lists(column: AnyArray) -> bool:
+    """Return whether a pandas, Polars or Arrow column has a list in each row."""
+    if is_instance(column, "polars", "Series"):
+        return is_instance(column.dtype, "polars", "List", "Array")
+    if not is_instance(column, "pandas", "Series"):
+        return is_instance(column, "pyarrow", "Array", "ChunkedArray") and is_list_type(column.type)
+    if column.dtype != object:
+        return is_list_type(getattr(column.dtype, "pyarrow_dtype", None))
+    return any(isinstance(item, list | tuple | np.ndarray) for item in column.dropna().iloc[:1])
+
+
+def lists_as_matrix(
+    name: str, column: AnyArray, where: Callable[[int], str] = "row {}".format, least: int = 1
+) -> Operand:
+    """Return a column of lists, which must all have one length, with an output for each item.
+
+    A missing list is a row of missing values. If every list is missing, there are `least` outputs.
+    `where` words a row's place for a message.
+    """
+    pa = require("pyarrow", "A column of lists")
+    from pyarrow import compute
+
+    try:
+        column = column.to_arrow() if is_instance(column, "polars", "Series") else column
+        column = pa.array(column) if is_instance(column, "pandas", "Series") else column
+    except pa.ArrowException as error:
+        raise ValueError(f"Input {name} does not hold lists of numbers: {error}") from None
+    if pa.types.is_nested(column.type.value_type):
+        raise ValueError(f"Input {name} holds {column.type}, and not lists of numbers.")
+    lengths = compute.list_value_length(column)
+    known = lengths.drop_null()
+    width = known[0].as_py() if len(known) else least
+    if (odd := compute.index(compute.not_equal(lengths, width), True).as_py()) >= 0:
+        raise ValueError(
+            f"The lists of {name} must have one length. The first has {width} values, and that at "
+            f"{where(odd)} has {lengths[odd]}. Pad them with missing values."
+        )
+    if not width:
+        raise ValueError(f"The lists of {name} are empty.")
+
+    pieces, row = [], 0
+    for chunk in filter(len, getattr(column, "chunks", [column])):
+        flat = as_operand(name, chunk.flatten())  # which passes over the missing lists
+        if chunk.null_count or flat.pieces[0].missing is not None:
+            values = np.full((len(chunk), width), np.nan)
+            if flat.pieces:
+                present = chunk.is_valid().to_numpy(zero_copy_only=False)
+                values[present] = cpu.read_whole(flat).reshape(-1, width)
+        else:
+            values = flat.pieces[0].values.reshape(-1, width)
+        pieces.append(Piece(values, row=row))
+        row += len(chunk)
+    return Operand(name, (row, width), pieces)

@@ -9,17 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastmetrics._errors import InvalidParameterError, suggestion
-from fastmetrics._inputs.alignment import by_name, is_xarray
+from fastmetrics._inputs.alignment import is_data_array, named_columns
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._recognition import AnyArray, DataArray
-from fastmetrics._views.grid import KeptAxes
+from fastmetrics._views.chunk import KeptAxes
 
 Coordinates: TypeAlias = Any  # xarray's, like the next
 Variable: TypeAlias = Any
 
 
-def paired(
+def pair_data_arrays(
     axes: Axes,
     y_true: AnyArray,
     y_pred: AnyArray,
@@ -35,7 +35,7 @@ def paired(
     scored = {"y_true": y_true, "y_pred": y_pred}
     for name, array in scored.items():
         refuse_dataset(name, array)
-    first = next((name for name, array in scored.items() if is_xarray(array)), None)
+    first = next((name for name, array in scored.items() if is_data_array(array)), None)
     if first is None:
         raise InvalidParameterError(
             f"dim names the dimensions of an xarray DataArray, and y_true is a "
@@ -47,9 +47,9 @@ def paired(
     reduced = [dims[axis] for axis in axes.reduced(scored[first].shape)]
     kept = tuple(name for name in dims if name not in reduced)
 
-    keys = {name: array for name, array in by_name(by=by).items() if is_xarray(array)}
+    keys = {name: array for name, array in named_columns(by=by).items() if is_data_array(array)}
     given = scored | {"sample_weight": weight, "multioutput": multioutput} | keys
-    data_arrays = {name: array for name, array in given.items() if is_xarray(array)}
+    data_arrays = {name: array for name, array in given.items() if is_data_array(array)}
     for name, array in data_arrays.items():
         _check_dimensions(name, array, first, scored[first], must_have_all=name in scored)
     check_coordinates(data_arrays)
@@ -60,7 +60,7 @@ def paired(
 
     def transposed(array: AnyArray) -> AnyArray:
         """Return a DataArray's values along `dims`, with a length of 1 for any that it lacks."""
-        if not is_xarray(array):
+        if not is_data_array(array):
             return array
         values = array.variable.transpose(*(dim for dim in dims if dim in array.dims)).data
         return values[(*(slice(None) if dim in array.dims else None for dim in dims), ...)]
@@ -68,10 +68,10 @@ def paired(
     def unwrapped(column: AnyArray) -> AnyArray:
         if isinstance(column, Mapping):
             return {name: unwrapped(inner) for name, inner in column.items()}
-        return column.data if is_xarray(column) else column
+        return column.data if is_data_array(column) else column
 
     labelled = dims.index(_dimension_of_keys(keys, reduced)) if keys else None
-    coords = _kept_coordinates(list(filter(is_xarray, scored.values())), reduced)
+    coords = _kept_coordinates(list(filter(is_data_array, scored.values())), reduced)
     arrays = [*map(transposed, (y_true, y_pred, weight)), unwrapped(by)]
     return Axes(axes.axis, None, dims, coords, labelled), arrays
 
@@ -199,7 +199,7 @@ def check_same_cells(first_name: str, first: KeptAxes, second_name: str, second:
         check_coordinates({first_name: first, second_name: second})
 
 
-def joined(earlier: KeptAxes, later: KeptAxes) -> KeptAxes:
+def merge_kept_axes(earlier: KeptAxes, later: KeptAxes) -> KeptAxes:
     """Return the kept axes of two parts of a stream together, or raise ValueError if they differ.
 
     A coordinate with no dimension is dropped unless both parts have the same value for it.

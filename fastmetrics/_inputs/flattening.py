@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from fastmetrics import _cpu as cpu
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._inputs.axes import weight_axes
-from fastmetrics._views.chunk import Operand, OuterStride, Piece, Validity
-from fastmetrics._views.grid import Grid
+from fastmetrics._views.chunk import Grid, Operand, OuterStride, Piece, Validity
 
 _SHORT_RUN = 16  # rows; to fetch so few at a time takes longer than to go over memory again
 

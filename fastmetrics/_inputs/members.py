@@ -9,15 +9,14 @@ import numpy as np
 
 from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._errors import suggestion
-from fastmetrics._inputs import lists
-from fastmetrics._inputs.alignment import axis_labels, is_xarray, row_labels
+from fastmetrics._inputs.alignment import axis_labels, is_data_array, row_labels
 from fastmetrics._inputs.arguments import chunk_of_operands, in_one_unit, to_operand
 from fastmetrics._inputs.axes import Axes
+from fastmetrics._inputs.containers import holds_lists, lists_as_matrix
 from fastmetrics._inputs.flattening import flatten
 from fastmetrics._inputs.uncertain import Uncertain, check_levels
 from fastmetrics._recognition import AnyArray, is_instance
-from fastmetrics._views.chunk import Chunk, Members, Operand
-from fastmetrics._views.grid import Grid
+from fastmetrics._views.chunk import Chunk, Grid, Members, Operand
 
 
 def _noun(y_pred: Uncertain) -> str:
@@ -37,7 +36,9 @@ def _member_axis(y_pred: Uncertain, shape: tuple[int, ...], dims: tuple[Hashable
     return axis % len(shape)
 
 
-def paired(y_true: AnyArray, y_pred: Uncertain, pair: Callable[[AnyArray], AnyArray]) -> Uncertain:
+def pair_members(
+    y_true: AnyArray, y_pred: Uncertain, pair: Callable[[AnyArray], AnyArray]
+) -> Uncertain:
     """Check an uncertain prediction's labels, and return it with its dimensions in y_true's order.
 
     `pair` does that for a plain prediction. It is called for each part; or, where one array holds
@@ -46,7 +47,7 @@ def paired(y_true: AnyArray, y_pred: Uncertain, pair: Callable[[AnyArray], AnyAr
     if y_pred._axis is None:
         return y_pred._with(map(pair, y_pred._parts), None)
     (values,) = y_pred._parts
-    if not (is_xarray(values) and values.size):
+    if not (is_data_array(values) and values.size):
         is_list_of_members = type(values) in (list, tuple) and values and y_pred._axis == 0
         member = values[0] if is_list_of_members else values
         if len(shape := getattr(values, "shape", ())) == 2:
@@ -57,7 +58,7 @@ def paired(y_true: AnyArray, y_pred: Uncertain, pair: Callable[[AnyArray], AnyAr
         pair(member if is_instance(member, "pandas", "Series") else None)
         return y_pred
     along = values.dims[_member_axis(y_pred, values.shape, values.dims)]
-    dims = y_true.dims if is_xarray(y_true) else ()
+    dims = y_true.dims if is_data_array(y_true) else ()
     if along in dims:
         other = next((name for name in values.dims if name not in dims), "member")
         raise ValueError(
@@ -78,8 +79,8 @@ def _part_operand(function: str, y_pred: Uncertain, part: AnyArray) -> Operand:
             f"The {_noun(y_pred)} of {function} must be arrays, and {first!r} is text. "
             "evaluate_table and compare_table take the names of columns."
         )
-    if lists.holds_lists(part):
-        return lists.as_matrix("y_pred", part, least=len(y_pred._levels) if y_pred._levels else 1)
+    if holds_lists(part):
+        return lists_as_matrix("y_pred", part, least=len(y_pred._levels) if y_pred._levels else 1)
     operand = to_operand(function, "y_pred", part)
     refuse_gpu(operand, f"Scoring {_noun(y_pred)}")
     return operand

@@ -6,7 +6,7 @@ A history is matched to the scored rows by these names, and the chunks of a stre
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fastmetrics._inputs.alignment import Labels, as_names, axis_labels, check_order, is_xarray
+from fastmetrics._inputs.alignment import Labels, as_names, axis_labels, check_order, is_data_array
 from fastmetrics._inputs.axes import Axes
 from fastmetrics._recognition import AnyArray
 
@@ -78,7 +78,7 @@ def _output_labels(axes: Axes | None, data: AnyArray) -> Labels | None:
     reduced = {0} if rank == 2 else set(range(rank))
     if rank and axes and axes.axis is not None:
         reduced = {axis % rank for axis in axes.axis}
-    elif axes and axes.dim is not None and is_xarray(data):
+    elif axes and axes.dim is not None and is_data_array(data):
         reduced = {axis for axis, name in enumerate(data.dims) if name in axes.dim}
     kept = [axis for axis in range(rank) if axis not in reduced]
     return axis_labels(data, kept[0]) if rank > 1 and len(kept) == 1 else None
@@ -93,6 +93,6 @@ def _key_name(by: AnyArray) -> str | None:
 
 def name_of(column: AnyArray) -> str | None:
     """Return the name of a Series, an Index or a DataArray, if that is text."""
-    is_named = is_xarray(column) or hasattr(column, "to_frame")
+    is_named = is_data_array(column) or hasattr(column, "to_frame")
     name = getattr(column, "name", None) if is_named else None
     return name if isinstance(name, str) and name else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmetrics._errors import InvalidParameterError, invalid_parameter
 from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
-from fastmetrics._statistics.columns import SAME_LEVEL, Form, described
+from fastmetrics._statistics.columns import SAME_LEVEL, Form, describe_form
 
 
 class Uncertain:
@@ -43,7 +43,7 @@ class Uncertain:
         return other
 
     def __repr__(self) -> str:
-        return f"<{described(self._form).removeprefix('an ')}>"
+        return f"<{describe_form(self._form).removeprefix('an ')}>"
 
 
 class Quantiles(Uncertain):
@@ -184,10 +184,10 @@ def arrays_in(given: AnyArray) -> list[AnyArray]:
     return given._parts if isinstance(given, Uncertain) else [given]
 
 
-def each_array(change: Callable[[AnyArray], AnyArray], given: AnyArray) -> AnyArray:
+def map_arrays(change: Callable[[AnyArray], AnyArray], given: AnyArray) -> AnyArray:
     """Return an argument of the same structure, with `change` applied to each array in it."""
     if _is_dict(given):
-        return {name: each_array(change, value) for name, value in given.items()}
+        return {name: map_arrays(change, value) for name, value in given.items()}
     if isinstance(given, Uncertain):
         return given._with(map(change, given._parts), given._axis)
     return change(given)

@@ -17,9 +17,8 @@ from fastmetrics._cpu.program import merge_into
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.finish import Caveat, crossing_caveats, finish
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.plan import Aggregate, Plan
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.state import DROPPED, SCORED, State
+from fastmetrics._engine.state import DROPPED, SCORED, Aggregate, Plan, State
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import BucketPlan, Resampling, read_buckets
@@ -31,8 +30,7 @@ from fastmetrics._intervals.estimates import (
     Percentiles,
     percentiles_for,
 )
-from fastmetrics._intervals.quantiles import QuantileFinder
-from fastmetrics._intervals.split import Split, squared_weights
+from fastmetrics._intervals.quantiles import QuantileFinder, Split, squared_weights
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Floats
@@ -93,7 +91,7 @@ def estimate(
         aggregates[quantile] = (
             aggregates[proxies[quantile][0]] if quantile.loss else values[..., None]
         )
-    outside_domain = {name: query.metrics[name].domain.complaint for name in query.lenient}
+    outside_domain = {name: query.metrics[name].domain.message for name in query.lenient}
     by_cell = aggregates if index else {key: values[0] for key, values in aggregates.items()}
     scores, caveats = finish(query, by_cell, outside_domain)
 
@@ -108,7 +106,7 @@ def estimate(
                 how,
             )
 
-    by_group = threads.in_order(functools.partial(resample, group) for group in range(groups))
+    by_group = threads.run_in_order(functools.partial(resample, group) for group in range(groups))
     _close_intervals(query.metrics, by_group, quantiles)
     return [
         Estimates(cast(list[dict[str, Estimate]], each), n[SCORED], n[DROPPED], buckets.clusters)

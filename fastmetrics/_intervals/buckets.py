@@ -15,8 +15,7 @@ import numpy as np
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, Words
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.executor import LocalSource, measure
-from fastmetrics._engine.plan import Aggregate, Plan
-from fastmetrics._engine.state import SCORED, SEEN, State
+from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._groups.factorising import of_integers
 from fastmetrics._groups.index import GroupIndex
@@ -187,7 +186,7 @@ class _Assigner:
         codes = Codes(self._hash(numbers, buckets), buckets)
         if block > 1:
             codes = codes._replace(edges=np.append((numbers * block - first_row).clip(0), rows))
-        return Codes(codes.of_rows(), buckets) if 1 < block < SHORTEST_RUNS else codes
+        return Codes(codes.per_row(), buckets) if 1 < block < SHORTEST_RUNS else codes
 
     def _within_groups(
         self, batch: Batch, index: GroupIndex, starts: Integers, group_rows: Integers
@@ -262,7 +261,7 @@ def group_of_rows(batch: Batch, index: GroupIndex) -> Integers:
     codes, present = batch.keys.encode(batch.chunk.span)
     if (ids := index.find(present)).min() < 0:
         raise ValueError("The groups changed while they were being scored.")
-    return ids[codes.of_rows()]
+    return ids[codes.per_row()]
 
 
 def unit_of_rows(batch: Batch, positions: Integers, how: Resampling) -> Integers:
@@ -287,7 +286,7 @@ def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Words | Non
     )
     for more in others:
         numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
-    return numbers, codes.of_rows()
+    return numbers, codes.per_row()
 
 
 def _as_integer(label: Label) -> int:

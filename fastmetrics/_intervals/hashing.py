@@ -66,7 +66,7 @@ def _hash_and_note(
 
 def hash_and_count(numbers: Integers, salt: np.uint64, bits: int, seen: set[int] | None) -> Words:
     """Hash each number to so many bits, and add it to `seen` until that has over `MOST_COUNTED`."""
-    codes, cuts = np.empty(len(numbers), np.uint32), threads.shares(len(numbers))
+    codes, cuts = np.empty(len(numbers), np.uint32), threads.slices_for_threads(len(numbers))
     counting = seen is not None and len(seen) <= MOST_COUNTED
     slots = np.zeros((len(cuts) * counting, 2**_SLOT_BITS + MOST_COUNTED + 1), np.uint64)
 
@@ -77,7 +77,7 @@ def hash_and_count(numbers: Integers, salt: np.uint64, bits: int, seen: set[int]
             done = _hash_and_note.run(some, int(salt), 64 - bits, into, slots[task], recent)
         _hash.run(some[done:], int(salt), 64 - bits, into[done:])
 
-    threads.each(work, len(cuts))
+    threads.run_tasks(work, len(cuts))
     if seen is not None:
         seen.update(slots[slots != 0].tolist())
     return codes

@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._cpu.program import merge_into, merged
+from fastmetrics._cpu.program import merge_into, merge_pairwise
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import kernel
@@ -44,8 +44,8 @@ def all_but_one(layout: Layout, cells: Floats) -> Floats:
     cells = padded(layout, cells, count + 1) if count % 2 else cells
     others: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
     if len(cells) > 2:
-        other_pairs = all_but_one(layout, merged(layout, cells[::2], cells[1::2]))
-        others = merged(layout, other_pairs.repeat(2, axis=0), others)
+        other_pairs = all_but_one(layout, merge_pairwise(layout, cells[::2], cells[1::2]))
+        others = merge_pairwise(layout, other_pairs.repeat(2, axis=0), others)
     return others[:count]
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastmetrics import _threads as threads
 from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_runs
-from fastmetrics._inputs.lists import is_list_type
+from fastmetrics._inputs.containers import is_list_type
 from fastmetrics._io.columns import (
     BATCH_VALUES,
     ArrowColumn,
@@ -221,7 +221,9 @@ def read_parquet(stream: NativeFile, selection: Selection, file: File) -> Iterat
                 for names in _split_among_tasks(fields)
                 for row_groups in _split_among_tasks(run)
             )
-            parts = threads.in_order(tasks) if file.is_thread_safe else [task() for task in tasks]
+            parts = (
+                threads.run_in_order(tasks) if file.is_thread_safe else [task() for task in tasks]
+            )
             yield pa.table(
                 {key: cells.joined([part[key] for part in parts if key in part]) for key in fields}
             )
@@ -258,7 +260,7 @@ def _list_items_per_row(metadata: _ParquetMetadata, prefixes: tuple[str, ...]) -
 
 def _split_among_tasks(items: list[_Item]) -> list[list[_Item]]:
     """Split a list into runs of about equal length, one for each task."""
-    return [items[cut] for cut in threads.cuts(len(items), min(len(items), _MOST_TASKS))]
+    return [items[cut] for cut in threads.even_slices(len(items), min(len(items), _MOST_TASKS))]
 
 
 def _runs_of_row_groups(sizes: list[int], most_rows: int) -> Iterator[list[int]]:

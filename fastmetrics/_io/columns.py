@@ -33,16 +33,16 @@ class AbsentColumnError(ValueError):
         return AbsentColumnError(f"{self.message} {advice}", self.name)
 
 
-class Foreign(str):
+class JoinedName(str):
     """The name of a column that a join brings in. It says from where, so it equals no other."""
 
-    own: Name  # its name in its own table
+    original: Name  # its name in its own table
 
     @classmethod
-    def of(cls, name: Name, title: str) -> "Foreign":
+    def of(cls, name: Name, title: str) -> "JoinedName":
         """Return the name for a column of the table that messages call `title`."""
         foreign = cls(f"{name!r} of {title}")
-        foreign.own = name
+        foreign.original = name
         return foreign
 
     def __repr__(self) -> str:
@@ -118,7 +118,7 @@ class TableBatch(NamedTuple):
     rows: int
     where: RowLocator
     done: float | None = None  # the share of the source that has been read, if known
-    written: Collection[Name] = ()  # the labels that come from a text file or a folder's name
+    text_labels: Collection[Name] = ()  # the labels that come from a text file or a folder's name
 
 
 def cell_place(where: str, name: Name) -> str:

@@ -232,8 +232,8 @@ def _add_partition_columns(
             numbers[name] = pa.repeat(number, batch.rows)
     places = batch.positions | {name: -1 - position for name, position in folders.items()}
     positions = Positions(places, batch.positions.available)
-    written = {*batch.written, *folders}
-    return batch._replace(numbers=numbers, labels=labels, positions=positions, written=written)
+    written = {*batch.text_labels, *folders}
+    return batch._replace(numbers=numbers, labels=labels, positions=positions, text_labels=written)
 
 
 def _type_family(column: ArrowColumn) -> str | None:

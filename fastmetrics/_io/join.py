@@ -115,7 +115,7 @@ class Join:
         for batch in _with_dates_settled(batches, self._predicted_keys):
             table = keys_in(batch, self._predicted_keys)
             for name in self._side.names:
-                table = table.append_column(str(name), as_arrow(name, batch.numbers[name.own]))
+                table = table.append_column(str(name), as_arrow(name, batch.numbers[name.original]))
             yield table
 
     def _with_values(self, batch: TableBatch, values: ArrowTable) -> TableBatch:
@@ -172,7 +172,9 @@ class Join:
         absent = rows < 0
         indices = pa.array(rows, mask=absent if absent.any() else None)
         edges = itertools.pairwise([0, *itertools.accumulate(batch.rows for batch, _ in rest)])
-        taken = threads.in_order(partial(values.take, indices[start:end]) for start, end in edges)
+        taken = threads.run_in_order(
+            partial(values.take, indices[start:end]) for start, end in edges
+        )
         return [
             self._with_values(batch, part) for (batch, _), part in zip(rest, taken, strict=True)
         ]
@@ -224,7 +226,7 @@ class Join:
 
     def _refuse_repeats(self, sides: list[ArrowTable]) -> None:
         """Raise ValueError if a side repeats a key, which would multiply the rows of a join."""
-        repeats = threads.in_order(partial(join_keys.find_repeat, keys) for keys in sides)
+        repeats = threads.run_in_order(partial(join_keys.find_repeat, keys) for keys in sides)
         for title, key in zip((TRUTH, self._side.title), repeats, strict=False):
             if key:
                 raise repeated_key(title, join_keys.format_key(self._on, key))
@@ -295,7 +297,7 @@ def _matching_rows(truth: ArrowTable, predicted: ArrowTable) -> Integers:
     if len(truth) and len(predicted):
         truth, predicted = join_keys.with_short_offsets(truth, predicted)
         tasks = partial(split, "truth", truth), partial(split, "predicted", predicted)
-        threads.in_order(
-            partial(join, *pair) for pair in zip(*threads.in_order(tasks), strict=True)
+        threads.run_in_order(
+            partial(join, *pair) for pair in zip(*threads.run_in_order(tasks), strict=True)
         )
     return matches

@@ -170,7 +170,7 @@ def pair_of_keys(
     types = [plain_type(as_arrow(name, batch.labels[name])) for batch in batches]
     # A column of nulls will be refused as missing, so may be taken for any type.
     known = [kind for kind in types if not pa.types.is_null(kind)] or [pa.string()]
-    is_written = any(name in batch.written for batch in batches)
+    is_written = any(name in batch.text_labels for batch in batches)
     families = _family(known[0], is_written), _family(known[-1], is_written)
     family = common_family(*families)
     if not family or (arrow_type := _common_type(family, known)) is None:

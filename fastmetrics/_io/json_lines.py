@@ -272,7 +272,7 @@ def read(
 
     def record_batches() -> Iterator[ArrowTable]:
         tasks = (partial(parse_and_check, block) for block in itertools.chain(first_blocks, blocks))
-        while wave := threads.in_order(itertools.islice(tasks, _WAVE_BLOCKS)):
+        while wave := threads.run_in_order(itertools.islice(tasks, _WAVE_BLOCKS)):
             yield from (batch for table in wave for batch in table.to_batches())
 
     return read_batches(

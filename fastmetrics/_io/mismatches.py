@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from fastmetrics._errors import OMIT, InputError, warn_caller
-from fastmetrics._io.columns import Foreign
+from fastmetrics._io.columns import JoinedName
 
 TRUTH = "the truth"  # what messages call the first table
 
@@ -13,7 +13,7 @@ class Side(NamedTuple):
 
     source: Any
     title: str  # for messages
-    names: tuple[Foreign, ...]  # of the columns that it brings
+    names: tuple[JoinedName, ...]  # of the columns that it brings
 
 
 def repeated_key(title: str, key: str) -> ValueError:

@@ -1,4 +1,4 @@
-"""Opening a source of any kind as a table: one batch if it is in memory, or else a stream."""
+"""The tables of a call, and opening each: as one batch if it is in memory, or else a stream."""
 
 import math
 import os
@@ -12,6 +12,8 @@ from fastmetrics._inputs.arrow_columns import pandas_labels
 from fastmetrics._io.columns import (
     ArrowTable,
     Column,
+    JoinedName,
+    Name,
     Positions,
     Selection,
     TableBatch,
@@ -20,6 +22,7 @@ from fastmetrics._io.columns import (
     locate_in_schema,
 )
 from fastmetrics._io.csv.dialect import Dialect
+from fastmetrics._io.mismatches import Side
 from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
 
@@ -39,7 +42,7 @@ class TableStream(NamedTuple):
     files: frozenset[Hashable] = frozenset()  # the identity of each file that it reads
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The options that all sources of a call are read by."""
 
     function: str  # the public function that was called, for messages
@@ -50,7 +53,7 @@ class Reading(NamedTuple):
 
 
 def open_source(
-    reading: Reading, source: TableSource, wanted: Wanted, hold: bool
+    reading: ReadOptions, source: TableSource, wanted: Wanted, hold: bool
 ) -> TableBatch | TableStream:
     """Open the wanted columns of a source. A table in memory is one batch, which shares them.
 
@@ -60,7 +63,7 @@ def open_source(
     if isinstance(source, TableStream):
         return source
     if is_instance(source, "pandas", "DataFrame"):
-        return of_pandas(source, wanted)
+        return open_pandas(source, wanted)
     if is_instance(source, "polars", "DataFrame"):
         return _whole_table(selection.locate(source.columns), source.to_series, len(source), wanted)
     if is_instance(source, "pyarrow", "Table", "RecordBatch"):
@@ -79,7 +82,7 @@ def open_source(
     raise invalid_parameter("source", reading.function, expected, source)
 
 
-def as_batches(table: TableBatch | TableStream) -> TableStream:
+def as_stream(table: TableBatch | TableStream) -> TableStream:
     """Return a table as a stream. One that is in memory gives one batch, or none if it is empty."""
     if isinstance(table, TableStream):
         return table
@@ -91,7 +94,7 @@ def _is_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) or callable(getattr(source, "read", None))
 
 
-def of_pandas(frame: PandasFrame, wanted: Wanted) -> TableBatch:
+def open_pandas(frame: PandasFrame, wanted: Wanted) -> TableBatch:
     """Return the wanted columns of a pandas frame. The named levels of its index count too."""
     levels = [name for name in frame.index.names if name and name not in frame.columns]
     width = frame.shape[1]
@@ -167,7 +170,7 @@ def _open_arrow_stream(source: TableSource, selection: Selection, hold: bool) ->
     return TableStream(UNNAMED, read, rereadable=False)
 
 
-def _open_files(reading: Reading, given: list[TableSource], wanted: Wanted) -> TableStream:
+def _open_files(reading: ReadOptions, given: list[TableSource], wanted: Wanted) -> TableStream:
     """Return one stream of all the tables that some paths, URIs and open files stand for."""
     require("pyarrow", "Reading files")
     with guard.importing():
@@ -183,3 +186,25 @@ def _open_files(reading: Reading, given: list[TableSource], wanted: Wanted) -> T
         all(file.rereadable for file in files),
         frozenset(file.identity for file in files),
     )
+
+
+class Inputs(NamedTuple):
+    """The tables of a call, the columns wanted from them, and the keys that join them."""
+
+    reading: ReadOptions
+    source: object  # the table of the truth, as the caller gave it
+    wanted: Wanted  # from all the tables together
+    sides: tuple[Side, ...] = ()  # the tables of predictions
+    on: tuple[Name, ...] = ()
+    omit: bool = False  # whether the truth may lack a prediction
+
+    @property
+    def of_truth(self) -> Wanted:
+        """The columns to read from the table of the truth."""
+        numbers = tuple(name for name in self.wanted.numbers if not isinstance(name, JoinedName))
+        labels = tuple(dict.fromkeys(self.on + self.wanted.labels))
+        return Wanted(numbers, labels, self.wanted.pairs)
+
+    def of_side(self, side: Side) -> Wanted:
+        """Return the columns to read from a table of predictions."""
+        return Wanted(tuple(name.original for name in side.names), self.on)

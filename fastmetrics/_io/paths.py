@@ -118,7 +118,7 @@ def without_slash_before_drive(path: str) -> str:
     return path.lstrip("/") if PurePath(path.lstrip("/")).drive else path
 
 
-def expand(given: Sequence[str]) -> Iterator[FileListing]:
+def find_local_inputs(given: Sequence[str]) -> Iterator[FileListing]:
     """Yield the files of each local path and ``file://`` URI that has any. Skip other URIs.
 
     Standard input stands for itself. A URI is read both with and without its % escapes.

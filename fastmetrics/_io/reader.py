@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 from fastmetrics._io.columns import TableBatch, Wanted, check_pairs
-from fastmetrics._io.opening import TableStream, as_batches
+from fastmetrics._io.opening import TableStream, as_stream
 
 HELD_BYTES = 256 * 2**20
 
@@ -38,7 +38,7 @@ class TableReader(contextlib.ExitStack):
         self, table: TableBatch | TableStream, wanted: Wanted, progress: bool, hold: bool
     ) -> None:
         super().__init__()
-        self.in_memory, table = isinstance(table, TableBatch), as_batches(table)
+        self.in_memory, table = isinstance(table, TableBatch), as_stream(table)
         self.rereadable = table.rereadable or hold
         self._source, self._wanted, self._progress = table, wanted, progress
         self._hold = hold and not self.in_memory

@@ -31,7 +31,7 @@ def _compile(loss: Frozen) -> tuple[Any, list[Any]]:
         dispatchers.append(jitted(function, pipeline_class=CheckingCompiler))
         return dispatchers[-1]
 
-    function = loss.built(jit_with_checks)
+    function = loss.rebuild(jit_with_checks)
     checked, users_setting = jitted(nan_unless_finite), config.BOUNDSCHECK
 
     def as_float(y: float, p: float) -> Any:

@@ -91,7 +91,7 @@ class Frozen(Intrinsic):
         python = sys.implementation.cache_tag
         return reduce_as("loss", python, self.key, self._functions, self.lasting)
 
-    def built(self, decorate: Callable[[FunctionType], Any]) -> Any:
+    def rebuild(self, decorate: Callable[[FunctionType], Any]) -> Any:
         """Return a new Python copy of the loss, with `decorate` applied to it and its callees."""
         return _rebuild(self._functions, decorate)
 

@@ -79,7 +79,7 @@ MAPE = register(
     "mape",
     "mean_absolute_percentage_error",
     Metric(
-        (Sum(_percentage_error, spares_weightless=True).total, total_weight),
+        (Sum(_percentage_error, skips_zero_weight=True).total, total_weight),
         quotient,
         in_sklearn=mean_of(_clamped_percentage_error),
         undefined="y_true is 0 in a row that has an error. wape and smape allow that",

@@ -23,9 +23,8 @@ from fastmetrics._metrics.explained import R2, nan_for_constant
 from fastmetrics._metrics.names import Parameter, register, register_family
 from fastmetrics._metrics.squared import MSE
 from fastmetrics._statistics.arithmetic import Numbers, where
-from fastmetrics._statistics.dispersion import Dispersion
-from fastmetrics._statistics.sums import Domain, anything
-from fastmetrics._statistics.tweedie import unit_deviance
+from fastmetrics._statistics.sums import Domain, allow_any
+from fastmetrics._statistics.tweedie import Dispersion, unit_deviance
 
 POWER = Parameter(
     "power",
@@ -50,7 +49,7 @@ def _not_negative(value: Any) -> Any:
 def _domain(power: float) -> Domain:
     """Return the values that the deviance of this power accepts, with scikit-learn's refusal."""
     if power < 0:
-        rule, values = anything, "strictly positive y_pred"
+        rule, values = allow_any, "strictly positive y_pred"
     elif power < 2:
         rule, values = _not_negative, "non-negative y and strictly positive y_pred"
     else:

@@ -13,7 +13,7 @@ from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.short import short_path
 from fastmetrics._engine.validation import Arguments, Validator
-from fastmetrics._inputs.multioutput import UNIFORM, check_kind, check_outputs, to_averaging
+from fastmetrics._inputs.arguments import UNIFORM, check_kind, check_outputs, to_averaging
 from fastmetrics._publishing import public
 from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._statistics.sums import total_weight

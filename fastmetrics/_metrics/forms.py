@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fastmetrics._engine.metric import Metric
-from fastmetrics._engine.plan import COUNTS, Aggregate, derived_column_of
+from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
 from fastmetrics._errors import InputError, Option
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Numbers
-from fastmetrics._statistics.columns import Form, OverLevels, are_alike, at_level, described
+from fastmetrics._statistics.columns import Form, OverLevels, are_alike, at_level, describe_form
 
 _SCORED_BY_POINT = (
     "this state was saved in format 3, which summed the loss of the median or mean in place of "
@@ -24,7 +24,7 @@ def default_names(form: Form) -> list[str]:
     """Return the names of the default metrics for predicted quantiles or for an ensemble."""
     if not form.levels:
         return ["crps", "rmse", "spread"]
-    lows = (level for i, level in enumerate(form.levels) if (form.place_of(1 - level) or 0) > i)
+    lows = (level for i, level in enumerate(form.levels) if (form.index_of(1 - level) or 0) > i)
     return ["wql", *(f"coverage@{1 - 2 * low:.10g}" for low in reversed([*lows]))]
 
 
@@ -46,8 +46,9 @@ def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric
         _check_form(name, of_quantiles if form and form.levels else metric, form)
         if uses_all_levels and not are_alike(forms[0], form):
             raise ValueError(
-                f"{name} compares only models with the same levels. One is {described(forms[0])}, "
-                f"and another {described(form)}."
+                f"{name} compares only models with the same levels. "
+                f"One is {describe_form(forms[0])}, "
+                f"and another {describe_form(form)}."
             )
     return of_quantiles if any(form and form.levels for form in forms) else metric
 
@@ -88,8 +89,8 @@ def _check_form(name: str, metric: Metric, form: Form | None) -> None:
             wanted = Option(
                 f"fastmetrics.{kind} in place of y_pred, which is", f"--{flag}, and here there is"
             )
-            raise InputError(f"{name} needs ", wanted, f" {described(form)}.")
-        if absent := [level for level in column.levels if form.place_of(level) is None]:
+            raise InputError(f"{name} needs ", wanted, f" {describe_form(form)}.")
+        if absent := [level for level in column.levels if form.index_of(level) is None]:
             raise ValueError(
-                f"{name} needs the level {absent[0]:.10g}, and y_pred is {described(form)}."
+                f"{name} needs the level {absent[0]:.10g}, and y_pred is {describe_form(form)}."
             )

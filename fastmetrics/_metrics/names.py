@@ -68,7 +68,7 @@ def get_metric_names() -> list[str]:
     return sorted({entry.name for entry in _ENTRIES.values()})
 
 
-def examples() -> Iterator[Metric]:
+def example_metrics() -> Iterator[Metric]:
     """Yield metrics that between them need every kernel that any metric does, for the build."""
     for _, build, parameter in _ENTRIES.values():
         yield from map(build, (parameter.example, *parameter.cases)) if parameter else [build()]

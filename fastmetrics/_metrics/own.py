@@ -18,7 +18,7 @@ from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput, Score, score
 from fastmetrics._publishing import RESTORERS, Reduction, reduce_as
 from fastmetrics._statistics.arithmetic import Numbers
-from fastmetrics._statistics.sums import Domain, Sum, anything, total_weight
+from fastmetrics._statistics.sums import Domain, Sum, allow_any, total_weight
 
 if TYPE_CHECKING:  # a call without a loss does not wait for this to load
     from fastmetrics._jit.frozen import Frozen
@@ -47,7 +47,7 @@ class OwnMetric:
         self._metric = Metric(
             (total.total, total_weight),
             partial(_finish_means, finish) if finish else quotient,
-            Domain((anything, anything), complaint, total),
+            Domain((allow_any, allow_any), complaint, total),
             Better.HIGHER if greater_is_better else Better.LOWER,
             undefined="its `finish` does not take this mean" if finish else Metric.undefined,
         )

@@ -16,7 +16,7 @@ from fastmetrics._statistics.columns import (
     Column,
     OverLevels,
     OverRanks,
-    PairTerm,
+    PairFunction,
     SumOf,
     Variance,
 )
@@ -71,7 +71,7 @@ def _interval_score(y: float, low: float, high: float, tail: float) -> float:
 
 
 @lru_cache(maxsize=256)
-def _interval_metric(row_function: PairTerm, coverage: float) -> Metric:
+def _interval_metric(row_function: PairFunction, coverage: float) -> Metric:
     """Return the metric that averages a row function of the central interval of this coverage."""
     tail = round(1 - coverage, 15) / 2  # so that 0.8 leaves exactly 0.1
     return Metric(

@@ -17,7 +17,7 @@ _MOST_BARS = 51
 _IDEAL: dict[str, Any] = GUIDE | {"linewidth": 0.9}
 
 
-def weighed(chunk: Chunk) -> Floats:
+def weigh_calibration(chunk: Chunk) -> Floats:
     """Return the total weight of a chunk's scored rows, followed by the weights to be drawn.
 
     For predicted quantiles, those are the weights of the rows whose truth is at or below each. For

@@ -101,11 +101,11 @@ def bin_rows(chunk: Chunk, axis_edges: list[Floats]) -> ErrorHistograms:
     spans = [chunk.span[start : start + _TASK_ROWS] for start in range(0, chunk.rows, _TASK_ROWS)]
     for first in range(0, len(spans), _TASKS_AT_ONCE):
         tasks = (partial(task, span) for span in spans[first : first + _TASKS_AT_ONCE])
-        for part in threads.in_order(tasks):
-            total = added(total, part)
+        for part in threads.run_in_order(tasks):
+            total = merge_histograms(total, part)
     return total
 
 
-def added(first: ErrorHistograms, second: ErrorHistograms) -> ErrorHistograms:
+def merge_histograms(first: ErrorHistograms, second: ErrorHistograms) -> ErrorHistograms:
     """Merge the histograms of two sets of rows that were binned with the same edges."""
     return ErrorHistograms(first.weights + second.weights, first.outside + second.outside)

@@ -11,7 +11,7 @@ in the range in one of three ways:
   outgrown its memory budget, or for which the caller has set `quantile_rtol`.
 
 `arrays` chooses between the first two for rows in memory. A stream's rows do not stay, so
-`buffering` copies their values into `runs`, `buffer` holds those to a budget, and `on_host`
+`runs` copies their values, `buffer` holds those to a budget, and `on_host`
 searches them. `running` maintains a bracket beside the sketch, where a second read would be slow.
 Values on a GPU are searched by `_cuda.selection`.
 """

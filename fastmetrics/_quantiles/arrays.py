@@ -52,7 +52,7 @@ class SampleBudget(NamedTuple):
         nbytes = max(capacity * row_bytes, sample * sample_bytes, histogram_bytes)
         return cls(sample, capacity, nbytes)
 
-    def first(self, aggregates: list[Quantile], chunk: Chunk) -> list[Statistic]:
+    def start(self, aggregates: list[Quantile], chunk: Chunk) -> list[Statistic]:
         """Return a bracket for each quantile, to run in the first pass over a chunk.
 
         One sample of the rows suggests the bounds of all. Without a sample they are unbounded.
@@ -71,7 +71,7 @@ class SampleBudget(NamedTuple):
             for aggregate in aggregates
         ]
 
-    def further(self, request: RefinementRequest, chunk: Chunk) -> Statistic:
+    def refine(self, request: RefinementRequest, chunk: Chunk) -> Statistic:
         """Return the statistic that answers a refinement request in another pass over a chunk.
 
         That is a bracket if the range's values are known to fit in one, and else a histogram.
@@ -112,7 +112,7 @@ def _gather_sample(
     with np.errstate(all="ignore"):
         weights = np.where(scan.complete(columns), columns[2] if chunk.weight else 1.0, 0.0)
         sizes = effective_count(weights)
-    sample = Chunk.of(columns, chunk.omit_missing)
+    sample = Chunk.of_arrays(columns, chunk.omit_missing)
     brackets = {function: _make_bracket(function, sample, size) for function in row_functions}
     reduced = cpu.reduce(Layout(brackets.values()), sample)
     return {function: reduced.reading(bracket) for function, bracket in brackets.items()}, sizes

@@ -20,11 +20,14 @@ from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import bits_of, fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._quantiles.quickselect import (
+    WeightSplit,
     compact_between,
+    count,
     discard_far_values,
     extremes,
     least_above,
     quickselect,
+    weigh,
 )
 from fastmetrics._quantiles.ranks import (
     Compensated,
@@ -36,7 +39,6 @@ from fastmetrics._quantiles.ranks import (
     weight_at,
 )
 from fastmetrics._quantiles.search import PartialResult, Range, not_found_error
-from fastmetrics._quantiles.weighing import WeightSplit, count, weigh
 from fastmetrics._statistics.arithmetic import Floats, Numbers, add_sum
 from fastmetrics._statistics.marks import ROOM, all_marked, list_marked
 from fastmetrics._statistics.statistic import (
@@ -153,11 +155,14 @@ class FilledBracket(NamedTuple):
         """
         results, select = np.empty(len(self.cells)), _selection_kernel(self.weighted).run
         results[:] = levels
-        if len(results) == 1 or (tasks := threads.worth(_SELECTION_COST * self.stores.size)) == 1:
+        if (
+            len(results) == 1
+            or (tasks := threads.threads_for(_SELECTION_COST * self.stores.size)) == 1
+        ):
             select(self.cells, self.stores, results)
         else:
-            cuts = threads.cuts(len(results), min(4 * tasks, len(results)))
-            threads.each(
+            cuts = threads.even_slices(len(results), min(4 * tasks, len(results)))
+            threads.run_tasks(
                 lambda k: select(self.cells[cuts[k]], self.stores[cuts[k]], results[cuts[k]]),
                 len(cuts),
             )

@@ -46,7 +46,7 @@ class Budget(NamedTuple):
 class DeviceValues(Protocol):
     """Exact, ungrouped values that stay in the memory of a GPU."""
 
-    def joined(self, other: Self) -> Self:
+    def merge(self, other: Self) -> Self:
         """Return these values followed by the other's."""
 
     def to_runs(self) -> Iterable[Runs]:
@@ -62,25 +62,25 @@ class QuantileBuffer(NamedTuple):
     It is immutable: each method returns a new buffer, which shares the arrays of the old.
     """
 
-    batches: tuple[Runs, ...] = ()
+    parts: tuple[Runs, ...] = ()
     entries: int = 0
     nbytes: int = 0
-    settled: int = 0  # the entries that the last compaction left
+    compacted_entries: int = 0  # the entries that the last compaction left
     shift: int = 0  # the low bits that compaction clears from each value; 0 while they are exact
     on_gpu: DeviceValues | None = None  # more values, which `entries` and `nbytes` do not count
-    n_pending: int = 0  # how many of the last `batches` are short, and wait to be concatenated
+    n_pending: int = 0  # how many of the last `parts` are short, and wait to be concatenated
 
     @property
-    def is_coarse(self) -> bool:
+    def is_sketch(self) -> bool:
         """Whether a budget has made this a sketch, so that an exact search needs the rows again."""
         return self.shift > 0
 
-    def plus(self, additions: Iterable[Runs]) -> "QuantileBuffer":
+    def append(self, additions: Iterable[Runs]) -> "QuantileBuffer":
         """Return the buffer with more runs appended.
 
         Small `Runs` of similar size are concatenated, so that their number grows slowly.
         """
-        parts, entries, nbytes = list(self.batches), self.entries, self.nbytes
+        parts, entries, nbytes = list(self.parts), self.entries, self.nbytes
         for runs in additions:
             entries += len(runs.values)
             while (
@@ -93,70 +93,70 @@ class QuantileBuffer(NamedTuple):
             if len(runs.values):
                 parts.append(runs)
                 nbytes += runs.nbytes
-        return self._replace(batches=tuple(parts), entries=entries, nbytes=nbytes, n_pending=0)
+        return self._replace(parts=tuple(parts), entries=entries, nbytes=nbytes, n_pending=0)
 
-    def plus_short(self, runs: Runs) -> "QuantileBuffer":
+    def append_short(self, runs: Runs) -> "QuantileBuffer":
         """Return the buffer with a few values appended, for the short path.
 
         Concatenating so few on every call would be most of the cost, so they wait until several
         calls' values can be concatenated at once.
         """
-        parts, entries, nbytes, settled, shift, on_gpu, n_pending = self
+        parts, entries, nbytes, compacted_entries, shift, on_gpu, n_pending = self
         if n_pending < _MOST_PENDING:
             entries, nbytes = entries + len(runs.values), nbytes + runs.nbytes
             return QuantileBuffer(
-                (*parts, runs), entries, nbytes, settled, shift, on_gpu, n_pending + 1
+                (*parts, runs), entries, nbytes, compacted_entries, shift, on_gpu, n_pending + 1
             )
         pending = parts[-n_pending:]
         entries -= sum([len(part.values) for part in pending])
         nbytes -= sum([part.nbytes for part in pending])
-        earlier = self._replace(batches=parts[:-n_pending], entries=entries, nbytes=nbytes)
-        return earlier.plus([concatenate([*pending, runs])])
+        earlier = self._replace(parts=parts[:-n_pending], entries=entries, nbytes=nbytes)
+        return earlier.append([concatenate([*pending, runs])])
 
-    def joined(self, other: "QuantileBuffer") -> "QuantileBuffer":
+    def merge(self, other: "QuantileBuffer") -> "QuantileBuffer":
         """Merge two buffers. If either is a sketch, the result is as coarse as the coarser."""
         on_gpu = self.on_gpu or other.on_gpu
         if self.on_gpu and other.on_gpu:
-            on_gpu = self.on_gpu.joined(other.on_gpu)
-        return self.plus(other.batches)._replace(shift=max(self.shift, other.shift), on_gpu=on_gpu)
+            on_gpu = self.on_gpu.merge(other.on_gpu)
+        return self.append(other.parts)._replace(shift=max(self.shift, other.shift), on_gpu=on_gpu)
 
     def on_host(self) -> "QuantileBuffer":
         """Return the buffer with any values that are on a GPU copied to the host."""
-        return self.plus(self.on_gpu.to_runs())._replace(on_gpu=None) if self.on_gpu else self
+        return self.append(self.on_gpu.to_runs())._replace(on_gpu=None) if self.on_gpu else self
 
     def regrouped(self, new_ids: Integers, outputs: int) -> "QuantileBuffer":
         """Return the buffer with the values of each group g assigned to group `new_ids[g]`."""
         moved = (
             runs.moved(new_ids[runs.cells // outputs] * outputs + runs.cells % outputs)
-            for runs in self.batches
+            for runs in self.parts
         )
-        return self._replace(batches=tuple(moved))
+        return self._replace(parts=tuple(moved))
 
     def with_overall(self, groups: int, outputs: int) -> "QuantileBuffer":
         """Return the buffer with one more group, the last, that has the values of all the others.
 
         The values are shared, and not copied.
         """
-        moved = (runs.moved(runs.cells % outputs + groups * outputs) for runs in self.batches)
-        return self._replace(batches=(*self.batches, *moved))
+        moved = (runs.moved(runs.cells % outputs + groups * outputs) for runs in self.parts)
+        return self._replace(parts=(*self.parts, *moved))
 
-    def pooled(self, shift: int = 0) -> "QuantileBuffer":
+    def compact(self, shift: int = 0) -> "QuantileBuffer":
         """Compact the buffer: clear `shift` low bits of each value, and merge the equal values."""
-        compacted = QuantileBuffer(shift=shift).plus(merge_equal_values(self.batches, shift))
-        return compacted._replace(settled=compacted.entries)
+        compacted = QuantileBuffer(shift=shift).append(merge_equal_values(self.parts, shift))
+        return compacted._replace(compacted_entries=compacted.entries)
 
     def _is_due_for_compaction(self) -> bool:
         """Return whether enough has been added since the last compaction to repay another."""
-        return self.entries > 2 * self.settled + _SMALL_BATCH
+        return self.entries > 2 * self.compacted_entries + _SMALL_BATCH
 
-    def settling(self) -> "QuantileBuffer":
+    def compact_if_due(self) -> "QuantileBuffer":
         """Compact the buffer if it has grown enough to repay that, and else return it as it is.
 
         This bounds the size of a sketch for `quantile_rtol`, whose values arrive already rounded.
         """
-        return self.pooled() if self._is_due_for_compaction() else self
+        return self.compact() if self._is_due_for_compaction() else self
 
-    def fitted(
+    def fit_to_budget(
         self, budget: Budget, n_cells: int, unknown_bits: int = MANTISSA_BITS
     ) -> "QuantileBuffer":
         """Return the buffer as it is while it fits a budget, and else as a sketch that does.
@@ -165,14 +165,14 @@ class QuantileBuffer(NamedTuple):
         number of low bits in which the values can differ, and sets the first width of the bins.
         """
         most_bytes = max(budget.nbytes, n_cells * _LEAST_CELL_BYTES)
-        if not (self._is_due_for_compaction() if self.is_coarse else self.nbytes > most_bytes):
+        if not (self._is_due_for_compaction() if self.is_sketch else self.nbytes > most_bytes):
             return self
         most_entries = max(budget.entries, n_cells * _LEAST_CELL_ENTRIES)
         sketch = QuantileBuffer(shift=max(self.shift, unknown_bits - _SKETCH_BITS))
-        for number, runs in enumerate(self.batches, 1):
-            sketch = sketch.plus([runs])
-            if sketch.entries > most_entries or number == len(self.batches):
-                sketch = sketch.pooled(sketch.shift)
+        for number, runs in enumerate(self.parts, 1):
+            sketch = sketch.append([runs])
+            if sketch.entries > most_entries or number == len(self.parts):
+                sketch = sketch.compact(sketch.shift)
                 while sketch.entries > most_entries:
-                    sketch = sketch.pooled(sketch.shift + 1)
+                    sketch = sketch.compact(sketch.shift + 1)
         return sketch

@@ -31,6 +31,7 @@ from fastmetrics._quantiles.bracket import (
     unbounded_fields,
 )
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
+from fastmetrics._quantiles.quickselect import count, weigh
 from fastmetrics._quantiles.ranks import effective_count, midpoint
 from fastmetrics._quantiles.runs import (
     LENGTH,
@@ -51,7 +52,6 @@ from fastmetrics._quantiles.search import (
     RefinementRequest,
 )
 from fastmetrics._quantiles.sketch import bin_tops
-from fastmetrics._quantiles.weighing import count, weigh
 from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
 from fastmetrics._statistics.statistic import (
     BLOCK,
@@ -62,7 +62,7 @@ from fastmetrics._statistics.statistic import (
     UPDATE,
     Layout,
     Statistic,
-    as_it_is,
+    first_argument,
 )
 from fastmetrics._statistics.sums import PARAMETER, Sum
 
@@ -71,20 +71,20 @@ _ONES = np.ones(BLOCK_ROWS)
 _call_update = caller(UPDATE)
 
 
-class OnHost(NamedTuple):
+class HostSearchable(NamedTuple):
     """A buffer in the CPU's memory, with its number of cells. It implements `Searchable`."""
 
-    kept: QuantileBuffer
+    buffer: QuantileBuffer
     n_cells: int
 
-    def first(self, aggregate: Quantile) -> PartialResult:
+    def start(self, aggregate: Quantile) -> PartialResult:
         """Start a search: select the quantile of each small cell, and bracket that of the others.
 
         If the buffer is a sketch, return for each cell the bin that holds its quantile.
         """
-        if self.kept.is_coarse:
-            return _narrow_sketch(self.kept, self.n_cells, None, aggregate.levels())
-        index = RunIndex(self.kept.batches, self.n_cells)
+        if self.buffer.is_sketch:
+            return _narrow_sketch(self.buffer, self.n_cells, None, aggregate.levels())
+        index = RunIndex(self.buffer.parts, self.n_cells)
         large = np.flatnonzero(index.cell_sizes > _LARGE_CELL)
         quantiles = _select(index, None, aggregate.levels(), skip=large)[0]
         if not len(large):
@@ -95,27 +95,29 @@ class OnHost(NamedTuple):
         ).T
         return PartialResult(quantiles, Range(large, low, high))
 
-    def further(self, request: RefinementRequest) -> PartialResult:
+    def refine(self, request: RefinementRequest) -> PartialResult:
         """Continue a search: answer its request with one pass over the buffered values."""
         # The values may fill their own budget. A quarter more holds any ordinary bracket.
         budget = Budget.of_memory()
-        budget = budget._replace(nbytes=max(budget.nbytes, self.kept.nbytes)).shared(4)
-        return request.partial_result(RangeFilter(request.target, budget).take(self))
+        budget = budget._replace(nbytes=max(budget.nbytes, self.buffer.nbytes)).shared(4)
+        return request.partial_result(RangeFilter(request.target, budget).update(self))
 
 
 class RangeFilter:
     """A consumer of buffered values that answers one refinement request.
 
     For a `Range` it is a bracket: it buffers the values in the range as `inside`, and weighs the
-    rest in `cells`. If `inside` outgrows a `budget`, it becomes a sketch. With `pools`, equal
+    rest in `cells`. If `inside` outgrows a `budget`, it becomes a sketch. With `merges_ties`, equal
     values are merged as they arrive. For a `Sum`, it only adds the values to that sum's `cells`.
     """
 
-    def __init__(self, target: Range | Sum, budget: Budget | None, pools: bool = False) -> None:
-        self._range, self._budget, self._merges_ties = None, budget, pools
+    def __init__(
+        self, target: Range | Sum, budget: Budget | None, merges_ties: bool = False
+    ) -> None:
+        self._range, self._budget, self._merges_ties = None, budget, merges_ties
         self._statistic: Statistic
         if isinstance(target, Range):
-            self._range, self._statistic = target, Bracket(as_it_is, target.low, target.high)
+            self._range, self._statistic = target, Bracket(first_argument, target.low, target.high)
             n_cells, self._summed_fields = len(target.cells), slice(SLOT, None)
         else:
             self._statistic = target
@@ -123,10 +125,10 @@ class RangeFilter:
         self._layout = Layout([self._statistic])
         self.cells, self.inside = self._layout.identity(n_cells), QuantileBuffer()
 
-    def take(self, values: OnHost) -> Self:
+    def update(self, values: HostSearchable) -> Self:
         """Pass more buffered values through the filter, on all threads, and return the filter."""
         only = self._range.cells if self._range else None
-        index = RunIndex(values.kept.batches, values.n_cells, only)
+        index = RunIndex(values.buffer.parts, values.n_cells, only)
         update, weighted = self._statistic.update(index.weighted).address, index.weighted
         totals: dict[int, tuple[Integers, Floats]] = {}  # each task's cells, by its first run
         pending: list[Runs] = []
@@ -153,14 +155,14 @@ class RangeFilter:
                 if sum([len(runs.values) for runs in pending]) < least:
                     return
                 gathered, pending[:] = pending[:], []
-            addition = QuantileBuffer().plus([concatenate(gathered)])
-            if self._merges_ties or self.inside.is_coarse:
-                compacted = addition.pooled(self.inside.shift)
+            addition = QuantileBuffer().append([concatenate(gathered)])
+            if self._merges_ties or self.inside.is_sketch:
+                compacted = addition.compact(self.inside.shift)
                 addition = compacted if compacted.nbytes < addition.nbytes else addition
             with lock:
                 self._add_inside(addition)
 
-        threads.each_run(filter_runs, index.value_offsets, LONGEST_RUN)
+        threads.run_ranges(filter_runs, index.value_offsets, LONGEST_RUN)
         collect([], 1)
         if totals:
             in_order = (totals.pop(first) for first in sorted(totals))
@@ -170,24 +172,24 @@ class RangeFilter:
 
     def merge(self, other: "RangeFilter") -> None:
         """Add all that another filter for the same request has consumed."""
-        self.cells = program.merged(self._layout, self.cells[None], other.cells[None])[0]
+        self.cells = program.merge_pairwise(self._layout, self.cells[None], other.cells[None])[0]
         self._add_inside(other.inside)
 
     def _add_inside(self, addition: QuantileBuffer) -> None:
         """Add to the buffered values of the range, and hold them to any budget."""
-        self.inside = self.inside.joined(addition)
+        self.inside = self.inside.merge(addition)
         if self._range and self._budget:
             unknown_bits = self._range.unknown_bits
-            self.inside = self.inside.fitted(self._budget, len(self.cells), unknown_bits)
+            self.inside = self.inside.fit_to_budget(self._budget, len(self.cells), unknown_bits)
 
     def narrow(self, levels: Numbers) -> PartialResult:
         """Return the quantiles that lie in the range, and a range to try next for the other cells.
 
         If the values in the range have become a sketch, every cell gets a narrower range.
         """
-        if self.inside.is_coarse:
+        if self.inside.is_sketch:
             return _narrow_sketch(self.inside, len(self.cells), self.cells, levels)
-        quantiles = _select(RunIndex(self.inside.batches, len(self.cells)), self.cells, levels)[0]
+        quantiles = _select(RunIndex(self.inside.parts, len(self.cells)), self.cells, levels)[0]
         missed = np.flatnonzero(_has_missed(quantiles, self.cells))
         return PartialResult(quantiles, Range.unbounded(missed) if len(missed) else None)
 
@@ -243,7 +245,7 @@ def _narrow_sketch(
     gets an unbounded range.
     """
     unknown_bits = sketch.shift
-    index = RunIndex(sketch.pooled(sketch.shift).batches, n_cells)
+    index = RunIndex(sketch.compact(sketch.shift).parts, n_cells)
     quantiles, low, upper = _select(index, brackets, levels)
     # Only a bracket that is open above can tell that nothing follows the last value.
     is_last = upper == _select(index, brackets, 1.0)[0]
@@ -297,7 +299,7 @@ def _selection_kernel(weighted: bool) -> Kernel:
                     size += np.uint64(1)
             unbounded[TOTAL] = len(values)
             if weighted and not len(brackets):
-                coarse, fine = weigh(as_it_is, values, values, weights, 0.0, 0.0, None).total
+                coarse, fine = weigh(first_argument, values, values, weights, 0.0, 0.0, None).total
                 unbounded[TOTAL] = coarse + fine
             fields = brackets[cell] if len(brackets) else unbounded
             low, high = select_in_bracket(fields, values, weights, split_weight, levels[cell])
@@ -334,5 +336,5 @@ def _select(
             unbounded_fields(),
         )
 
-    threads.each_run(select_task, np.append(0, (sizes + 1).cumsum()))
+    threads.run_ranges(select_task, np.append(0, (sizes + 1).cumsum()))
     return np.ascontiguousarray(results.T)

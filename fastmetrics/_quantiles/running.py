@@ -12,11 +12,11 @@ import numpy as np
 
 from fastmetrics._quantiles.bracket import AT_HIGH, AT_LOW, BELOW, HIGH, LOW, TOTAL
 from fastmetrics._quantiles.buffer import QuantileBuffer
-from fastmetrics._quantiles.on_host import OnHost, RangeFilter
+from fastmetrics._quantiles.on_host import HostSearchable, RangeFilter
 from fastmetrics._quantiles.runs import Runs, runs_of_compensated
 from fastmetrics._quantiles.search import CellQuantiles, PartialResult, Range, Search
 from fastmetrics._statistics.arithmetic import Floats, Numbers
-from fastmetrics._statistics.statistic import as_it_is
+from fastmetrics._statistics.statistic import first_argument
 
 BUDGET_BYTES = 64 * 2**20  # for all running brackets, beyond the budget of the buffered values
 _ENTRY_BYTES = 16
@@ -29,27 +29,27 @@ class RunningBracket:
     all cells, or an array with one for each. The budget is shared among `searches` such brackets.
     """
 
-    def __init__(self, values: OnHost, levels: Numbers, searches: int) -> None:
+    def __init__(self, values: HostSearchable, levels: Numbers, searches: int) -> None:
         self._levels, self._budget = levels, BUDGET_BYTES // searches
         self._share = 1.0  # the share of the weight that the bounds were last set to hold
         self._range = Range.unbounded(np.arange(values.n_cells, dtype=np.int64))
-        self._narrow_range(values.kept, partial(_exact_quantiles, values))
-        self._filter = self._unless_too_full(RangeFilter(self._range, None).take(values))
+        self._narrow_range(values.buffer, partial(_exact_quantiles, values))
+        self._filter = self._unless_too_full(RangeFilter(self._range, None).update(values))
 
-    def take(self, values: OnHost) -> None:
+    def update(self, values: HostSearchable) -> None:
         """Add the stream's next values, and narrow the bracket if it then exceeds its budget."""
-        if (wide := self._filter) and wide.take(values).inside.nbytes > self._budget:
+        if (wide := self._filter) and wide.update(values).inside.nbytes > self._budget:
             self._narrow_range(wide.inside, lambda levels: wide.narrow(levels).values)
             narrower = RangeFilter(self._range, None)
-            for buffer in (wide.inside, QuantileBuffer().plus(_weights_as_runs(wide.cells))):
-                narrower.take(OnHost(buffer, values.n_cells))
+            for buffer in (wide.inside, QuantileBuffer().append(_weights_as_runs(wide.cells))):
+                narrower.update(HostSearchable(buffer, values.n_cells))
             narrower.cells[:, TOTAL : TOTAL + 2] = wide.cells[:, TOTAL : TOTAL + 2]
             self._filter = self._unless_too_full(narrower)
 
     def partial_result(self) -> PartialResult | None:
         """Return the exact quantiles if the bracket holds that of every cell, and else None."""
         result = self._filter and self._filter.narrow(self._levels)
-        return result if result and not result.rest else None
+        return result if result and not result.unresolved else None
 
     def _narrow_range(self, inside: QuantileBuffer, quantiles: Callable[[Numbers], Floats]) -> None:
         """Move the bounds inwards, until the values between would fill a quarter of the budget.
@@ -71,12 +71,12 @@ class RunningBracket:
         return range_filter if range_filter.inside.nbytes <= 0.75 * self._budget else None
 
 
-def _exact_quantiles(values: OnHost, levels: Numbers) -> Floats:
+def _exact_quantiles(values: HostSearchable, levels: Numbers) -> Floats:
     """Return each cell's quantile of some exact buffered values, by a complete search."""
-    aggregate = CellQuantiles(as_it_is, 0.5, by_cell=np.full(values.n_cells, levels))
-    search = Search(aggregate, values.first(aggregate))
+    aggregate = CellQuantiles(first_argument, 0.5, by_cell=np.full(values.n_cells, levels))
+    search = Search(aggregate, values.start(aggregate))
     while search.request:
-        search.take(values.further(search.request))
+        search.update(values.refine(search.request))
     return search.values
 
 

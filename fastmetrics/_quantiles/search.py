@@ -40,7 +40,7 @@ class PartialResult(NamedTuple):
     """
 
     values: Floats  # one for each cell; meaningless for an unresolved cell
-    rest: Range | None = None  # None once every cell is resolved
+    unresolved: Range | None = None  # None once every cell is resolved
 
 
 class Synopsis(Protocol):
@@ -130,31 +130,31 @@ class RefinementRequest(NamedTuple):
 class Searchable(Protocol):
     """Values that stay in memory, and so can answer a search without a read of the source.
 
-    `OnHost` and `OnGpu` implement it.
+    `HostSearchable` and `GpuSearchable` implement it.
     """
 
-    def first(self, aggregate: Quantile) -> PartialResult:
+    def start(self, aggregate: Quantile) -> PartialResult:
         """Start a search: return the quantiles found at once, and a range for the other cells."""
 
-    def further(self, request: RefinementRequest) -> PartialResult:
+    def refine(self, request: RefinementRequest) -> PartialResult:
         """Continue a search: answer its request with one pass over the values."""
 
 
 class Search:
     """The progress of the search for one `Quantile` in all cells.
 
-    While `request` is not None, have the source answer it and pass the answer to `take`. After
+    While `request` is not None, have the source answer it and pass the answer to `update`. After
     that, `values` holds the aggregate of each cell.
     """
 
     def __init__(self, aggregate: Quantile, first: PartialResult) -> None:
         self.aggregate, self.values, self._reads = aggregate, first.values, 1
-        self.request = self._next_request(first.rest)
+        self.request = self._next_request(first.unresolved)
 
-    def take(self, answer: PartialResult) -> None:
+    def update(self, answer: PartialResult) -> None:
         """Record the answer to the current request, and set the next request, if any."""
         assert self.request
-        target, unresolved = self.request.target, answer.rest
+        target, unresolved = self.request.target, answer.unresolved
         self._reads += 1
         if isinstance(target, Range):
             self.values[target.cells] = answer.values

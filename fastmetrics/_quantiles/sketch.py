@@ -131,7 +131,7 @@ def _count_long_runs(parts: Sequence[Runs], shift: int) -> list[Runs]:
         if shift < _LEAST_COUNTED_SHIFT or runs.weights is not None or not is_long:
             shortened.append(runs)
         else:
-            shortened += threads.in_order(
+            shortened += threads.run_in_order(
                 partial(_count_run, runs.cells[k : k + 1], run[start : start + _TASK_VALUES], shift)
                 for k, run in enumerate(np.split(runs.values, runs.lengths.cumsum()[:-1]))
                 for start in range(0, len(run), _TASK_VALUES)

@@ -11,19 +11,20 @@ from fastmetrics._engine.state import State, merge_lazily
 from fastmetrics._engine.stream import StateSource
 from fastmetrics._engine.update import states_of
 from fastmetrics._engine.validation import Arguments
-from fastmetrics._inputs.alignment import is_xarray
+from fastmetrics._inputs.alignment import is_data_array
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import arrays_in, form_of
 from fastmetrics._recognition import is_instance
 from fastmetrics._sources.arrays import open_if_dask
-from fastmetrics._statistics.columns import Form, are_alike, described
+from fastmetrics._statistics.columns import Form, are_alike, describe_form
 
 
 def check_same_form(earlier: Form | None, later: Form | None) -> None:
     """Raise ValueError unless two parts of a stream have the same kind of prediction."""
     if not are_alike(earlier, later):
         raise ValueError(
-            f"The earlier rows have {described(earlier)}, and these have {described(later)}."
+            f"The earlier rows have {describe_form(earlier)}, "
+            f"and these have {describe_form(later)}."
         )
 
 
@@ -61,7 +62,7 @@ class ChunkReader:
     def _may_stay_lazy(self, array: object) -> bool:
         if is_instance(array, "dask.array", "Array"):
             return getattr(array, "ndim", 0) > 2 or self._validator.on_grid
-        return is_xarray(array)
+        return is_data_array(array)
 
     def update(
         self, progress: Progress, y_true: object, y_pred: object, weight: object, by: object

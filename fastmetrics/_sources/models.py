@@ -15,9 +15,9 @@ from fastmetrics._engine.batch import Batch, Position
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import add_context
-from fastmetrics._inputs.alignment import aligned
-from fastmetrics._inputs.arguments import to_operand, with_each_prediction
-from fastmetrics._inputs.attributes import decoded, warn_of_units
+from fastmetrics._inputs.alignment import align_predictions
+from fastmetrics._inputs.arguments import combine_predictions, to_operand
+from fastmetrics._inputs.attributes import decode_attributes, warn_of_units
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -39,12 +39,12 @@ def open_models(
     Dask's arrays are computed first. A model whose name is None goes unnamed in messages.
     """
     y_true, models, weight, cluster, by = computed(y_true, models, weight, cluster, by)
-    y_true, models, weight = decoded(y_true, models, weight)
+    y_true, models, weight = decode_attributes(y_true, models, weight)
     names = list(models)
     titled = {"y_pred" if name is None else f"the model {name!r}": models[name] for name in names}
     warn_of_units({"y_true": y_true} | titled)
     points = {title: each for title, each in titled.items() if not isinstance(each, Uncertain)}
-    in_order = aligned(y_true, points, weight, cluster=cluster, by=by)
+    in_order = align_predictions(y_true, points, weight, cluster=cluster, by=by)
     titled.update(zip(points, in_order, strict=True))
 
     truth = to_operand(validator.function, "y_true", y_true)
@@ -65,7 +65,7 @@ def open_models(
         name = names[position.model] if position.argument == "y_pred" else None
         return str(position) if name is None else f"{position} of the model {name!r}"
 
-    chunk, _ = on_shared_rows(with_each_prediction(chunks))
+    chunk, _ = on_shared_rows(combine_predictions(chunks))
     keys, clusters = (
         validator.to_keys(chunk, by),
         validator.to_keys(chunk, cluster, None, "cluster"),
@@ -79,9 +79,11 @@ def point_values(chunk: Chunk) -> list[Floats]:
     for model, prediction in enumerate(chunk.predictions):
         if members := prediction.members:
             with guard.importing():
-                from fastmetrics._cpu.derived_columns import digest
-            with threads.alone():
-                values += digest(chunk._replace(chosen=model), [members.form.point])[0].values()
+                from fastmetrics._cpu.derived_columns import compute_columns
+            with threads.single_threaded():
+                values += compute_columns(chunk._replace(chosen=model), [members.form.point])[
+                    0
+                ].values()
         else:
             values.append(blocks.read_span(prediction, chunk.span))
     return values
@@ -116,7 +118,7 @@ def on_shared_rows(chunk: Chunk) -> tuple[Chunk, Integers]:
             omitted |= missing
         omitted &= ~np.isinf(truth)  # which must still raise
 
-    threads.each(mask_some_rows, len(lacking))
+    threads.run_tasks(mask_some_rows, len(lacking))
     if not mask.any():
         return chunk, lacking.sum(axis=0)
     pieces = [

@@ -9,9 +9,8 @@ from fastmetrics._engine.batch import Batch, Position
 from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.labels import WRITTEN
-from fastmetrics._inputs import lists
-from fastmetrics._inputs.arguments import with_each_prediction
-from fastmetrics._inputs.containers import side_by_side
+from fastmetrics._inputs.arguments import combine_predictions
+from fastmetrics._inputs.containers import holds_lists, lists_as_matrix, side_by_side
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
 from fastmetrics._io.columns import Name, TableBatch, Wanted, cell_place
 from fastmetrics._views.chunk import Chunk, Operand
@@ -52,7 +51,7 @@ class Roles(NamedTuple):
         if self.sample_weight:
             weight = to_operand(table, "sample_weight", self.sample_weight)
         predictions = (_prediction_in(table, prediction) for prediction in self.predictions)
-        chunk = with_each_prediction([validator.to_chunk(truth, k, weight) for k in predictions])
+        chunk = combine_predictions([validator.to_chunk(truth, k, weight) for k in predictions])
         keys, clusters = (to_keys(validator, chunk, table, k) for k in (self.by, self.cluster))
         batch = Batch(chunk, keys, describe=describe, clusters=clusters)
         if self.check:
@@ -83,8 +82,8 @@ def _prediction_in(table: TableBatch, names: Prediction) -> Operand | Uncertain:
 def to_operand(table: TableBatch, argument: str, names: Names, list_length: int = 1) -> Operand:
     """View columns as rows by outputs. `list_length` is for lists that are all missing."""
     columns = [(f"column {name!r}", table.numbers[name]) for name in names]
-    if len(names) == 1 and lists.holds_lists(columns[0][1]):
-        return lists.as_matrix(*columns[0], table.where, list_length)._replace(name=argument)
+    if len(names) == 1 and holds_lists(columns[0][1]):
+        return lists_as_matrix(*columns[0], table.where, list_length)._replace(name=argument)
     return side_by_side(argument, columns)
 
 
@@ -98,7 +97,9 @@ def describe_cell(row: str, names: Names, output: int | None) -> str:
 def to_keys(validator: Validator, chunk: Chunk, table: TableBatch, names: Names) -> "Keys | None":
     """Take some columns of a table as the keys of its rows. Return None if none is named."""
     labels = {str(name): table.labels[name] for name in names}
-    return validator.to_keys(chunk, labels or None, dict.fromkeys(map(str, table.written), WRITTEN))
+    return validator.to_keys(
+        chunk, labels or None, dict.fromkeys(map(str, table.text_labels), WRITTEN)
+    )
 
 
 def column_names(

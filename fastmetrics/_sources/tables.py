@@ -14,11 +14,10 @@ from fastmetrics._engine.executor import LocalSource, Source
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import InputError, Option, require
-from fastmetrics._inputs.uncertain import arrays_in, each_array
-from fastmetrics._io.columns import Columns, Foreign, TableBatch, Wanted
-from fastmetrics._io.inputs import Inputs
+from fastmetrics._inputs.uncertain import arrays_in, map_arrays
+from fastmetrics._io.columns import Columns, JoinedName, TableBatch, Wanted
 from fastmetrics._io.mismatches import Side
-from fastmetrics._io.opening import Reading, TableStream, as_batches, open_source
+from fastmetrics._io.opening import Inputs, ReadOptions, TableStream, as_stream, open_source
 from fastmetrics._io.reader import TableReader
 from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def to_inputs(
-    reading: Reading, source: object, roles: Roles, predictions: object, on: object, omit: bool
+    reading: ReadOptions, source: object, roles: Roles, predictions: object, on: object, omit: bool
 ) -> tuple[Inputs, Roles]:
     """Validate the arguments of a join. Also return the roles, with the joined columns' names.
 
@@ -46,10 +45,10 @@ def to_inputs(
     if isinstance(predictions, Mapping):
         tables = {f"the predictions {name!r}": table for name, table in predictions.items()}
         titles = list(tables)
-    columns: dict[str, dict[Foreign, None]] = {title: {} for title in tables}
+    columns: dict[str, dict[JoinedName, None]] = {title: {} for title in tables}
     renamed = []
     for title, prediction in zip(titles, roles.predictions, strict=True):
-        renamed.append(each_array(partial(_joined_names, title), prediction))
+        renamed.append(map_arrays(partial(_joined_names, title), prediction))
         columns[title] |= dict.fromkeys(sum(arrays_in(renamed[-1]), ()))
     roles = roles._replace(predictions=tuple(renamed))
     sides = tuple(Side(tables[title], title, tuple(names)) for title, names in columns.items())
@@ -57,7 +56,7 @@ def to_inputs(
 
 
 def _joined_names(title: str, names: Names) -> Names:
-    return tuple(Foreign.of(name, title) for name in names)
+    return tuple(JoinedName.of(name, title) for name in names)
 
 
 @contextlib.contextmanager
@@ -111,14 +110,14 @@ def open_reader(inputs: Inputs, hold: bool) -> TableReader:
     if inputs.reading.dialect.decimal == "," and in_memory:
         raise ValueError("decimal is for files. In a table, convert the column to numbers.")
     table = truth
-    for side, other in zip(inputs.sides, map(as_batches, others), strict=True):
+    for side, other in zip(inputs.sides, map(as_stream, others), strict=True):
         require("pyarrow", "A join")
         with guard.importing():
             from fastmetrics._io.join import Join
-        if as_batches(truth).files & other.files:
+        if as_stream(truth).files & other.files:
             _refuse_self_join(inputs.wanted, side)
         join = Join(
-            as_batches(table), other, side, inputs.on, inputs.omit, inputs.reading.time_format
+            as_stream(table), other, side, inputs.on, inputs.omit, inputs.reading.time_format
         )
         if not isinstance(table, TableBatch):
             table = join.batches()
@@ -130,16 +129,18 @@ def open_reader(inputs: Inputs, hold: bool) -> TableReader:
 def _refuse_self_join(wanted: Wanted, side: Side) -> None:
     """Raise ValueError if a file that is joined to itself gives one column to both sides."""
     for name, predicted in wanted.pairs:
-        if any(predicted == k and Columns([k.own]).matching(name) for k in side.names):
+        if any(predicted == k and Columns([k.original]).matching(name) for k in side.names):
             raise ValueError(
                 f"The truth and {side.title} are the same column, {name!r}, of the same file. "
                 "Give the file of predictions, or name their column."
             )
 
 
-def _open(reading: Reading, table: object, wanted: Wanted, hold: bool) -> TableBatch | TableStream:
+def _open(
+    reading: ReadOptions, table: object, wanted: Wanted, hold: bool
+) -> TableBatch | TableStream:
     if _cluster_library(table):
-        return _partitions(table, wanted).in_turn()
+        return _partitions(table, wanted).as_stream()
     return open_source(reading, table, wanted, hold)
 
 

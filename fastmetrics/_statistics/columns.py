@@ -31,7 +31,7 @@ DERIVE = types.void(BLOCK, INDEX, BLOCK, BLOCK, CELL)
 _derive_kernel = kernel(DERIVE, internal=True, prefetch=True)
 
 # Computes a row's contribution from y_true, two of its quantiles and the metric's parameter.
-PairTerm: TypeAlias = Callable[[float, float, float, float], float]
+PairFunction: TypeAlias = Callable[[float, float, float, float], float]
 
 
 class Form(NamedTuple):
@@ -43,7 +43,7 @@ class Form(NamedTuple):
     levels: tuple[float, ...] | None  # of quantiles, ascending; None for an ensemble
     scored_by_point: bool = False  # set in a migrated state: see docs/saved-state.md
 
-    def place_of(self, level: float) -> int | None:
+    def index_of(self, level: float) -> int | None:
         """Return the index of a quantile level among the form's levels, or None if it is absent."""
         near = (k for k, known in enumerate(self.levels or ()) if abs(known - level) <= SAME_LEVEL)
         return next(near, None)
@@ -54,7 +54,7 @@ class Form(NamedTuple):
         return at_level(min(self.levels, key=lambda q: abs(q - 0.5))) if self.levels else Mean()
 
 
-def described(form: Form | None) -> str:
+def describe_form(form: Form | None) -> str:
     """Return a phrase that names the kind of a prediction in messages, such as "an Ensemble"."""
     if form and form.levels:
         return f"Quantiles at the levels {', '.join(f'{level:.10g}' for level in form.levels)}"
@@ -64,7 +64,7 @@ def described(form: Form | None) -> str:
 def are_alike(first: Form | None, second: Form | None) -> bool:
     """Return whether two predictions are of the same kind, with the same levels if any."""
     if first and second and first.levels and second.levels:
-        return list(map(first.place_of, second.levels)) == list(range(len(first.levels)))
+        return list(map(first.index_of, second.levels)) == list(range(len(first.levels)))
     return (first and first[:1]) == (second and second[:1])
 
 
@@ -106,7 +106,7 @@ class SumOf(Sum):
 class Between(Column):
     """A column derived from y_true and the quantiles at two levels, such as an interval's width."""
 
-    row_function: PairTerm
+    row_function: PairFunction
     low: float
     high: float
     parameter: float = 0.0
@@ -118,14 +118,14 @@ class Between(Column):
         return self.low, self.high
 
     def settings(self, form: Form) -> tuple[float | None, ...]:
-        return *map(form.place_of, self.levels), self.parameter
+        return *map(form.index_of, self.levels), self.parameter
 
     def derive(self) -> Kernel:
         return _make_between(self.row_function)
 
 
 @cache
-def _make_between(row_function: PairTerm) -> Kernel:
+def _make_between(row_function: PairFunction) -> Kernel:
     """Make the kernel that applies a function to each row's truth and two of its quantiles."""
 
     @_derive_kernel

@@ -14,7 +14,7 @@ from fastmetrics._statistics.statistic import Statistic, Summary, merge_kernel, 
 CHECKSUM = 0  # the only field
 
 # Hashes are summed modulo 2**52, which a float64 field holds exactly.
-DIGEST_MASK = 2**52 - 1
+CHECKSUM_MASK = 2**52 - 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _make_update(weighted: bool) -> Kernel:
         for i in range(len(y)):
             row_hash = stir(stir(stir(GOLDEN, y[i]), p[i]), w[i] if weighted else 1.0)
             checksum += row_hash >> np.uint64(12)
-        cell[CHECKSUM] = checksum & np.uint64(DIGEST_MASK)
+        cell[CHECKSUM] = checksum & np.uint64(CHECKSUM_MASK)
         return True
 
     return update
@@ -62,4 +62,4 @@ def _make_update(weighted: bool) -> Kernel:
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
-    cell[CHECKSUM] = np.int64(cell[CHECKSUM] + other[CHECKSUM]) & DIGEST_MASK
+    cell[CHECKSUM] = np.int64(cell[CHECKSUM] + other[CHECKSUM]) & CHECKSUM_MASK

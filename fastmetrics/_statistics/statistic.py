@@ -60,7 +60,7 @@ _NO_STORES = np.empty((0, 0, 0))
 
 
 @jitable
-def as_it_is(value: float, _: float, __: float) -> float:
+def first_argument(value: float, _: float, __: float) -> float:
     """Return the first argument: the row function for values that are already computed."""
     return value
 

@@ -43,7 +43,7 @@ LARGEST = 0  # Maximum
 
 
 @jitable
-def anything(value: Any) -> Any:
+def allow_any(value: Any) -> Any:
     """Return True: the rule that allows every value."""
     return True
 
@@ -55,7 +55,7 @@ class Domain(NamedTuple):
     """
 
     rules: tuple[Rule, Rule]  # for y_true, and for y_pred
-    complaint: str  # the error message for a value outside the domain
+    message: str  # the error message for a value outside the domain
     # That first `Sum`, if a bad row makes it NaN through its row function and not through a rule.
     of_pairs: "Sum | None" = None
 
@@ -148,9 +148,9 @@ class Sum(Statistic):
 
     row_function: RowFunction
     parameter: float = 0.0
-    rules: tuple[Rule, Rule] = (anything, anything)
+    rules: tuple[Rule, Rule] = (allow_any, allow_any)
     baselines: bytes | None = None  # a float64 for each output, as bytes so that they compare
-    spares_weightless: bool = False  # whether a row of weight 0 adds 0 even if its value is NaN
+    skips_zero_weight: bool = False  # whether a row of weight 0 adds 0 even if its value is NaN
 
     width = BASELINE + 1
     cost = 3
@@ -169,7 +169,7 @@ class Sum(Statistic):
             self.row_function,
             *self.rules,
             about_baseline=self.baselines is not None,
-            skips_zero_weight=self.spares_weightless and weighted,
+            skips_zero_weight=self.skips_zero_weight and weighted,
             weighted=weighted,
         )
 

@@ -17,6 +17,6 @@ def test_an_error_in_a_statistic_reaches_python(monkeypatch):
     monkeypatch.setattr(Moments, "width", Moments.width - 2)  # the last sum and its remainder
     layout, ones = Layout([truth_m2.statistic]), np.ones((3, 1))  # a call's own would be cached
     with pytest.raises(IndexError):
-        cpu.reduce(layout, Chunk.of([ones, ones], omit_missing=False))
+        cpu.reduce(layout, Chunk.of_arrays([ones, ones], omit_missing=False))
     with pytest.raises(IndexError):
         update_short(layout, layout.identity(1), ones, ones, None)

@@ -91,7 +91,7 @@ def test_codes_at_the_ends_of_each_dtype(dtype, end):
     values = np.array([edge + (step if end == "min" else -step) for step in steps], dtype)
     numbers, labels = IntegerRange(values).coded()
     assert labels.tolist() == sorted(set(values.tolist()))
-    assert (labels[numbers.listed()] == values).all()
+    assert (labels[numbers.to_array()] == values).all()
     assert IntegerRange(values).runs() is None
     edges, firsts = IntegerRange(np.sort(values)).runs()
     assert (firsts.repeat(np.diff(edges)) == np.sort(values)).all()

@@ -25,7 +25,7 @@ def cuda():
     return cuda
 
 
-class Foreign:
+class JoinedName:
     """An array that offers the CUDA array interface, and like CuPy's refuses to be copied."""
 
     def __init__(self, owner, **interface):
@@ -45,7 +45,7 @@ def _mover(place):
         owner, address = place(np.frombuffer(base.tobytes("A") or b"0", np.uint8), gpu)
         layout = {"shape": values.shape, "strides": values.strides, "typestr": values.dtype.str}
         data = (address + values.ctypes.data - base.ctypes.data, False)
-        return Foreign(owner, data=data, **layout | interface)
+        return JoinedName(owner, data=data, **layout | interface)
 
     return to_gpu
 

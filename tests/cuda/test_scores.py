@@ -13,7 +13,7 @@ from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._metrics.dropin import DROP_INS
 from fastmetrics._quantiles.search import CellQuantiles, Search
 from fastmetrics._sources.arrays import open_arrays
-from fastmetrics._statistics.statistic import as_it_is
+from fastmetrics._statistics.statistic import first_argument
 from fastmetrics._views.chunk import UNKNOWN_STREAM, Chunk
 from tests.helpers import (
     ANY_SIGN,
@@ -135,11 +135,13 @@ def test_each_output_may_have_its_own_level(to_gpu, monkeypatch):
     monkeypatch.setattr(selection, "_MOST_OUTPUTS", 2)
     y, levels = pair(320, 3)[0], np.array([0.25, 1, 0.5])
     array = of_interface("y", to_gpu(y)).on_gpu
-    values = selection.OnGpu(as_it_is, [Chunk.of([array, array], omit_missing=False)])
-    quantiles = CellQuantiles(as_it_is, 0.5, by_cell=levels)
-    search = Search(quantiles, values.first(quantiles))
+    values = selection.GpuSearchable(
+        first_argument, [Chunk.of_arrays([array, array], omit_missing=False)]
+    )
+    quantiles = CellQuantiles(first_argument, 0.5, by_cell=levels)
+    search = Search(quantiles, values.start(quantiles))
     while search.request:
-        search.take(values.further(search.request))
+        search.update(values.refine(search.request))
     expected = np.quantile(y, levels, axis=0, method="averaged_inverted_cdf").diagonal()
     np.testing.assert_allclose(search.values, expected, rtol=1e-15)
 

@@ -15,14 +15,12 @@ from fastmetrics._distributed import cluster
 from fastmetrics._engine import arrays
 from fastmetrics._engine.executor import Source, measure
 from fastmetrics._engine.metric import absolute_errors
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import merge_lazily
+from fastmetrics._engine.state import Plan, merge_lazily
 from fastmetrics._engine.stream import BatchStream, StateSource
 from fastmetrics._engine.update import states_of
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._io import arrow
-from fastmetrics._io.inputs import Inputs
-from fastmetrics._io.opening import Reading
+from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._quantiles.buffer import Budget
 from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._sources.chunks import ChunkReader
@@ -62,7 +60,9 @@ def updated(plan, by):
 
 def table(source, plan, by):
     roles = to_roles("a test", *NAMES, None, None if by is None else "by")
-    with open_table(VALIDATOR, Inputs(Reading("a test"), source, roles.wanted()), roles) as opened:
+    with open_table(
+        VALIDATOR, Inputs(ReadOptions("a test"), source, roles.wanted()), roles
+    ) as opened:
         return opened
 
 

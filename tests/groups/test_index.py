@@ -29,7 +29,7 @@ def tables(draw):
 def encoded(rows):
     by = {f"key {place}": list(column) for place, column in enumerate(zip(*rows, strict=True))}
     codes, index = Keys("test", by, len(rows)).encode(range(len(rows)))
-    assert [rows_of(index)[code] for code in codes.of_rows()] == rows
+    assert [rows_of(index)[code] for code in codes.per_row()] == rows
     return index
 
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from fastmetrics._engine.executor import measure
 from fastmetrics._engine.metric import absolute_error, absolute_errors, truth
-from fastmetrics._engine.plan import Plan
-from fastmetrics._engine.state import SEEN
+from fastmetrics._engine.state import SEEN, Plan
 from fastmetrics._metrics.quantile import pinball_loss
 from fastmetrics._metrics.squared import MSLE
 from fastmetrics._quantiles.search import PartialResult, Quantile, Range, Search
@@ -65,5 +64,5 @@ def _check_further_reads(source, first, expected):
         search = Search(MEDIAN, PartialResult(np.zeros(len(cells)), rest))
         while search.request:
             (partial_result,) = source.refine([search.request])
-            search.take(partial_result)
+            search.update(partial_result)
         np.testing.assert_array_equal(search.values, medians)

@@ -395,3 +395,11 @@ def test_a_group_whose_few_scored_rows_lie_together():
     got = fm.compare(y, {"m": p}, ["mae", "medae"], by=by, nan_policy="omit").group(1)
     expected = fm.compare(y[199_001::2], {"m": p[199_001::2]}, ["mae", "medae"])
     np.testing.assert_allclose(*(np.ptp(numbers(k), axis=1) for k in (got, expected)), rtol=0.2)
+
+
+def test_the_table_without_intervals_has_the_rows_of_each_group():
+    result = fm.compare(Y, MODELS | {"third": Y - 1}, ["mae", "bias"], by=SHOP, confidence=None)
+    each = [result.group(label).to_pandas().assign(group=label) for label in result.groups]
+    table = result.to_pandas()
+    pd.testing.assert_frame_equal(table, pd.concat(each, ignore_index=True)[table.columns])
+    assert result.to_arrow()["value"].to_pylist() == table["value"].tolist()

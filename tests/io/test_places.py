@@ -294,7 +294,7 @@ def test_percent_signs_in_a_uri(filesystem):
     FRAME.to_csv("ts=00%2C00/a.csv")
     for path in ("ts=00%2C00", "ts=00%2C00/a.csv", "ts=00%2C*/*.csv", "ts=00%252C00"):
         assert rows(path) == 300
-    (listing,) = paths.expand([f"{Path.cwd().as_uri()}/ts=00%2C00", "s3://bucket/a.csv"])
+    (listing,) = paths.find_local_inputs([f"{Path.cwd().as_uri()}/ts=00%2C00", "s3://bucket/a.csv"])
     assert list(map(Path, listing.tables)) == [Path("ts=00%2C00/a.csv").absolute()]
     Path("ts=00,00").mkdir()
     FRAME[:5].to_csv("ts=00,00/a.csv")

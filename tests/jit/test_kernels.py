@@ -11,7 +11,7 @@ from fastmetrics._jit import frozen, machine, types
 from fastmetrics._jit.intrinsics import accumulate
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
 from fastmetrics._quantiles import bracket
-from fastmetrics._statistics.statistic import BLOCK, CELL, as_it_is
+from fastmetrics._statistics.statistic import BLOCK, CELL, first_argument
 from fastmetrics._statistics.sums import Sum
 
 SOURCE = """
@@ -153,7 +153,9 @@ def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
 
 
 def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
-    recipe = bracket._update(as_it_is, False).recipe._replace(prefetch=True, checks_bounds=False)
+    recipe = bracket._update(first_argument, False).recipe._replace(
+        prefetch=True, checks_bounds=False
+    )
     Kernel(recipe).compile([machine.level()])
     positive = re.findall(r"(%[\w.]+) = icmp sgt i64 %[\w.]+, 0", texts[0])
     assert not set(positive) & set(re.findall(r"= [sz]ext i1 (%[\w.]+)", texts[0]))

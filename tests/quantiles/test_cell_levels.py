@@ -7,15 +7,15 @@ from fastmetrics import _cpu as cpu
 from fastmetrics._quantiles import on_host, running
 from fastmetrics._quantiles.arrays import SampleBudget
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
-from fastmetrics._quantiles.on_host import OnHost, RangeFilter
+from fastmetrics._quantiles.on_host import HostSearchable, RangeFilter
 from fastmetrics._quantiles.runs import Runs
 from fastmetrics._quantiles.search import CellQuantiles, Quantile, Search
-from fastmetrics._statistics.statistic import Layout, as_it_is
+from fastmetrics._statistics.statistic import Layout, first_argument
 from fastmetrics._views.chunk import Chunk
 
 # These are exact in binary, so that NumPy agrees about where a tie is.
 LEVELS = np.array([0.25, 1, 0.5, 0, 0.875, 0.125])
-QUANTILES = CellQuantiles(as_it_is, 0.5, by_cell=LEVELS)
+QUANTILES = CellQuantiles(first_argument, 0.5, by_cell=LEVELS)
 
 
 def make_cells(sizes, weighted):
@@ -41,8 +41,8 @@ def buffered(cells, rows=slice(None)):
     for cell, (values, weights) in enumerate(cells):
         values, weights = values[rows], weights[rows].astype(float)
         weights = None if (weights == 1).all() else weights
-        buffer = buffer.plus([Runs(np.array([cell]), np.array([len(values)]), values, weights)])
-    return OnHost(buffer, len(cells))
+        buffer = buffer.append([Runs(np.array([cell]), np.array([len(values)]), values, weights)])
+    return HostSearchable(buffer, len(cells))
 
 
 def check_search(cells, first, answer):
@@ -50,7 +50,7 @@ def check_search(cells, first, answer):
     search, ranges = Search(QUANTILES, first), []
     while search.request:
         ranges.append(search.request.target)
-        search.take(answer(search.request))
+        search.update(answer(search.request))
     np.testing.assert_allclose(search.values, by_numpy(cells), rtol=1e-14)
     return ranges
 
@@ -63,7 +63,7 @@ def weighted(request):
 def test_small_cells(weighted):
     cells = make_cells([40, 7, 0, 300, 1000, 1], weighted)
     values = buffered(cells)
-    assert not check_search(cells, values.first(QUANTILES), values.further)
+    assert not check_search(cells, values.start(QUANTILES), values.refine)
 
 
 @pytest.mark.parametrize("misses", [False, True])
@@ -73,19 +73,19 @@ def test_large_cells_among_small_ones(weighted, misses, monkeypatch):
         monkeypatch.setattr(on_host, "_sample_bounds", lambda *_: (3.5, 4.2))
     cells = make_cells([40, 5000, 300, 4000, 8000, 6000], weighted)
     values = buffered(cells)
-    ranges = check_search(cells, values.first(QUANTILES), values.further)
+    ranges = check_search(cells, values.start(QUANTILES), values.refine)
     assert [list(asked.cells) for asked in ranges] == [[1, 3, 4, 5], [1, 3, 4]][: 1 + misses]
 
 
 def test_a_sketch_and_further_reads(weighted, tiny_budget):
     cells = make_cells([0, 5000, 3000, 4000, 8000, 6000], weighted)
     values, budget = buffered(cells), Budget(0, 0)
-    sketch = OnHost(values.kept.fitted(budget, len(cells)), len(cells))
+    sketch = HostSearchable(values.buffer.fit_to_budget(budget, len(cells)), len(cells))
 
     def answer(request):
-        return request.partial_result(RangeFilter(request.target, budget, True).take(values))
+        return request.partial_result(RangeFilter(request.target, budget, True).update(values))
 
-    assert len(check_search(cells, sketch.first(QUANTILES), answer)) > 1
+    assert len(check_search(cells, sketch.start(QUANTILES), answer)) > 1
 
 
 def test_the_running_bracket(weighted, monkeypatch):
@@ -93,7 +93,7 @@ def test_the_running_bracket(weighted, monkeypatch):
     cells = make_cells([40_000] * 6, weighted)
     bracket = running.RunningBracket(buffered(cells, slice(4000)), QUANTILES.levels(), 1)
     for start in range(4000, 40_000, 4000):
-        bracket.take(buffered(cells, slice(start, start + 4000)))
+        bracket.update(buffered(cells, slice(start, start + 4000)))
     assert not check_search(cells, bracket.partial_result(), None)
 
 
@@ -101,18 +101,18 @@ def test_the_running_bracket(weighted, monkeypatch):
 def test_the_outputs_of_arrays(capacity):
     cells = make_cells([40_000] * 6, weighted=False)
     columns = np.column_stack([values for values, _ in cells])
-    chunk, budget = Chunk.of([columns, columns], False), SampleBudget(2048, capacity, 0)
+    chunk, budget = Chunk.of_arrays([columns, columns], False), SampleBudget(2048, capacity, 0)
 
     def read(statistic):
         return cpu.reduce(Layout([statistic]), chunk).reading(statistic)
 
     def answer(request):
-        return request.partial_result(read(budget.further(request, chunk)))
+        return request.partial_result(read(budget.refine(request, chunk)))
 
-    first = QUANTILES.partial_result(read(*budget.first([QUANTILES], chunk)))
+    first = QUANTILES.partial_result(read(*budget.start([QUANTILES], chunk)))
     assert bool(check_search(cells, first, answer)) == (capacity == 50)
 
 
 def test_identity_and_the_quantile_of_one_model():
-    assert len({QUANTILES, QUANTILES, CellQuantiles(as_it_is, 0.5, by_cell=LEVELS)}) == 2
-    assert QUANTILES.for_model(4) == Quantile(as_it_is, 0.875)
+    assert len({QUANTILES, QUANTILES, CellQuantiles(first_argument, 0.5, by_cell=LEVELS)}) == 2
+    assert QUANTILES.for_model(4) == Quantile(first_argument, 0.875)

@@ -71,7 +71,7 @@ def read_delimited(
 
     ends: list[Block] = []  # the first block that has rows, and the last two
     count = 1  # one block is usually enough to learn the decimal mark
-    while wave := threads.in_order(
+    while wave := threads.run_in_order(
         partial(reader.parse, block, parser.mark) for block in itertools.islice(blocks, count)
     ):
         values = sum(table.num_rows * table.num_columns for _, table in wave)
@@ -223,7 +223,7 @@ class _Reader:
             self._header.positions,
             starts[-1],
             where,
-            written=self._labels.keys(),
+            text_labels=self._labels.keys(),
         )
 
     def _to_numbers(self, table: ArrowTable, where: RowLocator) -> dict[Name, ArrowColumn]:
