@@ -149,7 +149,7 @@ def test_a_pickle_of_the_first_release_opens(protocol):
     assert_same(opened.result(), build("grouped").result())
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_scorers_that_each_release_pickled_open(version):
     stored = pickle.loads((STATES / f"{version}/scorers.pickle").read_bytes())
     assert len(stored["functions"]) == 17
@@ -160,8 +160,9 @@ def test_scorers_that_each_release_pickled_open(version):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds bytecode")
-def test_a_loss_that_the_last_release_pickled_is_the_same_loss():
-    opened = pickle.loads((STATES / "3/own.cpython-311.pickle").read_bytes())
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_loss_that_a_release_pickled_is_the_same_loss(version):
+    opened = pickle.loads((STATES / f"{version}/own.cpython-311.pickle").read_bytes())
     source = "import numpy as np; RATE = 3.0; loss = lambda y, p: RATE*np.abs(y-p)*np.pi/np.pi"
     exec(source, scope := {})
     loss = fm.metric(scope["loss"], name="cost")
