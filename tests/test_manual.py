@@ -197,7 +197,7 @@ def documented_support():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_table_of_what_works_where(name, claims):
     y_pred, metric = P, names.lookup(name)
-    if column := derived_column_of(metric.needs[0]):
+    if column := derived_column_of(metric.aggregates[0]):
         values, levels = P[:, None] * [0.5, 0.7, 1.3, 2], [0.025, 0.1, 0.9, 0.975]
         y_pred = fm.Quantiles(values, levels) if column.of_quantiles else fm.Ensemble(values)
     by = FRAME["store"] if metric.scale else None

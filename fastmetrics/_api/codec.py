@@ -57,10 +57,10 @@ def _stored_fields(plan: Plan) -> Integers:
     return np.concatenate([fields[plan.fields[statistic]] for statistic in ranked])
 
 
-def saved_options(query: Query, own: list[OwnMetric]) -> dict[str, Any]:
+def saved_options(query: Query, own_metrics: list[OwnMetric]) -> dict[str, Any]:
     """Return the arguments that make an equal accumulator, as plain values."""
     averaging, axes = query.validator.averaging, query.validator.axes or Axes()
-    own_names = {metric.__name__ for metric in own}
+    own_names = {metric.__name__ for metric in own_metrics}
     metrics = [{"own": name} if name in own_names else name for name in query.metrics]
     return {
         "metrics": None if query.has_default_metrics else metrics,
@@ -72,9 +72,9 @@ def saved_options(query: Query, own: list[OwnMetric]) -> dict[str, Any]:
     }
 
 
-def encode(query: Query, own: list[OwnMetric], progress: Progress) -> bytes:
+def encode(query: Query, own_metrics: list[OwnMetric], progress: Progress) -> bytes:
     """Write the options and the state as a JSON header, arrays and a checksum."""
-    header: dict[str, Any] = {"options": saved_options(query, own), "totals": None}
+    header: dict[str, Any] = {"options": saved_options(query, own_metrics), "totals": None}
     arrays: list[NDArray[Any]] = []
     if progress.states:
         state = merge(progress.states)
@@ -127,7 +127,7 @@ def _saved_key(index: GroupIndex, key: int) -> dict[str, Any]:
 
 
 def decode(
-    data: Saved, own: list[OwnMetric]
+    data: Saved, own_metrics: list[OwnMetric]
 ) -> tuple[Query, list[OwnMetric], Progress, Form | None]:
     """Open what `encode` wrote, given the user's own metrics. Also return those that it uses."""
     if not isinstance(data, Saved):
@@ -149,7 +149,7 @@ def decode(
         header = json.loads(reader.take(header_size).tobytes())
         options = dict(header["options"])
         needed = [str(m["own"]) for m in options["metrics"] or () if type(m) is dict]
-    given = by_name(own)
+    given = by_name(own_metrics)
     if absent := [name for name in needed if name not in given]:
         raise ValueError(
             f"This Accumulator has a metric of your own, {absent[0]!r}, and holds only its name. "
@@ -170,7 +170,12 @@ def decode(
             naming = _naming(**header["names"]) if version >= 4 else Naming(is_lost=True)
             progress = Progress((state,), int(state.row_counts[:, SEEN].sum()), naming)
         _require(not reader.left, "its length")
-    return query, [each for each in dict.fromkeys(own) if each.__name__ in needed], progress, form
+    return (
+        query,
+        [each for each in dict.fromkeys(own_metrics) if each.__name__ in needed],
+        progress,
+        form,
+    )
 
 
 def _form(levels: Any, scored_by_point: Any = False) -> Form:
@@ -253,8 +258,8 @@ def _state(
 
     values = {}
     for row_function, sizes in zip(query.plan.buffered, kept, strict=True):
-        own = QuantileBuffer().append([_runs(reader, groups * outputs, *size) for size in sizes])
-        values[row_function] = own._replace(compacted_entries=own.entries)
+        buffer = QuantileBuffer().append([_runs(reader, groups * outputs, *size) for size in sizes])
+        values[row_function] = buffer._replace(compacted_entries=buffer.entries)
     return State(query.plan, cells[:, None], rows, values, index, unit, kept_axes, crossed)
 
 
@@ -264,13 +269,13 @@ def _key(
     """Check one key of the header, and return its type and its labels."""
     _require(kind is None or kind in KINDS, "the kind of a key")
     _require(all(type(zone) is str for zone in zones), "a zone")
-    own = LabelType(kind)
+    label_type = LabelType(kind)
 
     def opened(saved: Any) -> list[Label]:
         _require(type(saved) is list, "a list of labels")
-        listed = own.each("opened", saved)
+        listed = label_type.each("opened", saved)
         plain, found = made_plain(name, listed)
-        _require(plain == listed and own.joined(found) == own, "the kind of a label")
+        _require(plain == listed and label_type.joined(found) == label_type, "the kind of a label")
         return listed
 
     orders = frozenset(tuple(opened(order)) for order in orders)

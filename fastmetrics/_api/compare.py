@@ -10,7 +10,7 @@ from fastmetrics._api.comparing import run_comparison
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.options import Metrics, for_one_output, for_predictions, to_query
 from fastmetrics._api.scoring import match_history, refuse_leak
-from fastmetrics._api.table import Columns, prepare_tables, to_reading
+from fastmetrics._api.table import ColumnNames, prepare_tables, to_reading
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
 from fastmetrics._inputs.naming import Naming
@@ -99,7 +99,7 @@ def compare(
     True
     """
     query = for_one_output(to_query("compare", metrics, nan_policy=nan_policy))
-    how = to_resampling("compare", confidence, seed, block, cluster)
+    options = to_resampling("compare", confidence, seed, block, cluster)
     if is_instance(models, "pandas", "DataFrame") and len(set(models)) == len(list(models)):
         models = dict(models.items())
     if not (
@@ -110,21 +110,23 @@ def compare(
         )
         raise invalid_parameter("models", "compare", expected, models)
     query = for_predictions(query, *map(form_of, models.values()))
-    first = next(iter(models.values()))
     scales = match_history(query, history, Naming.of_arrays(None, y_true, None, by))
     source = open_models(query.validator, y_true, models, sample_weight, cluster, by)
-    refuse_leak(query, scales, Arguments(y_true, first, sample_weight, by))
-    return run_comparison(query, source, list(models), how, by is not None, scales, numerals=False)
+    (batch,) = source.batches()
+    refuse_leak(query, scales, Arguments(y_true, None, by=by), batch.chunk)
+    return run_comparison(
+        query, source, list(models), options, by is not None, scales, numerals=False
+    )
 
 
 def compare_table(
     source: Any,
     y_true: Name,
-    models: Columns | Uncertain | Mapping[Any, Name | Uncertain],
+    models: ColumnNames | Uncertain | Mapping[Any, Name | Uncertain],
     metrics: Metrics = None,
     *,
     sample_weight: Name | None = None,
-    cluster: Columns | None = None,
+    cluster: ColumnNames | None = None,
     nan_policy: str = "raise",
     confidence: float | None = 0.95,
     seed: int = 0,
@@ -132,11 +134,11 @@ def compare_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    by: Columns | None = None,
+    by: ColumnNames | None = None,
     block: int | None = None,
     history: "History | None" = None,
     predictions: Any = None,
-    on: Columns | None = None,
+    on: ColumnNames | None = None,
     filesystem: Any = None,
     time_format: str | None = None,
 ) -> Comparison:
@@ -158,7 +160,7 @@ def compare_table(
     function = "compare_table"
     query = for_one_output(to_query(function, metrics, nan_policy=nan_policy))
     clusters = column_names(function, "cluster", cluster, optional=True, distinct=True)
-    how = to_resampling(function, confidence, seed, block, clusters or None)
+    options = to_resampling(function, confidence, seed, block, clusters or None)
     named = _columns_by_model(function, models, predictions)
     query = for_predictions(query, *map(form_of, named.values()))
     roles = Roles(
@@ -171,10 +173,10 @@ def compare_table(
     reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
     inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)
     with open_locally(
-        query.validator, inputs, roles, hold=bool(how or query.plan.quantiles)
+        query.validator, inputs, roles, hold=bool(options or query.plan.quantiles)
     ) as opened:
         return run_comparison(
-            query, opened, list(named), how, bool(roles.by), scales, numerals=True
+            query, opened, list(named), options, bool(roles.by), scales, numerals=True
         )
 
 

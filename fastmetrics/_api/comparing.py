@@ -9,7 +9,7 @@ import numpy as np
 from fastmetrics._api.comparison import Comparison, Settings
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import SeriesScores, finish_reports
-from fastmetrics._engine.executor import LocalSource, execute
+from fastmetrics._engine.executor import LocalSource, Measurement, execute
 from fastmetrics._engine.finish import warn
 from fastmetrics._engine.query import Query
 from fastmetrics._errors import InputError, Option
@@ -29,54 +29,59 @@ def run_comparison(
     query: Query,
     source: LocalSource,
     names: list[Hashable],
-    how: Resampling | None,
+    options: Resampling | None,
     grouped: bool,
     scales: "Scales | None",
     numerals: bool,
 ) -> Comparison:
-    """Compare the models of a source, with intervals unless `how` is None.
+    """Compare the models of a source, with intervals unless `options` is None.
 
     A model that has diverged scores NaN with a warning, which spares the others.
     """
     directions = {name: (metric.better, metric.ideal) for name, metric in query.metrics.items()}
-    units = "block" if how and how.block else "cluster"
-    settings, models = Settings(names, directions, how and how.confidence, units), len(names)
-    if how and not (grouped or scales):  # resampling gives the scores too, from one read
-        (pooled,), caveats = estimate(query, source, models, how)
+    units = "block" if options and options.block else "cluster"
+    settings, models = (
+        Settings(names, directions, options and options.confidence, units),
+        len(names),
+    )
+    if options and not (grouped or scales):  # resampling gives the scores too, from one read
+        (pooled,), caveats = estimate(query, source, models, options)
         warn(caveats, may_refuse=False)
         return Comparison(settings, pooled._replace(unpredicted=source.unpredicted.tolist()))
 
     measurement = execute(query, source)
     reports, caveats, order, series = finish_reports(query, measurement, scales, numerals)
-    groups, note = reports[0]._groups, ONE_SERIES if how else None
-    pooled = _without_intervals([report.overall for report in reports], (), note)
+    groups, note = reports[0]._groups, ONE_SERIES if options else None
+    pooled = _without_intervals([report.overall for report in reports], 0, note)
     by_group: Sequence[Estimates] = _GroupScores(reports, note) if groups else ()
-
-    # A scaled error has no interval from rows. Its overall one resamples whole series.
-    by_rows = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
-    if how and by_rows.metrics:
+    if options and len(query.scaled) < len(query.metrics):
         _refuse_many(len(by_group), models)
-        known = {aggregate: values[-1:] for aggregate, values in measurement.values.items()}
-        resampled, _ = estimate(by_rows, source.without_groups(), models, how, known)
-        pooled = _updated(pooled, resampled[0])
-        if groups:
-            within = how._replace(buckets=FEWER_BUCKETS)
-            resampled, _ = estimate(
-                by_rows, source, models, within, measurement.by_group, measurement.state
-            )
-            ids = np.arange(len(resampled))[order]
-            by_group = [_updated(each, resampled[k]) for each, k in zip(by_group, ids, strict=True)]
-    if how and groups and series:
-        _resample_series(pooled, source, groups.index, series, how)
+        overall, within = _resample_rows(query, source, measurement, options)
+        pooled, ids = _updated(pooled, overall), np.arange(len(within))[order]
+        by_group = [_updated(scores, within[k]) for scores, k in zip(by_group, ids, strict=True)]
+    if options and groups and series:
+        _resample_series(pooled, source, groups.index, series, options)
     warn(caveats, may_refuse=False)
     pooled = pooled._replace(unpredicted=source.unpredicted.tolist())
     return Comparison(settings, pooled, groups, by_group, reports)
 
 
-def _without_intervals(
-    reports: Sequence[Report], group: int | tuple[()], note: str | None
-) -> Estimates:
-    """Take each model's scores from its report: those of one group, or with () the only ones."""
+def _resample_rows(
+    query: Query, source: LocalSource, measurement: Measurement, options: Resampling
+) -> tuple[Estimates, list[Estimates]]:
+    """Estimate all but the scaled errors: for all rows together, and in each measured group."""
+    query = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
+    state, models = measurement.state, measurement.state.cells.shape[1]
+    known = {aggregate: values[-1:] for aggregate, values in measurement.values.items()}
+    (overall,), _ = estimate(query, source.without_groups(), models, options, known)
+    if not state.index:
+        return overall, []
+    options = options._replace(buckets=FEWER_BUCKETS)
+    return overall, estimate(query, source, models, options, measurement.by_group, state)[0]
+
+
+def _without_intervals(reports: Sequence[Report], group: int, note: str | None) -> Estimates:
+    """Take each model's scores in one group from its report. An ungrouped report has group 0."""
     by_model = [
         {name: Estimate(np.asarray(v).item(group), note=note) for name, v in report.items()}
         for report in reports
@@ -105,14 +110,18 @@ def _updated(scores: Estimates, resampled: Estimates) -> Estimates:
 
 
 def _resample_series(
-    pooled: Estimates, source: LocalSource, index: GroupIndex, series: SeriesScores, how: Resampling
+    pooled: Estimates,
+    source: LocalSource,
+    index: GroupIndex,
+    series: SeriesScores,
+    options: Resampling,
 ) -> None:
     """Give each overall scaled error in `pooled` its interval."""
-    has_score = ~np.isnan(next(iter(series.scores.values()))[:, 0])
-    units = resampling_units(source, index, series.of_groups, has_score, how)
+    has_score = np.asarray(~np.isnan(next(iter(series.scores.values()))).all(axis=1))
+    units = resampling_units(source, index, series.of_groups, has_score, options)
     for name, scores in series.scores.items():
         values = [estimates[name].value for estimates in pooled.by_model]
-        intervals = over_series(values, scores.T, units, how)
+        intervals = over_series(values, scores.T, units, options)
         for estimates, interval in zip(pooled.by_model, intervals, strict=True):
             estimates[name] = interval
 

@@ -122,9 +122,9 @@ class History:
     def from_table(
         cls,
         source: Any,
-        y: table.Columns,
+        y: table.ColumnNames,
         *,
-        by: table.Columns | None = None,
+        by: table.ColumnNames | None = None,
         time: Name | None = None,
         season: int = 1,
         trim_zeros: bool = False,
@@ -156,7 +156,7 @@ class History:
             def describe(at: Position) -> str:
                 return roles.describe_cell(table_batch.where(at.row), names, at.output)
 
-            values = roles.to_operand(table_batch, "y", names)
+            values = roles.view_columns(table_batch, "y", names)
             chunk = _VALIDATOR.to_chunk(values, values, None)
             batch = Batch(
                 chunk, roles.to_keys(_VALIDATOR, chunk, table_batch, keys), describe=describe

@@ -57,7 +57,7 @@ def _in_order(groups: Groups, items: list[tuple[Any, Any]]) -> list[Any]:
     labels, names = [label for label, _ in items], groups.index.names
     if len(names) > 1 and not all(type(k) is tuple and len(k) == len(names) for k in labels):
         raise ValueError(f"A label of the weights must be a tuple of {', '.join(names)}.")
-    ids = groups.index.find_labels(labels) if labels else np.empty(0, np.int64)
+    ids = groups.index.find_labels(labels)
     known = np.flatnonzero(ids >= 0)
     if len(np.unique(ids[known])) < len(known):
         raise ValueError("A label of the weights is repeated.")

@@ -47,6 +47,7 @@ class _Sample:
         self._random, self._share, self._parts = np.random.default_rng(0), 1.0, [np.empty((0, 3))]
 
     def take(self, chunk: Chunk) -> None:
+        """Add a share of a chunk's rows, thinning the sample as the stream grows."""
         while self._share * chunk.rows + sum(map(len, self._parts)) > 2 * _SAMPLE_ROWS:
             self._share /= 2
             self._parts = [self.rows()[::2]]

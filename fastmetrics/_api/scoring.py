@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._api.options import for_predictions
 from fastmetrics._api.report import Groups, Report
@@ -28,6 +29,7 @@ from fastmetrics._jit import guard
 from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.sums import row_count
+from fastmetrics._views.chunk import Chunk
 
 if TYPE_CHECKING:  # a call without a history does not wait for this to load
     from fastmetrics._history.scales import Scales
@@ -91,12 +93,17 @@ def match_history(
     return scales.for_call(naming, time_format) if query.scaled else None
 
 
-def refuse_leak(query: Query, scales: "Scales | None", given: Arguments) -> None:
-    """Raise ValueError if the labels of arrays show that the history holds a scored row."""
+def refuse_leak(
+    query: Query, scales: "Scales | None", given: Arguments, chunk: Chunk | None = None
+) -> None:
+    """Raise ValueError if the labels of arrays show that the history holds a scored row.
+
+    `chunk` has the arrays once validated, where `given` does not show all the predictions.
+    """
     if scales:
         with guard.importing():
             from fastmetrics._history.leaks import refuse_in_arguments
-        refuse_in_arguments(scales, query.validator, given)
+        refuse_in_arguments(scales, query.validator, given, chunk)
 
 
 def score(
@@ -117,21 +124,23 @@ def finish_reports(
     With `numerals`, as for a table, text labels that are all numbers sort as numbers.
     """
     _, state, outside_domain = measurement
-    index, by_scale, late_caveats = state.index, {}, crossing_caveats(state.crossed)
+    index, scales_by_kind, late_caveats = state.index, {}, crossing_caveats(state.crossed)
     if scales:
         with guard.importing():
             from fastmetrics._history.leaks import refuse_in_groups
-        series, values, unscaled = scales.of_groups(
+        series, scale_values, scale_caveats = scales.of_groups(
             state, query.scaled, query.validator.omit_missing
         )
         refuse_in_groups(scales, state, series)
-        by_scale = dict(zip(Scale, values[:, :, None] if index else values, strict=True))
-        late_caveats = unscaled + late_caveats
+        scales_by_kind = dict(
+            zip(Scale, scale_values[:, :, None] if index else scale_values, strict=True)
+        )
+        late_caveats = scale_caveats + late_caveats
 
     pooled = query
     if scales and index:  # the overall scaled error is then the mean of those of the series
         pooled = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
-    overall, caveats = finish(pooled, measurement.overall, outside_domain, by_scale)
+    overall, caveats = finish(pooled, measurement.overall, outside_domain, scales_by_kind)
     pairs, axes = measurement.values[row_count].astype(np.int64), state.kept_axes
     scored, dropped, seen = (int(state.row_counts[:, k].sum()) for k in (SCORED, DROPPED, SEEN))
 
@@ -143,12 +152,14 @@ def finish_reports(
     if not index:
         return Scored([overall_report(model) for model in models], caveats + late_caveats)
 
-    by_group, more = finish(query, measurement.by_group, outside_domain, by_scale)
+    by_group, more = finish(query, measurement.by_group, outside_domain, scales_by_kind)
     order, by_series = index.sort_order(numerals), None
     by_group = {name: scores[order] for name, scores in by_group.items()}
     if scales:
-        by_series = _score_series(query, measurement, order, series, by_scale, by_group)
-        overall |= {name: mean_over_groups(scores) for name, scores in by_series.scores.items()}
+        by_series = _score_series(query, measurement, order, series, scales_by_kind, by_group)
+        for name, scores in by_series.scores.items():
+            totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
+            overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
     index, counts = index.take(order), [state.row_counts[:, k][order] for k in range(3)]
 
     def grouped_report(model: int) -> Report:
@@ -188,3 +199,14 @@ def _score_series(
         np.add.at(sums[summary], numbers, values)
     of_series = {scale: values[order][firsts] for scale, values in scales.items()}
     return SeriesScores(numbers, finish(query, sums, {}, of_series)[0])
+
+
+def _mean_over_series(scores: Floats, overflows: NDArray[np.bool_]) -> Floats:
+    """Average the series that have a score, for each model and any raw output.
+
+    `overflows` flags the (models, outputs) whose sums left float64. Their mean is NaN, since
+    leaving out the series that overflowed would flatter the model.
+    """
+    mean = mean_over_groups(scores)
+    overflows = overflows if mean.ndim > 1 else np.asarray(overflows.any(axis=1))
+    return np.where(overflows & np.isfinite(mean), np.nan, mean)

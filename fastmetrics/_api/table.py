@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fastmetrics._api.history import History
     from fastmetrics._history.scales import Scales
 
-Columns = Name | Sequence[Name]
+ColumnNames = Name | Sequence[Name]
 
 
 def to_reading(
@@ -63,12 +63,12 @@ def prepare_tables(
 
 def evaluate_table(
     source: Any,
-    y_true: Columns,
-    y_pred: Columns | Uncertain,
+    y_true: ColumnNames,
+    y_pred: ColumnNames | Uncertain,
     metrics: Metrics = None,
     *,
     sample_weight: Name | None = None,
-    by: Columns | None = None,
+    by: ColumnNames | None = None,
     multioutput: MultiOutput = "uniform_average",
     nan_policy: str = "raise",
     quantile_rtol: float = 0.0,
@@ -78,7 +78,7 @@ def evaluate_table(
     encoding: str | None = None,
     history: "History | None" = None,
     predictions: Any = None,
-    on: Columns | None = None,
+    on: ColumnNames | None = None,
     filesystem: Any = None,
     time_format: str | None = None,
 ) -> Report:

@@ -47,14 +47,18 @@ def _pooled(comparison: Comparison) -> list[Table | str]:
     notes: dict[tuple[str, str], dict[str, None]] = {}
     for row in comparison._rows():
         sign, start = "" if row.baseline is None else "+", row.metric if row.model == first else ""
-        own = cells[row.metric].setdefault(row.model, [start, str(row.model)])
-        own.append(f"{row.value:{sign}.6g}")
+        line = cells[row.metric].setdefault(row.model, [start, str(row.model)])
+        line.append(f"{row.value:{sign}.6g}")
         if level:
-            own += [_span(row, sign), *[row.verdict or "no verdict"] * bool(sign)]
+            line += [_span(row, sign), *[row.verdict or "no verdict"] * bool(sign)]
         if row.note:
             opening = "No interval for" if math.isnan(row.low) else "For"
             notes.setdefault((opening, row.note), {})[row.metric] = None
-    rows = [row + [""] * (len(header) - len(row)) for own in cells.values() for row in own.values()]
+    rows = [
+        row + [""] * (len(header) - len(row))
+        for by_model in cells.values()
+        for row in by_model.values()
+    ]
     return [
         Table([header, *rows], 2, bool(others and level)),
         f"n {format_number(comparison.n)}, n_omitted {format_number(comparison.n_omitted)}",
@@ -75,10 +79,10 @@ def _compared(comparison: Comparison, metric: str) -> str:
     return f"abs({metric} - {ideal:g})" if ideal else f"abs({metric})"
 
 
-def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
+def _by_chance(comparison: Comparison, by_group: list[list[Row]]) -> str | None:
     """Return a sentence on how many of the groups' verdicts chance alone would make worse."""
     judged, confidence = (
-        sum(bool(r.verdict) for rows in every for r in rows),
+        sum(bool(r.verdict) for rows in by_group for r in rows),
         comparison._settings.confidence,
     )
     if not (judged and confidence):
@@ -92,18 +96,18 @@ def _by_chance(comparison: Comparison, every: list[list[Row]]) -> str | None:
 def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
     """Return a model's `regression` in each group; or for the baseline, how bad its score is."""
     (better, ideal), number = comparison._better[metric], list(comparison).index(model)
-    own, baseline = (comparison._reports[k][metric] for k in (number, 0))
+    scores, baseline = (comparison._reports[k][metric] for k in (number, 0))
     if number:
-        found = regression(better, ideal, own, baseline)
+        found = regression(better, ideal, scores, baseline)
     elif better is Better.NEARER:
-        found = abs(own - ideal)
+        found = abs(scores - ideal)
     else:
-        found = -own if better is Better.HIGHER else own
+        found = -scores if better is Better.HIGHER else scores
     return np.where(np.isnan(found), -np.inf, found)
 
 
 def _worst_first(
-    comparison: Comparison, shown: Sequence[tuple[Any, str]], every: list[list[Row]]
+    comparison: Comparison, shown: Sequence[tuple[Any, str]], by_group: list[list[Row]]
 ) -> list[int]:
     """Order the groups by the largest regression among some pairs of model and metric.
 
@@ -111,12 +115,16 @@ def _worst_first(
     The others follow by the first metric.
     """
     regressions = {pair: _regressions(comparison, *pair) for pair in shown}
-    first = np.max([own for (_, metric), own in regressions.items() if metric == shown[0][1]], 0)
+    first = np.max(
+        [values for (_, metric), values in regressions.items() if metric == shown[0][1]], 0
+    )
     flagged = np.full(len(first), -np.inf)
-    for group, rows in enumerate(every):
-        own = [row for row in rows if row.baseline is not None and (row.model, row.metric) in shown]
-        worse = [regressions[row.model, row.metric][group] for row in own if row.verdict == WORSE]
-        unjudged = not any(row.verdict for row in own) and first[group] >= _TWICE_AS_BAD
+    for group, rows in enumerate(by_group):
+        gaps = [
+            row for row in rows if row.baseline is not None and (row.model, row.metric) in shown
+        ]
+        worse = [regressions[row.model, row.metric][group] for row in gaps if row.verdict == WORSE]
+        unjudged = not any(row.verdict for row in gaps) and first[group] >= _TWICE_AS_BAD
         flagged[group] = first[group] if unjudged else max(worse, default=-np.inf)
     return list(np.lexsort((-first, -flagged)).tolist())
 
@@ -126,10 +134,10 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
     groups, (first, *others) = comparison._groups, comparison
     assert groups
     count, metrics = len(groups.index), list(comparison[first])
-    every = [own._rows() for own in comparison._each_group()] if _level(comparison) else []
+    by_group = [group._rows() for group in comparison._each_group()] if _level(comparison) else []
     pairs = [(model, metric) for model in others for metric in metrics]
-    order = _worst_first(comparison, pairs or [(first, metrics[0])], every)
-    marked = any(row.verdict in (BETTER, WORSE) for rows in every for row in rows)
+    order = _worst_first(comparison, pairs or [(first, metrics[0])], by_group)
+    marked = any(row.verdict in (BETTER, WORSE) for rows in by_group for row in rows)
 
     def cell(row: Row) -> str:
         mark = {BETTER: "better", WORSE: "WORSE", None: "?"}.get(row.verdict, "")
@@ -141,36 +149,36 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
         if place is None:
             table.append(["..."] * len(table[0]))
             continue
-        own = Comparison(comparison._settings, comparison._of_groups[order[place]])
-        rows = every[order[place]] if every else own._rows()
+        part = Comparison(comparison._settings, comparison._of_groups[order[place]])
+        rows = by_group[order[place]] if by_group else part._rows()
         rows = [row for row in rows if row.model == first or row.baseline is not None]
         for at in range(0, len(rows), len(metrics)):
             keys = [""] * len(groups.index.names) if at else groups.as_text(order[place])
             model = (
                 [f"{rows[at].model} minus {first}", ""]
                 if at
-                else [str(first), format_number(own.n)]
+                else [str(first), format_number(part.n)]
             )
             table.append([*keys, *model, *map(cell, rows[at : at + len(metrics)])])
 
     lines: list[str] = []
-    for rows in zip(*every, strict=True):
+    for rows in zip(*by_group, strict=True):
         if found := [group for group in order if rows[group].verdict == WORSE]:
             names = [" ".join(groups.as_text(group)) for group in found[:_MOST_NAMED]]
             listed = ", ".join(names + ["..."] * (len(found) > _MOST_NAMED))
             where = f"{len(found):,} of {count:,} groups: {listed}"
             lines.append(f"{rows[0].model} has a worse {rows[0].metric} in {where}.")
-    if chance := _by_chance(comparison, every):
+    if chance := _by_chance(comparison, by_group):
         lines = [*lines, chance] if lines else ["No model is worse in any group."]
     notes: dict[tuple[str, str], set[int]] = {}
-    for group, rows in enumerate(every):
+    for group, rows in enumerate(by_group):
         for row in rows:
             if row.note and math.isnan(row.low):
                 notes.setdefault((f"No interval for {row.metric}", row.note), set()).add(group)
             elif row.note:
                 why = "neighbouring rows are correlated"
                 notes.setdefault(("Blocks were resampled", why), set()).add(group)
-    lines += [f"{what} in {len(own):,} of the groups: {why}." for (what, why), own in notes.items()]
+    lines += [f"{what} in {len(ids):,} of the groups: {why}." for (what, why), ids in notes.items()]
     return ["", Table(table, len(groups.index.names) + 1), *lines]
 
 
@@ -202,18 +210,18 @@ def picture(comparison: Comparison) -> Any:
         return Panel(printable(title), marks, labels, rows[0].baseline is not None, shares_rows)
 
     models, groups, level = list(comparison), comparison._groups, _level(comparison)
-    every, pooled = [own._rows() for own in comparison._each_group()], comparison._rows()
+    by_group, pooled = [group._rows() for group in comparison._each_group()], comparison._rows()
     panels: dict[str, list[Panel]] = {}
     for metric in comparison[models[0]]:
-        own = [row for row in pooled if row.metric == metric]
-        panels[metric] = [panel(metric, own[: len(models)], models)]
+        of_metric = [row for row in pooled if row.metric == metric]
+        panels[metric] = [panel(metric, of_metric[: len(models)], models)]
         if models[1:]:
             title = f"{_compared(comparison, metric)}, minus that of {models[0]}"
-            panels[metric].append(panel(title, own[len(models) :], models, shares_rows=True))
-    for rows in zip(*every, strict=True):
+            panels[metric].append(panel(title, of_metric[len(models) :], models, shares_rows=True))
+    for rows in zip(*by_group, strict=True):
         first = rows[0]
         if groups and (first.baseline is not None or not models[1:]):
-            order = _worst_first(comparison, [(first.model, first.metric)], every)
+            order = _worst_first(comparison, [(first.model, first.metric)], by_group)
             title = (
                 f"{first.model}: the worst groups"
                 if order[_MOST_DRAWN:]
@@ -232,5 +240,5 @@ def picture(comparison: Comparison) -> Any:
     lines = [f"{f'{level} intervals' if level else 'Scores'} from {comparison.n:,} rows{within}"]
     if any(row.note and not math.isnan(row.low) for row in pooled):
         lines.append("Neighbouring rows are correlated, so blocks of them were resampled.")
-    lines += filter(None, [_by_chance(comparison, every)])
+    lines += filter(None, [_by_chance(comparison, by_group)])
     return draw(list(panels.values()), "\n".join(lines), has_intervals=bool(level))

@@ -17,7 +17,7 @@ from fastmetrics._cpu import (
 )
 from fastmetrics._distributed.dask_blocks import FLAGS
 from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
-from fastmetrics._intervals.quantiles import Split, squared_weights
+from fastmetrics._intervals.quantiles import WeightBelow, squared_weights
 from fastmetrics._io.csv import scanning  # noqa: F401
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import example_metrics
@@ -48,7 +48,7 @@ def _statistics(aggregate: Aggregate) -> Iterator[Statistic]:
     yield (
         aggregate.baseline(np.zeros(1))
         if aggregate.loss
-        else Split(aggregate.row_function, np.zeros(1))
+        else WeightBelow(aggregate.row_function, np.zeros(1))
     )
 
 

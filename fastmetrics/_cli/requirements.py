@@ -20,13 +20,15 @@ _MOST_UNPREDICTED = 0.01  # the share of the baseline's rows that another model 
 
 
 class Requirement(NamedTuple):
+    """A bound on one metric, as --require gives it."""
+
     metric: str
     comparison: str
     bound: float
     text: str
 
     def failure(self, report: Report) -> str | None:
-        """On a grid, every cell must pass."""
+        """Return how a report fails the bound, or None. On a grid, every cell must pass."""
         scores = np.asarray(report.overall[self.metric])
         failed = np.argwhere(
             ~(_COMPARISONS[self.comparison](scores, self.bound) & np.isfinite(scores))
@@ -41,7 +43,7 @@ class Requirement(NamedTuple):
 
 
 def parse(text: str, metrics: list[str]) -> Requirement:
-    """Its metric is spelled as in `metrics`, if it is among them."""
+    """Read the text of --require. Its metric is spelled as in `metrics`, if it is among them."""
     bound = math.nan
     if parts := _GRAMMAR.fullmatch(text):
         with contextlib.suppress(ValueError):
@@ -57,14 +59,18 @@ def parse(text: str, metrics: list[str]) -> Requirement:
 
 
 def _objection(comparison: Comparison, row: Row, fail_if: str) -> str | None:
+    """Return why a difference fails the gate, or None if it passes."""
     if not row.verdict:
         return f"no verdict ({row.note}). Name in --metrics only those that can have one"
     if row.verdict == WORSE or (row.verdict == ALIKE and fail_if != WORSE):
         return f"{row.verdict}, at {row.value:+.6g}"
     better, ideal = comparison._better[row.metric]
-    own, baseline = (comparison[each][row.metric].value for each in (row.model, row.baseline))
+    score, baseline = (comparison[each][row.metric].value for each in (row.model, row.baseline))
     # Resampling can leave out a few wild predictions, and so is no evidence that they do no harm.
-    if better is not Better.NEARER and regression(better, ideal, own, baseline) > _TEN_TIMES_AS_BAD:
+    if (
+        better is not Better.NEARER
+        and regression(better, ideal, score, baseline) > _TEN_TIMES_AS_BAD
+    ):
         return f"{row.verdict}, but over ten times as bad, at {row.value:+.6g}"
     return None
 

@@ -61,7 +61,7 @@ class ClusterSource(Stream):
 
 
 def versions() -> str:
-    """Describe this installation, which the driver and every worker must share."""
+    """Return the versions of the package and its saved states, which workers must match."""
     return f"fastmetrics {fastmetrics.__version__} (state version {state.VERSION})"
 
 

@@ -17,25 +17,28 @@ CONSTANT_TRUTH = "y_true is constant, and the predictions differ from it"
 
 
 class Better(Enum):
+    """Which way a score improves. NEARER means nearer to the metric's ideal."""
+
     LOWER, HIGHER, NEARER, NEITHER = range(4)
 
 
 class Scale(Enum):
-    """What a series' history tells of its seasonal differences, d."""
+    """The means of a history's seasonal differences, d, that a scaled error may divide by."""
 
     ABSOLUTE, SQUARED = range(2)  # the mean of abs(d), and of d²
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    aggregates: tuple[
-        Aggregate, ...
-    ]  # quantiles, or what adds up over rows: intervals rely on that
-    finish: Callable[..., Numbers]  # takes a value for each need, in order
+    """A metric's definition: its aggregates, its formula, and how to read its score."""
+
+    # Each is a quantile or adds up over rows, which intervals rely on.
+    aggregates: tuple[Aggregate, ...]
+    finish: Callable[..., Numbers]  # takes a value for each aggregate, in order
     domain: Domain = EVERYWHERE
     better: Better = Better.LOWER
     ideal: float = 0.0  # to which NEARER is better
-    # Where a history is needed: what `finish` takes from it, after the needs.
+    # Where a history is needed: what `finish` takes from it, after the aggregates.
     scale: Scale | None = None
     # Where `Quantiles` are not simply scored by their median: the metric for them.
     of_quantiles: "Metric | None" = None
@@ -43,12 +46,13 @@ class Metric:
     title: str | None = None
     # Where scikit-learn's function and scorer differ: the metric as they have it.
     in_sklearn: "Metric | None" = None
-    # Where "variance_weighted" is allowed: the need that weighs the outputs.
+    # Where "variance_weighted" is allowed: the sum that weighs the outputs.
     variance: Summary | None = None
     # What else can make the score NaN or infinite.
     undefined: str = "negative weights, or values near the limits of float64, can cause this"
 
     def to_maximise(self, score: float) -> float:
+        """Turn a score into a number of which more is better, as a scorer returns."""
         if self.better is Better.HIGHER:
             return score
         return -abs(score - self.ideal) if self.better is Better.NEARER else -score
@@ -91,7 +95,7 @@ def quotient_or_nan(numerator: Numbers, denominator: Numbers) -> Numbers:
 
 
 def mean_or_zero(total: Numbers, m2: Numbers, weight: Numbers) -> Numbers:
-    """For a divisor: values that cancel leave a mean that is all rounding."""
+    """Return a mean to divide by, or 0 if values have cancelled and left only rounding."""
     mean = total / weight
     return where(abs(mean) <= _ROUNDING * sqrt(abs(m2 / weight)), 0.0, mean)
 
@@ -103,23 +107,23 @@ def itself(value: Numbers) -> Numbers:
 def mean_of(
     row_function: RowFunction, parameter: float = 0.0, domain: Domain = EVERYWHERE
 ) -> Metric:
-    """The weighted mean of a per-row loss."""
+    """Return the metric that is the weighted mean of a loss for each row."""
     total = Sum(row_function, parameter, domain.rules).total
     return Metric((total, total_weight), quotient, domain)
 
 
 def explained(loss: Numbers, baseline: Numbers) -> Numbers:
-    """The share of a baseline's loss that a model removes."""
+    """Return the share of a baseline's loss that a model removes."""
     return 1 - loss / baseline
 
 
 def explained_or_limit(loss: Numbers, baseline: Numbers) -> Numbers:
-    """`explained` as scikit-learn has it: a baseline with no loss gives 1 if matched, else 0."""
+    """Return `explained`, but as in scikit-learn a perfect baseline gives 1 if matched, else 0."""
     undefined = (baseline == 0) & (loss == loss)
     return where(undefined, where(loss == 0, 1.0, 0.0), explained(loss, baseline))
 
 
 def explained_or_nan(loss: Numbers, baseline: Numbers, errors: Numbers | None = None) -> Numbers:
-    """`explained`, but a baseline with no loss gives 1 if there are no errors, and else NaN."""
+    """Return `explained`, but a perfect baseline gives 1 if there are no errors, else NaN."""
     perfect = (loss if errors is None else errors) == 0
     return where(baseline == 0, where(perfect, 1.0, math.nan), explained(loss, baseline))

@@ -118,7 +118,7 @@ def update_state(
     plan: Plan, old: State, y_true: object, y_pred: object, weight: object
 ) -> State | None:
     """Return a state with a short chunk added, or None if the chunk needs the executor."""
-    if old.index or old.unit or old.kept_axes:
+    if old.index or old.unit:
         return None
     y, p, w, outputs = _as_short_arrays(y_true, y_pred, weight)
     if outputs != old.cells.shape[2]:

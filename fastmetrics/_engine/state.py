@@ -19,8 +19,9 @@ from fastmetrics._statistics.statistic import Layout, RowFunction, Summary
 from fastmetrics._statistics.sums import Domain, negative_weights, row_count, total_weight
 from fastmetrics._views.chunk import KeptAxes
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
     from fastmetrics._groups.index import GroupIndex
+    from fastmetrics._quantiles.buffer import QuantileBuffer
 
 # A number that a metric needs for each cell: one that a single pass gives, or a quantile.
 Aggregate: TypeAlias = Summary | Quantile
@@ -41,7 +42,8 @@ class Plan(Layout):
     """The distinct aggregates of some metrics, and the layout of their statistics in a cell.
 
     `domains` pairs a sum with the values that it accepts, where any other value must raise. With
-    `sketch_bits`, a stream rounds its values for quantiles to so many bits. A plan pickles.
+    `sketch_bits`, a stream rounds its values for quantiles to so many bits. With `groups`,
+    the result has those groups in that order, as a level for each cell needs. A plan pickles.
     """
 
     def __init__(
@@ -49,13 +51,14 @@ class Plan(Layout):
         aggregates: Iterable[Aggregate],
         domains: Iterable[tuple[Summary, Domain]] = (),
         sketch_bits: int = 0,
+        groups: "GroupIndex | None" = None,
     ) -> None:
         distinct = dict.fromkeys((*COUNTS, *aggregates))
         self.summaries = [each for each in distinct if isinstance(each, Summary)]
         self.quantiles = [each for each in distinct if isinstance(each, Quantile)]
         # What a stream must buffer for each row. Quantiles at several levels share a buffer.
         self.buffered = list(dict.fromkeys(quantile.row_function for quantile in self.quantiles))
-        self.domains, self.sketch_bits = list(domains), sketch_bits
+        self.domains, self.sketch_bits, self.groups = list(domains), sketch_bits, groups
         super().__init__(summary.statistic for summary in self.summaries)
 
     @property
@@ -69,10 +72,6 @@ class Plan(Layout):
         """
         return self.identity(outputs)
 
-
-if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
-    from fastmetrics._groups.index import GroupIndex
-    from fastmetrics._quantiles.buffer import QuantileBuffer
 
 VERSION = 4  # of saved states, in `_api/codec.py`; a cluster's workers must have it too
 

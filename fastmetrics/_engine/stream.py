@@ -58,6 +58,10 @@ class Stream(Source):
         state = self.run(job) or State.empty(plan, self.outputs)
         if merged := state.index and state.index.without_variants():
             state = state.regroup(merged[1], merged[0])
+        if plan.groups and state.index:
+            if (new_ids := plan.groups.find(state.index)).min() < 0:
+                raise rows_changed()
+            state = state.regroup(new_ids, plan.groups)
 
         buffers = {each: state.buffers.get(each, QuantileBuffer()) for each in plan.buffered}
         values = {function: _searchable(buffer, state) for function, buffer in buffers.items()}

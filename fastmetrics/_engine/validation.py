@@ -117,6 +117,7 @@ class Validator(NamedTuple):
         return chunk
 
     def _check_outputs(self, chunk: Chunk) -> None:
+        """Raise ValueError if a chunk's outputs do not suit `multioutput`, or the call."""
         is_pooled = chunk.grid and not chunk.kept_axes
         if is_pooled and not (isinstance(self.averaging, str) and self.averaging == UNIFORM):
             raise ValueError(

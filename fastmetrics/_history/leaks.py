@@ -21,6 +21,7 @@ from fastmetrics._io.columns import Columns, IfPresent, TableBatch
 from fastmetrics._sources.models import scored_rows
 from fastmetrics._sources.roles import Roles
 from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._views.chunk import Chunk
 
 Flags = NDArray[np.bool_] | bool
 
@@ -39,7 +40,9 @@ def _in_batch(scales: Scales, dates: DateReader, table: TableBatch, batch: Batch
         _refuse(scales, times, series, partial(scored_rows, batch.chunk), table.where, dates)
 
 
-def refuse_in_arguments(scales: Scales, validator: Validator, given: Arguments) -> None:
+def refuse_in_arguments(
+    scales: Scales, validator: Validator, given: Arguments, chunk: Chunk | None
+) -> None:
     """Check arrays, if the index or a coordinate of y_true is named as the history's times are."""
     is_known = scales.time_name or (scales.ends and scales.ends.are_dates)
     times = named_time(given.y_true, scales.time_name) if is_known else None
@@ -57,6 +60,8 @@ def refuse_in_arguments(scales: Scales, validator: Validator, given: Arguments) 
     def scored() -> Flags:
         if not (validator.omit_missing and has_rows):
             return True
+        if chunk:
+            return scored_rows(chunk)
         return scored_rows(validator.to_chunk(*computed(*validator.pair(given, None)[1][:3])))
 
     _refuse(scales, times, series, scored, lambda row: place(row, None))

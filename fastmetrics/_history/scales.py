@@ -43,8 +43,8 @@ class Scales:
     def for_call(self, call: Naming, time_format: str | None = None) -> "Scales":
         """Put the outputs in the call's order: by name if they share any, and else by position."""
         scales = replace(self, call=call, time_format=time_format)
-        own, wanted = self.naming.output_names, call.output_names
-        found = list(map(Columns(own).matching, wanted)) if own != wanted else []
+        known, wanted = self.naming.output_names, call.output_names
+        found = list(map(Columns(known).matching, wanted)) if known != wanted else []
         if not (any(found) or (found and call.has_coordinate_of(self.naming))):
             return scales
         for name, places in zip(wanted, found, strict=True):
@@ -106,21 +106,21 @@ class Scales:
     def _key_positions(self, groups: GroupIndex | None) -> list[int]:
         """Find the history's keys among those of a call. Raises ValueError if that is in doubt."""
         names, types = (groups.names, groups.types) if groups else ((), ())
-        own, theirs = list(self.index.names if self.index else ()), list(names)
-        if len(own) == len(theirs) == 1:
+        ours, theirs = list(self.index.names if self.index else ()), list(names)
+        if len(ours) == len(theirs) == 1:
             # A key that came as a bare array is called "group", and stands in for any other.
-            own, theirs = [self.naming.key or ""], [self.call.key or names[0]]
-            if not own[0] or (not self.call.key and names[0] == "group"):
+            ours, theirs = [self.naming.key or ""], [self.call.key or names[0]]
+            if not ours[0] or (not self.call.key and names[0] == "group"):
                 return [0]
         elif len(theirs) > 1 and self.naming.key:
-            own = [self.naming.key]
-        matches = [Columns(theirs).matching(key) for key in own]
+            ours = [self.naming.key]
+        matches = [Columns(theirs).matching(key) for key in ours]
         if not all(len(positions) == 1 for positions in matches):
             grouping: list[Any] = (
                 [f"is grouped by {', '.join(map(repr, theirs))}"] if names else ["has no ", BY]
             )
             raise InputError(
-                f"The series of the history are named by {', '.join(map(repr, own))}, and "
+                f"The series of the history are named by {', '.join(map(repr, ours))}, and "
                 "this call ",
                 *grouping,
                 ". Group it by the history's keys, under the same names.",
@@ -141,9 +141,9 @@ class Scales:
 
     def _check_outputs(self, state: State) -> None:
         """Raise ValueError unless the scored rows have the history's outputs and unit."""
-        own, other = self.axes, state.kept_axes
+        past, other = self.axes, state.kept_axes
         shapes = (
-            own.shape if own else self.values.shape[2:],
+            past.shape if past else self.values.shape[2:],
             other.shape if other else (state.outputs,),
         )
         if [n for n in shapes[0] if n > 1] != [n for n in shapes[1] if n > 1]:
@@ -152,8 +152,8 @@ class Scales:
                 f"{shapes[1]}. The first axis of a history is time, and the others are outputs."
             )
         names = self.naming.output_names
-        if own and other and own.dims and other.dims:
-            dimensions.check_same_cells("The history", own, "y_true", other)
+        if past and other and past.dims and other.dims:
+            dimensions.check_same_cells("The history", past, "y_true", other)
         elif self.call.is_lost and names[1:] and names != list(map(str, range(len(names)))):
             raise ValueError(
                 "This Accumulator was saved in a format that kept no names of outputs, so they "

@@ -30,7 +30,7 @@ from fastmetrics._intervals.estimates import (
     Percentiles,
     percentiles_for,
 )
-from fastmetrics._intervals.quantiles import QuantileFinder, Split, squared_weights
+from fastmetrics._intervals.quantiles import QuantileFinder, WeightBelow, squared_weights
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Floats
@@ -38,6 +38,7 @@ from fastmetrics._statistics.statistic import Summary
 from fastmetrics._statistics.sums import Maximum, row_count, total_weight
 
 _FEWEST_BEYOND = 5  # rows, on each side of a quantile
+_OF_MAXIMUM = "resampling does not hold for a maximum"
 _TOO_FAR_OUT = "too few rows lie beyond the quantile"
 
 # For each quantile, the sums that tell how it moves from one resample to the next.
@@ -66,21 +67,22 @@ def estimate(
     query: Query,
     source: LocalSource,
     models: int,
-    how: Resampling,
+    options: Resampling,
     known: Mapping[Aggregate, Floats] = {},
-    by: State | None = None,
+    first_state: State | None = None,
 ) -> tuple[list[Estimates], list[Caveat]]:
-    """Score each model with intervals in each group of `by`, the source's state from a first read.
+    """Score each model with intervals, in each group of the source's state from a first read.
 
-    Without `by`, the source has no keys and the list has one item. `known` has any quantiles that
-    the first read found.
+    Without that state, the source has no keys and the list has one item. `known` has any quantiles
+    that the first read found.
     """
-    quantiles, index = QuantileFinder(source, query.plan.quantiles, known, by), by and by.index
+    index = first_state and first_state.index
+    quantiles = QuantileFinder(source, query.plan.quantiles, known, index)
     proxies = {each: _proxies(each, values.ravel()) for each, values in quantiles.values.items()}
     extra = [*itertools.chain(*proxies.values()), squared_weights] if proxies else []
     groups = len(index) if index else 1
     plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
-    buckets = read_buckets(plan, source, how, by)
+    buckets = read_buckets(plan, source, options, first_state)
 
     totals = buckets.state.regroup(
         buckets.groups, GroupIndex.from_integers("id", np.arange(groups))
@@ -100,10 +102,10 @@ def estimate(
         with np.errstate(all="ignore"):
             return _resample_group(
                 query.metrics,
-                _Sample(plan, cells[plan.value_of(total_weight, cells)[:, 0] != 0], proxies),
+                _GroupBuckets(plan, cells[plan.value_of(total_weight, cells)[:, 0] != 0], proxies),
                 {key: values[group, :, 0] for key, values in aggregates.items()},
                 {name: values.reshape(groups, models)[group] for name, values in scores.items()},
-                how,
+                options,
             )
 
     by_group = threads.run_in_order(functools.partial(resample, group) for group in range(groups))
@@ -118,10 +120,10 @@ def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:
     """Return the sums that tell how a quantile moves, given its value in each group and model."""
     if quantile.loss:  # the quantile minimises that loss, so may be held still
         return (quantile.baseline(values).total,)
-    return Split(quantile.row_function, values).sides()
+    return WeightBelow(quantile.row_function, values).sides()
 
 
-class _Sample:
+class _GroupBuckets:
     """The buckets of one group that are resampled, with the statistics of every model in each."""
 
     def __init__(self, plan: Plan, cells: Floats, proxies: Proxies) -> None:
@@ -132,13 +134,13 @@ class _Sample:
         # Each sum over all buckets but one, shaped (models, buckets).
         self.leave_one_out = {each: plan.value_of(each, others).T for each in plan.summaries}
 
-    def in_blocks(self, count: int) -> "_Sample":
+    def in_blocks(self, count: int) -> "_GroupBuckets":
         """Merge neighbouring buckets into so many blocks."""
         if count == len(self.cells):
             return self
         blocks = resampling.padded(self.plan, self.cells[:0], count)
         merge_into(self.plan, blocks, resampling.block_numbers(len(self.cells), count), self.cells)
-        return _Sample(self.plan, blocks, self.proxies)
+        return _GroupBuckets(self.plan, blocks, self.proxies)
 
     def jackknife(self, metric: Metric) -> Floats:
         """Score each model without each bucket. For a quantile, give the share of weight below."""
@@ -169,25 +171,26 @@ class _Sample:
 
 def _resample_group(
     metrics: Mapping[str, Metric],
-    buckets: _Sample,
+    buckets: _GroupBuckets,
     aggregates: Mapping[Aggregate, Floats],
     scores: Mapping[str, Floats],
-    how: Resampling,
+    options: Resampling,
 ) -> _GroupEstimates:
     """Estimate the metrics in one group, given the aggregates and scores of each model there."""
-    note = "resampling does not hold for a maximum"  # the others get their own below
-    models = range(len(aggregates[row_count]))
+    # Every metric gets its place now, to keep their order. Only a maximum's is not replaced.
     by_model: _GroupEstimates = [
-        {name: Estimate(scores[name].item(model), note=note) for name in metrics}
-        for model in models
+        {name: Estimate(scores[name].item(model), note=_OF_MAXIMUM) for name in metrics}
+        for model in range(len(aggregates[row_count]))
     ]
     in_blocks, rows = functools.cache(buckets.in_blocks), int(aggregates[row_count][0])
-    for blocks, alike in _choose_blocks(metrics, buckets, how).items():
+    for blocks, alike in _choose_blocks(metrics, buckets, options).items():
         sample = in_blocks(blocks.number)
-        chosen = percentiles_for(how.confidence, sample.effective_size, how.units, blocks, rows)
+        chosen = percentiles_for(
+            options.confidence, sample.effective_size, options.units, blocks, rows
+        )
         for model, estimates in enumerate(by_model):
             totals = {aggregate: values.item(model) for aggregate, values in aggregates.items()}
-            draws = _draw_aggregates(alike, sample, model, totals, how.seed, chosen.resamples)
+            draws = _draw_aggregates(alike, sample, model, totals, options.seed, chosen.resamples)
             for name, metric in alike.items():
                 value = scores[name].item(model)
                 estimates[name] = _estimate(metric, value, sample.proxies, totals, draws, chosen)
@@ -195,24 +198,26 @@ def _resample_group(
 
 
 def _choose_blocks(
-    metrics: Mapping[str, Metric], buckets: _Sample, how: Resampling
+    metrics: Mapping[str, Metric], buckets: _GroupBuckets, options: Resampling
 ) -> dict[Blocks, dict[str, Metric]]:
     """Choose the blocks for each metric that can be resampled, and group the metrics by them."""
     grouped: dict[Blocks, dict[str, Metric]] = {}
-    levels = Levels(buckets.weights) if how.is_automatic and buckets.effective_size > 0 else None
+    levels = (
+        Levels(buckets.weights) if options.is_automatic and buckets.effective_size > 0 else None
+    )
     for name, metric in metrics.items():
         first = metric.aggregates[0]
         if not (isinstance(first, Summary) and isinstance(first.statistic, Maximum)):
             blocks = Blocks(len(buckets.cells))
             if levels:
-                blocks = levels.choose(buckets.jackknife(metric), how.buckets)
+                blocks = levels.choose(buckets.jackknife(metric), options.buckets)
             grouped.setdefault(blocks, {})[name] = metric
     return grouped
 
 
 def _draw_aggregates(
     metrics: Mapping[str, Metric],
-    sample: _Sample,
+    sample: _GroupBuckets,
     model: int,
     totals: Mapping[Aggregate, float],
     seed: int,

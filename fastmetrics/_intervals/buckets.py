@@ -91,13 +91,13 @@ class Buckets(NamedTuple):
 
 
 def read_buckets(
-    plan: BucketPlan, source: LocalSource, how: Resampling, by: State | None
+    plan: BucketPlan, source: LocalSource, options: Resampling, first_state: State | None
 ) -> Buckets:
-    """Reduce a source to buckets. `by` is its state by group, or None to bucket all rows together.
+    """Reduce a source to buckets: within each group of `first_state`, or of all rows if None.
 
     If a few runs hold all of a group's weight, as when most rows are omitted, they are cut afresh.
     """
-    assigner = _Assigner(how, by)
+    assigner = _Assigner(options, first_state)
     for recuts_left in range(_MOST_RECUTS, -1, -1):
         state = measure(plan, BatchStream(lambda: assigner.batches(source))).state
         assert state.index
@@ -111,7 +111,7 @@ def read_buckets(
         groups = labels >> _PLACE_BITS
         edges = groups.searchsorted(np.arange(groups[-1] + 2)).astype(np.int64)
         buckets = Buckets(state, groups, edges, len(assigner.clusters))
-        if not (how.is_automatic and recuts_left and assigner.recut(buckets, labels)):
+        if not (options.is_automatic and recuts_left and assigner.recut(buckets, labels)):
             break
     return buckets
 
@@ -124,11 +124,11 @@ class _Assigner:
     dealing them in turn would make the buckets of sorted rows too alike, and intervals too narrow.
     """
 
-    def __init__(self, how: Resampling, by: State | None) -> None:
-        self._how, self._index = how, by and by.index
-        self._group_rows = by.row_counts[:, SEEN] if by else None
-        self._salt = np.random.SeedSequence(how.seed).generate_state(1, np.uint64)[0]
-        self._runs = min(_RUNS_PER_BUCKET * how.buckets, _MOST_RUNS)
+    def __init__(self, options: Resampling, first_state: State | None) -> None:
+        self._how, self._index = options, first_state and first_state.index
+        self._group_rows = first_state.row_counts[:, SEEN] if first_state else None
+        self._salt = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0]
+        self._runs = min(_RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
         self._recut: dict[int, Integers] = {}  # the starts of a group's runs, where they are uneven
         self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
 
@@ -264,10 +264,10 @@ def group_of_rows(batch: Batch, index: GroupIndex) -> Integers:
     return ids[codes.per_row()]
 
 
-def unit_of_rows(batch: Batch, positions: Integers, how: Resampling) -> Integers:
+def unit_of_rows(batch: Batch, positions: Integers, options: Resampling) -> Integers:
     """Return a number for each row's cluster; or without clusters, for its position's block."""
     if not batch.clusters:
-        return positions // (how.block or 1)
+        return positions // (options.block or 1)
     numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
     return numbers if of_rows is None else numbers[of_rows]
 

@@ -12,7 +12,8 @@ import numpy as np
 from fastmetrics import _threads as threads
 from fastmetrics._engine.arrays import ArraySource
 from fastmetrics._engine.executor import Source, measure
-from fastmetrics._engine.state import Aggregate, Plan, State
+from fastmetrics._engine.state import Aggregate, Plan
+from fastmetrics._groups.index import GroupIndex
 from fastmetrics._jit.intrinsics import accumulate_product
 from fastmetrics._jit.kernel import Kernel
 from fastmetrics._quantiles.quickselect import count, weigh
@@ -50,8 +51,8 @@ class _RetainedQuantile(Quantile):
 class QuantileFinder:
     """Has the value of some quantiles for each group and model, and finds others on request.
 
-    `known` has any values that an earlier read gave, shaped (groups, models, 1). `by` is the state
-    whose order of groups they follow, or None if the source has no groups.
+    `known` has any values that an earlier read gave, shaped (groups, models, 1). `groups` is their
+    index, or None if the source has no groups.
     """
 
     def __init__(
@@ -59,9 +60,9 @@ class QuantileFinder:
         source: Source,
         quantiles: list[Quantile],
         known: Mapping[Aggregate, Floats],
-        by: State | None,
+        groups: GroupIndex | None,
     ) -> None:
-        self._source, self._state = source, by
+        self._source, self._groups = source, groups
         self._retained: dict[Quantile, _RetainedQuantile] = {}
         # What is known of a quantile that has a loss is only the sum of that loss.
         self.values = {k: known[k][..., 0] for k in quantiles if k in known and not k.loss}
@@ -75,10 +76,8 @@ class QuantileFinder:
         """Find quantiles in one search, and return each as (groups, models)."""
         if not quantiles:
             return []
-        measurement = measure(Plan(quantiles), self._source)
-        values = (
-            measurement.in_order_of(self._state).by_group if self._state else measurement.values
-        )
+        measurement = measure(Plan(quantiles, groups=self._groups), self._source)
+        values = measurement.by_group if self._groups else measurement.values
         return [values[quantile][..., 0] for quantile in quantiles]
 
     def near(self, requests: Sequence[tuple[Quantile, Floats]]) -> list[Floats]:
@@ -90,7 +89,7 @@ class QuantileFinder:
         for number, (quantile, levels) in enumerate(requests):
             if np.isnan(values[number]).any():
                 # With groups, a search also covers all rows together, whose level is of no use.
-                by_cell = np.append(levels, levels[0]) if self._state else levels.ravel()
+                by_cell = np.append(levels, levels[0]) if self._groups else levels.ravel()
                 missed[number] = CellQuantiles(
                     quantile.row_function, quantile.level, by_cell=by_cell
                 )
@@ -109,7 +108,7 @@ BOUND, BELOW, _, AT, _ = range(5)
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Statistic):
+class WeightBelow(Statistic):
     """Sums the weight of the rows whose value is below a bound, and of those at it."""
 
     row_function: RowFunction

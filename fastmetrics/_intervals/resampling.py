@@ -2,7 +2,7 @@
 
 A bucket's share of an aggregate is the aggregate of all buckets less that without it. A resample
 adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
-variance it is right to first order. So one matrix product gives every resample, and a metric's into
+variance it is right to first order. So one matrix product gives every resample, and a metric's own
 formula finishes them. Where one bucket outweighs the rest, first order is not enough, and each
 resample's cells are merged in full.
 """

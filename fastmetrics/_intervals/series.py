@@ -22,7 +22,7 @@ def resampling_units(
     index: GroupIndex,
     series: Integers,
     has_score: NDArray[np.bool_],
-    how: Resampling,
+    options: Resampling,
 ) -> Integers:
     """Return a number for each series, which those that must be resampled together share.
 
@@ -30,12 +30,15 @@ def resampling_units(
     blocks cut across the series that have a score.
     """
     units = np.arange(len(has_score), dtype=np.int64)
-    if how.is_automatic or how.block == 1 or has_score.sum() < 2:
+    if options.is_automatic or options.block == 1 or has_score.sum() < 2:
         return units
     parts, first_row = [], 0
     for batch in source.batches():
         positions = np.arange(first_row, first_row + batch.chunk.rows, dtype=np.int64)
-        numbers, owners = unit_of_rows(batch, positions, how), series[group_of_rows(batch, index)]
+        numbers, owners = (
+            unit_of_rows(batch, positions, options),
+            series[group_of_rows(batch, index)],
+        )
         parts.append((owners[has_score[owners]], numbers[has_score[owners]]))
         first_row += batch.chunk.rows
     owners, numbers = map(np.concatenate, zip(*parts, strict=True))
@@ -49,13 +52,13 @@ def resampling_units(
         return units
     raise ValueError(
         "The interval of a scaled error resamples whole series, and these "
-        f"{how.units} cut across them. Give a cluster that holds whole series; or with these "
-        f"{how.units}, compare a metric that needs no history, such as mae."
+        f"{options.units} cut across them. Give a cluster that holds whole series; or with these "
+        f"{options.units}, compare a metric that needs no history, such as mae."
     )
 
 
 def over_series(
-    values: Sequence[float], scores: Floats, units: Integers, how: Resampling
+    values: Sequence[float], scores: Floats, units: Integers, options: Resampling
 ) -> list[Estimate]:
     """Give an interval to each model's mean of its `scores`, which are shaped (models, series)."""
     finite = np.isfinite(values)
@@ -64,16 +67,18 @@ def over_series(
     if count < 2:
         return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
 
-    if how.is_automatic:  # the series are in the order of their labels
-        blocks = Levels(np.ones(count)).choose(scores, how.buckets)
+    if options.is_automatic:  # the series are in the order of their labels
+        blocks = Levels(np.ones(count)).choose(scores, options.buckets)
         buckets = resampling.block_numbers(count, blocks.number)
     else:
         distinct, codes = np.unique(units[scored], return_inverse=True)
-        blocks = Blocks(min(len(distinct), how.buckets))
-        buckets = np.random.default_rng(how.seed).permutation(len(distinct))[codes] % blocks.number
+        blocks = Blocks(min(len(distinct), options.buckets))
+        buckets = (
+            np.random.default_rng(options.seed).permutation(len(distinct))[codes] % blocks.number
+        )
     worth = float(effective_count(np.bincount(buckets).astype(float)))
-    counted = how.units if len(np.unique(units[scored])) < count else "series"
-    tail, resamples, note = percentiles_for(how.confidence, worth, counted, blocks, count)
+    counted = options.units if len(np.unique(units[scored])) < count else "series"
+    tail, resamples, note = percentiles_for(options.confidence, worth, counted, blocks, count)
 
     def estimate(value: float, by_series: Floats) -> Estimate:
         if not (resamples and np.isfinite(value)):
@@ -82,7 +87,7 @@ def over_series(
         table = np.array(
             [np.bincount(buckets, k) for k in (np.where(present, by_series, 0), present)], float
         )
-        totals, counts = resampling.resampled_sums(table, how.seed, resamples)
+        totals, counts = resampling.resampled_sums(table, options.seed, resamples)
         draws = totals / counts
         return Estimate(value, *resampling.bounds(value, draws, tail), note, draws, tail)
 

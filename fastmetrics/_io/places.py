@@ -49,7 +49,7 @@ class File(ABC):
         """Open the file to read its bytes in order."""
 
     def open_seekable(self) -> AbstractContextManager[NativeFile] | None:
-        """Open the file for pyarrow to read in any order. Return None if that takes a copy."""
+        """Open the file for random access by pyarrow, or return None if it must be copied first."""
         return None
 
     def check_unchanged(self) -> None:  # noqa: B027

@@ -40,10 +40,16 @@ class TableReader(contextlib.ExitStack):
         super().__init__()
         self.in_memory, table = isinstance(table, TableBatch), as_stream(table)
         self.rereadable = table.rereadable or hold
+        self._is_recomputed = hold and table.rereadable and not (self.in_memory or table.files)
         self._source, self._wanted, self._progress = table, wanted, progress
         self._hold = hold and not self.in_memory
         self._held: list[TableBatch] | None = None
         self._reads = self._rows = 0
+
+    @property
+    def may_change_unseen(self) -> bool:
+        """Whether the next read computes the rows afresh, as a query does, and may get others."""
+        return self._is_recomputed and self._held is None
 
     def read(self) -> Iterator[TableBatch]:
         """Yield the batches. Raise ValueError if there are no rows, or not as many as before."""

@@ -198,10 +198,11 @@ class RangeFilter:
 def _update_from_runs(
     update: int, table: Table, run_cells: Integers, ones: Floats, cells: Floats, store: Floats
 ) -> None:
-    """Call a statistic's update kernel on the values of each run, as both y_true and y_pred.
+    """Add each run of buffered values to its cell, by the update kernel at the address `update`.
 
-    `cells` has a row for each distinct cell of `run_cells`. If there is a store the cells are
-    brackets, and each in turn is given the rest of the store as its one page.
+    The values stand for both y_true and y_pred, and `ones` for the weights of runs that have none.
+    `cells` has a row for each distinct cell of `run_cells`. With a `store` they are brackets, which
+    append the values in their range to it, one after another.
     """
     unweighted, place, slot = np.int64(ones.ctypes.data), 0, 0.0
     for line in range(len(table)):

@@ -41,6 +41,7 @@ class ChunkReader:
 
     def __init__(self, query: Query) -> None:
         self.query, self._plan, self._validator = query, query.plan, query.validator
+        self._has_short_path = not (query.validator.form or query.validator.on_grid)
 
     def naming(self, earlier: Naming, first_row: int, given: Arguments) -> Naming:
         """Add a chunk's names to those of the stream. Raises ValueError if they disagree."""
@@ -69,7 +70,7 @@ class ChunkReader:
     ) -> Progress:
         """Return the progress with one more chunk."""
         states, rows, naming = progress
-        if by is None and states and not self._validator.form:
+        if by is None and states and self._has_short_path:
             state = update_state(self._plan, states[0], y_true, y_pred, weight)
             if state is not None:
                 return Progress((state,), rows + len(y_true), naming)  # type: ignore[arg-type]

@@ -47,9 +47,9 @@ class Roles(NamedTuple):
         def describe(position: Position) -> str:
             return self._describe(table.where(position.row), position)
 
-        truth, weight = to_operand(table, "y_true", self.y_true), None
+        truth, weight = view_columns(table, "y_true", self.y_true), None
         if self.sample_weight:
-            weight = to_operand(table, "sample_weight", self.sample_weight)
+            weight = view_columns(table, "sample_weight", self.sample_weight)
         predictions = (_prediction_in(table, prediction) for prediction in self.predictions)
         chunk = combine_predictions([validator.to_chunk(truth, k, weight) for k in predictions])
         keys, clusters = (to_keys(validator, chunk, table, k) for k in (self.by, self.cluster))
@@ -74,12 +74,14 @@ class Roles(NamedTuple):
 def _prediction_in(table: TableBatch, names: Prediction) -> Operand | Uncertain:
     """View the columns of one model's prediction."""
     if not isinstance(names, Uncertain):
-        return to_operand(table, "y_pred", names)
-    parts = [to_operand(table, "y_pred", part, len(names._levels or [0])) for part in names._parts]
+        return view_columns(table, "y_pred", names)
+    parts = [
+        view_columns(table, "y_pred", part, len(names._levels or [0])) for part in names._parts
+    ]
     return names._with(parts, names._axis if len(parts[0].shape) > 1 else None)
 
 
-def to_operand(table: TableBatch, argument: str, names: Names, list_length: int = 1) -> Operand:
+def view_columns(table: TableBatch, argument: str, names: Names, list_length: int = 1) -> Operand:
     """View columns as rows by outputs. `list_length` is for lists that are all missing."""
     columns = [(f"column {name!r}", table.numbers[name]) for name in names]
     if len(names) == 1 and holds_lists(columns[0][1]):

@@ -21,8 +21,9 @@ from fastmetrics._io.opening import Inputs, ReadOptions, TableStream, as_stream,
 from fastmetrics._io.reader import TableReader
 from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
-from fastmetrics._sources.models import on_shared_rows
+from fastmetrics._sources.models import on_shared_rows, point_values
 from fastmetrics._sources.roles import Names, Roles, column_names
+from fastmetrics._views.chunk import Chunk
 
 if TYPE_CHECKING:
     from fastmetrics._distributed.partitions import Partitions
@@ -86,20 +87,33 @@ def open_locally(
     """Open a call's tables in this process. `hold` says that they will be read more than once."""
     with open_reader(inputs, hold) as reader:
         unpredicted = np.zeros(len(roles.predictions), np.int64)
+        checksums: set[int] = set()  # of each read
 
         def read_batches() -> Iterator[Batch]:
-            counts = np.zeros_like(unpredicted)
+            counts, checksum, is_checked = np.zeros_like(unpredicted), 0, reader.may_change_unseen
             for table in reader.read():
                 batch = roles.to_batch(validator, table)
                 chunk, lacking = on_shared_rows(batch.chunk)
                 counts += lacking
+                checksum += _checksum(chunk) if is_checked else 0
                 yield replace(batch, chunk=chunk)
             unpredicted[:] = counts
+            checksums.update([checksum % 2**64] if is_checked else [])
+            if len(checksums) > 1:
+                raise ValueError(
+                    "The table gave other values when it was read again, as a query that samples "
+                    "at random does. Collect it, or write it to a file, and score that."
+                )
 
         stream = BatchStream(read_batches, reader.rereadable, is_slow=True)
         source = source_of(*read_batches()) if reader.in_memory else stream
         source.unpredicted = unpredicted
         yield source
+
+
+def _checksum(chunk: Chunk) -> int:
+    """Add up the bits of the truth and the predictions, which ignores the order of the rows."""
+    return sum(int(np.nan_to_num(values).view(np.uint64).sum()) for values in point_values(chunk))
 
 
 def open_reader(inputs: Inputs, hold: bool) -> TableReader:

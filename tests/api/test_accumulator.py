@@ -266,3 +266,10 @@ def test_the_groups_that_are_merged_follow_those_that_come(into_the_new, kind, m
     assert report.groups == np.sort(labels).tolist()
     assert report["mae"].tolist() == report["medae"].tolist() == list(map(float, report.groups))
     assert sum(map(len, merged)) < 4 * len(labels)
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_a_short_chunk_must_have_the_axes_too(kind):
+    scores = fm.Accumulator("mae", axis=(0, 1)).update(np.ones((2, 2)), np.ones((2, 2)))
+    with pytest.raises(ValueError, match="axis"):
+        scores.update(kind([1.0, 2.0]), kind([1.0, 2.0]))

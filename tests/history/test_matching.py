@@ -154,3 +154,13 @@ def test_no_matching_series_is_refused_even_if_gaps_are_omitted(past, scored):
     history = fm.History([1, 2, 4, 8], by=np.repeat(past, 2))
     with pytest.raises(ValueError, match=f"no series {scored[0]!r}; its first is {past[0]!r}"):
         fm.evaluate([1, 2], [2, 3], "mase", by=scored, history=history, nan_policy="omit")
+
+
+@pytest.mark.parametrize("order", [["a", "b"], ["b", "a"]])
+def test_a_row_that_any_model_omits_cannot_leak(order):
+    days = pd.date_range("2026-01-01", periods=6)
+    history = fm.History(pd.Series([1.0, 2, 4, 8], days[:4]))
+    y = pd.Series([8.0, 9, 10], days[3:])
+    models = {"a": y + 1, "b": (y + 2).where(y > 8)}
+    options = {"history": history, "nan_policy": "omit", "confidence": None}
+    assert fm.compare(y, {name: models[name] for name in order}, "mase", **options).n == 2

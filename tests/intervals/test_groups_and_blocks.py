@@ -1,9 +1,11 @@
 """`compare` by group, in blocks, with a history, without intervals, and as a gate."""
 
+import itertools
 import json
 import math
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -403,3 +405,42 @@ def test_the_table_without_intervals_has_the_rows_of_each_group():
     table = result.to_pandas()
     pd.testing.assert_frame_equal(table, pd.concat(each, ignore_index=True)[table.columns])
     assert result.to_arrow()["value"].to_pylist() == table["value"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*float64")
+def test_a_series_that_overflows_does_not_flatter_its_model():
+    series = np.arange(ROWS) // 30
+    options = {"by": series, "history": fm.History(np.arange(ROWS), by=series)}
+    models = {"old": Y + NOISE, "new": np.r_[1e200, (Y + NOISE / 2)[1:]]}
+    *_, gap = fm.compare(Y, models, "rmsse", **options).to_dict()["rows"]
+    assert (gap["value"], gap["verdict"]) == (None, None)
+    assert math.isnan(fm.evaluate(Y, models["new"], "rmsse", **options).overall["rmsse"])
+
+
+def lazily(change):
+    """A Dask frame that is computed afresh at each read, and then changed by the read's number."""
+    reads = itertools.count()
+    return dd.from_map(lambda _: change(FRAME, next(reads)), [0], meta=FRAME[:0])
+
+
+def test_groups_that_come_in_another_order_keep_their_own_quantile_intervals(monkeypatch):
+    monkeypatch.setattr(reader, "HELD_BYTES", 0)
+    options = {"by": "shop", "cluster": "day"}
+
+    def unequal(frame, read=0):
+        frame = frame[(frame["shop"] != "a") | (frame["day"] < 60)]
+        return frame.sort_values("shop", ascending=read % 3 == 0, kind="stable")
+
+    got, expected = (
+        fm.compare_table(source, "y", ["old", "new"], "medae", **options)
+        for source in (lazily(unequal), unequal(FRAME))
+    )
+    for label in expected.groups:
+        np.testing.assert_allclose(*(numbers(k.group(label)) for k in (got, expected)), rtol=1e-8)
+
+
+def test_a_query_whose_values_change_between_reads_is_refused(monkeypatch):
+    monkeypatch.setattr(reader, "HELD_BYTES", 0)
+    frame = lazily(lambda frame, read: frame.assign(new=frame["new"] + read))
+    with pytest.raises(ValueError, match="other values when it was read again"):
+        fm.compare_table(frame, "y", ["old", "new"], "medae")

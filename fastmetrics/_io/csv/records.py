@@ -37,7 +37,7 @@ class Block(NamedTuple):
 def _scan(block: Block, delimiter: str, escapes: bool) -> tuple[Block, Scan]:
     """Return a tidy copy of a block's whole records, and what `scanning.tidy` saw in them."""
     out = Block(pa.allocate_buffer(block.buffer.size), block.line)
-    lines = np.empty(scanning.survey.run(block.text)[1] + 1, np.int32)
+    lines = np.empty(scanning.scan_lines.run(block.text)[1] + 1, np.int32)
     scan = Scan(*scanning.tidy.run(block.text, ord(delimiter), escapes, out.text, lines))
     return Block(out.buffer[: scan.written], block.line, lines[: scan.records]), scan
 
@@ -107,7 +107,7 @@ def cut_blocks(
         filled = len(left) + stream.readinto(text[len(left) :])
         if ended := filled < len(text):
             text[filled], filled = scanning.LF, filled + 1
-        end, passed, quotes = scanning.survey.run(text[:filled])
+        end, passed, quotes = scanning.scan_lines.run(text[:filled])
         block = Block(buffer[:end], line)
         if quotes:
             block, scan = quoting.tidy(block, 0 if ended else MOST_LINE_BYTES - (filled - end))

@@ -117,7 +117,7 @@ def tidy(text: Bytes, delimiter: int, escapes: int, out: Bytes, lines: Lines) ->
 
 
 @kernel(types.UniTuple(types.int64, 3)(types.Array(types.uint8, readonly=True)))
-def survey(text: Bytes) -> tuple[int, int, int]:
+def scan_lines(text: Bytes) -> tuple[int, int, int]:
     """Return the length of a text's whole lines, their number, and how many quotes they hold."""
     end = len(text)
     if end and text[end - 1] == _CR:  # it may be the first half of a line break
