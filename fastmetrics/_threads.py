@@ -166,8 +166,10 @@ def slices_for_threads(rows: int) -> list[slice]:
 
 def run_tasks(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
-    if count == 1:
-        return task(0)
+    if count == 1 or get_num_threads() == 1:
+        for number in range(count):
+            task(number)
+        return
     remaining = list(reversed(range(count)))
 
     def work(_: int) -> bool:

@@ -136,7 +136,7 @@ class State(NamedTuple):
         """Regroup into one group that holds all the rows, leaving out the buffers."""
         state = self._replace(buffers={})
         if self.known_total is not None:
-            counts = self.row_counts.sum(axis=0, keepdims=True)
+            counts = np.array([[column.sum() for column in self.row_counts.T]])
             return state._replace(cells=self.known_total, row_counts=counts, index=None)
         step = max(_CELLS_PER_TASK // self.cells_per_group, 2)
         if len(self.cells) <= step:

@@ -4,8 +4,8 @@ A prediction's form is a set of quantiles, an ensemble, or None for plain values
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
@@ -28,7 +28,8 @@ def default_names(form: Form) -> list[str]:
     return ["wql", *(f"coverage@{1 - 2 * low:.10g}" for low in reversed([*lows]))]
 
 
-def for_forms(name: str, metric: Metric, forms: Sequence[Form | None]) -> Metric:
+@lru_cache(maxsize=256)
+def for_forms(name: str, metric: Metric, forms: tuple[Form | None, ...]) -> Metric:
     """Return the variant of a metric that scores predictions of all these forms.
 
     Raise ValueError if it cannot score one of them.
