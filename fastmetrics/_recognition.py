@@ -9,6 +9,9 @@ import numpy as np
 # Objects of optional libraries, which mypy does not see.
 AnyArray: TypeAlias = Any  # a list, or an array, column or frame of any library
 ArrowColumn: TypeAlias = Any  # pyarrow's Array or ChunkedArray
+ArrowTable: TypeAlias = Any  # pyarrow's Table or RecordBatch
+ArrowSchema: TypeAlias = Any
+ArrowType: TypeAlias = Any
 DataArray: TypeAlias = Any  # xarray's
 PandasIndex: TypeAlias = Any
 

@@ -11,9 +11,6 @@ from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_run
 from fastmetrics._inputs.containers import is_list_type
 from fastmetrics._io.columns import (
     BATCH_VALUES,
-    ArrowColumn,
-    ArrowTable,
-    ArrowType,
     Name,
     Positions,
     Selection,
@@ -23,6 +20,7 @@ from fastmetrics._io.columns import (
 )
 from fastmetrics._io.csv import cells
 from fastmetrics._io.places import File, NativeFile
+from fastmetrics._recognition import ArrowColumn, ArrowTable, ArrowType
 
 _Item = TypeVar("_Item")
 _NamedColumns: TypeAlias = dict[Name, ArrowColumn]  # under the caller's names

@@ -8,13 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastmetrics._errors import suggestion
+from fastmetrics._recognition import ArrowSchema, ArrowTable
 
 Name = str | int
 Column: TypeAlias = Any  # of pandas, Polars, Arrow or NumPy
-ArrowColumn: TypeAlias = Any  # an array or a chunked array
-ArrowTable: TypeAlias = Any  # a table or a record batch
-ArrowSchema: TypeAlias = Any
-ArrowType: TypeAlias = Any
 RowLocator: TypeAlias = Callable[[int], str]  # gives a row's place in its source, for messages
 
 BATCH_VALUES = 2**22  # about so many are read at a time

@@ -15,7 +15,6 @@ from fastmetrics._errors import warn_caller
 from fastmetrics._io import arrow, json_lines, paths
 from fastmetrics._io.columns import (
     AbsentColumnError,
-    ArrowColumn,
     Columns,
     Name,
     Positions,
@@ -29,6 +28,7 @@ from fastmetrics._io.csv.delimited import Conventions, read_delimited
 from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._io.decoding import ByteStream, decompress, to_utf8
 from fastmetrics._io.places import File, NativeFile
+from fastmetrics._recognition import ArrowColumn
 
 _COPIED_BYTES = 2**22
 _SAMPLED_ROWS = 20

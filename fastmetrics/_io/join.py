@@ -17,9 +17,10 @@ from fastmetrics._groups.equality import TIMES
 from fastmetrics._io import join_keys
 from fastmetrics._io.arrow import is_text, plain_type
 from fastmetrics._io.columns import Name, TableBatch
-from fastmetrics._io.join_keys import ArrowColumn, ArrowTable, Key, as_arrow, keys_in, locator
+from fastmetrics._io.join_keys import Key, as_arrow, keys_in, locator
 from fastmetrics._io.mismatches import TRUTH, Side, no_match, no_prediction, no_truth, repeated_key
 from fastmetrics._io.opening import TableStream
+from fastmetrics._recognition import ArrowColumn, ArrowTable
 from fastmetrics._statistics.arithmetic import GOLDEN, Integers
 
 _PART_ROWS = 2**16

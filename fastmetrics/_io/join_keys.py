@@ -27,11 +27,8 @@ from fastmetrics._inputs.arrow_columns import pandas_labels, without_runs
 from fastmetrics._io.arrow import is_text, plain_type
 from fastmetrics._io.columns import Name, TableBatch
 from fastmetrics._io.mismatches import TRUTH
-from fastmetrics._recognition import is_instance
+from fastmetrics._recognition import ArrowColumn, ArrowTable, ArrowType, is_instance
 
-ArrowColumn: TypeAlias = Any  # a ChunkedArray
-ArrowTable: TypeAlias = Any
-ArrowType: TypeAlias = Any
 Where: TypeAlias = Callable[[int], str]  # gives the place of a row, for messages
 
 _NANOSECONDS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

@@ -23,10 +23,6 @@ from fastmetrics import _threads as threads
 from fastmetrics._io.arrow import read_batches
 from fastmetrics._io.columns import (
     AbsentColumnError,
-    ArrowColumn,
-    ArrowSchema,
-    ArrowTable,
-    ArrowType,
     Columns,
     Name,
     Selection,
@@ -37,6 +33,7 @@ from fastmetrics._io.columns import (
 from fastmetrics._io.csv import cells
 from fastmetrics._io.csv.header import MOST_LINE_BYTES
 from fastmetrics._io.decoding import ByteStream, encoding_advice
+from fastmetrics._recognition import ArrowColumn, ArrowSchema, ArrowTable, ArrowType
 
 Field: TypeAlias = Any  # pyarrow's: a key and the type of its values
 _Row: TypeAlias = dict[str, Any]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 from fastmetrics._errors import invalid_parameter, place, require
 from fastmetrics._inputs.arrow_columns import pandas_labels
 from fastmetrics._io.columns import (
-    ArrowTable,
     Column,
     JoinedName,
     Name,
@@ -24,7 +23,7 @@ from fastmetrics._io.columns import (
 from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._io.mismatches import Side
 from fastmetrics._jit import guard
-from fastmetrics._recognition import is_instance
+from fastmetrics._recognition import ArrowTable, is_instance
 
 TableSource: TypeAlias = Any  # whatever the caller gave: a frame, a stream, a path or a list
 PandasFrame: TypeAlias = Any

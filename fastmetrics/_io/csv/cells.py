@@ -7,8 +7,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmetrics._io.columns import ArrowColumn, Name, RowLocator, cell_place, quoted, setting
+from fastmetrics._io.columns import Name, RowLocator, cell_place, quoted, setting
 from fastmetrics._io.decoding import encoding_advice
+from fastmetrics._recognition import ArrowColumn
 
 # Missing numbers may be in any letter case. pyarrow is given these spellings, to find on its own.
 MISSING = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None", "\\N"]

@@ -18,21 +18,13 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastmetrics import _threads as threads
-from fastmetrics._io.columns import (
-    BATCH_VALUES,
-    ArrowColumn,
-    ArrowTable,
-    Name,
-    RowLocator,
-    Selection,
-    TableBatch,
-    quoted,
-)
+from fastmetrics._io.columns import BATCH_VALUES, Name, RowLocator, Selection, TableBatch, quoted
 from fastmetrics._io.csv import cells, records
 from fastmetrics._io.csv.header import Header, read_header
 from fastmetrics._io.csv.records import Block
 from fastmetrics._io.csv.scanning import Lines
 from fastmetrics._io.decoding import ByteStream
+from fastmetrics._recognition import ArrowColumn, ArrowTable
 
 # No size depends on the number of threads, so neither does a result.
 PIECE_BYTES = 2**21
