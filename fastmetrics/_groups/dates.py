@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from fastmetrics._errors import InputError, Option
+from fastmetrics._groups.distinct import unpack
 from fastmetrics._groups.factorising import Column, factorise
 
 TIME_FORMAT = Option("time_format", "--time-format")
@@ -95,7 +96,7 @@ class DateReader:
             if column is not None and len(column) and not (self._day_first or self._month_first):
                 rows += len(column)
                 if self._is_waiting or self.needs_order(factorise("time", column[:1])[1]):
-                    self.observe(factorise("time", column)[1])
+                    self.observe(unpack(factorise("time", column)[1]))
             if not self._is_waiting or rows > _MOST_ROWS_HELD:
                 rows = 0
                 while held:

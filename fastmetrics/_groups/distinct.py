@@ -36,6 +36,7 @@ _FIRST_ENTRIES = 2**11
 _SLOTS_PER_ENTRY, _LEAST_SLOTS = 4, 2**15  # a collision costs a mispredicted branch
 _PROBED_ROWS = 2**14
 _PAGE_BYTES = 4096
+_FEWEST_PACKED, _WIDEST_PACKED = 256, 64  # texts, and bytes in each
 _SEPARATOR = 0xFF  # which UTF-8 never has
 
 
@@ -356,8 +357,11 @@ def is_arrow_text(column: Any) -> bool:
     return str(column.type) in _ARROW_TEXT and sys.byteorder == "little"
 
 
-def of_arrow_text(column: Any) -> tuple[Words, list[str | None]]:
-    """Return each row's code in an Arrow column of strings, and the text of each code."""
+def of_arrow_text(column: Any) -> tuple[Words, NDArray[Any]]:
+    """Return each row's code in an Arrow column of strings, and the text of each code.
+
+    Many short texts are packed, as `unpack` describes. Others are Python's strings.
+    """
     kind, columns, buffer_lists = _ARROW_TEXT[str(column.type)], [], []
     stride = {_OFFSETS: 4, _LARGE_OFFSETS: 8, _VIEWS: _VIEW_BYTES}[kind]
     for chunk in filter(len, getattr(column, "chunks", [column])):
@@ -369,7 +373,8 @@ def of_arrow_text(column: Any) -> tuple[Words, list[str | None]]:
         unsliced = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
         columns.append(unsliced.part(chunk.offset, chunk.offset + len(chunk)))
     codes, entries = _number_columns(columns)
-    return codes, _texts(entries)
+    packed = _pack(entries) if len(entries) > _FEWEST_PACKED else None
+    return codes, np.array(_texts(entries), object) if packed is None else packed
 
 
 @kernel(types.void(_TABLE, types.Array(types.uint8)))
@@ -393,3 +398,40 @@ def _texts(entries: Table) -> list[str | None]:
     for place in np.flatnonzero(lengths == _MISSING):
         texts[place] = None
     return texts
+
+
+@kernel(types.void(_TABLE, types.Array(types.uint8, 2)))
+def _copy_to_rows(entries: Table, rows: Any) -> None:
+    """Copy the bytes of each entry to the start of a row."""
+    for number in range(len(entries)):
+        for offset in range(entries[number, LENGTH]):
+            rows[number, offset] = peek(entries[number, ADDRESS], offset, np.uint8, False)
+
+
+def _pack(entries: Table) -> NDArray[np.bytes_] | None:
+    """Return the entries as packed text. Return None if one is too long, or ends in a zero byte."""
+    lengths = entries[:, LENGTH]
+    if (width := -(-int(lengths.max()) // 8) * 8) > _WIDEST_PACKED:
+        return None
+    rows = np.zeros((len(entries), width), np.uint8)
+    _copy_to_rows.run(entries, rows)
+    packed = rows.view(f"S{width}")[:, 0]
+    if (np.strings.str_len(packed) < lengths).any():
+        return None
+    if rows.max() > 127:
+        _texts(entries)  # which refuses what is not UTF-8, while the caller's data is at hand
+    packed[lengths == _MISSING] = bytes([_SEPARATOR])
+    return packed
+
+
+def unpack(values: NDArray[Any]) -> NDArray[Any]:
+    """Return packed text as Python's strings, and any other array as it is.
+
+    Packed text is an array of NumPy's bytes, a whole number of words wide, that holds UTF-8. The
+    byte 0xFF alone is a missing label. So it sorts as the strings do, with a missing one last.
+    """
+    if values.dtype.kind != "S":
+        return values
+    missing = bytes([_SEPARATOR])
+    texts = (None if text == missing else text.decode() for text in values.tolist())
+    return np.fromiter(texts, object, len(values))

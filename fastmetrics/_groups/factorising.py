@@ -56,6 +56,8 @@ def _holds_only_integers(column: Column) -> bool:
 def factorise(name: str, column: Column, integer_range: IntegerRange | None = None) -> Coded:
     """Return the code of each row, and the value of each code, which is None for missing rows.
 
+    Text may come packed: see `distinct.unpack`.
+
     `integer_range` is a scan of the column's `integer_view`, if the caller has made one.
     """
     if is_instance(column, "pandas", "Categorical"):
@@ -165,7 +167,9 @@ def _from_polars(name: str, column: Column) -> Coded:
 def _from_arrow(name: str, column: Column) -> Coded:
     """Factorise an Arrow array or chunked array."""
     if len(column) >= _LONG and distinct.is_arrow_text(column):
-        return _from_positions(*distinct.of_arrow_text(column))
+        numbers, texts = distinct.of_arrow_text(column)
+        codes, occurring = of_integers(numbers)
+        return codes, texts[occurring]
     if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type

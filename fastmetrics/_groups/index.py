@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastmetrics._groups.distinct import unpack
 from fastmetrics._groups.labels import (
     NUMBERS,
     Label,
@@ -17,6 +19,7 @@ from fastmetrics._groups.labels import (
 from fastmetrics._groups.levels import (
     LabelNumbering,
     Level,
+    concatenate,
     level_order,
     number_distinct,
     paired,
@@ -50,12 +53,12 @@ class GroupIndex:
     ) -> None:
         if len(names) == 1:
             levels, codes = [levels[0][codes[0]]], [ALL]
-        self.names, self.types, self.levels, self.codes = names, types, levels, codes
+        self.names, self.types, self._levels, self.codes = names, types, levels, codes
         self._size = len(levels[0] if isinstance(codes[0], slice) else codes[0])
         self._finder: GroupFinder | None = None  # made by the first look-up
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GroupIndex, (self.names, self.types, self.levels, self.codes)
+        return GroupIndex, (self.names, self.types, self._levels, self.codes)
 
     @classmethod
     def from_integers(cls, name: str, values: Integers) -> "GroupIndex":
@@ -98,9 +101,14 @@ class GroupIndex:
     def __len__(self) -> int:
         return self._size
 
+    @cached_property
+    def levels(self) -> list[Level]:
+        """The level of each key, with any packed text made into Python's strings."""
+        return list(map(unpack, self._levels))
+
     def integers(self) -> Integers:
         """Return the labels of an index that `from_integers` made, or a union of those."""
-        (level,) = self.levels
+        (level,) = self._levels
         assert level.dtype == np.int64
         return level
 
@@ -112,8 +120,8 @@ class GroupIndex:
     def label(self, group: int) -> Label:
         """Return a group's label. With several keys it is a tuple."""
         parts = tuple(
-            level.item(group if isinstance(codes, slice) else codes[group])
-            for level, codes in zip(self.levels, self.codes, strict=True)
+            unpack(level[[group if isinstance(codes, slice) else codes[group]]]).item()
+            for level, codes in zip(self._levels, self.codes, strict=True)
         )
         return parts if len(parts) > 1 else parts[0]
 
@@ -124,7 +132,7 @@ class GroupIndex:
 
     def take(self, groups: Integers | slice) -> "GroupIndex":
         """Return the index of some distinct groups, in the order given."""
-        levels = list(self.levels)
+        levels = list(self._levels)
         codes = [groups if isinstance(key, slice) else key[groups] for key in self.codes]
         for key, taken in enumerate(codes):
             if len(codes) > 1 and not isinstance(taken, slice) and len(taken) < len(self):
@@ -137,7 +145,7 @@ class GroupIndex:
         if list(keys) == list(range(len(self.names))):
             return self, np.arange(len(self), dtype=np.int64)
         names, types = tuple(self.names[k] for k in keys), tuple(self.types[k] for k in keys)
-        levels, codes = [self.levels[k] for k in keys], [self.codes[k] for k in keys]
+        levels, codes = [self._levels[k] for k in keys], [self.codes[k] for k in keys]
         return GroupIndex.from_codes(names, types, levels, codes)
 
     def with_types_of(self, earlier: "GroupIndex") -> "GroupIndex":
@@ -152,14 +160,19 @@ class GroupIndex:
                     f"and these are {new.rules.plural}."
                 )
             types.append(joined)
-        return GroupIndex(self.names, tuple(types), self.levels, self.codes)
+        return GroupIndex(self.names, tuple(types), self._levels, self.codes)
 
     def _is_stored_as(self, other: "GroupIndex") -> bool:
         """Return whether both have equal levels and codes, and so the same groups in one order."""
         if self is other or len(self) != len(other):
             return self is other
         codes = zip(self.codes, other.codes, strict=True) if len(self.codes) > 1 else ()
-        pairs = itertools.chain(zip(self.levels, other.levels, strict=True), codes)
+        levels = zip(self._levels, other._levels, strict=True)
+        if any(
+            a.dtype.kind != b.dtype.kind for a, b in zip(self._levels, other._levels, strict=True)
+        ):
+            levels = zip(self.levels, other.levels, strict=True)
+        pairs = itertools.chain(levels, codes)
         return all(np.array_equal(*pair) for pair in pairs)  # type: ignore[arg-type]
 
     @staticmethod
@@ -173,12 +186,12 @@ class GroupIndex:
             last = last.with_types_of(earlier)
         if all(map(first._is_stored_as, indexes[1:])):
             same_ids = [np.arange(len(first), dtype=np.int64)] * (len(indexes) - 1)
-            return GroupIndex(last.names, last.types, first.levels, first.codes), same_ids
+            return GroupIndex(last.names, last.types, first._levels, first.codes), same_ids
         levels: list[Level] = []
         codes: list[Integers | slice] = []
         for key in range(len(first.names)):
-            parts = [index.levels[key] for index in indexes]
-            levels.append(np.concatenate(parts))
+            parts = [index._levels[key] for index in indexes]
+            levels.append(concatenate(parts))
             starts = itertools.accumulate(map(len, parts), initial=0)
             shifted = (index.codes[key] + next(starts) for index in indexes)  # type: ignore[operator]
             codes.append(np.concatenate(list(shifted)) if len(first.names) > 1 else ALL)
@@ -191,9 +204,9 @@ class GroupIndex:
 
         Also return each group's new id. Return None if there are no such groups.
         """
-        levels, changed = list(self.levels), False
+        levels, changed = list(self._levels), False
         for key, label_type in enumerate(self.types):
-            labels = levels[key].tolist() if label_type.rules.widens else []
+            labels = self.levels[key].tolist() if label_type.rules.widens else []
             if proper := variant_spellings(labels, label_type):
                 levels[key], changed = to_level([proper.get(k, k) for k in labels]), True
         return (
@@ -232,11 +245,11 @@ class GroupIndex:
 
         With `numerals`, a key whose labels are all numbers written as text sorts by their values.
         """
-        level = self.levels[0]
-        are_integers = len(self.names) == 1 and level.dtype != object and not self.types[0].orders
+        level = self._levels[0]
+        are_integers = len(self.names) == 1 and level.dtype == np.int64 and not self.types[0].orders
         if are_integers and (level[1:] > level[:-1]).all():
             return ALL
-        orders = list(map(level_order, self.levels, self.types, itertools.repeat(numerals)))
+        orders = list(map(level_order, self._levels, self.types, itertools.repeat(numerals)))
         if len(orders) == 1:
             return orders[0]
         ranks = [order.argsort()[codes] for order, codes in zip(orders, self.codes, strict=True)]

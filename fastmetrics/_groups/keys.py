@@ -20,6 +20,7 @@ from fastmetrics._groups.factorising import (
 from fastmetrics._groups.index import ALL, GroupIndex
 from fastmetrics._groups.labels import (
     NUMBERS,
+    TEXT,
     LabelType,
     decoded,
     in_order_of,
@@ -114,6 +115,8 @@ class Keys:
         codes, level = factorise(name, self._columns[key][span.start : span.stop], integer_range)
         if level.dtype.kind in "iu" and (level.dtype != np.uint64 or level.max() < 2**63):
             level = level.astype(np.int64, copy=False)
+        elif level.dtype.kind == "S":
+            label_type = TEXT
         else:
             labels, label_type = made_plain(name, list(level))
             level = to_level(labels)

@@ -341,8 +341,8 @@ class LabelType(NamedTuple):
         return [None if label is None else apply(label) for label in labels]
 
 
-NUMBERS, WRITTEN = LabelType(_Number.name), LabelType(_Written.name)
-_PLAIN_ALREADY = {str: LabelType(_Text.name), int: NUMBERS}
+NUMBERS, TEXT, WRITTEN = LabelType(_Number.name), LabelType(_Text.name), LabelType(_Written.name)
+_PLAIN_ALREADY = {str: TEXT, int: NUMBERS}
 
 
 def together(key: str, types: Iterable[LabelType]) -> LabelType:

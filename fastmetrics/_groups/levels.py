@@ -1,7 +1,8 @@
 """One key's labels as an array, which is called a level: numbering, finding and sorting them.
 
-A level is of int64 if all its labels are integers that fit, and otherwise of Python objects. A
-million of Python's integers take longer to make, hash and sort than their rows take to score.
+A level is of int64 if all its labels are integers that fit. Many short texts are packed as bytes
+(see `distinct.unpack`). Any other level is of Python objects, a million of which take longer to
+make, hash and sort than their rows take to score.
 """
 
 import decimal
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._groups.distinct import HashTable
+from fastmetrics._groups.distinct import HashTable, of_array, unpack
 from fastmetrics._groups.factorising import object_array
 from fastmetrics._groups.labels import NUMERAL, Label, LabelType
 from fastmetrics._statistics.arithmetic import Integers
@@ -32,6 +33,12 @@ def to_level(labels: Sequence[Label]) -> Level:
     if are_integers and -(2**63) <= min(labels) <= max(labels) < 2**63:
         return np.array(labels, np.int64)
     return object_array(labels)
+
+
+def concatenate(levels: Sequence[Level]) -> Level:
+    """Join levels end to end. Text stays packed only if it is so in all of them."""
+    are_packed = all(level.dtype.kind == "S" for level in levels)
+    return np.concatenate(levels if are_packed else list(map(unpack, levels)))
 
 
 def paired(first: Integers, second: Integers) -> Integers:
@@ -71,6 +78,9 @@ def number_distinct(labels: Level) -> tuple[Integers, Level]:
         known: dict[Label, int] = {}
         numbers = [known.setdefault(label, len(known)) for label in labels.tolist()]
         return np.array(numbers, np.int64), np.fromiter(known, labels.dtype, len(known))
+    if labels.dtype.kind == "S":
+        codes, first_rows = of_array(labels)
+        return codes.astype(np.int64), labels[first_rows]
     firsts = LabelTable(labels).firsts
     is_first = firsts == np.arange(len(firsts))
     return (is_first.cumsum(dtype=np.int64) - 1)[firsts], labels[is_first]
@@ -104,9 +114,14 @@ def level_order(level: Level, label_type: LabelType, numerals: bool) -> Integers
 
     A missing label comes last. With `numerals`, numbers written as text sort by their values.
     """
-    if level.dtype != object and not label_type.orders:
+    if level.dtype == np.int64 and not label_type.orders:
         return level.argsort(kind="stable")
-    labels = level.tolist()
+    if level.dtype.kind == "S" and not label_type.orders:
+        sample = unpack(level[:2]).tolist()  # any label that is no bin or numeral rules those out
+        if _sort_keys(sample, numerals) is sample:
+            words = np.ascontiguousarray(level).view(">u8").reshape(len(level), -1)
+            return np.lexsort(words.astype(np.uint64).T[::-1])
+    labels = unpack(level).tolist()
     sort_keys: Sequence[Any]
     if label_type.orders:
         declared = _merged_order(label_type.orders, numerals)

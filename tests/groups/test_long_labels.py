@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._groups import distinct
+from fastmetrics._groups import distinct, index, levels
 from tests.helpers import linux_only
 
 # Every length up to several words, and for each a twin that differs in any one byte.
@@ -110,3 +111,66 @@ def test_short_values_beside_memory_that_cannot_be_read():
 
 def test_what_lies_under_a_mask_is_no_label():
     check(np.ma.array(["a", 1, "a"], mask=[0, 1, 0], dtype=object), ["a", None, "a"])
+
+
+NUMERALS = [str(number) for number in range(-300, 300)]
+MANY = {
+    "words": [*WORDS, None],
+    "ending in zero bytes": [*WORDS, "x\0", "x\0\0"],
+    "long": [*WORDS, "z" * 65],
+    "numerals": NUMERALS,
+    "numerals and a word": [*NUMERALS, "none"],
+    "bins": [f"({number}, {number + 1}]" for number in range(-300, 300)],
+}
+
+
+@pytest.mark.parametrize("kind", MANY)
+def test_many_texts_score_as_pythons_strings_do_in_any_mix_of_chunks(kind):
+    random = np.random.default_rng(0)
+    labels = np.array(MANY[kind], object)[random.integers(len(MANY[kind]), size=12_000)].tolist()
+    y, other = random.random(len(labels)), random.integers(2, size=len(labels))
+    narrow = sorted(labels[:3000], key=lambda label: len(label or ""))[:2100]
+    labels[: len(narrow)] = narrow  # so that the first chunk is packed in fewer bytes
+
+    def streamed(hold, cuts):
+        scores = fm.Accumulator(["mae", "medae"])
+        for rows in map(slice, cuts, cuts[1:]):
+            scores.update(y[rows], 0 * y[rows], by={"a": hold(labels[rows]), "b": other[rows]})
+        return scores
+
+    for cuts in ([0, 2100, 7000, 12_000], [0, 5000, 5010, 12_000]):
+        got, expected = streamed(pa.array, cuts), streamed(list, cuts).result()
+        assert got.result() == pickle.loads(pickle.dumps(got)).result() == expected
+
+    table = pd.DataFrame({"y": y, "p": 0 * y, "a": pd.Series(labels, dtype=object)})
+    got, expected = (
+        fm.evaluate_table(k, "y", "p", "mae", by="a") for k in (pa.table(table), table)
+    )
+    assert (got.groups, repr(got)) == (expected.groups, repr(expected))
+    history = fm.History(y, by=pa.array(labels))
+    got, expected = (
+        fm.evaluate(y, 0 * y, "mase", by=hold(labels[::-1]), history=history)
+        for hold in (pa.array, list)
+    )
+    assert got == expected
+
+
+def test_many_texts_become_strings_only_on_request(monkeypatch):
+    unpacked, unpack = [], distinct.unpack
+    for module in (index, levels):
+        monkeypatch.setattr(module, "unpack", lambda k: unpacked.append(len(k)) or unpack(k))
+    by = pa.array([f"shop {number % 1000}" for number in range(5000)])
+    report = fm.evaluate_chunks(
+        [{"y_true": np.ones(5000), "y_pred": np.ones(5000), "by": by}] * 2, "mae"
+    )
+    assert max(unpacked) <= 2
+    assert report.groups == sorted(set(by.to_pylist()))
+
+
+@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%d/%m/%Y"])
+def test_many_dates_that_are_text_order_a_history(layout):
+    order = np.random.default_rng(0).permutation(3000)
+    days = pd.date_range("2000-01-01", periods=3000)[order].strftime(layout)
+    table = pa.table({"day": days.tolist(), "y": 2.0 * order})
+    history = fm.History.from_table(table, "y", time="day")
+    assert fm.evaluate([1], [0], "mase", history=history)["mase"] == 0.5
