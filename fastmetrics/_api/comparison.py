@@ -11,11 +11,14 @@ import numpy as np
 from fastmetrics._api.report import (
     Convert,
     Groups,
+    Repeated,
     Report,
     as_arrow_column,
     as_json,
     as_pandas_column,
     strict,
+    to_arrow,
+    to_pandas,
 )
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
@@ -228,15 +231,18 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         For bias and coverage, a difference is that of the distances from the ideal, which decides
         the verdict. With groups it has their rows alone, each after its keys.
         """
-        return require("pandas", "Comparison.to_pandas").DataFrame(columns(self, as_pandas_column))
+        return to_pandas(columns(self, as_pandas_column), "Comparison.to_pandas")
 
     def to_arrow(self) -> Any:
         """Return the table of `to_pandas`, as a pyarrow Table."""
         table = columns(self, as_arrow_column)
         if len({isinstance(model, str) for model in self}) > 1:  # a column has one type
             for field in ("model", "baseline"):
-                table[field] = [name if name is None else str(name) for name in table[field]]
-        return require("pyarrow", "Comparison.to_arrow").table(table)
+                names = (
+                    table[field].tolist() if isinstance(table[field], Repeated) else table[field]
+                )
+                table[field] = [name if name is None else str(name) for name in names]
+        return to_arrow(table, "Comparison.to_arrow")
 
     def plot(self) -> Any:
         """Draw the intervals, and the differences from the first model, as a matplotlib Figure."""
@@ -263,11 +269,11 @@ def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any
     """Return a comparison as the columns of a table. With groups it has only their rows."""
     groups = comparison._groups
     if groups and comparison._settings.confidence is None:
-        return groups.prepend_keys(_score_columns(comparison), convert)
+        return groups.prepend_keys(_score_columns(comparison), len(comparison._rows()), convert)
     parts = comparison._each_group() if groups else [comparison]
     rows = [row for part in parts for row in part._rows()]
     table = dict(zip(Row._fields, map(list, zip(*rows, strict=True)), strict=True))
-    return groups.prepend_keys(table, convert) if groups else table
+    return groups.prepend_keys(table, len(rows) // len(groups.index), convert) if groups else table
 
 
 def _score_columns(comparison: Comparison) -> dict[str, Any]:
@@ -280,5 +286,5 @@ def _score_columns(comparison: Comparison) -> dict[str, Any]:
         if name in ("value", "low", "high"):
             table[name] = np.column_stack([np.broadcast_to(k, groups) for k in column]).ravel()
         else:
-            table[name] = list(column) * groups
+            table[name] = Repeated(list(column), np.tile(np.arange(len(rows)), groups))
     return table

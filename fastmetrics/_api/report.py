@@ -25,6 +25,40 @@ _MOST_ROWS_SHOWN = 40
 Convert = Callable[["LabelType", list[Any]], Any]
 
 
+class Repeated(NamedTuple):
+    """A table's column that repeats some values, which are then converted only once each."""
+
+    values: Any
+    positions: Integers  # of each row's value
+
+    def tolist(self) -> list[Any]:
+        return [self.values[position] for position in self.positions.tolist()]
+
+
+def to_pandas(columns: Mapping[str, Any], purpose: str) -> Any:
+    """Make a DataFrame of a table's columns. `purpose` is for the error if pandas is absent."""
+    pandas = require("pandas", purpose)
+
+    def expand(column: Repeated) -> Any:
+        return pandas.Series(column.values).take(column.positions).reset_index(drop=True)
+
+    return pandas.DataFrame(
+        {k: expand(v) if isinstance(v, Repeated) else v for k, v in columns.items()}
+    )
+
+
+def to_arrow(columns: Mapping[str, Any], purpose: str) -> Any:
+    """Make a pyarrow Table of a table's columns. `purpose` is as in `to_pandas`."""
+    pyarrow = require("pyarrow", purpose)
+
+    def expand(column: Repeated) -> Any:
+        return pyarrow.array(column.values).take(column.positions)
+
+    return pyarrow.table(
+        {k: expand(v) if isinstance(v, Repeated) else v for k, v in columns.items()}
+    )
+
+
 class Groups(NamedTuple):
     """The groups of a result, in sorted order, and the report of all their rows together."""
 
@@ -47,17 +81,19 @@ class Groups(NamedTuple):
         pairs = zip(types, label if len(types) > 1 else [label], strict=True)
         return ["None" if part is None else kind.rules.as_text(part) for kind, part in pairs]
 
-    def prepend_keys(self, table: dict[str, Any], convert: Convert) -> dict[str, Any]:
-        """Put a column for each key before a table that has equally many rows for each group."""
+    def prepend_keys(
+        self, table: dict[str, Any], rows_per_group: int, convert: Convert
+    ) -> dict[str, Any]:
+        """Put a column for each key before a table that has so many rows for each group in turn."""
         if clashes := [key for key in self.index.names if key in table]:
             raise ValueError(
                 f"The key {clashes[0]!r} is also a column of the report: give it another name."
             )
-        repeats = len(next(iter(table.values()))) // len(self.index)
-        return {
-            key: convert(kind, np.fromiter(labels, object).repeat(repeats).tolist())
-            for key, kind, labels in self.by_key()
-        } | table
+        keys = {key: convert(kind, labels) for key, kind, labels in self.by_key()}
+        if rows_per_group > 1:
+            groups = np.arange(len(self.index)).repeat(rows_per_group)
+            keys = {key: Repeated(labels, groups) for key, labels in keys.items()}
+        return keys | table
 
 
 def as_json(kind: "LabelType", labels: list[Any]) -> Any:
@@ -217,11 +253,11 @@ class Report(Mapping[str, Any]):
 
     def to_pandas(self) -> Any:
         """Return a DataFrame with a row for each group, and for each output of raw values."""
-        return require("pandas", "Report.to_pandas").DataFrame(columns(self, as_pandas_column))
+        return to_pandas(columns(self, as_pandas_column), "Report.to_pandas")
 
     def to_arrow(self) -> Any:
         """Return the table of `to_pandas`, as a pyarrow Table."""
-        return require("pyarrow", "Report.to_arrow").table(columns(self, as_arrow_column))
+        return to_arrow(columns(self, as_arrow_column), "Report.to_arrow")
 
     def to_xarray(self) -> Any:
         """Return a Dataset with a variable for each metric, along any groups and kept axes."""
@@ -256,7 +292,8 @@ def _numbers(report: Report) -> dict[str, Any]:
 def columns(report: Report, convert: Convert = as_json) -> dict[str, Any]:
     """Return a report as the columns of a table, with no row for the overall scores."""
     table = _numbers(report)
-    return report._groups.prepend_keys(table, convert) if report._groups else table
+    groups, rows_per_group = report._groups, len(table["n"]) // np.size(report.n)
+    return groups.prepend_keys(table, rows_per_group, convert) if groups else table
 
 
 def _shown(report: Report) -> dict[str, Any]:

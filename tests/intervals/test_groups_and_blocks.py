@@ -404,7 +404,9 @@ def test_the_table_without_intervals_has_the_rows_of_each_group():
     each = [result.group(label).to_pandas().assign(group=label) for label in result.groups]
     table = result.to_pandas()
     pd.testing.assert_frame_equal(table, pd.concat(each, ignore_index=True)[table.columns])
-    assert result.to_arrow()["value"].to_pylist() == table["value"].tolist()
+    pd.testing.assert_frame_equal(result.to_arrow().to_pandas(), table)
+    mixed = fm.compare(Y, {"a": Y, 2: Y}, "mae", by=SHOP, confidence=None).to_arrow()
+    assert mixed["model"].to_pylist() == ["a", "2", "2"] * 3
 
 
 @pytest.mark.filterwarnings("ignore:.*float64")
