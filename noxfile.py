@@ -87,7 +87,9 @@ def oldest(session: nox.Session) -> None:
     optional = (spec for name in ("files", "plot", "dask", "xarray") for spec in extras[name])
     polars = (spec for spec in PROJECT["dependency-groups"]["test"] if spec.startswith("polars"))
     bounds = (*project["dependencies"], *optional, *polars)
-    install(session, "test", also=tuple(re.sub(r">=([\d.]+)", r"==\1.*", spec) for spec in bounds))
+    oldest = (re.sub(r">=([\d.]+)", r"==\1.*", spec) for spec in bounds)
+    # Later versions of pandas warn of what the oldest pyarrow and Dask do.
+    install(session, "test", also=(*oldest, "pandas<3.1"))
     pytest(session, NUMBA_CPU_NAME="generic")
 
 

@@ -194,12 +194,6 @@ def test_the_text_that_spark_writes(spark, tmp_path):
     assert fm.evaluate_table(tmp_path / "out", "y", "p", "mae", by="k").groups == sorted(labels)
 
 
-def test_the_benchmark_runs(spark, capsys):
-    """It comes last, since it stops the session."""
-    clusters.report_spark(4000, patience=300)
-    assert "x as fast (at least 1" in capsys.readouterr().out
-
-
 def test_keys_of_two_types_in_spark(spark):
     def scored(first, second, **options):
         truth, other = (
@@ -219,3 +213,10 @@ def test_keys_of_two_types_in_spark(spark):
         scored(ambiguous, days)
     with pytest.raises(ValueError, match="No key of the truth is in the predictions"):
         scored((1, 2), (3, 4), nan_policy="omit")
+
+
+# It stops Spark's session, so must come last.
+def test_the_benchmark_runs(spark, capsys):
+    """It comes last, since it stops the session."""
+    clusters.report_spark(4000, patience=300)
+    assert "x as fast (at least 1" in capsys.readouterr().out

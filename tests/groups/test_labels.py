@@ -214,6 +214,8 @@ def test_zones_as_java_names_them(zone, offset):
     ],
 )
 def test_pandas_types_in_a_process_that_has_not_met_them(source, key, expected, run, tmp_path):
+    if source.startswith("polars") and not hasattr(pl, "Extension"):
+        pytest.skip("this Polars cannot read a file that has extension types")
     frame = pd.DataFrame({"y": [1, 7], "p": [0, 0], "span": pd.interval_range(0, 2)})
     for name, step in (("month", "M"), ("quarter", "Q")):
         frame[name] = pd.period_range("2026-01", periods=2, freq=step)
