@@ -78,22 +78,19 @@ class ArraySource(LocalSource):
 
     def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
         chunk, self._sample_budget = self._chunk, self._sample_budget_for(plan)
-        quantiles = [quantile.for_model(chunk.chosen) for quantile in plan.quantiles]
         with self._batch.naming_bad_values():
-            brackets = self._sample_budget.start(quantiles, chunk)
+            brackets = self._sample_budget.start(plan.quantiles, chunk)
             reduced = cpu.reduce(Layout([*plan.fields, *brackets]) if brackets else plan, chunk)
         state = self._batch.to_state(reduced)
         self._batch.check_weights(plan, state)
         tasks = [
             partial(quantile.partial_result, reduced.reading(bracket))
-            for quantile, bracket in zip(quantiles, brackets, strict=True)
+            for quantile, bracket in zip(plan.quantiles, brackets, strict=True)
         ]
         in_parallel = len(tasks) > 1 and threads.threads_for(chunk.rows // _ROWS_PER_GATHERED) > 1
         return state, threads.run_in_order(tasks) if in_parallel else [task() for task in tasks]
 
     def refine(self, requests: list[RefinementRequest]) -> list[PartialResult]:
-        model = self._chunk.chosen
-        requests = [each._replace(aggregate=each.aggregate.for_model(model)) for each in requests]
         statistics = [self._sample_budget.refine(request, self._chunk) for request in requests]
         with self._batch.naming_bad_values():
             reduced = cpu.reduce(Layout(statistics), self._chunk)

@@ -56,12 +56,15 @@ class Batch:
     clusters: "Keys | None" = None  # the columns of `cluster`
     group_ids: GroupIds | None = None  # in place of `keys`, where the source has encoded them
     is_whole_source: bool = False
+    only_model: int | None = None  # if the others are measured apart
     largest_weight: float = 0.0  # in the whole source, where that is known beforehand
     _row_counts: tuple[int, int] | None = field(default=None, init=False)
 
     @property
     def models(self) -> range:
-        return range(len(self.chunk.predictions))
+        """The models to measure."""
+        every = range(len(self.chunk.predictions))
+        return every if self.only_model is None else every[self.only_model :][:1]
 
     def slice(self, start: int, end: int) -> "Batch":
         """Return the batch of some consecutive rows, with no copy."""

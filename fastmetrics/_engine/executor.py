@@ -153,7 +153,11 @@ def _measure_parts(plan: Plan, source: Source, split: Split) -> Measurement:
     values: dict[Aggregate, Floats] = {}
     row_counts, crossed, shape = [], 0, (split.models, split.outputs)
     for model, outputs, content in split.parts:
-        part = content if isinstance(content, Measurement) else measure(plan, content)
+        part = (
+            content
+            if isinstance(content, Measurement)
+            else _measure_model(plan, content, model, split.models)
+        )
         if not values:
             state = part.state._replace(cells=np.empty((0, *shape, plan.width)), buffers={})
             values = {key: np.empty((len(each), *shape)) for key, each in part.values.items()}
@@ -164,4 +168,17 @@ def _measure_parts(plan: Plan, source: Source, split: Split) -> Measurement:
             values[aggregate][:, model, outputs] = each[:, 0]
         del part, content  # so that the next part can have their memory
     state = source.joined_state(state._replace(crossed=crossed), np.array(row_counts))
+    return Measurement(values, state)
+
+
+def _measure_model(plan: Plan, source: Source, model: int, models: int) -> Measurement:
+    """Measure a part that has one of so many models, whose quantiles may have levels of its own."""
+    quantiles = {quantile: quantile.for_model(model, models) for quantile in plan.quantiles}
+    if all(old is new for old, new in quantiles.items()):
+        return measure(plan, source)
+    aggregates: list[Aggregate] = [*plan.summaries, *quantiles.values()]
+    values, state, _ = measure(
+        Plan(aggregates, plan.domains, plan.sketch_bits, plan.groups), source
+    )
+    values.update([(old, values.pop(new)) for old, new in quantiles.items()])
     return Measurement(values, state)

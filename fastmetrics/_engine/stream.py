@@ -5,13 +5,14 @@ still tells the narrow range that holds each quantile, and a further read gather
 While a buffer holds every value, further reads go over the buffer and leave the rows alone.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fastmetrics._engine.arrays import source_of
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.executor import LocalSource, Source
+from fastmetrics._engine.executor import LocalSource, Part, Source, Split
 from fastmetrics._engine.jobs import (
     FirstRead,
     FurtherRead,
@@ -111,6 +112,20 @@ class BatchStream(Stream, LocalSource):
 
     def run(self, job: Job[Result]) -> Result | None:
         return job.reduce(self.read_batches())
+
+    def split(self, plan: Plan) -> Split | None:
+        """Take the models of a batch in memory in turn, if together they would need a sketch."""
+        if not (self.in_memory and plan.quantiles):
+            return None
+        (batch,) = self.read_batches()
+        chunk, models = batch.chunk, batch.models
+        values = len(models) * len(plan.buffered) * chunk.rows * len(chunk.outputs)
+        if len(models) == 1 or values * (16 if chunk.weight else 8) <= self.budgets()[0].nbytes:
+            return None
+        batch = replace(batch, keys=batch.keys and batch.keys.cached())
+        sources = (replace(self, read_batches=[replace(batch, only_model=k)].copy) for k in models)
+        parts = map(Part, models, itertools.repeat(slice(None)), sources)
+        return Split(parts, len(models), len(chunk.outputs))
 
     def without_groups(self) -> LocalSource:
         def read_batches() -> Iterable[Batch]:

@@ -1,7 +1,9 @@
 """The ``by`` argument: columns of labels from any library, encoded as group ids and an index."""
 
+import copy
 from collections import deque
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,6 +89,12 @@ class Keys:
             return None
         integer_range = IntegerRange(integers)
         return integer_range if integer_range.is_light else None
+
+    def cached(self) -> "Keys":
+        """Return the same keys, which encode each span only once, for rows that are read often."""
+        keys = copy.copy(self)
+        vars(keys)["encode"] = cache(self.encode)
+        return keys
 
     def encode(
         self, span: range, integer_range: IntegerRange | None = None

@@ -35,7 +35,7 @@ class _RetainedQuantile(Quantile):
     brackets: dict[int, Any] = field(default_factory=dict)
     model: int = 0
 
-    def for_model(self, model: int) -> Quantile:
+    def for_model(self, model: int, models: int) -> Quantile:
         return replace(self, model=model)
 
     def partial_result(self, synopsis: Any, cells: Any = None) -> PartialResult:

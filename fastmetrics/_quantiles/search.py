@@ -4,7 +4,7 @@ The search is the same for every source of rows. It hands the source a `Refineme
 the source answers with a `PartialResult`, until no cell is left unresolved.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -77,8 +77,8 @@ class Quantile:
         """Return the level of the given cells: one float, or from a subclass one for each cell."""
         return self.level
 
-    def for_model(self, model: int) -> "Quantile":
-        """Return the quantile to find in ungrouped rows that have only the given model."""
+    def for_model(self, model: int, models: int) -> "Quantile":
+        """Return the quantile to find where one of so many models is measured on its own."""
         return self
 
     def partial_result(
@@ -106,8 +106,8 @@ class CellQuantiles(Quantile):
     def levels(self, cells: Integers | slice = slice(None)) -> Numbers:
         return self.by_cell[cells]
 
-    def for_model(self, model: int) -> Quantile:
-        return Quantile(self.row_function, self.by_cell.item(model))
+    def for_model(self, model: int, models: int) -> Quantile:
+        return replace(self, by_cell=self.by_cell[model::models])
 
 
 class RefinementRequest(NamedTuple):

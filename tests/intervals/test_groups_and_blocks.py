@@ -1,6 +1,5 @@
 """`compare` by group, in blocks, with a history, without intervals, and as a gate."""
 
-import itertools
 import json
 import math
 import pickle
@@ -421,8 +420,10 @@ def test_a_series_that_overflows_does_not_flatter_its_model():
 
 def lazily(change):
     """A Dask frame that is computed afresh at each read, and then changed by the read's number."""
-    reads = itertools.count()
-    return dd.from_map(lambda _: change(FRAME, next(reads)), [0], meta=FRAME[:0])
+    reads = []
+    return dd.from_map(
+        lambda _: reads.append(1) or change(FRAME, len(reads) - 1), [0], meta=FRAME[:0]
+    )
 
 
 def test_groups_that_come_in_another_order_keep_their_own_quantile_intervals(monkeypatch):
@@ -446,3 +447,17 @@ def test_a_query_whose_values_change_between_reads_is_refused(monkeypatch):
     frame = lazily(lambda frame, read: frame.assign(new=frame["new"] + read))
     with pytest.raises(ValueError, match="other values when it was read again"):
         fm.compare_table(frame, "y", ["old", "new"], "medae")
+
+
+@pytest.mark.parametrize("confidence", [None, 0.95])
+def test_models_that_are_measured_in_turn_to_save_memory(confidence, request):
+    def compared():
+        models = MODELS | {"members": fm.Ensemble(np.c_[Y + NOISE, Y - 3 * NOISE])}
+        result = fm.compare(Y, models, METRICS[:2], by=SHOP, confidence=confidence)
+        return [numbers(each) for each in (result, *map(result.group, result.groups))]
+
+    expected = compared()
+    request.getfixturevalue("tiny_budget")
+    np.testing.assert_allclose(compared(), expected, rtol=1e-9)
+    with pytest.raises(ValueError, match="row 5 of the model 'new'"):
+        fm.compare(Y, MODELS | {"new": np.where(np.arange(ROWS) == 5, np.nan, Y)}, by=SHOP)

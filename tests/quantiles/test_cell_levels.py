@@ -9,7 +9,7 @@ from fastmetrics._quantiles.arrays import SampleBudget
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.on_host import HostSearchable, RangeFilter
 from fastmetrics._quantiles.runs import Runs
-from fastmetrics._quantiles.search import CellQuantiles, Quantile, Search
+from fastmetrics._quantiles.search import CellQuantiles, Search
 from fastmetrics._statistics.statistic import Layout, first_argument
 from fastmetrics._views.chunk import Chunk
 
@@ -115,4 +115,4 @@ def test_the_outputs_of_arrays(capacity):
 
 def test_identity_and_the_quantile_of_one_model():
     assert len({QUANTILES, QUANTILES, CellQuantiles(first_argument, 0.5, by_cell=LEVELS)}) == 2
-    assert QUANTILES.for_model(4) == Quantile(first_argument, 0.875)
+    assert QUANTILES.for_model(1, 2).levels().tolist() == QUANTILES.levels()[1::2].tolist()
