@@ -22,16 +22,21 @@ _PAIR = (types.float64, types.float64)
 _REAL = (types.Float, types.Integer, types.Boolean)
 
 
-@cache
-def _compile(loss: Frozen) -> tuple[Any, list[Any]]:
-    """Compile a loss. Return Numba's result, and the dispatcher of each function in the loss."""
+def _with_checks(loss: Frozen) -> tuple[Any, list[Any]]:
+    """Return Numba's dispatcher for a loss, and that of each function in it."""
     dispatchers: list[Any] = []
 
     def jit_with_checks(function: FunctionType) -> Any:
         dispatchers.append(jitted(function, pipeline_class=CheckingCompiler))
         return dispatchers[-1]
 
-    function = loss.rebuild(jit_with_checks)
+    return loss.rebuild(jit_with_checks), dispatchers
+
+
+@cache
+def _compile(loss: Frozen) -> Any:
+    """Compile a loss while a kernel is being lowered, and return Numba's result."""
+    function, _ = _with_checks(loss)
     checked, users_setting = jitted(nan_unless_finite), config.BOUNDSCHECK
 
     def as_float(y: float, p: float) -> Any:
@@ -50,16 +55,18 @@ def _compile(loss: Frozen) -> tuple[Any, list[Any]]:
             raise TypeError(f"It must return a real number, and not {kind}.")
         outer = jitted(only_item if boxed else as_float)
         outer.compile(_PAIR)
-        return outer.overloads[_PAIR], dispatchers
+        return outer.overloads[_PAIR]
     except Exception as error:  # of many kinds, and not all of them Numba's own
         raise CompileError(str(error).strip()) from None
     finally:
         config.BOUNDSCHECK = users_setting
 
 
+@cache
 def may_overflow(loss: Frozen) -> bool:
     """Return whether a loss takes powers or products of integers, which only the CPU checks."""
-    _, dispatchers = _compile(loss)
+    function, dispatchers = _with_checks(loss)
+    function.compile(_PAIR)
     overloads = (
         overload for dispatcher in dispatchers for overload in dispatcher.overloads.values()
     )
@@ -68,7 +75,7 @@ def may_overflow(loss: Frozen) -> bool:
 
 def define_intrinsic(loss: Frozen) -> Definition:
     """Define a loss as an intrinsic of (y, p, parameter), which gives NaN where the loss raises."""
-    compiled, _ = _compile(loss)
+    compiled = _compile(loss)
 
     def generate(context: Context, builder: ir.IRBuilder, _: object, arguments: Values) -> ir.Value:
         context.add_linking_libs([compiled.library])

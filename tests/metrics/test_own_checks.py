@@ -108,3 +108,14 @@ def test_control_codes_in_a_name_are_spelled_out():
     for text in (*map(repr, shown), str(caught[0].message)):
         assert "\x1b" not in text
         assert "a\\x1b[2J" in text
+
+
+@pytest.mark.slow
+def test_overflow_is_looked_for_in_a_process_that_has_compiled_no_kernel(run):
+    """A GPU asks this of a loss whose kernels for the CPU may all have been in the cache."""
+    code = """
+    from fastmetrics._jit import foreign, frozen
+    for loss in (lambda y, p: round(y - p) ** 4, lambda y, p: (y - p) ** 4):
+        print(foreign.may_overflow(frozen.freeze(loss)))
+    """
+    assert run(code) == ["True", "False"]
