@@ -1,7 +1,6 @@
 """Running a comparison: scoring several models as `evaluate` does, and then resampling."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +69,7 @@ def _resample_rows(
     query: Query, source: LocalSource, measurement: Measurement, options: Resampling
 ) -> tuple[Estimates, list[Estimates]]:
     """Estimate all but the scaled errors: for all rows together, and in each measured group."""
-    query = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
+    query = query.without_scaled()
     state, models = measurement.state, measurement.state.cells.shape[1]
     known = {aggregate: values[-1:] for aggregate, values in measurement.values.items()}
     (overall,), _ = estimate(query, source.without_groups(), models, options, known)

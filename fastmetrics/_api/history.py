@@ -239,7 +239,7 @@ def scales_of(function: str, history: object, default_metrics: bool) -> Scales:
     """Validate the `history` argument of a call, and return its scales."""
     if not isinstance(history, History):
         raise invalid_parameter("history", function, "a fastmetrics.History", history)
-    if not (isinstance(history._scales, Scales) and "index" in vars(history._scales)):
+    if not isinstance(history._scales, Scales):
         raise ValueError(
             "This History was pickled by another release. Make it again from its rows."
         )

@@ -139,7 +139,7 @@ def finish_reports(
 
     pooled = query
     if scales and index:  # the overall scaled error is then the mean of those of the series
-        pooled = replace(query, metrics={k: m for k, m in query.metrics.items() if not m.scale})
+        pooled = query.without_scaled()
     overall, caveats = finish(pooled, measurement.overall, outside_domain, scales_by_kind)
     pairs, axes = measurement.values[row_count].astype(np.int64), state.kept_axes
     scored, dropped, seen = (int(state.row_counts[:, k].sum()) for k in (SCORED, DROPPED, SEEN))

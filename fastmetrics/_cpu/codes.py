@@ -72,6 +72,10 @@ class Codes(NamedTuple):
         )
         return ids
 
+    def renumbered(self, new_ids: Integers, size: int) -> "Codes":
+        """Return the same rows with group g in group `new_ids[g]`, of `size` groups."""
+        return Codes(self.to_array(), size, ranks=new_ids.astype(np.uint32), edges=self.edges)
+
     def per_row(self) -> Words:
         """Return an array with the group id of each row, expanding any runs."""
         return (

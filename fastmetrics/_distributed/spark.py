@@ -10,16 +10,11 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from fastmetrics._distributed.cluster import Scheduler, Task
-from fastmetrics._recognition import is_instance
 
 SparkFrame: TypeAlias = Any
 RecordBatch: TypeAlias = Any  # pyarrow's
 
 _RESULTS = "number int, result binary"  # a partition's number, and some bytes from it
-
-
-def is_frame(data: object) -> bool:
-    return is_instance(data, "pyspark.sql", "DataFrame")
 
 
 def _run(frame: SparkFrame, task: Task, payload: bytes) -> bytes:

@@ -24,7 +24,7 @@ _ROWS_PER_GATHERED = 8  # selecting among gathered values costs about as much as
 
 def source_of(batch: Batch) -> LocalSource:
     """Return the fastest source for rows that are all in one batch."""
-    if batch.keys or any(prediction.members for prediction in batch.chunk.predictions):
+    if batch.keys or batch.chunk.has_members:
         with guard.importing():
             from fastmetrics._engine.stream import BatchStream
         whole = [replace(batch, is_whole_source=True)]

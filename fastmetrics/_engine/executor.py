@@ -1,12 +1,13 @@
 """The executor: it reads a `Source` for a plan, and reads it again until each quantile is exact."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmetrics._engine.batch import Batch
-from fastmetrics._engine.metric import EVERYWHERE
+from fastmetrics._engine.metric import EVERYWHERE, Metric
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.state import DROPPED, Aggregate, Plan, State
 from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Search
@@ -60,7 +61,10 @@ class Split(NamedTuple):
 
 
 class Source:
-    """Rows, wherever they lie. This is all that the executor knows of them."""
+    """Rows, wherever they lie. This is all that the executor knows of them.
+
+    A subclass defines `read` and `refine`, unless it always splits into other sources.
+    """
 
     in_memory = False  # whether the rows are one batch in this process
 
@@ -91,15 +95,15 @@ class Source:
         return domain.message if is_lenient else None
 
 
-class LocalSource(Source):
+class LocalSource(Source, ABC):
     """A source whose batches pass through this process, so that other code can visit them too."""
 
     # Once a table has been read: the rows that each model lacks, though the first has them.
     unpredicted: Integers = np.zeros(0, np.int64)
 
+    @abstractmethod
     def batches(self) -> Iterable[Batch]:
         """Read the rows from the start."""
-        raise NotImplementedError
 
     def without_groups(self) -> "LocalSource":
         """Return a source of the same rows with no keys."""
@@ -111,8 +115,7 @@ def execute(query: Query, source: Source, needs_weight: bool = False) -> Measure
 
     With `needs_weight` it also raises if ungrouped rows have no weight, as scikit-learn does.
     """
-    measurement = measure(query.plan, source)
-    values, state, _ = measurement
+    values, state, _ = measure(query.plan, source)
     has_weight = values[total_weight][-1].any() or values[negative_weights][-1].any()
     if needs_weight and not (has_weight or state.index or state.row_counts[0, DROPPED]):
         raise ValueError(
@@ -121,15 +124,24 @@ def execute(query: Query, source: Source, needs_weight: bool = False) -> Measure
         )
     reasons = {}
     for name, metric in query.metrics.items():
-        if metric.domain is not EVERYWHERE:
-            has_nan = np.isnan(values[metric.aggregates[0]][-1]).any(axis=1)
-            for model in np.flatnonzero(has_nan).tolist():
-                if reason := source.explain_nan(metric.domain, model, name in query.lenient):
-                    if name not in query.lenient:
-                        raise ValueError(reason)
-                    reasons[name] = reason
-                    break
+        if reason := _outside_domain(metric, values, source, name in query.lenient):
+            if name not in query.lenient:
+                raise ValueError(reason)
+            reasons[name] = reason
     return Measurement(values, state, reasons)
+
+
+def _outside_domain(
+    metric: Metric, values: Mapping[Aggregate, Floats], source: Source, is_lenient: bool
+) -> str | None:
+    """Say why a metric's sum is NaN for some model, if a value outside its domain is the cause."""
+    if metric.domain is EVERYWHERE:
+        return None
+    has_nan = np.isnan(values[metric.aggregates[0]][-1]).any(axis=1)
+    for model in np.flatnonzero(has_nan).tolist():
+        if reason := source.explain_nan(metric.domain, model, is_lenient):
+            return reason
+    return None
 
 
 def measure(plan: Plan, source: Source) -> Measurement:

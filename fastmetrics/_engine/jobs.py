@@ -1,6 +1,7 @@
 """The reads of a stream, as jobs that run in this process or on a cluster's workers."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -25,16 +26,16 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-class Job(Generic[Result]):
+class Job(ABC, Generic[Result]):
     """One read of a stream. Results for parts of it merge in any grouping."""
 
+    @abstractmethod
     def reduce(self, batches: Iterable[Batch]) -> Result | None:
         """Return the result for some batches. It may be None if they have no rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def merge(self, results: Iterable[Result]) -> Result | None:
         """Combine the results for consecutive parts of the stream."""
-        raise NotImplementedError
 
     def pack(self, result: Result) -> Result:
         """Shrink a result before it is pickled."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
@@ -34,6 +34,11 @@ class Query:
     def scaled(self) -> list[str]:
         """The names of the metrics that need a history."""
         return [name for name, metric in self.metrics.items() if metric.scale]
+
+    def without_scaled(self) -> "Query":
+        """Return the query for the metrics that need no history."""
+        metrics = {name: metric for name, metric in self.metrics.items() if not metric.scale}
+        return replace(self, metrics=metrics)
 
 
 @lru_cache(maxsize=256)

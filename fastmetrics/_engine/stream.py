@@ -6,6 +6,7 @@ While a buffer holds every value, further reads go over the buffer and leave the
 """
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,7 +30,7 @@ from fastmetrics._statistics.fingerprint import CHECKSUM_MASK, fingerprint
 from fastmetrics._statistics.statistic import RowFunction
 
 
-class Stream(Source):
+class Stream(Source, ABC):
     """The reads that all streams share. A subclass says how a job is brought to the rows."""
 
     rereadable = True
@@ -40,9 +41,9 @@ class Stream(Source):
     _state: State
     _exact: dict[RowFunction, Searchable]  # the buffers that hold every value
 
+    @abstractmethod
     def run(self, job: Job[Result]) -> Result | None:
         """Return a job's result for all the rows."""
-        raise NotImplementedError
 
     def budgets(self) -> tuple[Budget, Budget]:
         """Return the memory for the first read, and for a further one, which copies its values."""

@@ -43,7 +43,7 @@ def states_of(plan: Plan, batch: Batch) -> Iterator[State]:
 def _slices(plan: Plan, batch: Batch) -> Iterable[tuple[Batch, GroupIds | None]]:
     """Cut a batch into slices whose copies fit in the working memory, and encode their groups."""
     chunk = batch.chunk
-    is_uncertain = any(prediction.members for prediction in chunk.predictions)
+    is_uncertain = chunk.has_members
     copies_values = bool(plan.buffered or is_uncertain) and not chunk.truth.on_gpu
     size = _SLICE_VALUES // max(len(chunk.outputs), 1)
     size = max(size, _FEWEST_UNCERTAIN_ROWS if is_uncertain else 1)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from fastmetrics._errors import InputError, Option
-from fastmetrics._groups.distinct import unpack
 from fastmetrics._groups.factorising import Column, factorise
+from fastmetrics._groups.texts import unpack
 
 TIME_FORMAT = Option("time_format", "--time-format")
 

@@ -28,7 +28,7 @@ _VIEW_BYTES, _INLINE_BYTES = 16, 12
 
 # An entry of a table. The first and last 8 bytes of a value are all of most labels.
 HEAD, TAIL, LENGTH, ADDRESS, HASH, ROW, _FIELDS = range(7)
-_MISSING = -1  # as a length
+MISSING = -1  # as a length
 
 _BLOCK_ROWS = 256
 _EDGES = _BLOCK_ROWS + 1
@@ -36,8 +36,6 @@ _FIRST_ENTRIES = 2**11
 _SLOTS_PER_ENTRY, _LEAST_SLOTS = 4, 2**15  # a collision costs a mispredicted branch
 _PROBED_ROWS = 2**14
 _PAGE_BYTES = 4096
-_FEWEST_PACKED, _WIDEST_PACKED = 256, 64  # texts, and bytes in each
-_SEPARATOR = 0xFF  # which UTF-8 never has
 
 
 class _Column(NamedTuple):
@@ -92,7 +90,7 @@ def _locate(column: tuple[int, ...], first: int, addresses: Integers, lengths: I
     for i in range(len(lengths) if validity else 0):
         bit = validity + first + i
         present = np.int64(peek(bit >> 3, 0, np.uint8, False)) >> (bit & 7) & 1
-        lengths[i] = lengths[i] if present else _MISSING
+        lengths[i] = lengths[i] if present else MISSING
     if kind == _VIEWS and _longest(lengths) > _INLINE_BYTES:
         for i in range(len(lengths)):
             if lengths[i] > _INLINE_BYTES:
@@ -162,7 +160,7 @@ def _without_repeats(
         for i in range(rows):
             starts[i] = i
         return rows
-    kept, head, tail, length, address = 0, 0, 0, _MISSING - 1, 0
+    kept, head, tail, length, address = 0, 0, 0, MISSING - 1, 0
     for i in range(rows):
         differs = (heads[i] ^ head) | (tails[i] ^ tail) | (lengths[i] ^ length)
         if differs or (longest > 16 and not _same_middles(addresses[i], address, length)):
@@ -173,12 +171,12 @@ def _without_repeats(
     return kept
 
 
-_TABLE = types.Array(types.int64, 2)
+ENTRY_TABLE = types.Array(types.int64, 2)
 
 
 @kernel(
     types.UniTuple(types.int64, 2)(
-        types.UniTuple(types.int64, 6), types.int64, WORDS, _TABLE, types.int64, WORDS
+        types.UniTuple(types.int64, 6), types.int64, WORDS, ENTRY_TABLE, types.int64, WORDS
     ),
     prefetch=True,
 )
@@ -248,7 +246,7 @@ def _number(
     return len(codes), size
 
 
-@kernel(types.void(_TABLE, WORDS))
+@kernel(types.void(ENTRY_TABLE, WORDS))
 def _rehash(entries: Table, slots: Words) -> None:
     """Fill a new array of slots with the numbers of the entries."""
     slots[:] = 0
@@ -357,10 +355,10 @@ def is_arrow_text(column: Any) -> bool:
     return str(column.type) in _ARROW_TEXT and sys.byteorder == "little"
 
 
-def of_arrow_text(column: Any) -> tuple[Words, NDArray[Any]]:
-    """Return each row's code in an Arrow column of strings, and the text of each code.
+def of_arrow_text(column: Any) -> tuple[Words, Table]:
+    """Return each row's code in an Arrow column of strings, and the entry of each code.
 
-    Many short texts are packed, as `unpack` describes. Others are Python's strings.
+    The entries point into the column's memory. `texts.from_entries` copies their text out.
     """
     kind, columns, buffer_lists = _ARROW_TEXT[str(column.type)], [], []
     stride = {_OFFSETS: 4, _LARGE_OFFSETS: 8, _VIEWS: _VIEW_BYTES}[kind]
@@ -372,66 +370,4 @@ def of_arrow_text(column: Any) -> tuple[Words, NDArray[Any]]:
         data = buffer_lists[-1].ctypes.data if kind == _VIEWS else text[0]
         unsliced = _Column(kind, start, stride, data, 8 * bitmap if chunk.null_count else 0, 0)
         columns.append(unsliced.part(chunk.offset, chunk.offset + len(chunk)))
-    codes, entries = _number_columns(columns)
-    packed = _pack(entries) if len(entries) > _FEWEST_PACKED else None
-    return codes, np.array(_texts(entries), object) if packed is None else packed
-
-
-@kernel(types.void(_TABLE, types.Array(types.uint8)))
-def _join(entries: Table, joined: Any) -> None:
-    """Copy the bytes of all entries into one buffer, with a separator after each."""
-    at = 0
-    for number in range(len(entries)):
-        for offset in range(entries[number, LENGTH]):
-            joined[at], at = peek(entries[number, ADDRESS], offset, np.uint8, False), at + 1
-        joined[at], at = _SEPARATOR, at + 1
-
-
-def _texts(entries: Table) -> list[str | None]:
-    """Return the entries as strings. One split makes them several times as fast as a call each."""
-    lengths = entries[:, LENGTH]
-    joined = np.empty(lengths.clip(0).sum() + len(entries), np.uint8)
-    _join.run(entries, joined)
-    texts: list[Any] = list(map(bytes.decode, joined[:-1].tobytes().split(bytes([_SEPARATOR]))))
-    if len(texts) != len(entries):
-        raise ValueError("A label is not valid UTF-8.")
-    for place in np.flatnonzero(lengths == _MISSING):
-        texts[place] = None
-    return texts
-
-
-@kernel(types.void(_TABLE, types.Array(types.uint8, 2)))
-def _copy_to_rows(entries: Table, rows: Any) -> None:
-    """Copy the bytes of each entry to the start of a row."""
-    for number in range(len(entries)):
-        for offset in range(entries[number, LENGTH]):
-            rows[number, offset] = peek(entries[number, ADDRESS], offset, np.uint8, False)
-
-
-def _pack(entries: Table) -> NDArray[np.bytes_] | None:
-    """Return the entries as packed text. Return None if one is too long, or ends in a zero byte."""
-    lengths = entries[:, LENGTH]
-    if (width := -(-int(lengths.max()) // 8) * 8) > _WIDEST_PACKED:
-        return None
-    rows = np.zeros((len(entries), width), np.uint8)
-    _copy_to_rows.run(entries, rows)
-    packed = rows.view(f"S{width}")[:, 0]
-    if (np.strings.str_len(packed) < lengths).any():
-        return None
-    if rows.max() > 127:
-        _texts(entries)  # which refuses what is not UTF-8, while the caller's data is at hand
-    packed[lengths == _MISSING] = bytes([_SEPARATOR])
-    return packed
-
-
-def unpack(values: NDArray[Any]) -> NDArray[Any]:
-    """Return packed text as Python's strings, and any other array as it is.
-
-    Packed text is an array of NumPy's bytes, a whole number of words wide, that holds UTF-8. The
-    byte 0xFF alone is a missing label. So it sorts as the strings do, with a missing one last.
-    """
-    if values.dtype.kind != "S":
-        return values
-    missing = bytes([_SEPARATOR])
-    texts = (None if text == missing else text.decode() for text in values.tolist())
-    return np.fromiter(texts, object, len(values))
+    return _number_columns(columns)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import Codes, IntegerRange
-from fastmetrics._groups import distinct
+from fastmetrics._groups import distinct, texts
 from fastmetrics._groups.labels import decoded
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._recognition import is_instance
@@ -56,7 +56,7 @@ def _holds_only_integers(column: Column) -> bool:
 def factorise(name: str, column: Column, integer_range: IntegerRange | None = None) -> Coded:
     """Return the code of each row, and the value of each code, which is None for missing rows.
 
-    Text may come packed: see `distinct.unpack`.
+    Text may come packed: see `texts.unpack`.
 
     `integer_range` is a scan of the column's `integer_view`, if the caller has made one.
     """
@@ -167,9 +167,9 @@ def _from_polars(name: str, column: Column) -> Coded:
 def _from_arrow(name: str, column: Column) -> Coded:
     """Factorise an Arrow array or chunked array."""
     if len(column) >= _LONG and distinct.is_arrow_text(column):
-        numbers, texts = distinct.of_arrow_text(column)
+        numbers, entries = distinct.of_arrow_text(column)
         codes, occurring = of_integers(numbers)
-        return codes, texts[occurring]
+        return codes, texts.from_entries(entries)[occurring]
     if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmetrics._groups.distinct import unpack
 from fastmetrics._groups.labels import (
     NUMBERS,
     Label,
@@ -25,6 +24,7 @@ from fastmetrics._groups.levels import (
     paired,
     to_level,
 )
+from fastmetrics._groups.texts import unpack
 from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Integers
 

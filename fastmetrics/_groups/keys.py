@@ -130,8 +130,7 @@ class Keys:
             level = to_level(labels)
             if len(set(labels)) < len(labels):  # as when NaN and None have both become None
                 numbers, level = number_distinct(level)
-                ranks = numbers.astype(np.uint32)
-                codes = Codes(codes.to_array(), len(level), ranks=ranks, edges=codes.edges)
+                codes = codes.renumbered(numbers, len(level))
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])
         return codes, level, label_type

@@ -1,7 +1,7 @@
 """One key's labels as an array, which is called a level: numbering, finding and sorting them.
 
 A level is of int64 if all its labels are integers that fit. Many short texts are packed as bytes
-(see `distinct.unpack`). Any other level is of Python objects, a million of which take longer to
+(see `texts.unpack`). Any other level is of Python objects, a million of which take longer to
 make, hash and sort than their rows take to score.
 """
 
@@ -16,9 +16,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._groups.distinct import HashTable, of_array, unpack
+from fastmetrics._groups.distinct import HashTable, of_array
 from fastmetrics._groups.factorising import object_array
 from fastmetrics._groups.labels import NUMERAL, Label, LabelType
+from fastmetrics._groups.texts import unpack
 from fastmetrics._statistics.arithmetic import Integers
 
 Level: TypeAlias = NDArray[Any]

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._groups.dates import DateReader
-from fastmetrics._groups.distinct import unpack
 from fastmetrics._groups.factorising import Column, factorise
 from fastmetrics._groups.keys import declared_orders
 from fastmetrics._groups.labels import NUMERAL, Label, made_plain
+from fastmetrics._groups.texts import unpack
 from fastmetrics._inputs.containers import as_operand
 from fastmetrics._recognition import is_instance
 

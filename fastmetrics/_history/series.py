@@ -170,10 +170,7 @@ def _as_group_ids(codes: Codes, series: Words) -> GroupIds:
     """Group rows by the numbers of their series. Two codes have one if they spell one label."""
     numbers, ids = np.unique(series, return_inverse=True)
     if len(numbers) < len(series):
-        codes = Codes(
-            codes.to_array(), len(numbers), ranks=ids.astype(np.uint32), edges=codes.edges
-        )
-        series = numbers
+        codes, series = codes.renumbered(ids, len(numbers)), numbers
     return GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, Words
 from fastmetrics._engine.batch import Batch, GroupIds
-from fastmetrics._engine.executor import LocalSource, measure
+from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._groups.factorising import of_integers
@@ -99,7 +99,7 @@ def read_buckets(
     """
     assigner = _Assigner(options, first_state)
     for recuts_left in range(_MOST_RECUTS, -1, -1):
-        state = measure(plan, BatchStream(lambda: assigner.batches(source))).state
+        state, _ = BatchStream(lambda: assigner.batches(source)).read(plan)
         assert state.index
         starts = assigner.starts(int(state.row_counts[:, SEEN].sum())).ravel()
         coarse = starts[starts.searchsorted(state.index.integers(), "right") - 1]
@@ -125,7 +125,7 @@ class _Assigner:
     """
 
     def __init__(self, options: Resampling, first_state: State | None) -> None:
-        self._how, self._index = options, first_state and first_state.index
+        self._options, self._index = options, first_state and first_state.index
         self._group_rows = first_state.row_counts[:, SEEN] if first_state else None
         self._salt = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0]
         self._runs = min(_RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
@@ -139,13 +139,13 @@ class _Assigner:
         """
         sizes = [rows] if self._group_rows is None else self._group_rows.tolist()
         places: Integers
-        if self._how.is_automatic:
+        if self._options.is_automatic:
             lengths = [1 << (max(size - 1, 0) // self._runs).bit_length() for size in sizes]
             places = np.outer(lengths, np.arange(self._runs, dtype=np.int64))
             for group, recut in self._recut.items():
                 places[group] = recut
         else:
-            count = FEWER_BUCKETS if rows > _MANY_ROWS else self._how.buckets
+            count = FEWER_BUCKETS if rows > _MANY_ROWS else self._options.buckets
             places = np.arange(count, dtype=np.int64) * (BUCKETS // count)
         return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << _PLACE_BITS) + places)
 
@@ -154,14 +154,13 @@ class _Assigner:
         rows, group_rows = 0, np.zeros(len(self._index) if self._index else 0, np.int64)
         for whole in source.batches():
             starts = self.starts(rows + whole.chunk.rows)
-            copies = any(prediction.members for prediction in whole.chunk.predictions)
-            copies = copies or bool(self._index) or not self._how.is_automatic
+            copies = whole.chunk.has_members or self._index or not self._options.is_automatic
             step = _SLICE_ROWS if copies else whole.chunk.rows
             for start in range(0, whole.chunk.rows, step):
                 batch = whole.slice(start, start + step)
                 if self._index:
                     codes, labels = self._within_groups(batch, self._index, starts, group_rows)
-                elif self._how.is_automatic:
+                elif self._options.is_automatic:
                     codes, labels = _runs(starts[0], rows + start, batch.chunk.rows)
                 else:
                     codes, labels = self._hashed(batch, rows + start, starts.size), starts[0]
@@ -175,7 +174,7 @@ class _Assigner:
 
     def _hashed(self, batch: Batch, first_row: int, buckets: int) -> Codes:
         """Return the bucket of each ungrouped row, from its cluster or its block."""
-        rows, block = batch.chunk.rows, self._how.block or 1
+        rows, block = batch.chunk.rows, self._options.block or 1
         if batch.clusters:
             numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
             hashes = self._hash(numbers, buckets)
@@ -194,13 +193,13 @@ class _Assigner:
         """Return each grouped row's bucket, and the buckets' labels. Count it in `group_rows`."""
         groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
         _rank_within_groups.run(groups, group_rows, ranks)
-        if self._how.is_automatic:
+        if self._options.is_automatic:
             buckets, first_runs = ranks, np.arange(0, starts.size, starts.shape[1], dtype=np.int64)
             _find_runs.run(
                 groups, np.append(starts, starts[-1, 0] + 2**_PLACE_BITS), first_runs, buckets
             )
         else:
-            numbers = unit_of_rows(batch, ranks, self._how)
+            numbers = unit_of_rows(batch, ranks, self._options)
             buckets = groups * starts.shape[1] + self._hash(numbers, starts.shape[1])
         codes, present = of_integers(buckets)
         return codes, starts.ravel()[present]

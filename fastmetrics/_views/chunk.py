@@ -211,6 +211,11 @@ class Chunk(NamedTuple):
         return len(self.span)
 
     @property
+    def has_members(self) -> bool:
+        """Whether any model's prediction is quantiles or an ensemble."""
+        return any(prediction.members for prediction in self.predictions)
+
+    @property
     def operands(self) -> tuple[Operand, ...]:
         """The truth, the chosen prediction and any weights."""
         pair = (self.truth, self.prediction)

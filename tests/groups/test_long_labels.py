@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._groups import distinct, index, levels
+from fastmetrics._groups import distinct, index, levels, texts
 from tests.helpers import linux_only
 
 # Every length up to several words, and for each a twin that differs in any one byte.
@@ -156,7 +156,7 @@ def test_many_texts_score_as_pythons_strings_do_in_any_mix_of_chunks(kind):
 
 
 def test_many_texts_become_strings_only_on_request(monkeypatch):
-    unpacked, unpack = [], distinct.unpack
+    unpacked, unpack = [], texts.unpack
     for module in (index, levels):
         monkeypatch.setattr(module, "unpack", lambda k: unpacked.append(len(k)) or unpack(k))
     by = pa.array([f"shop {number % 1000}" for number in range(5000)])
