@@ -49,6 +49,15 @@ class Contest(NamedTuple):
         ratio = at_most(own / peer, target, "x the time")
         row(work, milliseconds(own), f"{other}: {milliseconds(peer)}", ratio)
 
+    def as_fast(self, work: str, ours: Run, other: str, theirs: Run, target: float) -> None:
+        """Print a row for work that must be so many times as fast as a peer with its own threads."""
+        ours()  # compile
+        own, peer = best_times(
+            {"ours": ours, "theirs": theirs}, (), self.rounds, self.turn
+        ).values()
+        ratio = at_least(peer / own, target, "x as fast")
+        row(work, milliseconds(own), f"{other}: {milliseconds(peer)}", ratio)
+
 
 def traced(run: Run) -> tuple[Any, float]:
     """A result and its peak MiB. NumPy reports its allocations, and kernels make none."""

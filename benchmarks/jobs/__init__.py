@@ -1,0 +1,1 @@
+"""Whole jobs, from a user's data to a table of scores, beside the obvious other way to do each."""
