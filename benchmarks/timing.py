@@ -50,7 +50,7 @@ class Contest(NamedTuple):
         row(work, milliseconds(own), f"{other}: {milliseconds(peer)}", ratio)
 
     def as_fast(self, work: str, ours: Run, other: str, theirs: Run, target: float) -> None:
-        """Print a row for work that must be so many times as fast as a peer with its own threads."""
+        """Print a row for work that must be so many times as fast as a multithreaded peer."""
         ours()  # compile
         own, peer = best_times(
             {"ours": ours, "theirs": theirs}, (), self.rounds, self.turn
