@@ -1,16 +1,14 @@
 """Running a layout's statistics over each group of a chunk's rows.
 
-The usual kernels run on each *run*, a stretch of rows of one group. So no statistic has a grouped
-form, and the routes here only bring a group's rows together:
+The usual kernels run on each *run*, a stretch of rows of one group. So no statistic needs a grouped
+form, and most routes only bring a group's rows together:
 
 | rows | route |
 |---|---|
 | in runs already | are read where they lie |
-| very many, in a few groups of one output | are scattered into a small buffer for each group |
+| many to a group, unweighted, for the moments alone | go straight to their groups, in `direct` |
+| very many, in a few groups of one output | go to a small buffer for each group, in `scattering` |
 | any others | are sorted by `sorting`, a row batch at a time |
-
-A buffer that fills is added to its group's cell as any block is. Each row is thus touched once,
-and the buffers stay in cache.
 
 With few groups, each thread takes some rows and has cells of its own, which merge in order. With
 many, each thread takes some groups.
@@ -19,41 +17,35 @@ many, each thread takes some groups.
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._cpu import blocks, scan
+from fastmetrics._cpu import blocks, direct, scan, scattering
 from fastmetrics._cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
-from fastmetrics._cpu.codes import INTEGER_VIEW, WORDS, Codes, IntegerView, Words, fetch_ids
+from fastmetrics._cpu.codes import Codes
 from fastmetrics._cpu.gaps import cleaner
 from fastmetrics._cpu.program import (
     NonFiniteError,
-    aligned_empty,
     assemble,
     copy_floats,
     merge_into,
     update_block,
     update_kernels,
 )
-from fastmetrics._cpu.sorting import AHEAD_BYTES, ONE_LEVEL_GROUPS, Grouped, Sorter
+from fastmetrics._cpu.sorting import ONE_LEVEL_GROUPS, Grouped, Sorter
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import LINE, caller, floats_at, prefetch, stack_array
-from fastmetrics._jit.kernel import Kernel, kernel, variants
+from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, CELL, INDEX, MATRIX, Layout
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, Layout
 from fastmetrics._views.chunk import Chunk
 
 _SORTED_VALUES = 2**20  # sorted at a time, by all threads together
 _ROWS_PER_GROUP = 40  # a sort takes more where groups are many, so that each run repays its call
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in a task that takes some rows
-
-_BUFFER_ROWS = 128
-# From one operand's buffer to the next. At a power of two, all would share a few cache sets.
-_BUFFER_STRIDE = _BUFFER_ROWS + LINE
+# Beyond a few groups, rows are added straight to them only where that beats a sort on many threads.
+_MOST_DIRECT_GROUPS, _FEWEST_DIRECT_TASKS = 2**16, 4
+_DIRECT_ROWS_PER_GROUP = 128  # in each task, to repay its cells
 
 # What is counted of each group's rows: those with no pair to score, with any dropped, and all.
 _UNSCORED, _DROPPED, _SEEN = range(3)
-
-_FILL = types.int64(BLOCK, BLOCK, BLOCK, INDEX, types.int64, types.int64, WORDS, CELL)
-_call_fill = caller(_FILL)
 
 
 class Totals:
@@ -102,36 +94,15 @@ class Totals:
             np.add.at(self._counts[:, _DROPPED], group_ids, dropped)
         return self
 
-    def scatter(self, chunk: Chunk, group_ids: Codes, rows: range) -> "Totals":
-        """Add some rows of one output, in any order, through a buffer for each group.
+    def add_unsorted(self, chunk: Chunk, group_ids: Codes, rows: range) -> "Totals":
+        """Add some rows of one output, whose groups are in any order, on this thread.
 
         These totals must be empty, and are returned. `rows` count from the start of the chunk.
         Raises NonFiniteError if a row cannot be scored.
         """
         self._cells[:] = self._identity
-        operands, groups = len(chunk.operands), group_ids.size
-        counts = np.zeros((2, groups), np.int64)
-        if not _scatter_rows.run(
-            assemble(self._layout, update_kernels(self._layout, chunk.weight is not None)),
-            blocks.describe_chunk(chunk),
-            (
-                blocks.fetch.address,
-                _make_filler(operands).address,
-                cleaner(chunk.omit_missing).address,
-                chunk.outputs.start,
-                chunk.span.start + rows.start,
-                len(rows),
-            ),
-            group_ids.view_from(rows.start),
-            group_ids.ranks,
-            np.zeros(groups, np.uint32),
-            aligned_empty(groups, operands, _BUFFER_STRIDE),
-            self._cells[:, 0],
-            counts,
-            np.empty((2, 3, BLOCK_ROWS)),
-        ):
-            raise NonFiniteError
-        seen, dropped = counts
+        route = direct if direct.can_add(self._layout, chunk) else scattering
+        seen, dropped = route.add_to_groups(self._layout, chunk, group_ids, rows, self._cells[:, 0])
         self._counts[:, _SEEN], self._counts[:, :_SEEN] = seen, dropped[:, None]
         return self
 
@@ -179,9 +150,8 @@ def reduce(layout: Layout, identity: Floats, chunk: Chunk, group_ids: Codes) -> 
     """
     outputs, groups = len(chunk.outputs), group_ids.size
     runs = None if group_ids.edges is None else in_runs(chunk, group_ids)
-    few_groups = groups * outputs <= ONE_LEVEL_GROUPS and chunk.rows * outputs > _TASK_VALUES
-    if few_groups and (runs or outputs == 1):
-        return _reduce_by_rows(layout, identity, chunk, group_ids, runs)
+    if tasks := _row_tasks(layout, chunk, group_ids):
+        return _reduce_by_rows(layout, identity, chunk, group_ids, runs, tasks)
     totals = Totals(layout, identity, groups)
     if runs:
         return totals.update(runs)
@@ -192,16 +162,32 @@ def reduce(layout: Layout, identity: Floats, chunk: Chunk, group_ids: Codes) -> 
     return totals
 
 
-def _reduce_by_rows(
-    layout: Layout, identity: Floats, chunk: Chunk, group_ids: Codes, runs: Grouped | None
-) -> Totals:
-    """Reduce a few groups by giving each task a slice of the rows, and merging their totals.
+def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
+    """Return how many tasks should each take a slice of the rows, or 0 if the groups are too many.
 
-    A task reads `runs` where they lie if there are any, and otherwise scatters rows into buffers.
+    The number does not depend on the threads, since the order of the merges affects the last bits.
     """
-    tasks = -(-chunk.rows * len(chunk.outputs) // _TASK_VALUES)
-    # An even number, for two threads to end together.
-    cuts = threads.even_slices(chunk.rows, tasks + tasks % 2)
+    outputs, groups, has_runs = len(chunk.outputs), group_ids.size, group_ids.edges is not None
+    tasks = -(-chunk.rows * outputs // _TASK_VALUES)
+    tasks += tasks % 2  # for two threads to end together
+    if groups * outputs <= ONE_LEVEL_GROUPS:
+        return tasks if chunk.rows * outputs > _TASK_VALUES and (has_runs or outputs == 1) else 0
+    if has_runs or groups > _MOST_DIRECT_GROUPS or not direct.can_add(layout, chunk):
+        return 0
+    tasks = min(tasks, chunk.rows // (2 * _DIRECT_ROWS_PER_GROUP * groups) * 2)
+    return tasks if tasks >= _FEWEST_DIRECT_TASKS else 0
+
+
+def _reduce_by_rows(
+    layout: Layout,
+    identity: Floats,
+    chunk: Chunk,
+    group_ids: Codes,
+    runs: Grouped | None,
+    tasks: int,
+) -> Totals:
+    """Give each task a slice of the rows and totals of its own, and merge those in order."""
+    cuts = threads.even_slices(chunk.rows, tasks)
 
     def reduce_slice(task: int) -> Totals:
         part, rows = Totals(layout, identity, group_ids.size), range(chunk.rows)[cuts[task]]
@@ -209,7 +195,7 @@ def _reduce_by_rows(
             return (
                 part.update(_slice_runs(runs, rows))
                 if runs
-                else part.scatter(chunk, group_ids, rows)
+                else part.add_unsorted(chunk, group_ids, rows)
             )
 
     totals = Totals(layout, identity, group_ids.size)
@@ -264,108 +250,3 @@ def _update_runs(
                     counts[group, _DROPPED] += gaps
         counts[group, _SEEN] += end - start
     return omitted
-
-
-@variants(2, 3)
-def _make_filler(operands: int) -> Kernel:
-    """Make the kernel that copies rows of 2 operands, or 3 with weights, to their groups' buffers.
-
-    It is a kernel of its own so that its loop has the registers to itself.
-    """
-
-    @kernel(_FILL, internal=True)
-    def fill(
-        y: Floats,
-        p: Floats,
-        w: Floats,
-        ids: Integers,
-        offset: int,
-        row: int,
-        lengths: Words,
-        buffers: Floats,
-    ) -> int:
-        """Copy rows from `row` on until a buffer is full or none is left; return the next row."""
-        while row < len(ids):
-            i, row = np.uint64(row), row + 1
-            prefetch(np.int64(y.ctypes.data) + 8 * row + AHEAD_BYTES)
-            prefetch(np.int64(p.ctypes.data) + 8 * row + AHEAD_BYTES)
-            prefetch(np.int64(ids.ctypes.data) + 8 * row + AHEAD_BYTES)
-            group, y_i, p_i = ids[i] - offset, y[i], p[i]
-            slot = np.int64(lengths[np.uint64(group)])
-            lengths[np.uint64(group)] = slot + 1
-            at = operands * _BUFFER_STRIDE * group + slot
-            buffers[np.uint64(at)], buffers[np.uint64(at + _BUFFER_STRIDE)] = y_i, p_i
-            if operands == 3:
-                prefetch(np.int64(w.ctypes.data) + 8 * row + AHEAD_BYTES)
-                buffers[np.uint64(at + 2 * _BUFFER_STRIDE)] = w[i]
-            if slot == _BUFFER_ROWS - 1:
-                break
-        return row
-
-    return fill
-
-
-@kernel(
-    types.boolean(
-        TABLE,
-        TABLES,
-        types.UniTuple(types.int64, 6),
-        INTEGER_VIEW,
-        *[WORDS] * 2,
-        types.Array(types.float64, 3),
-        MATRIX,
-        types.Array(types.int64, 2),
-        types.Array(types.float64, 3),
-    ),
-    prefetch=True,
-)
-def _scatter_rows(
-    program: Table,
-    tables: Tables,
-    settings: tuple[int, ...],
-    view: IntegerView,
-    ranks: Words,
-    lengths: Words,
-    buffers: Floats,
-    cells: Floats,
-    counts: Integers,
-    scratch: Floats,
-) -> bool:
-    """Copy rows to a buffer for each group, and add a buffer to its group's cell when it fills.
-
-    The buffers are emptied at the end. `counts` gets each group's rows, and then those omitted.
-    Return False if a row cannot be scored.
-    """
-    fetch, fill, clean, output, first_row, rows = settings
-    id_scratch, flat = (
-        stack_array(BLOCK_ROWS, np.int64),
-        floats_at(np.int64(buffers.ctypes.data), buffers.size),
-    )
-    y = p = w = scratch[0, 0]
-    ids, offset, fetched, row, flushed, gaps = id_scratch[:0], 0, 0, 0, 0, 0
-    while flushed < len(cells):  # one loop, so that `update_block` is compiled once
-        if row == len(ids) and fetched < rows:
-            size = min(BLOCK_ROWS, rows - fetched)
-            ids, offset = fetch_ids(view, ranks, fetched, size, id_scratch)
-            y, p, w = fetch_rows(fetch, tables, output, first_row + fetched, size, scratch[0])
-            fetched, row = fetched + size, 0
-        if row < len(ids):
-            row = _call_fill(fill, (y, p, w, ids, offset, row, lengths, flat))
-            group, enough = ids[row - 1] - offset, _BUFFER_ROWS
-        else:
-            group, enough, flushed = flushed, 1, flushed + 1
-        size = int(np.int64(lengths[group]))
-        if size >= enough:
-            buffer = buffers[group]
-            ys, ps, ws = (
-                buffer[0, :size],
-                buffer[1, :size],
-                buffer[2 if len(buffer) == 3 else 0, :size],
-            )
-            gaps = update_block(program, ys, ps, ws, cells[group], 0, scratch[1], clean, gaps > 0)
-            if gaps < 0:
-                return False
-            lengths[group] = 0
-            counts[0, group] += size
-            counts[1, group] += gaps
-    return True
