@@ -19,7 +19,7 @@ import numpy as np
 from fastmetrics import _threads as threads
 from fastmetrics._cpu import blocks, direct, scan, scattering
 from fastmetrics._cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
-from fastmetrics._cpu.codes import Codes
+from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes
 from fastmetrics._cpu.gaps import cleaner
 from fastmetrics._cpu.program import (
     NonFiniteError,
@@ -29,11 +29,15 @@ from fastmetrics._cpu.program import (
     update_block,
     update_kernels,
 )
-from fastmetrics._cpu.sorting import ONE_LEVEL_GROUPS, Grouped, Sorter
+from fastmetrics._cpu.reduction import reduce_segments
+from fastmetrics._cpu.row_major import is_row_major
+from fastmetrics._cpu.segments import Segments
+from fastmetrics._cpu.sorting import ONE_LEVEL_GROUPS, Grouped, Sorter, can_gather, gather_rows
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, Layout
+from fastmetrics._statistics.sums import row_count
 from fastmetrics._views.chunk import Chunk
 
 _SORTED_VALUES = 2**20  # sorted at a time, by all threads together
@@ -67,6 +71,9 @@ class Totals:
         Raises NonFiniteError if a row cannot be scored.
         """
         chunk, edges, group_ids = grouped
+        if is_row_major(chunk) and len(self._identity) == 1:
+            self._update_in_tiles(grouped)
+            return self
         program = assemble(self._layout, update_kernels(self._layout, chunk.weight is not None))
         tables, clean = blocks.describe_chunk(chunk), cleaner(chunk.omit_missing).address
         settings = blocks.fetch.address, clean, chunk.span.start, chunk.outputs.start
@@ -89,10 +96,34 @@ class Totals:
 
         threads.run_ranges(work, rows_before, max(_STRETCH_VALUES // len(chunk.outputs), 1))
         if any(omitted) and len(chunk.outputs) > 1:
-            scored, dropped = scan.count_in_runs(chunk, edges)
-            np.add.at(self._counts[:, _UNSCORED], group_ids, np.diff(edges) - scored)
-            np.add.at(self._counts[:, _DROPPED], group_ids, dropped)
+            self._count_omitted(grouped)
         return self
+
+    def _update_in_tiles(self, grouped: Grouped) -> None:
+        """Add runs of many outputs by the ungrouped pass, with segments for each group."""
+        (chunk, edges, group_ids), groups = grouped, len(self._cells)
+        further_ids = group_ids[:0]
+
+        def cut(segment_rows: int) -> Segments:
+            nonlocal further_ids
+            segments, further_ids = Segments.by_group(edges, group_ids, groups, segment_rows)
+            return segments
+
+        cells, _ = reduce_segments(self._layout, chunk, cut)
+        merge_into(self._layout, cells[:groups], further_ids, cells[groups:])
+        part = Totals(self._layout, self._identity, 0)
+        part._cells, part._counts = cells[:groups], np.zeros_like(self._counts)
+        np.add.at(part._counts[:, _SEEN], group_ids, np.diff(edges))
+        pairs = self._layout.value_of(row_count, part._cells) if chunk.omit_missing else None
+        if pairs is not None and (pairs.min(axis=1) < part._counts[:, _SEEN]).any():
+            part._count_omitted(grouped)
+        self.merge(part)
+
+    def _count_omitted(self, grouped: Grouped) -> None:
+        """Count each group's rows that have a missing value in all outputs, and in any."""
+        scored, dropped = scan.count_in_runs(grouped.chunk, grouped.edges)
+        np.add.at(self._counts[:, _UNSCORED], grouped.group_ids, np.diff(grouped.edges) - scored)
+        np.add.at(self._counts[:, _DROPPED], grouped.group_ids, dropped)
 
     def add_unsorted(self, chunk: Chunk, group_ids: Codes, rows: range) -> "Totals":
         """Add some rows of one output, whose groups are in any order, on this thread.
@@ -111,7 +142,10 @@ class Totals:
         self._cells[groups] = self._identity[groups if len(self._identity) > 1 else 0]
 
     def merge(self, other: "Totals") -> None:
-        """Add the cells and counts of other totals of the same groups to these."""
+        """Add the cells and counts of other totals of the same groups, which are used up."""
+        if not self._counts[:, _SEEN].any():
+            self._cells, self._counts = other._cells, other._counts
+            return
         seen = np.flatnonzero(other._counts[:, _SEEN]).astype(np.int64, copy=False)
         self._reset(seen[self._counts[seen, _SEEN] == 0])
         merge_into(self._layout, self._cells, seen, other._cells, seen)
@@ -153,13 +187,24 @@ def reduce(layout: Layout, identity: Floats, chunk: Chunk, group_ids: Codes) -> 
     if tasks := _row_tasks(layout, chunk, group_ids):
         return _reduce_by_rows(layout, identity, chunk, group_ids, runs, tasks)
     totals = Totals(layout, identity, groups)
+    step = max(_SORTED_VALUES // outputs, _ROWS_PER_GROUP * groups)
+    if can_gather(chunk) and not (runs and _repay_their_cells(runs, groups)):
+        ids = group_ids.per_row()
+        for start in range(0, chunk.rows, step):
+            rows = chunk._replace(span=chunk.span[start : start + step])
+            totals.update(gather_rows(rows, ids[start : start + step], groups))
+        return totals
     if runs:
         return totals.update(runs)
-    step = max(_SORTED_VALUES // outputs, _ROWS_PER_GROUP * groups)
     sorter = Sorter(chunk, group_ids, min(step, chunk.rows))
     for start in range(0, chunk.rows, step):
         totals.update(sorter.sort(start, min(start + step, chunk.rows)))
     return totals
+
+
+def _repay_their_cells(runs: Grouped, groups: int) -> bool:
+    """Return whether runs are so long, or so few, that copying them together would gain nothing."""
+    return len(runs.group_ids) <= groups + runs.chunk.rows // SHORTEST_RUNS
 
 
 def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
@@ -168,6 +213,8 @@ def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
     The number does not depend on the threads, since the order of the merges affects the last bits.
     """
     outputs, groups, has_runs = len(chunk.outputs), group_ids.size, group_ids.edges is not None
+    if is_row_major(chunk):
+        return 0  # its pass divides the rows
     tasks = -(-chunk.rows * outputs // _TASK_VALUES)
     tasks += tasks % 2  # for two threads to end together
     if groups * outputs <= ONE_LEVEL_GROUPS:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fastmetrics import _threads as threads
 from fastmetrics._cpu.blocks import TABLE, Table
 from fastmetrics._cpu.gaps import CLEAN, is_same_block
 from fastmetrics._jit import types
@@ -21,6 +22,8 @@ from fastmetrics._statistics.statistic import CELL, MERGE, UPDATE, Layout, Stati
 KERNEL, FIRST_FIELD, END_FIELD, STORE, STORE_WIDTH = range(5)
 
 NO_CLEANER = 0  # in place of the address of a `cleaner`: give up on a block that raises an alarm
+
+_MERGED_OUTPUTS, _MERGED_CELLS = 64, 4096  # the fewest that a task merges
 
 _IN_ORDER = np.empty(0, np.int64)
 _call_clean = caller(CLEAN)
@@ -137,6 +140,7 @@ def copy_floats(source: Floats, target: Floats) -> None:
         types.Array(types.float64, 3),
         *[types.Array(types.int64, readonly=True)] * 2,
         types.Array(types.float64, 3, readonly=True),
+        types.UniTuple(types.int64, 2),
         CELL,
     )
 )
@@ -146,14 +150,15 @@ def _merge_into(
     places: Integers,
     picks: Integers,
     parts: Floats,
+    outputs: tuple[int, int],
     scratch: Floats,
 ) -> None:
-    """Merge each part's cells into its place in `totals`, statistic by statistic.
+    """Merge each part's cells for a range of outputs into its place in `totals`.
 
     A merge kernel may overwrite its second argument, so that is a copy in `scratch`.
     """
     for step in range(len(places)):
-        for output in range(parts.shape[1]):
+        for output in range(outputs[0], outputs[1]):
             copy_floats(parts[picks[step] if len(picks) else step, output], scratch)
             cells = totals[places[step], output]
             for line in range(len(program)):
@@ -169,7 +174,14 @@ def merge_into(
     Both arrays are shaped (groups, outputs, fields). Without `picks`, part i is used.
     """
     program = assemble(layout, [statistic.merge() for statistic in layout.fields])
-    _merge_into.run(program, totals, places, picks, parts, np.empty(layout.width))
+    outputs = parts.shape[1]
+    tasks = min(outputs // _MERGED_OUTPUTS, outputs * len(places) // _MERGED_CELLS) or 1
+
+    def merge_outputs(task: int) -> None:
+        span = outputs * task // tasks, outputs * (task + 1) // tasks
+        _merge_into.run(program, totals, places, picks, parts, span, np.empty(layout.width))
+
+    threads.run_tasks(merge_outputs, tasks)
 
 
 def merge_pairwise(layout: Layout, first: Floats, second: Floats) -> Floats:

@@ -8,6 +8,8 @@ and not per combination of them.
 """
 
 import contextlib
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -35,6 +37,7 @@ from fastmetrics._cpu.row_major import (
     row_major_program,
     update_row_major,
 )
+from fastmetrics._cpu.segments import Segments
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import fetch_add, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
@@ -71,17 +74,15 @@ class _Settings(NamedTuple):
     transpose_y: int
     transpose_p: int
     first_row: int
-    end_row: int
     first_output: int
-    segment_rows: int
     block_rows: int
     one_weight: int  # whether all outputs have the same weights
     one_count: int  # whether the last statistic is a `Count` that is the same for all outputs
 
 
 # Indexes into that tuple.
-_FETCH, _CLEAN, _TRANSPOSE_Y, _TRANSPOSE_P, _FIRST_ROW, _END_ROW, _FIRST_OUTPUT = range(7)
-_SEGMENT_ROWS, _BLOCK_ROWS, _ONE_WEIGHT, _ONE_COUNT = range(7, len(_Settings._fields))
+_FETCH, _CLEAN, _TRANSPOSE_Y, _TRANSPOSE_P, _FIRST_ROW, _FIRST_OUTPUT = range(6)
+_BLOCK_ROWS, _ONE_WEIGHT, _ONE_COUNT = range(6, len(_Settings._fields))
 
 
 def reduce(layout: Layout, chunk: Chunk) -> Reduced:
@@ -89,14 +90,25 @@ def reduce(layout: Layout, chunk: Chunk) -> Reduced:
 
     Raises NonFiniteError for infinity, or for a missing value that the chunk does not omit.
     """
+    cells, stores = reduce_segments(layout, chunk, partial(Segments.consecutive, chunk.rows))
+    return Reduced(layout, pool(layout, cells)[0], stores)
+
+
+def reduce_segments(
+    layout: Layout, chunk: Chunk, cut: Callable[[int], Segments]
+) -> tuple[Floats, dict[Statistic, Floats]]:
+    """Return the cells of each segment of a chunk, shaped (segments, outputs, fields), and stores.
+
+    `cut(rows)` gives segments of about so many rows. Raises NonFiniteError as `reduce` does.
+    """
     direct = _direct_kernels(layout, chunk)
     weighted = chunk.weight is not None
     if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
         with contextlib.suppress(NonFiniteError):
             kernels = direct or update_kernels(layout, weighted)
-            return _run_pass(layout, chunk, kernels, NO_CLEANER, as_stored=bool(direct))
-    kernels = update_kernels(layout, weighted)
-    return _run_pass(layout, chunk, kernels, cleaner(chunk.omit_missing).address, as_stored=False)
+            return _run_pass(layout, chunk, cut, kernels, NO_CLEANER, as_stored=bool(direct))
+    kernels, clean = update_kernels(layout, weighted), cleaner(chunk.omit_missing).address
+    return _run_pass(layout, chunk, cut, kernels, clean, as_stored=False)
 
 
 def _direct_kernels(layout: Layout, chunk: Chunk) -> list[Kernel] | None:
@@ -144,9 +156,14 @@ def _new_stores(layout: Layout, outputs: int, workers: int) -> dict[Statistic, F
 
 
 def _run_pass(
-    layout: Layout, chunk: Chunk, kernels: list[Kernel], clean: int, as_stored: bool
-) -> Reduced:
-    """Run update kernels over a chunk's tiles on threads, and merge the cells of its segments.
+    layout: Layout,
+    chunk: Chunk,
+    cut: Callable[[int], Segments],
+    kernels: list[Kernel],
+    clean: int,
+    as_stored: bool,
+) -> tuple[Floats, dict[Statistic, Floats]]:
+    """Run update kernels over a chunk's tiles on threads. Return segments' cells, and stores.
 
     `clean` is the address of the kernel that deals with a block that is not finite, or NO_CLEANER.
     `as_stored` says that the kernels read y and p without a float64 copy.
@@ -156,13 +173,13 @@ def _run_pass(
     row_major = row_major_program(layout, chunk)
     one_weight = chunk.weight is not None and chunk.weight.outputs == 1
     segment_rows, tile_outputs = _tile_shape(chunk, transposition, len(row_major) > 0, one_weight)
-    segments = -(-rows // segment_rows)
-    tiles = segments * -(-outputs // tile_outputs)
+    segments = cut(segment_rows)
+    tiles = len(segments.bounds) * -(-outputs // tile_outputs)
     workers = min(threads.threads_for(rows * outputs), tiles)
 
     starts_alike = all(statistic.starts_alike for statistic in layout.fields)
     identity = layout.identity(1 if starts_alike else outputs)
-    partials = np.empty((segments, outputs, layout.width))
+    partials = np.empty((len(segments.bounds), outputs, layout.width))
     stores = _new_stores(layout, outputs, workers)
     programs = [assemble(layout, kernels, stores, thread) for thread in range(workers)]
     tables = blocks.describe_chunk(chunk, as_stored)
@@ -173,9 +190,7 @@ def _run_pass(
         clean,
         *transposition.transposers,
         first_row=chunk.span.start,
-        end_row=chunk.span.stop,
         first_output=chunk.outputs.start,
-        segment_rows=segment_rows,
         block_rows=transposition.rows,
         one_weight=one_weight,
         one_count=same_counts and not len(row_major) and [*layout.fields][-1] == Count(),
@@ -192,13 +207,13 @@ def _run_pass(
         )
         for _ in range(workers)
     ]
-    most_tiles = 1 + _VALUES_PER_CALL // (tile_outputs * min(rows + 64, segment_rows))
+    most_tiles = 1 + _VALUES_PER_CALL // (tile_outputs * (rows // len(partials) + 64))
 
     def work(thread: int) -> bool:
         # Long stretches of memory are read fastest; short ones let the threads end together.
         remaining = tiles - shared.item(_NEXT_TILE)
         count = min(most_tiles, 1 + remaining // (2 * workers - 1))
-        arguments = row_major, tables, settings, count, identity, partials, shared
+        arguments = row_major, tables, settings, *segments, count, identity, partials, shared
         return remaining > 0 and bool(run(programs[thread], *arguments, *workspaces[thread]))
 
     def stop() -> None:
@@ -207,7 +222,7 @@ def _run_pass(
     threads.share_work(work, workers, stop)
     if shared[_INVALID]:
         raise NonFiniteError
-    return Reduced(layout, pool(layout, partials)[0], stores)
+    return partials, stores
 
 
 @jitable
@@ -270,6 +285,7 @@ def _update_pending(
         *[TABLE] * 2,
         TABLES,
         types.UniTuple(types.int64, len(_Settings._fields)),
+        *[TABLE] * 2,
         types.int64,
         MATRIX,
         types.Array(types.float64, 3),
@@ -283,6 +299,8 @@ def _reduce_tiles(
     row_major: Table,
     tables: Tables,
     settings: tuple[int, ...],
+    runs: Table,
+    bounds: Table,
     count: int,
     identity: Floats,
     partials: Floats,
@@ -311,38 +329,39 @@ def _reduce_tiles(
         for k in range(len(cells)):
             copy_floats(identity[min(first + k, len(identity) - 1)], cells[k])
 
-        start = settings[_FIRST_ROW] + segment * settings[_SEGMENT_ROWS]
-        for row in range(
-            start, min(start + settings[_SEGMENT_ROWS], settings[_END_ROW]), BLOCK_ROWS
-        ):
-            w = weights[: settings[_END_ROW] - row]
-            if settings[_ONE_WEIGHT]:
-                (w,) = fetch_from(settings[_FETCH], weight, 0, row, w)
-            pending[: len(cells)] = 1
-            if len(row_major):
-                output = settings[_FIRST_OUTPUT] + first
-                update_row_major(row_major, truth[0], prediction[0], w, output, row, cells, pending)
-            for k in range(0, len(cells), block_outputs):
-                block_cells, flags = (
-                    cells[k : k + block_outputs],
-                    pending[k : min(k + block_outputs, len(cells))],
-                )
-                for i in range(0, len(w), settings[_BLOCK_ROWS]):
-                    corner, block_w = (first + k, row + i), w[i : i + settings[_BLOCK_ROWS]]
-                    gaps = _update_pending(
-                        program,
-                        tables,
-                        settings,
-                        corner,
-                        block_w,
-                        block_cells,
-                        flags,
-                        workspace,
-                        gaps,
+        for run in range(bounds[segment, 0], bounds[segment, 1]):
+            start, end = settings[_FIRST_ROW] + runs[run, 0], settings[_FIRST_ROW] + runs[run, 1]
+            for row in range(start, end, BLOCK_ROWS):
+                w = weights[: end - row]
+                if settings[_ONE_WEIGHT]:
+                    (w,) = fetch_from(settings[_FETCH], weight, 0, row, w)
+                pending[: len(cells)] = 1
+                if len(row_major):
+                    output = settings[_FIRST_OUTPUT] + first
+                    update_row_major(
+                        row_major, truth[0], prediction[0], w, output, row, cells, pending
                     )
-                    if gaps < 0:
-                        shared[_INVALID] = 1
-                        return False
+                for k in range(0, len(cells), block_outputs):
+                    block_cells, flags = (
+                        cells[k : k + block_outputs],
+                        pending[k : min(k + block_outputs, len(cells))],
+                    )
+                    for i in range(0, len(w), settings[_BLOCK_ROWS]):
+                        corner, block_w = (first + k, row + i), w[i : i + settings[_BLOCK_ROWS]]
+                        gaps = _update_pending(
+                            program,
+                            tables,
+                            settings,
+                            corner,
+                            block_w,
+                            block_cells,
+                            flags,
+                            workspace,
+                            gaps,
+                        )
+                        if gaps < 0:
+                            shared[_INVALID] = 1
+                            return False
 
         # A `Count` that is the same for all outputs ran only on the first.
         count_field = program[-1, FIRST_FIELD]

@@ -56,6 +56,11 @@ def _row_major_float_type(operand: Operand) -> type | None:
     return cast(type, values.dtype.type)
 
 
+def is_row_major(chunk: Chunk) -> bool:
+    """Return whether a chunk's truth and prediction each have many float outputs side by side."""
+    return len(chunk.outputs) >= LINE and all(map(_row_major_float_type, chunk.operands[:2]))
+
+
 @jitable
 def _has_fixed_strides(piece: Table, output: int, row: int, outputs: int, rows: int) -> bool:
     """Return whether one row stride and one output stride reach a rectangle of a piece's values."""

@@ -5,6 +5,7 @@ many, rows go first to a *partition* by the high bits of their group id, and eac
 sorted in cache. Being stable, the sort gives the same order however the threads share it.
 """
 
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastmetrics._cpu import blocks
 from fastmetrics._cpu.blocks import TABLES, Tables, fetch_from
 from fastmetrics._cpu.codes import INTEGER_VIEW, WORDS, Codes, IntegerView, Words, load_ids
 from fastmetrics._cpu.program import copy_floats
+from fastmetrics._cpu.row_major import is_row_major
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import LINE, prefetch, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
@@ -25,6 +27,7 @@ from fastmetrics._views.chunk import Chunk
 ONE_LEVEL_GROUPS = 2048  # more groups are sorted in two levels
 _NEAR_ROWS = 2**17  # so many rows of one column fit in the L2 cache
 AHEAD_BYTES = 4096  # how far a loop that scatters rows prefetches them
+_LONG_ROW = 128  # so many outputs are quicker to copy a row at a time than a column at a time
 _PADDING = 32  # keeps each thread's counts on cache lines of their own
 
 LowBits: TypeAlias = NDArray[np.uint16]  # each row's group id within its partition
@@ -145,6 +148,30 @@ def _sort_partitions(
             values = columns[column][start:end]
             _scatter(values, places[: len(values)], scratch, False)
             copy_floats(scratch[: len(values)], values)
+
+
+def can_gather(chunk: Chunk) -> bool:
+    """Return whether a chunk's rows are long, and each lies in one plain array of each operand."""
+    pieces = [piece for operand in chunk.operands for piece in operand.pieces]
+    is_plain = all(
+        piece.missing is None and not piece.encoding and not piece.outer_strides for piece in pieces
+    )
+    is_whole = len(pieces) == len(chunk.operands) and len(chunk.outputs) == chunk.truth.outputs
+    return is_plain and is_whole and is_row_major(chunk) and len(chunk.outputs) >= _LONG_ROW
+
+
+def gather_rows(chunk: Chunk, ids: Words, groups: int) -> Grouped:
+    """Return a copy of a chunk with one run for each group, given the group id of each row.
+
+    Each row is copied whole, so the copy is row-major too. The chunk must pass `can_gather`.
+    """
+    order = ids.argsort(kind="stable") + chunk.span.start
+    arrays = [operand.pieces[0].values for operand in chunk.operands]
+
+    copies = threads.run_in_order(partial(array.__getitem__, order) for array in arrays)
+    edges = np.append(0, np.bincount(ids, minlength=groups).cumsum())
+    copy = Chunk.of_arrays(copies, chunk.omit_missing)
+    return Grouped(copy, edges, np.arange(groups, dtype=np.int64))
 
 
 class Sorter:

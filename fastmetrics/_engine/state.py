@@ -81,6 +81,7 @@ SCORED, DROPPED, SEEN = range(3)
 _CELLS_PER_TASK = 2**12  # they stay in cache while each summary is read from them
 _OUTPUTS_PER_TASK = 2**14
 _FEW_GROUPS = 2048
+_FEWEST_POOLED = 32  # the groups that one task merges, however many cells each has
 
 
 class State(NamedTuple):
@@ -134,23 +135,11 @@ class State(NamedTuple):
 
     def total(self) -> "State":
         """Regroup into one group that holds all the rows, leaving out the buffers."""
-        state = self._replace(buffers={})
-        if self.known_total is not None:
-            counts = np.array([[column.sum() for column in self.row_counts.T]])
-            return state._replace(cells=self.known_total, row_counts=counts, index=None)
-        step = max(_CELLS_PER_TASK // self.cells_per_group, 2)
-        if len(self.cells) <= step:
-            return state.regroup(np.zeros(len(self.cells), np.int64), None)
-        starts = range(0, len(self.cells), step)
-        cells, flat = np.empty((len(starts), *self.cells.shape[1:])), self.flat_cells
-
-        def merge_some(task: int) -> None:
-            cells[task].flat = program.pool(self.layout, flat[starts[task] :][:step])
-
-        threads.run_tasks(merge_some, len(starts))
-        return state._replace(
-            cells=cells, row_counts=np.add.reduceat(self.row_counts, starts)
-        ).total()
+        cells = self.known_total
+        if cells is None:
+            cells = _pool_groups(self.layout, self.flat_cells).reshape(1, *self.cells.shape[1:])
+        counts = np.array([[column.sum() for column in self.row_counts.T]])
+        return self._replace(cells=cells, row_counts=counts, buffers={}, index=None)
 
     def summarise(self, summaries: Sequence[Summary]) -> dict[Aggregate, Floats]:
         """Return each summary's value in each cell. If there are groups, the total comes last."""
@@ -184,6 +173,22 @@ class State(NamedTuple):
         cells[:filled], row_counts[:filled] = self.cells[:filled], self.row_counts[:filled]
         cells[filled:] = self.layout.identity(self.outputs)
         return cells, row_counts
+
+
+def _pool_groups(layout: Layout, cells: Floats) -> Floats:
+    """Merge cells shaped (groups, outputs, fields) into one group, in a tree that threads share."""
+    step = max(_CELLS_PER_TASK // cells.shape[1], _FEWEST_POOLED)
+    if len(cells) <= step:
+        return program.pool(layout, cells)
+    starts = range(0, len(cells), step)
+    pooled = np.empty((len(starts), *cells.shape[1:]))
+
+    def pool_some(task: int) -> None:
+        with threads.single_threaded():
+            pooled[task] = program.pool(layout, cells[starts[task] :][:step])
+
+    threads.run_tasks(pool_some, len(starts))
+    return _pool_groups(layout, pooled)
 
 
 def merge(states: Sequence[State]) -> State:

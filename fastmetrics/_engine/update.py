@@ -27,8 +27,8 @@ _SLICE_VALUES = 2**20
 _FEWEST_UNCERTAIN_ROWS = 16  # which fill the vector lanes that derive columns
 _ROWS_PER_GROUP = 32
 _MOST_SLICE_ROWS = 2**26
-# With more groups than this, and fewer rows in each, the total is computed again and not merged.
-_MANY_GROUPS, _FEW_ROWS_PER_GROUP = 2**14, 64
+# With more cells than this, and fewer rows to a group, the total is computed again and not merged.
+_MANY_CELLS, _FEW_ROWS_PER_GROUP = 2**14, 64
 
 
 def states_of(plan: Plan, batch: Batch) -> Iterator[State]:
@@ -45,7 +45,7 @@ def _slices(plan: Plan, batch: Batch) -> Iterable[tuple[Batch, GroupIds | None]]
     chunk = batch.chunk
     is_uncertain = chunk.has_members
     copies_values = bool(plan.buffered or is_uncertain) and not chunk.truth.on_gpu
-    size = _SLICE_VALUES // max(len(chunk.outputs), 1)
+    size = _SLICE_VALUES // (max(len(chunk.outputs), 1) if copies_values else 1)
     size = max(size, _FEWEST_UNCERTAIN_ROWS if is_uncertain else 1)
     if batch.group_ids:
         return [(batch, batch.group_ids)]
@@ -153,7 +153,8 @@ def _reduce_groups(plan: Plan, batch: Batch, group_ids: GroupIds, initial: Float
         totals = groups.reduce(plan, initial, chunk, codes)
     cells, row_counts = totals.finish()
     state = State(plan, cells[:, None], row_counts, buffers, index, chunk.unit, chunk.kept_axes)
-    if batch.is_whole_source and codes.size > max(chunk.rows // _FEW_ROWS_PER_GROUP, _MANY_GROUPS):
+    few_groups = max(chunk.rows // _FEW_ROWS_PER_GROUP, _MANY_CELLS // len(chunk.outputs), 1)
+    if batch.is_whole_source and codes.size > few_groups:
         return state._replace(known_total=cpu.reduce(plan, chunk).cells[None, None])
     return state
 

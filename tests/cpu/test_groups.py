@@ -9,6 +9,7 @@ import pytest
 import fastmetrics as fm
 from fastmetrics._cpu import codes, groups
 from fastmetrics._cpu.codes import IntegerRange
+from fastmetrics._cpu.segments import Segments
 from fastmetrics._engine import state, update
 from tests.helpers import RAW, assert_exact
 
@@ -121,3 +122,52 @@ def test_a_row_batch_is_long_only_while_its_labels_need_no_copy(hold, small_task
     assert batch_rows(rows // 25 % 100) == [100_000] * 4
     if hold is not pd.Categorical:
         assert batch_rows(np.append(rows[1:] % 100, 2**40)) == [*[100_000] * 3, 2**16, 34_464]
+
+
+@pytest.mark.filterwarnings("ignore:.*(no weight|two samples|is constant)")
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("outputs", "rows"), [(9, 9000), (127, 600), (128, 600), (1030, 4400)])
+@pytest.mark.parametrize("hard", [False, True])
+def test_many_outputs_side_by_side(order, outputs, rows, hard, small_tasks, set_threads):
+    random = np.random.default_rng(outputs)
+    by = ORDERS[order](np.minimum(np.arange(rows) % 10, 3), random)  # the last has most rows
+    y = (random.normal(size=(rows, outputs)) + 10.0 ** by[:, None]).astype(np.float32)
+    p, w = y + random.normal(size=y.shape).astype(np.float32), None
+    if hard:
+        w = random.choice([0, 0.1, 1e6], rows)
+        p[random.random(p.shape) < 0.5 / outputs] = np.nan
+        p[::50] = np.nan
+
+    for metrics in (SUMS[:4], [*SUMS, "medae"]):
+        set_threads(1)
+        report = fm.evaluate(y, p, metrics, by=by, sample_weight=w, **RAW)
+        set_threads(3)
+        again = fm.evaluate(y, p, metrics, by=by, sample_weight=w, **RAW)
+        assert (again, again.overall) == (report, report.overall)
+        assert report.n.tolist() == np.bincount(by, ~np.isnan(p).all(axis=1)).tolist()
+        assert report.n_omitted.tolist() == np.bincount(by, np.isnan(p).any(axis=1)).tolist()
+        for group in (0, 3, None):
+            own = by == group if group is not None else np.full(rows, True)
+            weights = None if w is None else w[own]
+            alone = fm.evaluate(y[own].T.copy().T, p[own], metrics, sample_weight=weights, **RAW)
+            for name in metrics:
+                scores = report.overall[name] if group is None else report[name][group]
+                np.testing.assert_allclose(scores, alone[name], rtol=1e-12, atol=1e-12)
+        own = (by == 1) & ~np.isnan(p[:, -1])
+        for name in metrics:
+            weights = None if w is None else w[own]
+            assert_exact(name, report[name][1, -1], y[own, -1], p[own, -1], weights)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_segments_hold_each_row_once_and_in_order(seed):
+    random = np.random.default_rng(seed)
+    lengths, ids = random.choice([0, 1, 7, 8, 9, 40], 12), random.integers(0, 5, 12)
+    edges = np.append(0, lengths.cumsum())
+    (runs, bounds), further = Segments.by_group(edges, ids, 6, segment_rows=8)
+    rows = [[] for _ in range(6)]
+    for group, (first, end) in zip([*range(6), *further], bounds, strict=True):
+        segment = [row for run in runs[first:end] for row in range(*run)]
+        assert len(segment) < 16
+        rows[group] += segment
+    assert rows == [np.flatnonzero(ids.repeat(lengths) == group).tolist() for group in range(6)]
