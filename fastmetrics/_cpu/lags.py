@@ -1,8 +1,8 @@
 """Kernels that relate each row of a time series to earlier ones: by its lag, and by its interval.
 
 The series may be interleaved and chunked.
-Each series keeps its last season in a ring buffer, so memory grows with the number of series and
-not with the number of rows.
+
+Each series keeps its last rows in a ring buffer, which grows with them until it holds a season.
 """
 
 import itertools
@@ -25,6 +25,10 @@ from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, MATRIX
 from fastmetrics._views.chunk import Operand
 
 ABSENT = np.empty(0, np.int64)  # for a kernel, in place of an optional array
+
+# The fields of a series' cursor: its rows so far; and where steps may be absent, the step of its
+# latest row, and the number of its first row that is less than a season before that.
+_SEEN, _STEP, _OLDEST = range(3)
 
 
 @jitable
@@ -50,15 +54,45 @@ def _shift_through_ring(y: Floats, ring: Floats, seen: int, season: int, lagged:
         slot = slot + 1 if slot + 1 < season else 0
 
 
+@jitable
+def _search_ring(
+    y: Floats,
+    skips: Integers,
+    ring: tuple[Floats, Integers],
+    cursor: Integers,
+    season: int,
+    lagged: Floats,
+) -> None:
+    """Do as `_shift_through_ring` does, for rows that may each follow some `skips` absent steps.
+
+    An absent step takes no room: the ring has the value and the step of each row. `cursor` has the
+    fields of the series, of which this advances _STEP and _OLDEST.
+    """
+    (values, steps), seen, step, oldest = ring, cursor[_SEEN], cursor[_STEP], cursor[_OLDEST]
+    slot, oldest_slot = seen % season, oldest % season
+    for i in range(len(y)):
+        step += 1 + (min(skips[i], season) if len(skips) else 0)
+        lagged[i] = np.nan
+        while oldest < seen + i and step - steps[oldest_slot] >= season:
+            if step - steps[oldest_slot] == season:
+                lagged[i] = values[oldest_slot]
+            oldest, oldest_slot = oldest + 1, oldest_slot + 1 if oldest_slot + 1 < season else 0
+        values[slot], steps[slot] = y[i], step
+        slot = slot + 1 if slot + 1 < season else 0
+    cursor[_STEP], cursor[_OLDEST] = step, oldest
+
+
 @kernel(
     types.void(
         TABLE,
         types.UniTuple(types.int64, 6),
         INDEX,
         WORDS,
-        INDEX,
-        *[types.Array(types.int64, 2)] * 2,
-        types.Array(types.float64, 3),
+        *[INDEX] * 2,
+        types.Array(types.int64, 3),
+        types.Array(types.int64, 2),
+        MATRIX,
+        types.Array(types.int64, 2),
         MATRIX,
     ),
     prefetch=True,
@@ -69,35 +103,36 @@ def _lag_runs(
     edges: Integers,
     series_ids: Words,
     skips: Integers,
-    seen: Table,
+    starts: Integers,
+    cursors: Table,
     last_observed: Table,
     rings: Floats,
+    steps: Table,
     lagged: Floats,
 ) -> None:
     """Write each row's value of a season before to `lagged`, for some outputs of some runs of rows.
 
-    It updates each series' ring, its count of steps `seen`, and its last row that is not NaN. With
-    `trim_zeros`, a series starts at its first value that is neither 0 nor NaN.
+    It updates each series' ring, its cursor, and its last row that is not NaN. With `trim_zeros`,
+    a series starts at its first value that is neither 0 nor NaN.
     """
     fetch, first_row, first_output, end_output, season, trim_zeros = settings
     scratch = stack_array(BLOCK_ROWS, np.float64)
     for output in range(first_output, end_output):
         for run in range(len(series_ids)):
             (start, end), series = run_bounds(edges, run), series_ids[run]
-            if len(skips) and seen[series, output]:
-                for step in range(min(skips[start], season)):
-                    rings[series, output, (seen[series, output] + step) % season] = np.nan
-                seen[series, output] += skips[start]
+            cursor, ring = cursors[series, output], rings[output][starts[series] :]
             for row in range(start, end, BLOCK_ROWS):
                 out = lagged[output, row : min(row + BLOCK_ROWS, end)]
                 (y,) = fetch_from(fetch, table, output, first_row + row, scratch[: len(out)])
-                count, skipped = seen[series, output], 0
-                while trim_zeros and not count and skipped < len(y) and not abs(y[skipped]) > 0:
-                    out[skipped], skipped = np.nan, skipped + 1
-                _shift_through_ring(
-                    y[skipped:], rings[series, output], count, season, out[skipped:]
-                )
-                seen[series, output] = count + len(y) - skipped
+                seen, zeros = cursor[_SEEN], 0
+                while trim_zeros and not seen and zeros < len(y) and not abs(y[zeros]) > 0:
+                    out[zeros], zeros = np.nan, zeros + 1
+                if len(steps):
+                    both = ring, steps[output][starts[series] :]
+                    _search_ring(y[zeros:], skips[row + zeros :], both, cursor, season, out[zeros:])
+                else:
+                    _shift_through_ring(y[zeros:], ring, seen, season, out[zeros:])
+                cursor[_SEEN] = seen + len(y) - zeros
                 last = len(y) - 1
                 while last >= 0 and y[last] != y[last]:
                     last -= 1
@@ -105,17 +140,30 @@ def _lag_runs(
                     last_observed[series, output] = row + last
 
 
+@kernel(types.void(MATRIX, INDEX, MATRIX, INDEX, INDEX))
+def _move_rings(
+    source: Floats, starts: Integers, target: Floats, new_starts: Integers, sizes: Integers
+) -> None:
+    """Copy rings of these sizes to their new places, in each line of two arrays."""
+    for line in range(len(source)):
+        for ring in range(len(sizes)):
+            start = starts[ring]
+            copy_floats(source[line][start : start + sizes[ring]], target[line][new_starts[ring] :])
+
+
 def split_runs(series_ids: Words, edges: Integers | None) -> list[tuple[Integers, Words]]:
     """Divide runs of rows among threads, and return the edges and the series ids of each share.
 
-    No two threads may have the same series, so there is only one share unless the ids ascend.
+    No two threads may have the same series, so there is only one share if any has several runs.
     """
-    if edges is None or not (series_ids[1:] > series_ids[:-1]).all():
-        return [(ABSENT if edges is None else edges, series_ids)]
-    cuts = threads.even_slices(
-        len(series_ids), min(len(series_ids), threads.threads_for(int(edges[-1])))
-    )
-    return [(edges[cut.start : cut.stop + 1], series_ids[cut]) for cut in cuts]
+    if edges is None:
+        return [(ABSENT, series_ids)]
+    cuts = threads.slices_for_threads(int(edges[-1]))
+    can_share = len(cuts) == 1 or (series_ids[1:] > series_ids[:-1]).all()
+    if not (can_share or np.bincount(series_ids).max() == 1):
+        return [(edges, series_ids)]
+    bounds = dict.fromkeys([0, *edges.searchsorted([cut.stop for cut in cuts]).tolist()])
+    return [(edges[a : b + 1], series_ids[a:b]) for a, b in itertools.pairwise(bounds)]
 
 
 def enlarge(array: NDArray[Any], shape: tuple[int, ...], fill: float) -> NDArray[Any]:
@@ -128,24 +176,43 @@ def enlarge(array: NDArray[Any], shape: tuple[int, ...], fill: float) -> NDArray
 
 
 class Lags:
-    """The last season of each series, from which later rows get their value of a season before."""
+    """The last season of each series, from which later rows get their value of a season before.
 
-    def __init__(self, outputs: int, season: int, trim_zeros: bool) -> None:
+    With `has_steps`, rows may follow absent steps.
+    """
+
+    def __init__(self, outputs: int, season: int, trim_zeros: bool, has_steps: bool) -> None:
         self._season, self._trim_zeros = int(season), bool(trim_zeros)
-        self._seen, self._rings = np.empty((0, outputs), np.int64), np.empty((0, outputs, 0))
+        self._cursors = np.empty((0, outputs, _OLDEST + 1 if has_steps else 1), np.int64)
+        # The rings lie side by side, in a line for each output's values, and then for its steps.
+        self._rings, self._used = np.empty((outputs * (1 + has_steps), 0)), 0
+        self._starts = self._sizes = np.empty(0, np.int64)
 
-    def _reserve(self, series: int, series_ids: Words, steps: Integers | None) -> None:
-        """Grow the state to hold so many series, and the steps that the next rows will add to them.
+    def _reserve(self, series: int, series_ids: Words, edges: Integers | None) -> None:
+        """Grow the state to hold so many series, and these runs of their rows.
 
-        A ring is no longer than the longest series, whatever the season.
+        A ring that is too small doubles, up to a season, and moves to the end of the others.
         """
-        (capacity, outputs, length), season = self._rings.shape, self._season
-        capacity = capacity if series <= capacity else max(series, capacity + capacity // 2)
-        self._seen = enlarge(self._seen, (capacity, outputs), 0)
-        if length < season:
-            most_steps = int(np.bincount(series_ids, steps).max())
-            length = max(length, min(season, int(self._seen.max()) + most_steps))
-        self._rings = enlarge(self._rings, (capacity, outputs, length), np.nan)
+        if (known := len(self._sizes)) < series:
+            room = max(series, known + known // 2)
+            self._cursors = enlarge(self._cursors, (room, *self._cursors.shape[1:]), 0)
+            self._starts, self._sizes = (
+                enlarge(k, (room,), 0) for k in (self._starts, self._sizes)
+            )
+        old_sizes, source = self._sizes, self._rings
+        if old_sizes[:series].min() == self._season:
+            return
+        rows = np.bincount(series_ids, None if edges is None else np.diff(edges), len(old_sizes))
+        needed = rows.astype(np.int64) + self._cursors[..., _SEEN].max(axis=1)
+        moved = np.flatnonzero(needed.clip(max=self._season) > old_sizes)
+        self._sizes = sizes = old_sizes.copy()
+        sizes[moved] = np.maximum(needed[moved], 2 * old_sizes[moved]).clip(max=self._season)
+        if self._used + sizes[moved].sum() > source.shape[1]:  # this also closes up the holes
+            self._rings = np.empty((len(source), sizes.sum() + old_sizes.sum() // 2))
+            moved, self._used = np.arange(len(sizes)), 0
+        starts = self._used + sizes[moved].cumsum() - sizes[moved]
+        _move_rings.run(source, self._starts[moved], self._rings, starts, old_sizes[moved])
+        self._starts[moved], self._used = starts, self._used + int(sizes[moved].sum())
 
     def lagged(
         self,
@@ -162,27 +229,21 @@ class Lags:
         a series with no value here has the row -1.
         """
         series_ids, edges = runs
-        if skips is not None and edges is not None:  # the kernel skips only at the start of a run
-            cuts = np.union1d(edges, np.flatnonzero(skips)).astype(np.int64)
-            series_ids, edges = series_ids[edges.searchsorted(cuts[:-1], "right") - 1], cuts
-        steps = None if edges is None else np.diff(edges)
-        if skips is not None:
-            steps = 1 + skips if edges is None else np.diff(edges) + skips[edges[:-1]]
-        self._reserve(series, series_ids, steps)
-
+        self._reserve(series, series_ids, edges)
         table, lagged = blocks.describe(values), np.empty((values.outputs, len(span)))
-        last_observed = np.full(self._seen.shape, -1, np.int64)
+        last_observed = np.full(self._cursors.shape[:2], -1, np.int64)
         output_cuts = threads.even_slices(
             len(lagged), min(len(lagged), threads.threads_for(lagged.size))
         )
         tasks = list(itertools.product(split_runs(series_ids, edges), output_cuts))
-        state = ABSENT if skips is None else skips, self._seen, last_observed, self._rings
+        rings = self._rings[: len(lagged)], self._rings[len(lagged) :].view(np.int64)
+        state = ABSENT if skips is None else skips, self._starts, self._cursors, last_observed
         options = self._season, self._trim_zeros
 
         def work(task: int) -> None:
             task_runs, outputs = tasks[task]
             settings = blocks.fetch.address, span.start, outputs.start, outputs.stop, *options
-            _lag_runs.run(table, settings, *task_runs, *state, lagged)
+            _lag_runs.run(table, settings, *task_runs, *state, *rings, lagged)
 
         threads.run_tasks(work, len(tasks))
         return lagged.T, last_observed[:series].max(axis=1)
@@ -300,9 +361,8 @@ class Spacing:
     ) -> None:
         """Record whether each series still has a row on every weekday, and on no other day."""
         self._next_weekdays = enlarge(self._next_weekdays, (len(self.facts),), _ANY_DAY)
-        series_ids, edges = runs
-        edges = ABSENT if edges is None else edges
-        _follow_weekdays.run(local, ticks_in_day, self._next_weekdays, edges, series_ids)
+        run = partial(_follow_weekdays.run, local, ticks_in_day, self._next_weekdays)
+        threads.run_in_order(partial(run, *share) for share in split_runs(*runs))
 
     @property
     def on_weekdays(self) -> NDArray[np.bool_]:

@@ -12,23 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._cpu import blocks
 from fastmetrics._cpu.codes import Codes, Words
 from fastmetrics._cpu.lags import Lags, enlarge
 from fastmetrics._engine.batch import Batch, GroupIds
-from fastmetrics._engine.diagnosis import non_finite_error
 from fastmetrics._engine.executor import Measurement, measure
 from fastmetrics._engine.state import Plan
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._errors import BY, InputError
 from fastmetrics._groups.dates import DateReader
-from fastmetrics._groups.factorising import of_integers
 from fastmetrics._groups.index import GroupIndex, GroupNumbering
 from fastmetrics._groups.times import Times, to_times
+from fastmetrics._history.ordering import Slice, by_series, by_series_and_time
 from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._io.columns import setting
 from fastmetrics._statistics.arithmetic import Integers
-from fastmetrics._views.chunk import Chunk, Piece
+from fastmetrics._views.chunk import Piece
 
 _SLICE_VALUES = 2**22
 _ROWS_PER_SERIES = 32  # slices grow with the series, to repay the time that their labels take
@@ -51,20 +49,10 @@ class PastBatch(NamedTuple):
     where: Callable[[int], str]  # describes a row's place, for messages
 
 
-class _Slice(NamedTuple):
-    """Some rows of a history, with their series encoded and their times converted."""
-
-    batch: Batch
-    codes: Codes
-    series: Words  # the number of each code's series in the whole history
-    times: Times | None
-    where: Callable[[int], str]
-
-
 class _OutOfOrderError(Exception):
-    """A series goes back in time at `place`."""
+    """A series goes back in time. `place` says where, which may take a sort to work out."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: Callable[[], str]) -> None:
         self.place = place
 
 
@@ -83,7 +71,7 @@ class _NaiveForecaster:
         """The series so far, in the order of their numbers; None if the rows have no keys."""
         return self._numbering.index() if len(self._numbering) else None
 
-    def slices(self, past: Iterable[PastBatch]) -> Iterator[_Slice]:
+    def slices(self, past: Iterable[PastBatch]) -> Iterator[Slice]:
         """Cut the rows into slices, and number the series as they first appear."""
         for whole, time, where in self._dates.read_ahead(past, lambda each: each.time):
             self.unit, outputs, start = whole.chunk.unit, len(whole.chunk.outputs), 0
@@ -94,7 +82,7 @@ class _NaiveForecaster:
                 span, times = batch.chunk.span, None
                 if time is not None:
                     times = self._to_times(time[span.start : span.stop], place)
-                yield _Slice(batch, *self._encode(batch), times, place)
+                yield Slice(batch, *self._encode(batch), times, place)
                 start += len(span)
 
     def _to_times(self, column: Any, where: Callable[[int], str]) -> Times:
@@ -109,10 +97,14 @@ class _NaiveForecaster:
             raise ValueError(f"The {what} of the history are {earlier}, and later {kind}.")
 
     def _encode(self, batch: Batch) -> tuple[Codes, Words]:
-        """Return a code for each row's series, and the number of the series for each code."""
+        """Return a code for each row's series, and the series' numbers, which ascend."""
         if batch.keys:
             codes, index = batch.keys.encode(batch.chunk.span)
-            return codes, self._numbering.add(index).astype(np.uint32)
+            series = self._numbering.add(index)
+            if not (series[1:] > series[:-1]).all():  # two codes may also spell one label
+                series, ids = np.unique(series, return_inverse=True)
+                codes = codes.renumbered(ids, len(series))
+            return codes, series.astype(np.uint32)
         only, edges = np.zeros(1, np.uint32), np.array([0, batch.chunk.rows], np.int64)
         return Codes(only, 1, edges=edges), only
 
@@ -120,43 +112,50 @@ class _NaiveForecaster:
         """Name a series, to follow a place in a message."""
         return f" in the series {index.label(number)!r}" if (index := self.index) else ""
 
-    def _place(self, rows: _Slice, row: int) -> str:
+    def _place(self, rows: Slice, row: int) -> str:
         return f"{rows.where(row)}{self._in_series(int(rows.series[rows.codes.per_row()[row]]))}"
 
-    def forecasts(self, slices: Iterable[_Slice]) -> Iterator[Batch]:
+    def forecasts(self, slices: Iterable[Slice]) -> Iterator[Batch]:
         """Yield each slice with its naive forecast, grouped by the numbers of its series."""
-        lags, clock, self.ends, options = None, None, None, self._options
+        season, trim_zeros, step, _ = self._options
+        lags, clock, self.ends = None, None, None
         off_step: ValueError | None = None  # which may only mean that a later row is out of order
-        for rows in slices:
+
+        def forecast(rows: Slice) -> Batch:
+            nonlocal lags, clock, off_step
             batch, codes, series, times, _ = rows
             chunk, count, skips = batch.chunk, max(len(self._numbering), 1), None
             runs = series[codes.to_array()], codes.edges
             if times:
-                clock = clock or Clock(options.step, times)
+                clock = clock or Clock(step, times)
                 if early := clock.first_early(times, count, runs):
-                    raise self._disorder(self._place(rows, early[0]), is_repeated=early[1])
+                    raise self._disorder(partial(self._place, rows, early[0]), is_repeated=early[1])
                 try:
                     skips = clock.absent_steps(times, count, runs, partial(self._place, rows))
                 except ValueError as error:
                     off_step = off_step or error
-            lags = lags or Lags(len(chunk.outputs), options.season, options.trim_zeros)
+            lags = lags or Lags(len(chunk.outputs), season, trim_zeros, isinstance(step, Step))
             lagged, last_rows = lags.lagged(chunk.truth, chunk.span, count, runs, skips)
             self.ends = times and _update_ends(self.ends, times, last_rows)
             naive = chunk.truth._replace(pieces=[Piece(lagged, row=chunk.span.start)])
-            group_ids = _as_group_ids(codes, series)
-            yield replace(batch, chunk=chunk._replace(predictions=(naive,)), group_ids=group_ids)
+            group_ids = GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
+            return replace(batch, chunk=chunk._replace(predictions=(naive,)), group_ids=group_ids)
+
+        for batch in map(forecast, slices):
+            yield batch
+            del batch.chunk  # or its reader would hold these copies while the next ones are made
         if off_step:
             raise off_step
         if clock:
             clock.refuse_uneven(max(len(self._numbering), 1), self._in_series)
 
-    def _disorder(self, place: str, is_repeated: bool) -> Exception:
+    def _disorder(self, place: Callable[[], str], is_repeated: bool) -> Exception:
         """Return the error for a time that is no later than the one before it in its series."""
         if not is_repeated:
             return _OutOfOrderError(place)
         keys = "all the keys that tell them apart in" if self.index else "their labels as"
         return InputError(
-            f"The time at {place} is repeated. If there are several series, give {keys} ",
+            f"The time at {place()} is repeated. If there are several series, give {keys} ",
             BY,
             f". To take the rows as they come, give no times, and {setting('step', ROWS)}.",
         )
@@ -166,14 +165,6 @@ def _place_from(where: Callable[[int], str], start: int, row: int) -> str:
     return where(start + row)
 
 
-def _as_group_ids(codes: Codes, series: Words) -> GroupIds:
-    """Group rows by the numbers of their series. Two codes have one if they spell one label."""
-    numbers, ids = np.unique(series, return_inverse=True)
-    if len(numbers) < len(series):
-        codes, series = codes.renumbered(ids, len(numbers)), numbers
-    return GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
-
-
 def _update_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times:
     """Update the time of each series' last value, from its last row in a slice, or -1 for none."""
     shape, has_value = last_rows.shape, last_rows >= 0
@@ -181,26 +172,6 @@ def _update_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times
     missing = enlarge(ends.missing if ends else np.empty(0, bool), shape, True)  # type: ignore[arg-type]
     values[has_value], missing[has_value] = times.values[last_rows[has_value]], False
     return Times(values, times.kind, values, missing)
-
-
-def _sorted(slices: Iterable[_Slice], where: Callable[[int], str]) -> Iterator[_Slice]:
-    """Hold all the rows, and yield them as one slice in order of series and time."""
-    held = []
-    for batch, codes, series, times, _ in slices:
-        values = blocks.read_span(batch.chunk.truth, batch.chunk.span)
-        if np.isinf(values).any():
-            raise non_finite_error(batch)
-        assert times
-        kind, has_zone = times.kind, times.local is not times.values
-        clocks = np.array(times.values), np.array(times.local[: None if has_zone else 0])
-        held.append((values, series[codes.per_row()], *clocks))
-    values, series, instants, local = map(np.concatenate, zip(*held, strict=True))
-    del held
-    order = np.lexsort((instants, series))
-    instants = instants[order]
-    times = Times(instants, kind, local[order] if has_zone else instants)
-    batch = Batch(Chunk.of_arrays([values[order]] * 2, omit_missing=True))
-    yield _Slice(batch, *of_integers(series[order]), times, lambda row: where(int(order[row])))
 
 
 def measure_naive_errors(
@@ -219,18 +190,20 @@ def measure_naive_errors(
             row -= past.batch.chunk.rows
         return past.where(row)
 
-    def measure_slices(slices: Iterable[_Slice]) -> Measurement:
+    def measure_slices(slices: Iterable[Slice]) -> Measurement:
         return measure(plan, BatchStream(partial(forecaster.forecasts, slices), rereadable=False))
 
+    measurement = None
     try:
-        measurement = measure_slices(forecaster.slices(read()))
+        measurement = measure_slices(map(by_series, forecaster.slices(read())))
     except _OutOfOrderError as error:
         if not rereadable:
             raise ValueError(
-                f"The history goes back in time at {error.place}, and cannot be read again to be "
+                f"The history goes back in time at {error.place()}, and cannot be read again to be "
                 "sorted. Sort it by time, or pass a file or a table in memory."
             ) from None
-        measurement = measure_slices(_sorted(forecaster.slices(read()), where))
+    if not measurement:  # the error has now let go of its slice
+        measurement = measure_slices([by_series_and_time(forecaster.slices(read()), where)])
     # The series were numbered as they first appeared, which is also the order of the groups.
     state = measurement.state._replace(index=forecaster.index, unit=forecaster.unit)
     return measurement._replace(state=state), forecaster.ends

@@ -5,11 +5,13 @@ import math
 import numbers
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import Words
 from fastmetrics._cpu.lags import LONGEST, LONGEST_END, SHORTEST, Spacing
 from fastmetrics._errors import invalid_parameter
@@ -59,7 +61,7 @@ def to_step(function: str, step: Any) -> Step | str | None:
     raise invalid_parameter("step", function, expected, step)
 
 
-def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
+def as_numbers(values: NDArray[Any]) -> NDArray[Any]:
     """View dates and durations as counts of their unit, and return numbers as they are."""
     return values.view(np.int64) if values.dtype.kind in "mM" else values
 
@@ -77,9 +79,9 @@ class Clock:
     """
 
     def __init__(self, step: Step | str | None, first: Times) -> None:
-        self._step = step
-        self._prototype = first._replace(values=first.values[:0], local=first.local[:0])  # no rows
-        self._times = Spacing(_as_numbers(first.values).dtype)
+        self._step, no_rows = step, np.empty(0, first.values.dtype)
+        self._prototype = Times(no_rows, first.kind, no_rows)
+        self._times = Spacing(as_numbers(first.values).dtype)
         self._steps: Spacing | None = None  # of the times in the step's unit
 
     def first_early(self, times: Times, series: int, runs: Runs) -> tuple[int, bool] | None:
@@ -87,9 +89,9 @@ class Clock:
 
         With the row comes whether its time is a repeat. Return None if all rows advance.
         """
-        early = self._times.advance(_as_numbers(times.values), series, runs)
+        early = self._times.advance(as_numbers(times.values), series, runs)
         if self._step is None and times.are_dates:
-            self._times.follow_weekdays(_as_numbers(times.local), _ticks_in_day(times), runs)
+            self._times.follow_weekdays(as_numbers(times.local), _ticks_in_day(times), runs)
         return early
 
     def absent_steps(
@@ -103,22 +105,19 @@ class Clock:
             return None
         counts, size = _in_common_unit(step, times)
         self._steps = self._steps or Spacing(counts.dtype)
-        intervals = np.zeros_like(counts)
+        intervals = np.zeros(len(counts), counts.dtype)
         early = self._steps.advance(counts, series, runs, intervals)
-        steps = np.rint(intervals / size)
-        if counts.dtype.kind == "f":
-            is_off = np.abs(intervals / size - steps) > _FLOAT_SLACK
-        else:
-            is_off = intervals % size != 0
-        is_off |= (steps == 0) & (intervals > 0)
-        if early or is_off.any():
-            row = early[0] if early else int(is_off.argmax())
+        skips, cuts = np.empty(len(counts), np.int64), threads.slices_for_threads(len(counts))
+        tasks = (partial(_count_absent, intervals[cut], size, skips[cut]) for cut in cuts)
+        most = threads.run_in_order(tasks)
+        if early or None in most:
+            row = early[0] if early else int(_is_between_steps(intervals, size).argmax())
             raise ValueError(
                 f"The time at {where(row)} is {times.shown(times.values[row])}, which is not a "
                 f"whole number of steps of {step.given!r} after the last. Give a shorter step, or "
                 f"to count rows {setting('step', ROWS)}."
             )
-        return (steps - 1).clip(0, 2**53).astype(np.int64) if steps.max() > 1 else None
+        return skips if any(most) else None
 
     def refuse_uneven(self, series: int, named: Callable[[int], str]) -> None:
         """With no step, raise ValueError if the times of some series do not advance evenly."""
@@ -144,6 +143,23 @@ class Clock:
             f"little as {prototype.shown(usual)}. To treat an absent time as a gap, give the step, "
             f"as in {setting('step', example)}; to count rows, use {setting('step', ROWS)}."
         )
+
+
+def _is_between_steps(intervals: NDArray[Any], size: Any) -> Any:
+    """Return whether each interval is not a whole number of steps."""
+    if intervals.dtype.kind != "f":
+        return intervals % size != 0
+    steps = np.rint(intervals / size)
+    is_off = np.abs(intervals / size - steps) > _FLOAT_SLACK
+    return is_off | ((steps == 0) & (intervals > 0))
+
+
+def _count_absent(intervals: NDArray[Any], size: Any, skips: Integers) -> int | None:
+    """Write each interval's absent steps to `skips`. Return the most; None for a fraction."""
+    if _is_between_steps(intervals, size).any():
+        return None
+    skips[:] = (np.rint(intervals / size) - 1).clip(0, 2**53)
+    return int(skips.max())
 
 
 def _likely_step(interval: np.timedelta64, on_calendar: bool) -> str:
