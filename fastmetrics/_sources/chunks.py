@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.query import Query
@@ -41,7 +43,6 @@ class ChunkReader:
 
     def __init__(self, query: Query) -> None:
         self.query, self._plan, self._validator = query, query.plan, query.validator
-        self._has_short_path = not (query.validator.form or query.validator.on_grid)
 
     def naming(self, earlier: Naming, first_row: int, given: Arguments) -> Naming:
         """Add a chunk's names to those of the stream. Raises ValueError if they disagree."""
@@ -70,10 +71,12 @@ class ChunkReader:
     ) -> Progress:
         """Return the progress with one more chunk."""
         states, rows, naming = progress
-        if by is None and states and self._has_short_path:
-            state = update_state(self._plan, states[0], y_true, y_pred, weight)
-            if state is not None:
-                return Progress((state,), rows + len(y_true), naming)  # type: ignore[arg-type]
+        if len(states) == 1 and not self._validator.form:
+            short = update_state(self._plan, self._validator, states[0], y_true, y_pred, weight, by)
+            if short:
+                if by is not None and type(by) is not np.ndarray:  # only the key can have a name
+                    naming = self.naming(naming, rows, Arguments(None, None, None, by))
+                return Progress((short[0],), rows + short[1], naming)
         given = Arguments(y_true, y_pred, weight, by)
         for batch in self.batches(rows, given):
             for state in states_of(self._plan, batch):

@@ -14,10 +14,18 @@ from hypothesis import strategies as st
 
 import fastmetrics as fm
 from fastmetrics._cli.main import main
-from fastmetrics._engine import arrays, update
+from fastmetrics._engine import arrays, short, update
 from tests.helpers import GRID_METRICS, METRICS, assert_exact, check_grid, grids, pair
 
 Y, P = pair(4, 5, 6)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def general_path():
+    """Make these small grids take the routes of large ones. The short path has its own tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(short, "MOST_VALUES", -1)
+        yield
 
 
 def check(metrics=GRID_METRICS, **call):
