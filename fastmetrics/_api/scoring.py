@@ -1,6 +1,5 @@
 """Running a query on a source, and arranging the scores as a `Report` for each model."""
 
-import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +19,7 @@ from fastmetrics._engine.finish import (
 )
 from fastmetrics._engine.metric import Scale
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.short import short_path
+from fastmetrics._engine.short import score_short
 from fastmetrics._engine.state import DROPPED, SCORED, SEEN
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._inputs.naming import Naming
@@ -60,12 +59,8 @@ def score_arrays(
     history: object = None,
 ) -> Report:
     """Score a caller's arrays: by the short path if it takes them, or else by the executor."""
-    if by is None and history is None and not query.validator.on_grid:
-        path = short_path(*query.metrics.values())
-        if scores := path.scores(y_true, y_pred, weight, query.multioutput, math.inf):
-            rows, *outputs = y_true.shape
-            named = dict(zip(query.metrics, scores, strict=True))
-            return Report(named, rows, 0, outputs[0] if outputs else 1)
+    if by is None and history is None and (short := score_short(query, y_true, y_pred, weight)):
+        return Report(*short)
     query, given = for_predictions(query, form_of(y_pred)), Arguments(y_true, y_pred, weight, by)
     scales = match_history(
         query, history, Naming.of_arrays(query.validator.axes, y_true, y_pred, by)

@@ -179,6 +179,31 @@ def test_updates_of_a_grid(axis, extra, validated):
     assert repr(short) == repr(long)
 
 
+@pytest.mark.parametrize("axis", AXES)
+@pytest.mark.parametrize("multioutput", [None, "uniform_average"])
+@pytest.mark.parametrize("weight", [None, np.full((1, 1, 1), 2.0)])
+def test_evaluate_of_a_grid(axis, multioutput, weight, validated):
+    y, p = np.random.default_rng(0).lognormal(size=(2, 8, 5, 3))
+    options = {"axis": axis, "multioutput": multioutput, "sample_weight": weight}
+    short = fm.evaluate(y, p, **options)
+    assert not validated
+    long = fm.evaluate(general(y), p, **options)
+    assert_same_report(short, long)
+    assert repr(short) == repr(long)
+    pd.testing.assert_frame_equal(short.to_pandas(), long.to_pandas())
+
+
+@pytest.mark.parametrize("rows", [12, 2048, 2049, 4100])
+def test_evaluate_omits_gaps(rows, validated):
+    y, p = pair(rows)
+    y[1] = p[-1] = np.nan
+    short = fm.evaluate(y, p, FOUR, nan_policy="omit")
+    assert not validated
+    long = fm.evaluate(general(y), p, FOUR, nan_policy="omit")
+    assert_same_report(short, long)
+    assert (short, short.to_dict()) == (long, long.to_dict())
+
+
 @pytest.mark.parametrize("left", [0, 1])
 def test_evaluate_warns_if_gaps_leave_too_little(left):
     y = np.where(np.arange(4) < left, 1.0, np.nan)
@@ -329,8 +354,7 @@ def test_polars_series(dtype, validated):
     y, p = pl.Series([3, 8, 1], dtype=dtype), pl.Series([4, None, 6], dtype=dtype)
     in_chunks = pl.concat([y[2:], y[:2]], rechunk=False)
     assert fm.mean_absolute_error(y, in_chunks, sample_weight=y) == (3 * 2 + 8 * 5 + 7) / 12
-    assert not validated
     report = fm.evaluate(y, p, "mae", nan_policy="omit")
-    assert (report["mae"], report.n, report.n_omitted) == (3, 2, 1)
+    assert (report["mae"], report.n, report.n_omitted, validated) == (3, 2, 1, [])
     with pytest.raises(ValueError, match="row 1"):
         fm.mean_absolute_error(y, p)
