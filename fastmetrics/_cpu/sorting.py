@@ -28,6 +28,7 @@ ONE_LEVEL_GROUPS = 2048  # more groups are sorted in two levels
 _NEAR_ROWS = 2**17  # so many rows of one column fit in the L2 cache
 AHEAD_BYTES = 4096  # how far a loop that scatters rows prefetches them
 _LONG_ROW = 128  # so many outputs are quicker to copy a row at a time than a column at a time
+_PAGE_VALUES = 512  # the float64 values in a page of memory
 _PADDING = 32  # keeps each thread's counts on cache lines of their own
 
 LowBits: TypeAlias = NDArray[np.uint16]  # each row's group id within its partition
@@ -204,6 +205,8 @@ class Sorter:
         def count(task: int) -> None:
             view, ids = group_ids.view_from(start + cuts[task].start), self._places[cuts[task]]
             _count_partitions.run(view, group_ids.ranks, shift, ids, cursors[task])
+            # Each task of the move writes all over the copy, so all would fault on the same pages.
+            self._columns[:, cuts[task]][:, ::_PAGE_VALUES] = 0
 
         def move(task: int) -> None:
             row, ids = chunk.span.start + start + cuts[task].start, self._places[cuts[task]]

@@ -4,7 +4,8 @@ A state is never changed once it is made. So an update that fails or is interrup
 one whole, and accumulators can share states.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -170,8 +171,14 @@ class State(NamedTuple):
         """Make cells and row counts for so many groups: `filled` of these, then empty ones."""
         cells = np.empty((groups, *self.cells.shape[1:]))
         row_counts = np.zeros((groups, 3), dtype=np.int64)
-        cells[:filled], row_counts[:filled] = self.cells[:filled], self.row_counts[:filled]
-        cells[filled:] = self.layout.identity(self.outputs)
+        identity = self.layout.identity(self.outputs)
+
+        def fill(cut: slice) -> None:
+            old = slice(min(cut.start, filled), min(cut.stop, filled))
+            cells[old], row_counts[old] = self.cells[old], self.row_counts[old]
+            cells[max(cut.start, filled) : cut.stop] = identity
+
+        _share_groups(fill, cells)
         return cells, row_counts
 
 
@@ -210,13 +217,27 @@ def merge(states: Sequence[State]) -> State:
     return _merge_into(target._replace(kept_axes=last.kept_axes), others, new_ids)
 
 
+def _share_groups(task: Callable[[slice], None], cells: Floats) -> None:
+    """Run a task on threads, over slices of the groups of some cells."""
+    cuts = threads.even_slices(len(cells), min(threads.threads_for(4 * cells.size), len(cells)))
+    threads.run_tasks(lambda number: task(cuts[number]), len(cuts))
+
+
+def _merge_groups(target: State, state: State, ids: Integers, cut: slice) -> None:
+    """Add some of a state's groups to those of a target at their new ids."""
+    program.merge_into(target.layout, target.flat_cells, ids[cut], state.flat_cells[cut])
+    for column in range(3):
+        np.add.at(target.row_counts[:, column], ids[cut], state.row_counts[cut, column])
+
+
 def _merge_into(target: State, states: Sequence[State], new_ids: Sequence[Integers]) -> State:
     """Add each state's groups to those of a target at their new ids, changing its arrays."""
     buffers, crossed = dict(target.buffers), target.crossed
     for state, ids in zip(states, new_ids, strict=True):
-        program.merge_into(target.layout, target.flat_cells, ids, state.flat_cells)
-        for column in range(3):
-            np.add.at(target.row_counts[:, column], ids, state.row_counts[:, column])
+        if len(ids) > _FEW_GROUPS and (ids[1:] > ids[:-1]).all():  # no two threads share a group
+            _share_groups(partial(_merge_groups, target, state, ids), state.cells)
+        else:
+            _merge_groups(target, state, ids, slice(None))
         for function, buffer in state.buffers.items():
             moved = buffer.regrouped(ids, state.cells_per_group)
             buffers[function] = buffers[function].merge(moved) if function in buffers else moved

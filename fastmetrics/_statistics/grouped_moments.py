@@ -143,27 +143,23 @@ def make_row_adder(u_of: RowFunction, v_of: RowFunction) -> Kernel:
         shifts: Floats,
         cells: Floats,
     ) -> int:
-        tables = (
-            np.int64(lines.ctypes.data) - 8 * LINE * offset,
-            np.int64(shifts.ctypes.data) - 16 * offset,
-            np.int64(cells.ctypes.data) - cells.strides[0] * offset,
-            cells.strides[0],
-        )
+        lines_at, shifts_at = int(np.int64(lines.ctypes.data)), int(np.int64(shifts.ctypes.data))
+        tables = lines_at, shifts_at, int(np.int64(cells.ctypes.data)), cells.strides[0]
         prefetched_rows = len(y) - _AHEAD_ROWS - _ROWS_AT_ONCE if len(lines) > _NEAR_GROUPS else 0
         while row + _ROWS_AT_ONCE <= len(y):
             for block in (y.ctypes.data, p.ctypes.data, ids.ctypes.data):
                 prefetch(np.int64(block) + 8 * row + _AHEAD_BYTES)
             if row < prefetched_rows:
                 for step in range(_ROWS_AT_ONCE):
-                    group = ids[np.uint64(row + _AHEAD_ROWS + step)]
-                    prefetch(tables[0] + 8 * LINE * group)
-                    prefetch(tables[1] + 16 * group)
+                    group = ids[np.uint64(row + _AHEAD_ROWS + step)] - offset
+                    prefetch(lines_at + 8 * LINE * group)
+                    prefetch(shifts_at + 16 * group)
             for step in range(_ROWS_AT_ONCE):
                 i = np.uint64(row + step)
-                if not add_row(y[i], p[i], ids[i], tables):
+                if not add_row(y[i], p[i], ids[i] - offset, tables):
                     return row + step
             row += _ROWS_AT_ONCE
-        while row < len(y) and add_row(y[row], p[row], ids[row], tables):
+        while row < len(y) and add_row(y[row], p[row], ids[row] - offset, tables):
             row += 1
         return row
 
