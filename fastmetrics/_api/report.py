@@ -1,14 +1,22 @@
 """`Report`: the result of `evaluate`, with its conversions and its printed form."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastmetrics._api.display import Table, format_number, shown_positions
-from fastmetrics._errors import require
+from fastmetrics._api.frames import (
+    Convert,
+    Repeated,
+    as_arrow_column,
+    as_json,
+    as_pandas_column,
+    to_arrow,
+    to_pandas,
+)
 from fastmetrics._jit import guard
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -20,43 +28,6 @@ if TYPE_CHECKING:  # a call without groups does not wait for this to load
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
-
-# Turns one key's labels into a column of some kind of table.
-Convert = Callable[["LabelType", list[Any]], Any]
-
-
-class Repeated(NamedTuple):
-    """A table's column that repeats some values, which are then converted only once each."""
-
-    values: Any
-    positions: Integers  # of each row's value
-
-    def tolist(self) -> list[Any]:
-        return [self.values[position] for position in self.positions.tolist()]
-
-
-def to_pandas(columns: Mapping[str, Any], purpose: str) -> Any:
-    """Make a DataFrame of a table's columns. `purpose` is for the error if pandas is absent."""
-    pandas = require("pandas", purpose)
-
-    def expand(column: Repeated) -> Any:
-        return pandas.Series(column.values).take(column.positions).reset_index(drop=True)
-
-    return pandas.DataFrame(
-        {k: expand(v) if isinstance(v, Repeated) else v for k, v in columns.items()}
-    )
-
-
-def to_arrow(columns: Mapping[str, Any], purpose: str) -> Any:
-    """Make a pyarrow Table of a table's columns. `purpose` is as in `to_pandas`."""
-    pyarrow = require("pyarrow", purpose)
-
-    def expand(column: Repeated) -> Any:
-        return pyarrow.array(column.values).take(column.positions)
-
-    return pyarrow.table(
-        {k: expand(v) if isinstance(v, Repeated) else v for k, v in columns.items()}
-    )
 
 
 class Groups(NamedTuple):
@@ -72,7 +43,7 @@ class Groups(NamedTuple):
 
     def as_json(self) -> list[dict[str, Any]]:
         """Return each group's labels as a dict of plain values, by key."""
-        columns = (as_json(kind, labels) for _, kind, labels in self.by_key())
+        columns = (kind.each("as_json", labels) for _, kind, labels in self.by_key())
         return [dict(zip(self.index.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def as_text(self, group: int) -> list[str]:
@@ -89,26 +60,16 @@ class Groups(NamedTuple):
             raise ValueError(
                 f"The key {clashes[0]!r} is also a column of the report: give it another name."
             )
-        keys = {key: convert(kind, labels) for key, kind, labels in self.by_key()}
-        if rows_per_group > 1:
-            groups = np.arange(len(self.index)).repeat(rows_per_group)
-            keys = {key: Repeated(labels, groups) for key, labels in keys.items()}
+        index, keys = self.index, {}
+        for key, name in enumerate(index.names):
+            level, codes = index.stored(key)
+            keys[name] = convert(index.types[key], level)
+            if rows_per_group > 1:
+                codes = np.arange(len(level)) if isinstance(codes, slice) else codes
+                codes = codes.repeat(rows_per_group)
+            if not isinstance(codes, slice):
+                keys[name] = Repeated(keys[name], codes)
         return keys | table
-
-
-def as_json(kind: "LabelType", labels: list[Any]) -> Any:
-    """Convert a key's labels to plain values, for JSON and CSV."""
-    return kind.each("as_json", labels)
-
-
-def as_pandas_column(kind: "LabelType", labels: list[Any]) -> Any:
-    """Convert a key's labels to what pandas makes a column of, with no loss."""
-    return kind.rules.as_column(labels, kind.zones)
-
-
-def as_arrow_column(kind: "LabelType", labels: list[Any]) -> Any:
-    """Convert a key's labels to what Arrow makes a column of, with no loss."""
-    return kind.rules.as_arrow_column(labels, kind.zones)
 
 
 def strict(value: Any) -> Any:

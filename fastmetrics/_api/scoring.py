@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastmetrics._api.options import for_predictions
 from fastmetrics._api.report import Groups, Report
+from fastmetrics._cpu.tiles import copied, for_each_tile, take
 from fastmetrics._engine.executor import Measurement, Source, execute
 from fastmetrics._engine.finish import (
     Caveat,
@@ -141,8 +142,8 @@ def finish_reports(
     if scales and index:  # the overall scaled error is then the mean of those of the series
         pooled = query.without_scaled()
     overall, caveats = finish(pooled, measurement.overall, outside_domain, scales_by_kind)
-    pairs, axes = measurement.values[row_count].astype(np.int64), state.kept_axes
-    scored, dropped, seen = (int(state.row_counts[:, k].sum()) for k in (SCORED, DROPPED, SEEN))
+    pairs, axes = copied(measurement.values[row_count], np.int64), state.kept_axes
+    scored, dropped, seen = _total_rows(state.row_counts)
 
     def overall_report(model: int) -> Report:
         scores = {name: as_score(overall[name][model]) for name in query.metrics}
@@ -154,24 +155,34 @@ def finish_reports(
 
     by_group, more = finish(query, measurement.by_group, outside_domain, scales_by_kind)
     order, by_series = index.sort_order(numerals), None
-    by_group = {name: scores[order] for name, scores in by_group.items()}
+    by_group = {name: take(scores, order) for name, scores in by_group.items()}
     if scales:
         by_series = _score_series(query, measurement, order, series, scales_by_kind, by_group)
         for name, scores in by_series.scores.items():
             totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
             overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
-    index, counts = index.take(order), [state.row_counts[:, k][order] for k in range(3)]
+    index, counts = index.take(order), take(state.row_counts, order).T
+    by_output = take(pairs[:-1], order)
 
     def grouped_report(model: int) -> Report:
         scores = {name: values[:, model] for name, values in by_group.items()}
-        groups, by_output = Groups(index, overall_report(model)), pairs[:-1, model][order]
+        groups = Groups(index, overall_report(model))
         return Report(
-            scores, counts[SCORED], counts[DROPPED], by_output, axes, groups, counts[SEEN]
+            scores, counts[SCORED], counts[DROPPED], by_output[:, model], axes, groups, counts[SEEN]
         )
 
     return Scored(
         list(map(grouped_report, models)), caveats + more + late_caveats, order, by_series
     )
+
+
+def _total_rows(row_counts: Integers) -> list[int]:
+    """Return the rows that were scored, dropped and seen in all groups together."""
+    by_tile = for_each_tile(
+        lambda cut: [int(row_counts[cut, k].sum()) for k in (SCORED, DROPPED, SEEN)],
+        len(row_counts),
+    )
+    return list(map(sum, zip(*by_tile, strict=True)))
 
 
 def _score_series(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
+from fastmetrics._cpu.tiles import for_each_tile
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import integers_at, peek, stack_array
 from fastmetrics._jit.kernel import jitable, kernel, subroutine
@@ -75,6 +76,25 @@ class Codes(NamedTuple):
     def renumbered(self, new_ids: Integers, size: int) -> "Codes":
         """Return the same rows with group g in group `new_ids[g]`, of `size` groups."""
         return Codes(self.to_array(), size, ranks=new_ids.astype(np.uint32), edges=self.edges)
+
+    def paired_with(self, other: "Codes") -> NDArray[Any]:
+        """Return for each row its id here times `other.size`, plus its id in `other`."""
+        first, second = (
+            each if each.edges is None else Codes(each.per_row(), each.size)
+            for each in (self, other)
+        )
+        dtype = np.uint32 if self.size * other.size < 2**32 else np.int64
+        pairs: NDArray[Any] = np.empty(len(first.values), dtype)
+
+        def fill(cut: slice) -> None:
+            ids = np.empty(cut.stop - cut.start, np.uint32)
+            _list_ids.run(first.view_from(cut.start), first.ranks, ids)
+            np.multiply(ids, other.size, out=pairs[cut], dtype=dtype)
+            _list_ids.run(second.view_from(cut.start), second.ranks, ids)
+            pairs[cut] += ids
+
+        for_each_tile(fill, len(pairs))
+        return pairs
 
     def per_row(self) -> Words:
         """Return an array with the group id of each row, expanding any runs."""

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics._cpu.tiles import for_each_tile
 from fastmetrics._engine.metric import EVERYWHERE, Metric, Scale, explained, itself, quotient
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.state import Aggregate
@@ -36,6 +38,20 @@ def crossing_caveats(pairs: int) -> list[Caveat]:
     return [Caveat(text)] if pairs else []
 
 
+class _Fault(IntEnum):
+    """Why a metric has no sound value in some cell. Only the greatest is reported."""
+
+    NONE, UNDEFINED, OVERFLOWED, OUT_OF_RANGE, OUTSIDE_DOMAIN = range(5)
+
+
+class _Findings(NamedTuple):
+    """What finishing one metric found amiss in some groups."""
+
+    fault: _Fault
+    too_few: int  # the groups with too few rows
+    any_empty: bool  # whether a cell that counts has no weight
+
+
 def finish(
     query: Query,
     aggregates: Mapping[Aggregate, Floats],
@@ -47,9 +63,78 @@ def finish(
     The aggregates are (models, outputs) or (groups, models, outputs), and a history's `scales`
     broadcast to that. A series whose scale is NaN has no score, and is left out of any average.
     """
-    scores, caveats, any_empty, averaging = {}, [], False, query.validator.averaging
+    weight = aggregates[total_weight]
+    groups = len(weight) if weight.ndim > 2 else None
+    finish_all = _finish_cells if groups is None else _finish_groups
+    scores, findings = finish_all(query, aggregates, outside_domain, scales)
+    caveats = []
+    for name, (fault, too_few, _) in findings.items():
+        metric = query.metrics[name]
+        if too_few:
+            text = f"{metric.title} score is not well-defined with less than two samples."
+            text += f" Groups with so few: {too_few:,} of {groups:,}." if groups else ""
+            caveats.append(Caveat(text, too_few_rows=True))
+        if fault:
+            may_be_nan = groups or name in query.lenient  # which spares the other scores
+            text = _explain(fault, name, metric, outside_domain.get(name))
+            caveats.append(Caveat(text, is_refusal=fault is _Fault.OUT_OF_RANGE and not may_be_nan))
+    if any(each.any_empty for each in findings.values()):
+        link = " where there are" if weight.any() else ":"
+        caveats.insert(0, Caveat(f"Scores are NaN{link} no rows or no weight to score."))
+    return scores, caveats
+
+
+def _explain(fault: _Fault, name: str, metric: Metric, outside_domain: str | None) -> str:
+    """Return the sentence that tells the caller of a metric's fault."""
+    if fault is _Fault.OUTSIDE_DOMAIN:
+        return f"{name} is NaN. {outside_domain} To leave it out, name the metrics."
+    if fault is _Fault.OUT_OF_RANGE:
+        return f"{name} has no score: its sums are too large or too small for float64. {_RESCALE}"
+    if fault is _Fault.OVERFLOWED:
+        return f"{name} is infinite: it overflowed float64. {_RESCALE}"
+    return f"{name} is not finite: {metric.undefined}."
+
+
+def _finish_groups(
+    query: Query,
+    aggregates: Mapping[Aggregate, Floats],
+    outside_domain: Mapping[str, str],
+    scales: Mapping[Scale, Floats],
+) -> tuple[dict[str, Floats], dict[str, _Findings]]:
+    """Do as `_finish_cells` does, on threads, for a tile of the groups at a time."""
+    shape = aggregates[total_weight].shape
+    scales = {scale: np.broadcast_to(values, shape) for scale, values in scales.items()}
+    is_raw = _is_raw(query.validator.averaging)
+    scores = {name: np.empty(shape if is_raw else shape[:-1]) for name in query.metrics}
+
+    def finish_tile(cut: slice) -> dict[str, _Findings]:
+        tile_scores, findings = _finish_cells(
+            query,
+            {aggregate: values[cut] for aggregate, values in aggregates.items()},
+            outside_domain,
+            {scale: values[cut] for scale, values in scales.items()},
+        )
+        for name, values in tile_scores.items():
+            scores[name][cut] = values
+        return findings
+
+    by_tile, merged = for_each_tile(finish_tile, shape[0], math.prod(shape[1:])), {}
+    for name in scores:
+        faults, too_few, any_empty = zip(*(findings[name] for findings in by_tile), strict=True)
+        merged[name] = _Findings(max(faults), sum(too_few), any(any_empty))
+    return scores, merged
+
+
+def _finish_cells(
+    query: Query,
+    aggregates: Mapping[Aggregate, Floats],
+    outside_domain: Mapping[str, str],
+    scales: Mapping[Scale, Floats],
+) -> tuple[dict[str, Floats], dict[str, _Findings]]:
+    """Return each metric's scores, as `finish` does, and what is amiss with them."""
+    scores, findings, averaging = {}, {}, query.validator.averaging
     weightless = aggregates[total_weight] == 0
-    any_weightless, is_grouped = weightless.any(), weightless.ndim > 2
+    any_weightless = weightless.any()
     with np.errstate(all="ignore"):
         for name, metric in query.metrics.items():
             variances = aggregates[metric.variance] if metric.variance else None
@@ -63,44 +148,33 @@ def finish(
                 if unscaled.shape[-1] > 1 and not _is_raw(averaging):
                     weights = np.where(unscaled, 0.0, 1.0 if weights is None else weights)
             counted = True if weights is None else weights != 0
-            raw, reasons = _apply_formula(
-                name, metric, inputs, aggregates, unscored, counted, outside_domain.get(name)
+            raw, fault, too_few = _apply_formula(
+                metric, inputs, aggregates, unscored, counted, bool(outside_domain.get(name))
             )
-            if is_grouped or name in query.lenient:  # then NaN spares the other scores
-                reasons = [reason._replace(is_refusal=False) for reason in reasons]
-            caveats += reasons
-            any_empty |= bool(any_weightless and (weightless & counted).any())
+            any_empty = bool(any_weightless and (weightless & counted).any())
+            findings[name] = _Findings(fault, too_few, any_empty)
             scores[name] = _average(raw, averaging, weights)
-    if any_empty:
-        link = ":" if weightless.all() else " where there are"
-        caveats.insert(0, Caveat(f"Scores are NaN{link} no rows or no weight to score."))
-    return scores, caveats
+    return scores, findings
 
 
 def _apply_formula(
-    name: str,
     metric: Metric,
     inputs: list[Floats],
     aggregates: Mapping[Aggregate, Floats],
     unscored: NDArray[np.bool_],
     counted: NDArray[np.bool_] | bool,
-    outside_domain: str | None,
-) -> tuple[Floats, list[Caveat]]:
-    """Compute one metric in each cell, with NaN and a caveat wherever it has no sound value.
+    is_outside_domain: bool,
+) -> tuple[Floats, _Fault, int]:
+    """Compute one metric in each cell, with NaN wherever it has no sound value.
 
     `unscored` flags the cells known to have none. Those that are not `counted` in the average of
-    the outputs get 0 instead.
+    the outputs get 0 instead. Also return any fault, and how many groups have too few rows.
     """
     scores = np.require(metric.finish(*inputs), np.float64, "O")  # the inputs are views
-    caveats = []
+    fault, short_groups = _Fault.NONE, 0
     if metric.title and (too_few := (aggregates[row_count] < 2) & ~unscored).any():
         unscored = unscored | too_few
-        if (too_few := too_few & counted).any():
-            text = f"{metric.title} score is not well-defined with less than two samples."
-            if too_few.ndim > 2:
-                groups = too_few.any(axis=(1, 2)).sum()
-                text += f" Groups with so few: {groups:,} of {len(too_few):,}."
-            caveats.append(Caveat(text, too_few_rows=True))
+        short_groups = int((too_few & counted).any(axis=(-2, -1)).sum())
 
     weight = np.abs(aggregates[total_weight])
     underflows = metric.finish is not itself and weight.min() < SMALLEST_SUM
@@ -112,21 +186,19 @@ def _apply_formula(
         out_of_range &= ~(unscored | too_large)
         nan_spreads = metric.finish is explained  # with force_finite=False, even at a weight of 0
         nan_sums = np.isnan(inputs[0]) & (metric.domain is not EVERYWHERE)
-        if outside_domain and nan_sums.any():
-            text = f"{name} is NaN. {outside_domain} To leave it out, name the metrics."
-            caveats.append(Caveat(text))
+        if is_outside_domain and nan_sums.any():
+            fault = _Fault.OUTSIDE_DOMAIN
         elif (out_of_range := out_of_range | (nan_sums & ~unscored)).any():
-            text = f"{name} has no score: its sums are too large or too small for float64."
-            caveats.append(Caveat(f"{text} {_RESCALE}", is_refusal=True))
+            fault = _Fault.OUT_OF_RANGE
         elif (too_large & np.isinf(inputs[0]) & ~unscored).any():
-            caveats.append(Caveat(f"{name} is infinite: it overflowed float64. {_RESCALE}"))
+            fault = _Fault.OVERFLOWED
         elif (~np.isfinite(scores) & ~unscored & (counted | nan_spreads)).any():
-            caveats.append(Caveat(f"{name} is not finite: {metric.undefined}."))
+            fault = _Fault.UNDEFINED
         unscored = unscored | out_of_range | (np.isnan(scores) & (not nan_spreads))
     scores[unscored] = np.nan
     if counted is not True:
         scores[unscored & np.logical_not(counted)] = 0
-    return scores, caveats
+    return scores, fault, short_groups
 
 
 def _output_weights(

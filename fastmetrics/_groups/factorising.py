@@ -131,9 +131,13 @@ def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
         codes, values = _by_bytes(column, partial(_from_objects, name))
     else:
         codes, values = _from_objects(name, column)
-    if runs := IntegerRange(codes.values).runs():
-        codes = codes._replace(edges=runs[0], values=runs[1])
-    return codes, values
+    return _in_runs(codes), values
+
+
+def _in_runs(codes: Codes) -> Codes:
+    """Return a code for each run of rows if they come in runs, or else the codes as they are."""
+    runs = IntegerRange(codes.values).runs()
+    return codes._replace(edges=runs[0], values=runs[1]) if runs else codes
 
 
 def _shares_objects(objects: NDArray[Any]) -> bool:
@@ -168,8 +172,7 @@ def _from_arrow(name: str, column: Column) -> Coded:
     """Factorise an Arrow array or chunked array."""
     if len(column) >= _LONG and distinct.is_arrow_text(column):
         numbers, entries = distinct.of_arrow_text(column)
-        codes, occurring = of_integers(numbers)
-        return codes, texts.from_entries(entries)[occurring]
+        return _in_runs(Codes(numbers, len(entries))), texts.from_entries(entries)
     if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type

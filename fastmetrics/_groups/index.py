@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastmetrics._cpu.tiles import take
 from fastmetrics._groups.labels import (
     NUMBERS,
     Label,
@@ -24,6 +25,7 @@ from fastmetrics._groups.levels import (
     paired,
     to_level,
 )
+from fastmetrics._groups.ordering import order_of_codes
 from fastmetrics._groups.texts import unpack
 from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Integers
@@ -52,7 +54,7 @@ class GroupIndex:
         codes: Sequence[Integers | slice] = (ALL,),
     ) -> None:
         if len(names) == 1:
-            levels, codes = [levels[0][codes[0]]], [ALL]
+            levels, codes = [take(levels[0], codes[0])], [ALL]
         self.names, self.types, self._levels, self.codes = names, types, levels, codes
         self._size = len(levels[0] if isinstance(codes[0], slice) else codes[0])
         self._finder: GroupFinder | None = None  # made by the first look-up
@@ -106,6 +108,10 @@ class GroupIndex:
         """The level of each key, with any packed text made into Python's strings."""
         return list(map(unpack, self._levels))
 
+    def stored(self, key: int) -> tuple[Level, Integers | slice]:
+        """Return one key's level, in which text may be packed, and its codes."""
+        return self._levels[key], self.codes[key]
+
     def integers(self) -> Integers:
         """Return the labels of an index that `from_integers` made, or a union of those."""
         (level,) = self._levels
@@ -133,7 +139,7 @@ class GroupIndex:
     def take(self, groups: Integers | slice) -> "GroupIndex":
         """Return the index of some distinct groups, in the order given."""
         levels = list(self._levels)
-        codes = [groups if isinstance(key, slice) else key[groups] for key in self.codes]
+        codes = [groups if isinstance(key, slice) else take(key, groups) for key in self.codes]
         for key, taken in enumerate(codes):
             if len(codes) > 1 and not isinstance(taken, slice) and len(taken) < len(self):
                 occurring, codes[key] = np.unique(taken, return_inverse=True)
@@ -252,8 +258,10 @@ class GroupIndex:
         orders = list(map(level_order, self._levels, self.types, itertools.repeat(numerals)))
         if len(orders) == 1:
             return orders[0]
-        ranks = [order.argsort()[codes] for order, codes in zip(orders, self.codes, strict=True)]
-        return np.lexsort(ranks[::-1])
+        ranks = [np.empty_like(order) for order in orders]
+        for key_ranks, order in zip(ranks, orders, strict=True):
+            key_ranks[order] = np.arange(len(order))
+        return order_of_codes(ranks, self.codes)  # type: ignore[arg-type]
 
 
 class GroupNumbering:

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from fastmetrics._views.chunk import Grid
 
 _FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
+_PROBED_ROWS = 2**12, 2**16  # for `expected_groups`, which goes on only if most labels differ
+_MOST_GROUPS_PER_SEEN = 4  # labels that come round in turn never repeat, however few they are
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
@@ -90,6 +92,17 @@ class Keys:
         integer_range = IntegerRange(integers)
         return integer_range if integer_range.is_light else None
 
+    def expected_groups(self, span: range) -> int:
+        """Estimate from its first rows how many groups a long span has; 0 if those come in runs."""
+        for rows in _PROBED_ROWS:
+            codes, _ = self.encode(span[:rows])
+            if codes.edges is not None:
+                return 0
+            if 2 * codes.size < rows:
+                break
+        # The fewer rows repeat a label, the more labels are still to come.
+        return codes.size * rows // max(rows - codes.size, rows // _MOST_GROUPS_PER_SEEN)
+
     def cached(self) -> "Keys":
         """Return the same keys, which encode each span only once, for rows that are read often."""
         keys = copy.copy(self)
@@ -105,11 +118,9 @@ class Keys:
         codes: list[Any] = [ALL]
         for key in range(1, len(self.names)):
             key_ids, level, label_type = self._encode_key(key, span, None)
-            combined = ids.per_row().astype(np.int64)
-            combined *= len(level)
-            combined += key_ids.per_row()
+            combined = ids.paired_with(key_ids)
             ids, occurring = (by_sorting if len(span) <= _FEW_ROWS else of_integers)(combined)
-            earlier, key_codes = np.divmod(occurring, len(level))
+            earlier, key_codes = np.divmod(occurring, len(level), dtype=np.int64)
             codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
             levels.append(level)
             types.append(label_type)

@@ -16,9 +16,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._groups.distinct import HashTable, of_array
+from fastmetrics._cpu.tiles import copied, take
+from fastmetrics._groups.distinct import of_array
 from fastmetrics._groups.factorising import object_array
+from fastmetrics._groups.hash_table import HashTable
 from fastmetrics._groups.labels import NUMERAL, Label, LabelType
+from fastmetrics._groups.ordering import order_of_packed
 from fastmetrics._groups.texts import unpack
 from fastmetrics._statistics.arithmetic import Integers
 
@@ -81,7 +84,7 @@ def number_distinct(labels: Level) -> tuple[Integers, Level]:
         return np.array(numbers, np.int64), np.fromiter(known, labels.dtype, len(known))
     if labels.dtype.kind == "S":
         codes, first_rows = of_array(labels)
-        return codes.astype(np.int64), labels[first_rows]
+        return copied(codes, np.int64), take(labels, first_rows)
     firsts = LabelTable(labels).firsts
     is_first = firsts == np.arange(len(firsts))
     return (is_first.cumsum(dtype=np.int64) - 1)[firsts], labels[is_first]
@@ -120,8 +123,7 @@ def level_order(level: Level, label_type: LabelType, numerals: bool) -> Integers
     if level.dtype.kind == "S" and not label_type.orders:
         sample = unpack(level[:2]).tolist()  # any label that is no bin or numeral rules those out
         if _sort_keys(sample, numerals) is sample:
-            words = np.ascontiguousarray(level).view(">u8").reshape(len(level), -1)
-            return np.lexsort(words.astype(np.uint64).T[::-1])
+            return order_of_packed(level)
     labels = unpack(level).tolist()
     sort_keys: Sequence[Any]
     if label_type.orders:

@@ -6,13 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._cpu.blocks import Table
-from fastmetrics._groups.distinct import ADDRESS, ENTRY_TABLE, LENGTH, MISSING
+from fastmetrics._cpu.tiles import for_each_tile
+from fastmetrics._errors import require
+from fastmetrics._groups.hash_table import ENTRY_TABLE
+from fastmetrics._groups.hashing import ADDRESS, LENGTH, MISSING
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import peek
+from fastmetrics._jit.intrinsics import peek, prefetch
 from fastmetrics._jit.kernel import kernel
+from fastmetrics._statistics.arithmetic import Flags, Integers
+from fastmetrics._statistics.statistic import INDEX
 
 _FEWEST_PACKED, _WIDEST_PACKED = 256, 64  # texts, and bytes in each
 _SEPARATOR = 0xFF  # which UTF-8 never has
+_AHEAD_ENTRIES = 16
 
 
 def from_entries(entries: Table) -> NDArray[Any]:
@@ -44,28 +50,63 @@ def _texts(entries: Table) -> list[str | None]:
     return texts
 
 
-@kernel(types.void(ENTRY_TABLE, types.Array(types.uint8, 2)))
-def _copy_to_rows(entries: Table, rows: Any) -> None:
-    """Copy the bytes of each entry to the start of a row."""
+@kernel(types.UniTuple(types.int64, 2)(ENTRY_TABLE, types.Array(types.uint8, 2)))
+def _copy_to_rows(entries: Table, rows: Flags) -> tuple[int, int]:
+    """Pack each entry into a row of zeros. Return the least last byte, and the greatest byte."""
+    least_last, greatest = 255, 0
     for number in range(len(entries)):
-        for offset in range(entries[number, LENGTH]):
-            rows[number, offset] = peek(entries[number, ADDRESS], offset, np.uint8, False)
+        prefetch(entries[min(number + _AHEAD_ENTRIES, len(entries) - 1), ADDRESS])
+        address, length, byte = entries[number, ADDRESS], entries[number, LENGTH], 1
+        for offset in range(length):
+            byte = int(np.int64(peek(address, offset, np.uint8, False)))
+            rows[number, offset], greatest = byte, max(greatest, byte)
+        least_last = min(least_last, byte)
+        if length == MISSING:
+            rows[number, 0] = _SEPARATOR
+    return least_last, greatest
 
 
 def _pack(entries: Table) -> NDArray[np.bytes_] | None:
     """Return the entries as packed text. Return None if one is too long, or ends in a zero byte."""
-    lengths = entries[:, LENGTH]
-    if (width := -(-int(lengths.max()) // 8) * 8) > _WIDEST_PACKED:
+    longest = for_each_tile(lambda cut: entries[cut, LENGTH].max(), len(entries))
+    if (width := -(-int(max(longest)) // 8) * 8) > _WIDEST_PACKED:
         return None
     rows = np.zeros((len(entries), width), np.uint8)
-    _copy_to_rows.run(entries, rows)
-    packed = rows.view(f"S{width}")[:, 0]
-    if (np.strings.str_len(packed) < lengths).any():
+    found = for_each_tile(lambda cut: _copy_to_rows.run(entries[cut], rows[cut]), len(rows))
+    least_last_bytes, greatest_bytes = zip(*found, strict=True)
+    if min(least_last_bytes) == 0:
         return None
-    if rows.max() > 127:
+    if max(greatest_bytes) > 127:
         _texts(entries)  # which refuses what is not UTF-8, while the caller's data is at hand
-    packed[lengths == MISSING] = bytes([_SEPARATOR])
-    return packed
+    return rows.view(f"S{width}")[:, 0]
+
+
+@kernel(types.void(types.Array(types.uint8, 2, readonly=True), INDEX, types.Array(types.uint8)))
+def _close_up(rows: Flags, offsets: Integers, text: Flags) -> None:
+    """Copy the start of each row to `text`, between its offset and the next."""
+    for row in range(len(rows)):
+        start = offsets[row]
+        for place in range(offsets[row + 1] - start):
+            text[np.uint64(start + place)] = rows[row, place]
+
+
+def to_arrow(packed: NDArray[np.bytes_]) -> Any:
+    """Return packed text as an Arrow array of large strings, without making Python's."""
+    pyarrow, count = require("pyarrow", "A table of text labels"), len(packed)
+    rows = np.ascontiguousarray(packed).view(np.uint8).reshape(count, packed.itemsize)
+    offsets, present = np.zeros(count + 1, np.int64), np.empty(count, bool)
+
+    def measure(cut: slice) -> None:
+        np.not_equal(rows[cut, 0], _SEPARATOR, out=present[cut])
+        np.multiply(np.strings.str_len(packed[cut]), present[cut], out=offsets[1:][cut])
+
+    for_each_tile(measure, count)
+    text = np.empty(np.cumsum(offsets, out=offsets)[-1], np.uint8)
+    for_each_tile(lambda cut: _close_up.run(rows[cut], offsets[cut.start :], text), count)
+    buffers = np.packbits(present, bitorder="little"), offsets, text
+    return pyarrow.Array.from_buffers(
+        pyarrow.large_string(), count, list(map(pyarrow.py_buffer, buffers))
+    )
 
 
 def unpack(values: NDArray[Any]) -> NDArray[Any]:

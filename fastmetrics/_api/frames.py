@@ -1,0 +1,122 @@
+"""The columns of a result's table, and making a pandas or Arrow table of them."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._cpu.tiles import copied, for_each_tile
+from fastmetrics._errors import require
+from fastmetrics._jit import guard
+from fastmetrics._statistics.arithmetic import Integers
+
+if TYPE_CHECKING:  # a call without groups does not wait for these to load
+    from fastmetrics._groups.labels import LabelType
+    from fastmetrics._groups.levels import Level
+
+# Turns one key's distinct labels into a column of some kind of table.
+Convert = Callable[["LabelType", "Level"], Any]
+
+_SHARED_ROWS = 2**14  # in the stretch of a `Cycled` column that its other stretches copy or share
+
+
+class Repeated(NamedTuple):
+    """A table's column that repeats some values, which are then converted only once each."""
+
+    values: Any
+    positions: Integers  # of each row's value
+
+    def tolist(self) -> list[Any]:
+        return [self.values[position] for position in self.positions.tolist()]
+
+    def parts(self, take: Callable[[Integers], Any]) -> list[Any]:
+        """Return the column in consecutive parts, given how to take `values` at some positions."""
+        return for_each_tile(lambda cut: take(self.positions[cut]), len(self.positions))
+
+
+class Cycled(NamedTuple):
+    """A table's column that has the same few values in turn, so many times over."""
+
+    values: list[Any]
+    times: int
+
+    def tolist(self) -> list[Any]:
+        return self.values * self.times
+
+    def parts(self, take: Callable[[Integers], Any]) -> list[Any]:
+        """Return the column in consecutive parts, given how to take `values` at some positions."""
+        period = len(self.values)
+        cycles = min(_SHARED_ROWS // period + 1, self.times)
+        positions, (whole, rest) = np.tile(np.arange(period), cycles), divmod(self.times, cycles)
+        return [take(positions)] * whole + ([take(positions[: rest * period])] if rest else [])
+
+
+def _labels(level: "Level") -> list[Any]:
+    """Return a level's labels as Python's objects."""
+    with guard.importing():
+        from fastmetrics._groups.texts import unpack
+    labels: list[Any] = unpack(level).tolist()
+    return labels
+
+
+def _packed_as_arrow(level: "Level") -> Any:
+    with guard.importing():
+        from fastmetrics._groups import texts
+    return texts.to_arrow(level)
+
+
+def as_json(kind: "LabelType", level: "Level") -> Any:
+    """Convert a key's labels to plain values, for JSON and CSV."""
+    return kind.each("as_json", _labels(level))
+
+
+def as_pandas_column(kind: "LabelType", level: "Level") -> Any:
+    """Convert a key's labels to what pandas makes a column of, with no loss."""
+    if level.dtype == np.int64 and not kind.rules.widens:
+        return copied(level)
+    if level.dtype.kind == "S" and importlib.util.find_spec("pyarrow"):
+        return _packed_as_arrow(level).to_pandas()
+    return kind.rules.as_column(_labels(level), kind.zones)
+
+
+def as_arrow_column(kind: "LabelType", level: "Level") -> Any:
+    """Convert a key's labels to what Arrow makes a column of, with no loss."""
+    if level.dtype == np.int64 and not kind.rules.widens:
+        return copied(level)
+    if level.dtype.kind == "S":
+        return _packed_as_arrow(level).cast("string")
+    return kind.rules.as_arrow_column(_labels(level), kind.zones)
+
+
+def to_pandas(columns: Mapping[str, Any], purpose: str) -> Any:
+    """Make a DataFrame of a table's columns. `purpose` is for the error if pandas is absent.
+
+    The frame copies any array that is read-only, and takes the others as its own.
+    """
+    pandas = require("pandas", purpose)
+
+    def expand(column: Any) -> Any:
+        if isinstance(column, Repeated | Cycled):
+            values = pandas.Series(column.values)
+            array, dtype = values.array, values.dtype
+            parts = column.parts(lambda at: pandas.Series(array.take(at), dtype=dtype, copy=False))
+            return pandas.concat(parts, ignore_index=True)
+        is_shared = isinstance(column, np.ndarray) and not column.flags.writeable
+        return copied(column) if is_shared else column
+
+    return pandas.DataFrame({name: expand(each) for name, each in columns.items()}, copy=False)
+
+
+def to_arrow(columns: Mapping[str, Any], purpose: str) -> Any:
+    """Make a pyarrow Table of a table's columns. `purpose` is as in `to_pandas`."""
+    pyarrow = require("pyarrow", purpose)
+
+    def expand(column: Any) -> Any:
+        if not isinstance(column, Repeated | Cycled):
+            return column
+        values = column.values
+        array = values if isinstance(values, pyarrow.Array) else pyarrow.array(values)
+        return pyarrow.chunked_array(column.parts(array.take))
+
+    return pyarrow.table({name: expand(each) for name, each in columns.items()})
