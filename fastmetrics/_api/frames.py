@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._cpu.tiles import copied, for_each_tile
+from fastmetrics._cpu.tiles import copied, for_each_tile, take
 from fastmetrics._errors import require
 from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Integers
@@ -30,9 +30,9 @@ class Repeated(NamedTuple):
     def tolist(self) -> list[Any]:
         return [self.values[position] for position in self.positions.tolist()]
 
-    def parts(self, take: Callable[[Integers], Any]) -> list[Any]:
-        """Return the column in consecutive parts, given how to take `values` at some positions."""
-        return for_each_tile(lambda cut: take(self.positions[cut]), len(self.positions))
+    def parts(self, values_at: Callable[[Integers], Any]) -> list[Any]:
+        """Return the column in consecutive parts, each taken by `values_at(positions)`."""
+        return for_each_tile(lambda cut: values_at(self.positions[cut]), len(self.positions))
 
 
 class Cycled(NamedTuple):
@@ -44,12 +44,12 @@ class Cycled(NamedTuple):
     def tolist(self) -> list[Any]:
         return self.values * self.times
 
-    def parts(self, take: Callable[[Integers], Any]) -> list[Any]:
-        """Return the column in consecutive parts, given how to take `values` at some positions."""
+    def parts(self, values_at: Callable[[Integers], Any]) -> list[Any]:
+        """Return the column in consecutive parts, each taken by `values_at(positions)`."""
         period = len(self.values)
         cycles = min(_SHARED_ROWS // period + 1, self.times)
         positions, (whole, rest) = np.tile(np.arange(period), cycles), divmod(self.times, cycles)
-        return [take(positions)] * whole + ([take(positions[: rest * period])] if rest else [])
+        return [values_at(positions)] * whole + [values_at(positions[: rest * period])] * bool(rest)
 
 
 def _labels(level: "Level") -> list[Any]:
@@ -97,11 +97,12 @@ def to_pandas(columns: Mapping[str, Any], purpose: str) -> Any:
     pandas = require("pandas", purpose)
 
     def expand(column: Any) -> Any:
+        if isinstance(column, Repeated) and getattr(column.values, "dtype", None) == np.int64:
+            return take(*column)
         if isinstance(column, Repeated | Cycled):
             values = pandas.Series(column.values)
-            array, dtype = values.array, values.dtype
-            parts = column.parts(lambda at: pandas.Series(array.take(at), dtype=dtype, copy=False))
-            return pandas.concat(parts, ignore_index=True)
+            whole = values.array._concat_same_type(column.parts(values.array.take))
+            return pandas.Series(whole, dtype=values.dtype, copy=False)
         is_shared = isinstance(column, np.ndarray) and not column.flags.writeable
         return copied(column) if is_shared else column
 

@@ -239,7 +239,7 @@ def _numbers(report: Report) -> dict[str, Any]:
     """Return the columns of counts and scores, with a row for each group and raw output."""
     groups, first = np.size(report.n), next(iter(report.values()))
     outputs = np.size(first) // groups
-    table = {"n": np.ravel(report.n), "n_omitted": np.ravel(report.n_omitted)}
+    table = {"n": np.reshape(report.n, -1), "n_omitted": np.reshape(report.n_omitted, -1)}
     if np.ndim(first) > np.ndim(report.n):  # each output has a row, with its own counts
         pairs = np.ravel(report.n_pairs)
         table = {
@@ -247,7 +247,7 @@ def _numbers(report: Report) -> dict[str, Any]:
             "n": pairs,
             "n_omitted": np.repeat(report._seen, outputs) - pairs,
         }
-    return table | {name: np.ravel(score) for name, score in report.items()}
+    return table | {name: np.reshape(score, -1) for name, score in report.items()}
 
 
 def columns(report: Report, convert: Convert = as_json) -> dict[str, Any]:

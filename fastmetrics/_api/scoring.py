@@ -161,7 +161,7 @@ def finish_reports(
         for name, scores in by_series.scores.items():
             totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
             overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
-    index, counts = index.take(order), take(state.row_counts, order).T
+    index, counts = index.take(order), [take(column, order) for column in state.row_counts.T]
     by_output = take(pairs[:-1], order)
 
     def grouped_report(model: int) -> Report:

@@ -11,11 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
+from fastmetrics._cpu.blocks import Table
+from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import peek, prefetch
+from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Integers
 
 Result = TypeVar("Result")
 
 _TILE_VALUES = 2**15  # so that a task's temporary arrays stay in cache
+_AHEAD_ROWS = 32  # how far a gather prefetches
 
 
 def tiles(rows: int, width: int = 1) -> list[slice]:
@@ -35,19 +40,34 @@ def for_each_tile(task: Callable[[slice], Result], rows: int, width: int = 1) ->
     return results
 
 
+@kernel(
+    types.void(
+        types.int64,
+        types.int64,
+        types.Array(types.int64, readonly=True),
+        types.Array(types.int64, 2),
+    )
+)
+def _gather(address: int, stride: int, order: Integers, taken: Table) -> None:
+    """Fill `taken` with the rows of words that lie at so many strides from an address."""
+    for row in range(len(order)):
+        prefetch(address + stride * order[min(row + _AHEAD_ROWS, len(order) - 1)])
+        for word in range(taken.shape[1]):
+            taken[row, word] = peek(address, stride * order[row] + 8 * word, np.int64, False)
+
+
 def take(values: NDArray[Any], order: Integers | slice) -> NDArray[Any]:
     """Return `values[order]`. Positions must be in range, and not negative."""
-    if isinstance(order, slice) or len(order) < _TILE_VALUES or values.dtype == object:
+    if isinstance(order, slice) or len(order) < _TILE_VALUES:
+        return values[order]
+    first_row, positions = values[:1], np.ascontiguousarray(order, np.int64)
+    if values.dtype == object or values.itemsize % 8 or not first_row.flags.c_contiguous:
         return values[order]
     taken = np.empty((len(order), *values.shape[1:]), values.dtype)
-
-    def fill(cut: slice) -> None:
-        if values.flags.c_contiguous:  # or else this method would first copy all the values
-            values.take(order[cut], axis=0, out=taken[cut], mode="clip")
-        else:
-            taken[cut] = values[order[cut]]
-
-    for_each_tile(fill, len(order), math.prod(values.shape[1:]))
+    words, source = taken.reshape(len(order), -1).view(np.int64), values.ctypes.data
+    for_each_tile(
+        lambda cut: _gather.run(source, values.strides[0], positions[cut], words[cut]), *words.shape
+    )
     return taken
 
 

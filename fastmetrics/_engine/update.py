@@ -77,6 +77,9 @@ def _grouped_slices(
         codes, index = keys.encode(rows.chunk.span, integer_range)
         if not integer_range and codes.edges is None:
             size = max(size, min(_ROWS_PER_GROUP * codes.size, _MOST_SLICE_ROWS))
+            if not start and 2 * min(size, total) > 3 * rows.chunk.rows:  # far more than expected
+                rows = batch.slice(0, size)
+                codes, index = keys.encode(rows.chunk.span)
         yield rows, GroupIds(codes, index)
         start += rows.chunk.rows
 

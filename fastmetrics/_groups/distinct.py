@@ -9,6 +9,7 @@ are numbered in order of first appearance, at any thread count:
 | many | a *partition*, whose values' hashes begin alike | all are ranked by their first rows |
 """
 
+import copy
 import itertools
 import sys
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from numpy.typing import NDArray
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.blocks import Table
 from fastmetrics._cpu.codes import WORDS, Codes, Words
-from fastmetrics._groups.hash_table import HashTable
+from fastmetrics._cpu.tiles import tiles
+from fastmetrics._groups.hash_table import ENTRY_TABLE, HashTable
 from fastmetrics._groups.hashing import (
     FIELDS,
     FIXED,
@@ -37,9 +39,8 @@ from fastmetrics._groups.hashing import (
     hash_values,
     read_ends,
 )
-from fastmetrics._groups.ordering import sort_in_place
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import stack_array
+from fastmetrics._jit.intrinsics import stack_array, table_at
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.statistic import INDEX
@@ -77,15 +78,41 @@ def _number_columns(columns: list[StoredColumn]) -> tuple[Words, Table]:
         partitions = min(shares, _MOST_PARTITIONS, rows // len(columns) // _ROWS_PER_CALL)
         if partitions > 1:
             return codes, _number_by_partition(columns, partitions, codes)
-        shares = 1
-    cuts = threads.even_slices(rows, shares)
-    cuts[0] = slice(_PROBED_ROWS, cuts[0].stop)
-    tables = [first, *(HashTable() for _ in cuts[1:])]
-    threads.run_tasks(lambda task: _number_rows(tables[task], columns, cuts[task], codes), shares)
-    new_codes = [first.join(tables.pop(1)) for _ in cuts[1:]]
-    for cut, ranks in zip(cuts[1:], new_codes, strict=True):
-        Codes(codes[cut], len(first.entries), ranks=ranks).to_array(out=codes[cut])
+    elif shares > 1:
+        return codes, _number_by_share(first, columns, shares, codes)
+    _number_rows(first, columns, slice(_PROBED_ROWS, rows), codes)
     return codes, first.entries
+
+
+def _number_by_share(
+    first: HashTable, columns: list[StoredColumn], shares: int, codes: Words
+) -> Table:
+    """Write the codes of the rows after those probed by `first`. Return an entry for each code.
+
+    Each share of the rows starts from a copy of that table, so only new values get other codes.
+    """
+    cuts, known = threads.even_slices(len(codes), shares), len(first.entries)
+    cuts[0] = slice(_PROBED_ROWS, cuts[0].stop)
+    tables = [first] * shares
+    renumbered: list[tuple[Words, Words]] = []  # some rows' codes, and the new code for each
+
+    def number(share: int) -> None:
+        tables[share] = copy.deepcopy(first)
+        _number_rows(tables[share], columns, cuts[share], codes)
+
+    def renumber(task: int) -> None:
+        own, ranks = renumbered[task]
+        Codes(own, len(total.entries), ranks=ranks).to_array(out=own)
+
+    threads.run_tasks(number, shares)
+    total = tables.pop(0)
+    for cut in cuts[1:]:
+        if len(new := tables.pop(0).entries[known:]):
+            ranks = np.append(np.arange(known, dtype=np.uint32), total.join(new))
+            renumbered += [(codes[cut][tile], ranks) for tile in tiles(cut.stop - cut.start)]
+    if renumbered:
+        threads.run_tasks(renumber, len(renumbered))
+    return total.entries
 
 
 @kernel(types.void(STORED_COLUMN, WORDS, PICKS, INDEX), prefetch=True)
@@ -110,6 +137,30 @@ def _partition(column: tuple[int, ...], partition_of: Words, picks: Picks, edges
     for row in range(len(picks)):
         place = cursors[partition_of[row]]
         cursors[partition_of[row]], picks[np.uint64(place)] = place + 1, row
+
+
+@kernel(types.void(ENTRY_TABLE, types.int64, WORDS, WORDS, ENTRY_TABLE))
+def _rank_new_entries(parts: Table, row: int, before: Words, ranks: Words, entries: Table) -> None:
+    """Copy the values that are new in a piece to `entries`, in the order of their first rows.
+
+    The piece begins at `row`, and `before` has room for its rows. `parts` has a line for each
+    partition: the address of its table, where its `ranks` begin, and its first and end new entry.
+    """
+    before[:] = rank = 0
+    for part in range(len(parts)):
+        address, first, end = parts[part, 0], parts[part, 2], parts[part, 3]
+        table, rank = table_at(address, end, FIELDS), rank + first
+        for number in range(first, end):
+            before[table[number, ROW] - row] = 1
+    for place in range(len(before)):
+        before[place], rank = rank, rank + before[place]
+    for part in range(len(parts)):
+        address, start, first, end = parts[part, 0], parts[part, 1], parts[part, 2], parts[part, 3]
+        table = table_at(address, end, FIELDS)
+        for number in range(first, end):
+            ranks[start + number] = own_rank = before[table[number, ROW] - row]
+            for field in range(FIELDS):
+                entries[own_rank, field] = table[number, field]
 
 
 @kernel(types.void(PICKS, INDEX, INDEX, WORDS, WORDS, WORDS))
@@ -139,51 +190,40 @@ def _number_by_partition(columns: list[StoredColumn], partitions: int, codes: Wo
         np.empty(len(codes), np.uint16),
         np.empty((len(pieces), partitions + 1), np.int64),
     )
-    tables = [HashTable() for _ in range(partitions)]
+    sizes = np.zeros((len(pieces) + 1, partitions), np.int64)  # of each table, before each piece
+    tables: dict[int, Table] = {}
 
     def partition_piece(piece: int) -> None:
         rows, column = pieces[piece]
         _partition.run(column, codes[rows], picks[rows], edges[piece])
 
     def number(partition: int) -> None:
-        bounds = edges[:, partition : partition + 2].tolist()
-        for (rows, column), (start, end) in zip(pieces, bounds, strict=True):
+        table, bounds = HashTable(), edges[:, partition : partition + 2].tolist()
+        for piece, ((rows, column), (start, end)) in enumerate(zip(pieces, bounds, strict=True)):
             listed = slice(rows.start + start, rows.start + end)
-            tables[partition].number(column, rows.start, codes[listed], picks[listed])
+            table.number(column, rows.start, codes[listed], picks[listed])
+            sizes[piece + 1, partition] = len(table.entries)
+        tables[partition] = table.entries
+
+    threads.run_tasks(partition_piece, len(pieces))
+    threads.run_tasks(number, partitions)
+    addresses = [tables[partition].ctypes.data for partition in range(partitions)]
+    starts, count = sizes[-1].cumsum() - sizes[-1], int(sizes[-1].sum())
+    ranks, entries = np.empty(count, np.uint32), np.empty((count, FIELDS), np.int64)
+
+    def rank(piece: int) -> None:
+        rows = pieces[piece][0]
+        parts = np.column_stack([addresses, starts, sizes[piece], sizes[piece + 1]])
+        _rank_new_entries.run(parts, rows.start, np.empty_like(codes[rows]), ranks, entries)
 
     def put_back(piece: int) -> None:
         rows = pieces[piece][0]
         scratch = np.empty_like(codes[rows])
         _put_back.run(picks[rows], edges[piece], starts, ranks, scratch, codes[rows])
 
-    threads.run_tasks(partition_piece, len(pieces))
-    threads.run_tasks(number, partitions)
-    parts = [tables.pop(0).entries for _ in range(partitions)]  # which frees their slots
-    entries, ranks, starts = _by_first_row(parts)
+    threads.run_tasks(rank, len(pieces))
     threads.run_tasks(put_back, len(pieces))
     return entries
-
-
-def _by_first_row(parts: list[Table]) -> tuple[Table, Words, Integers]:
-    """Merge the entries of several tables in the order of their first rows.
-
-    Also return the new place of every entry, table after table, and where each table's begin.
-    """
-    starts = np.cumsum([0, *map(len, parts)], dtype=np.int64)
-    cuts = list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
-    first_rows, ranks = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.uint32)
-    entries = np.empty((starts[-1], FIELDS), np.int64)
-
-    def place(part: int) -> None:
-        ranks[cuts[part]] = places = first_rows.searchsorted(parts[part][:, ROW])
-        entries[places] = parts[part]
-
-    threads.run_tasks(
-        lambda part: np.copyto(first_rows[cuts[part]], parts[part][:, ROW]), len(cuts)
-    )
-    sort_in_place(first_rows)
-    threads.run_tasks(place, len(cuts))
-    return entries, ranks, starts
 
 
 def of_array(values: NDArray[Any]) -> tuple[Words, Integers]:

@@ -24,7 +24,6 @@ from fastmetrics._groups.hashing import (
     Picks,
     StoredColumn,
     hash_values,
-    picked,
     read_ends,
     same_middles,
 )
@@ -92,7 +91,7 @@ def _prefetch_entries(hashes: Integers, slots: Words, entries: Table, longest: i
         prefetch(entry + 8 * ADDRESS)
     for i in range(len(hashes) if longest > 16 else 0):
         number = np.int64(slots[_slot(hashes[i], slots)])
-        prefetch(entries[max(number - 1, 0), ADDRESS] + 8)
+        prefetch(entries[max(int(number) - 1, 0), ADDRESS] + 8)
 
 
 ENTRY_TABLE = types.Array(types.int64, 2)
@@ -145,7 +144,8 @@ def _number(
                 new, size = entries[size], size + 1
                 new[HEAD], new[TAIL], new[LENGTH] = heads[i], tails[i], length
                 new[ADDRESS], new[HASH] = addresses[i], hashes[i]
-                new[ROW] = row + picked(picks, first + starts[i])
+                place = first + starts[i]
+                new[ROW] = row + (int(picks[place]) if len(picks) else place)
                 slots[slot] = size
                 number = slots[slot]
             codes[np.uint64(first + i)] = number - np.uint64(1)
@@ -209,12 +209,10 @@ class HashTable:
         """Return the value of each code that `number_integers` has given."""
         return self.entries[:, HEAD].copy()
 
-    def join(self, other: "HashTable") -> Words:
-        """Add another table's values to this one, and return the codes that they have here."""
-        theirs, known = other.entries, self._size
-        codes = np.empty(len(theirs), np.uint32)
-        self.number(
-            StoredColumn(ENTRIES, theirs.ctypes.data, 8 * FIELDS, 0, 0, len(theirs)), 0, codes
-        )
+    def join(self, theirs: Table) -> Words:
+        """Add entries of another table to this one, and return the codes that they have here."""
+        known, codes = self._size, np.empty(len(theirs), np.uint32)
+        column = StoredColumn(ENTRIES, theirs.ctypes.data, 8 * FIELDS, 0, 0, len(theirs))
+        self.number(column, 0, codes)
         self.entries[known:, ROW] = theirs[self.entries[known:, ROW], ROW]
         return codes

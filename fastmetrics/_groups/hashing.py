@@ -63,39 +63,42 @@ def _half(address: int, offset: int) -> int:
 
 
 @jitable
-def picked(picks: Picks, place: int) -> int:
-    """Return the row that is at a place among the picked ones."""
-    return int(np.int64(picks[np.uint64(place)])) if len(picks) else place
+def _picked(picks: Picks | None, place: int) -> int:
+    """Return the row that is at a place among the picked ones, or with None among all."""
+    if picks is None:
+        return place
+    return int(np.int64(picks[np.uint64(place)]))
 
 
 @jitable
 def _locate(
-    column: tuple[int, ...], picks: Picks, first: int, addresses: Integers, lengths: Integers
+    column: tuple[int, ...], picks: Picks | None, first: int, addresses: Integers, lengths: Integers
 ) -> None:
     """Write the address and length of each value in a block, from the picked row `first` on."""
     kind, start, stride, data, validity, _ = column
-    for i in range(len(lengths)):
-        addresses[i] = start + picked(picks, first + i) * stride
     if kind == FIXED:
         for i in range(len(lengths)):
-            lengths[i] = data
+            addresses[i], lengths[i] = start + _picked(picks, first + i) * stride, data
     elif kind == OFFSETS:
         for i in range(len(lengths)):
-            offset = _half(addresses[i], 0)
-            addresses[i], lengths[i] = data + offset, _half(addresses[i], 4) - offset
+            at = 4 * _picked(picks, first + i)
+            offset = _half(start, at)
+            addresses[i], lengths[i] = data + offset, _half(start, at + 4) - offset
     elif kind == LARGE_OFFSETS:
         for i in range(len(lengths)):
-            offset = _word(addresses[i], 0)
-            addresses[i], lengths[i] = data + offset, _word(addresses[i], 8) - offset
+            at = 8 * _picked(picks, first + i)
+            offset = _word(start, at)
+            addresses[i], lengths[i] = data + offset, _word(start, at + 8) - offset
     elif kind == VIEWS:
         for i in range(len(lengths)):
-            addresses[i], lengths[i] = addresses[i] + 4, _half(addresses[i], 0)
+            at = VIEW_BYTES * _picked(picks, first + i)
+            addresses[i], lengths[i] = start + at + 4, _half(start, at)
     else:
         for i in range(len(lengths)):
-            entry = integers_at(addresses[i], FIELDS)
+            entry = integers_at(start + _picked(picks, first + i) * stride, FIELDS)
             addresses[i], lengths[i] = entry[ADDRESS], entry[LENGTH]
     for i in range(len(lengths) if validity else 0):
-        bit = validity + picked(picks, first + i)
+        bit = validity + _picked(picks, first + i)
         present = np.int64(peek(bit >> 3, 0, np.uint8, False)) >> (bit & 7) & 1
         lengths[i] = lengths[i] if present else MISSING
     if kind == VIEWS and _longest(lengths) > _INLINE_BYTES:
@@ -142,7 +145,10 @@ def read_ends(
 
     The block has as many rows as `lengths`. Return the greatest length.
     """
-    _locate(column, picks, first, addresses, lengths)
+    if len(picks):
+        _locate(column, picks, first, addresses, lengths)
+    else:  # compiled apart, so that its loops load vectors
+        _locate(column, None, first, addresses, lengths)
     for i in range(len(lengths)):
         address, length = addresses[i], lengths[i]
         prefetch(address + AHEAD_BYTES)

@@ -38,8 +38,7 @@ if TYPE_CHECKING:
     from fastmetrics._views.chunk import Grid
 
 _FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
-_PROBED_ROWS = 2**12, 2**16  # for `expected_groups`, which goes on only if most labels differ
-_MOST_GROUPS_PER_SEEN = 4  # labels that come round in turn never repeat, however few they are
+_PROBED_ROWS = 2**14
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
@@ -93,15 +92,18 @@ class Keys:
         return integer_range if integer_range.is_light else None
 
     def expected_groups(self, span: range) -> int:
-        """Estimate from its first rows how many groups a long span has; 0 if those come in runs."""
-        for rows in _PROBED_ROWS:
-            codes, _ = self.encode(span[:rows])
-            if codes.edges is not None:
-                return 0
-            if 2 * codes.size < rows:
-                break
-        # The fewer rows repeat a label, the more labels are still to come.
-        return codes.size * rows // max(rows - codes.size, rows // _MOST_GROUPS_PER_SEEN)
+        """Estimate how many groups a long span has, from how often its first rows repeat one.
+
+        Return 0 if they come in runs, or in turn, since that tells nothing of the later rows.
+        """
+        codes, _ = self.encode(span[:_PROBED_ROWS])
+        if codes.edges is not None:
+            return 0
+        ids, estimates = codes.to_array(), []
+        for rows in (len(ids) // 2, len(ids)):  # groups that come in turn mislead only one of these
+            seen = int(np.count_nonzero(np.bincount(ids[:rows])))
+            estimates.append(seen * rows // (2 * (rows - seen)) if seen < rows else 0)
+        return min(estimates)
 
     def cached(self) -> "Keys":
         """Return the same keys, which encode each span only once, for rows that are read often."""

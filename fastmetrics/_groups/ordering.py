@@ -20,7 +20,7 @@ from fastmetrics._statistics.statistic import INDEX
 _BYTE_ROWS = types.Array(types.uint8, 2, readonly=True)
 
 
-def sort_in_place(values: Integers) -> None:
+def _sort_in_place(values: Integers) -> None:
     """Sort integers: halve them about their median until each thread has a part to sort."""
     parts = [values]
     while 2 * len(parts) <= threads.threads_for(4 * len(values)):
@@ -50,7 +50,7 @@ def _order_by(keys_of: Callable[[slice], Integers], rows: int) -> tuple[Integers
         keys[cut] >>= bits
 
     for_each_tile(join, rows)
-    sort_in_place(keys)
+    _sort_in_place(keys)
     for_each_tile(split, rows)
     return order, keys
 
