@@ -69,7 +69,7 @@ def factorise(name: str, column: Column, integer_range: IntegerRange | None = No
         codes, labels = factorise(name, column.data)
         numbers = codes.per_row().view(np.int32)
         numbers[column.mask] = -1
-        return _look_up(of_integers(numbers), labels.take)
+        return _look_up(of_integers(numbers), texts.unpack(labels).take)
     if isinstance(column, np.ndarray):
         return _from_numpy(name, column)
     if is_instance(column, "polars", "Series"):
@@ -127,7 +127,10 @@ def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
         return of_integers(column)
     if kind in "bfmM":
         codes, values = _by_bytes(column, by_sorting)
-    elif kind == "U" or (kind == "O" and _shares_objects(column)):
+    elif kind == "U" and len(column) >= _LONG:
+        numbers, firsts = distinct.of_array(column)
+        codes, values = Codes(numbers, len(firsts)), texts.from_numpy(column[firsts])
+    elif kind == "O" and _shares_objects(column):
         codes, values = _by_bytes(column, partial(_from_objects, name))
     else:
         codes, values = _from_objects(name, column)

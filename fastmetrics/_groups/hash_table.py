@@ -122,11 +122,13 @@ def _number(
             return first, size
         lengths, block_rows = room[:rows], rows
         longest = read_ends(column, picks, first, addresses, lengths, heads, tails)
+        ahead = addresses[rows - 1] - addresses[0]  # to where the next block probably lies
         rows = _without_repeats(addresses, lengths, heads, tails, longest, starts)
         hash_values(column[0] == FIXED, longest, addresses, lengths, heads, tails, hashes[:rows])
         if size > _NEAR_ENTRIES:
             _prefetch_entries(hashes[:rows], slots, entries, longest)
         for i in range(rows):
+            prefetch(addresses[i] + ahead)
             slot, length = _slot(hashes[i], slots), lengths[i]
             number = slots[slot]
             while number:

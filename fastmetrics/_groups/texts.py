@@ -18,6 +18,7 @@ from fastmetrics._statistics.statistic import INDEX
 
 _FEWEST_PACKED, _WIDEST_PACKED = 256, 64  # texts, and bytes in each
 _SEPARATOR = 0xFF  # which UTF-8 never has
+_LAST_ASCII = 127
 _AHEAD_ENTRIES = 16
 
 
@@ -25,6 +26,22 @@ def from_entries(entries: Table) -> NDArray[Any]:
     """Copy the text of a hash table's entries. Many short ones are packed: see `unpack`."""
     packed = _pack(entries) if len(entries) > _FEWEST_PACKED else None
     return np.array(_texts(entries), object) if packed is None else packed
+
+
+def from_numpy(strings: NDArray[np.str_]) -> NDArray[Any]:
+    """Copy NumPy's distinct strings. Many short ones are packed, if all are ASCII."""
+    if len(strings) > _FEWEST_PACKED:
+        width = _padded(np.strings.str_len(strings).max())
+        if width <= _WIDEST_PACKED:
+            points = strings.astype(f"U{width}").view(np.uint32)
+            if points.max() <= _LAST_ASCII:
+                return points.astype(np.uint8).view(f"S{width}")
+    return strings.astype(object)
+
+
+def _padded(length: int) -> int:
+    """Return the bytes of the whole words that hold text of some length."""
+    return -(-int(length) // 8) * 8
 
 
 @kernel(types.void(ENTRY_TABLE, types.Array(types.uint8)))
@@ -69,14 +86,14 @@ def _copy_to_rows(entries: Table, rows: Flags) -> tuple[int, int]:
 def _pack(entries: Table) -> NDArray[np.bytes_] | None:
     """Return the entries as packed text. Return None if one is too long, or ends in a zero byte."""
     longest = for_each_tile(lambda cut: entries[cut, LENGTH].max(), len(entries))
-    if (width := -(-int(max(longest)) // 8) * 8) > _WIDEST_PACKED:
+    if (width := _padded(max(longest))) > _WIDEST_PACKED:
         return None
     rows = np.zeros((len(entries), width), np.uint8)
     found = for_each_tile(lambda cut: _copy_to_rows.run(entries[cut], rows[cut]), len(rows))
     least_last_bytes, greatest_bytes = zip(*found, strict=True)
     if min(least_last_bytes) == 0:
         return None
-    if max(greatest_bytes) > 127:
+    if max(greatest_bytes) > _LAST_ASCII:
         _texts(entries)  # which refuses what is not UTF-8, while the caller's data is at hand
     return rows.view(f"S{width}")[:, 0]
 
