@@ -30,6 +30,8 @@ def tiles(rows: int, width: int = 1) -> list[slice]:
 
 def for_each_tile(task: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:
     """Call `task` on threads with each of the `tiles` of some rows. Return its results in order."""
+    if rows * width < _TILE_VALUES:
+        return [task(slice(0, rows))]
     cuts = tiles(rows, width)
     results: list[Any] = [None] * len(cuts)
 
@@ -73,6 +75,8 @@ def take(values: NDArray[Any], order: Integers | slice) -> NDArray[Any]:
 
 def copied(values: NDArray[Any], dtype: Any = None) -> NDArray[Any]:
     """Return a contiguous copy of an array, converted to `dtype` if that is given."""
+    if values.size < _TILE_VALUES:
+        return values.astype(dtype or values.dtype, order="C")
     copy = np.empty(values.shape, dtype or values.dtype)
     for_each_tile(
         lambda cut: np.copyto(copy[cut], values[cut], casting="unsafe"),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastmetrics._cpu.sorting import AHEAD_BYTES
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import integers_at, peek, prefetch
-from fastmetrics._jit.kernel import jitable
+from fastmetrics._jit.kernel import jitable, subroutine
 from fastmetrics._statistics.arithmetic import GOLDEN, Integers
 
 # How values are stored: at a stride; by Arrow's offsets or views; as the entries of a hash table.
@@ -131,6 +131,27 @@ def _stirred(state: int, word: int) -> int:
     return int(np.int64(product >> np.uint64(32) | product << np.uint64(32)))
 
 
+@subroutine
+def _read_inline(
+    views: int, addresses: Integers, lengths: Integers, heads: Integers, tails: Integers
+) -> int:
+    """Do as `read_ends` does, with vectors, for consecutive views that hold their own text.
+
+    If the greatest length shows that one does not, what was written is of no use.
+    """
+    longest = 0
+    for i in range(len(lengths)):
+        front, back = _word(views, VIEW_BYTES * i), _word(views, VIEW_BYTES * i + 8)
+        length, start = front & 0xFFFFFFFF, front >> 32 & 0xFFFFFFFF  # of 4 bytes each
+        skipped = 8 * min(max(length - 8, 0), 4)  # the bits before the last word
+        mask = (1 << 8 * min(length, 7)) - 1 if length < 8 else -1
+        addresses[i], lengths[i] = views + VIEW_BYTES * i + 4, length
+        heads[i] = (start | back << 32) & mask
+        tails[i] = (start >> skipped | back << (32 - skipped)) & mask
+        longest = max(longest, length)
+    return longest
+
+
 @jitable
 def read_ends(
     column: tuple[int, ...],
@@ -145,6 +166,11 @@ def read_ends(
 
     The block has as many rows as `lengths`. Return the greatest length.
     """
+    kind, views, validity = column[0], column[1] + VIEW_BYTES * first, column[4]
+    if kind == VIEWS and not (len(picks) or validity) and _half(views, 0) <= _INLINE_BYTES:
+        longest = _read_inline(views, addresses, lengths, heads, tails)
+        if longest <= _INLINE_BYTES:
+            return longest
     if len(picks):
         _locate(column, picks, first, addresses, lengths)
     else:  # compiled apart, so that its loops load vectors

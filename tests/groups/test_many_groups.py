@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,16 @@ def test_many_texts_match_the_oracle_with_the_same_bits_on_any_threads(holder, f
     for group in (0, len(words) // 2 - 1, len(words) // 2, len(words) - 1):  # at the tiles' edges
         rows = picks == group
         oracle.assert_exact("r2", report["r2"][group], y[rows], p[rows])
+
+
+@pytest.mark.parametrize("intruder", ["x" * 12, "x" * 13, None])
+def test_short_views_are_the_same_labels_in_blocks_with_and_without_others(intruder):
+    twins = ("é" * (at // 2) + "y" * (n - at // 2 * 2) for n in range(13) for at in range(n + 1))
+    labels = [*dict.fromkeys(twins)] * 100
+    chunks = [labels, [*labels[:700], intruder, *labels[700:]]]
+    by = pa.chunked_array([pa.array(chunk, pa.string_view()) for chunk in chunks])
+    report = fm.evaluate(np.ones(len(by)), np.ones(len(by)), "mae", by=by)
+    assert dict(zip(report.groups, report.n, strict=True)) == Counter(by.to_pylist())
 
 
 @pytest.mark.parametrize("words", [256, 257])
