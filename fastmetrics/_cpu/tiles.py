@@ -1,6 +1,6 @@
 """Running NumPy over long arrays on threads, a *tile* of consecutive rows to each task.
 
-Tiles are cut by size alone, so they are the same at any thread count.
+The cuts follow the thread count, so no result may depend on where they fall.
 """
 
 import math
@@ -25,7 +25,10 @@ _AHEAD_ROWS = 32  # how far a gather prefetches
 
 def tiles(rows: int, width: int = 1) -> list[slice]:
     """Cut rows of `width` values each into tiles. There is always at least one."""
-    return threads.even_slices(rows, max(min(rows * width // _TILE_VALUES, rows), 1))
+    values = rows * width
+    workers = max(min(threads.get_num_threads(), 2 * values // _TILE_VALUES), 1)
+    count = workers * max(values // (workers * _TILE_VALUES), 1)  # so that the threads end together
+    return threads.even_slices(rows, max(min(count, rows), 1))
 
 
 def for_each_tile(task: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:

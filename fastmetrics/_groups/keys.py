@@ -7,8 +7,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, IntegerRange, Words
+from fastmetrics._cpu.tiles import for_each_tile
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.factorising import (
@@ -122,7 +124,7 @@ class Keys:
             key_ids, level, label_type = self._encode_key(key, span, None)
             combined = ids.paired_with(key_ids)
             ids, occurring = (by_sorting if len(span) <= _FEW_ROWS else of_integers)(combined)
-            earlier, key_codes = np.divmod(occurring, len(level), dtype=np.int64)
+            earlier, key_codes = _unpaired(occurring, len(level))
             codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
             levels.append(level)
             types.append(label_type)
@@ -147,6 +149,13 @@ class Keys:
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])
         return codes, level, label_type
+
+
+def _unpaired(pairs: NDArray[Any], size: int) -> Integers:
+    """Split pairs that `Codes.paired_with` made into their ids. `size` is that of the second."""
+    ids = np.empty((2, len(pairs)), np.int64)
+    for_each_tile(lambda cut: np.divmod(pairs[cut], size, out=tuple(ids[:, cut])), len(pairs))
+    return ids
 
 
 def sliceable(name: str, column: Any, rows: int, unit: str) -> Column:
