@@ -69,7 +69,7 @@ def factorise(name: str, column: Column, integer_range: IntegerRange | None = No
         codes, labels = factorise(name, column.data)
         numbers = codes.per_row().view(np.int32)
         numbers[column.mask] = -1
-        return _look_up(of_integers(numbers), labels.take)
+        return _look_up(of_integers(numbers), texts.unpack(labels).take)
     if isinstance(column, np.ndarray):
         return _from_numpy(name, column)
     if is_instance(column, "polars", "Series"):
@@ -127,13 +127,20 @@ def _from_numpy(name: str, column: NDArray[Any]) -> Coded:
         return of_integers(column)
     if kind in "bfmM":
         codes, values = _by_bytes(column, by_sorting)
-    elif kind == "U" or (kind == "O" and _shares_objects(column)):
+    elif kind == "U" and len(column) >= _LONG:
+        numbers, firsts = distinct.of_array(column)
+        codes, values = Codes(numbers, len(firsts)), texts.from_numpy(column[firsts])
+    elif kind == "O" and _shares_objects(column):
         codes, values = _by_bytes(column, partial(_from_objects, name))
     else:
         codes, values = _from_objects(name, column)
-    if runs := IntegerRange(codes.values).runs():
-        codes = codes._replace(edges=runs[0], values=runs[1])
-    return codes, values
+    return _in_runs(codes), values
+
+
+def _in_runs(codes: Codes) -> Codes:
+    """Return a code for each run of rows if they come in runs, or else the codes as they are."""
+    runs = IntegerRange(codes.values).runs()
+    return codes._replace(edges=runs[0], values=runs[1]) if runs else codes
 
 
 def _shares_objects(objects: NDArray[Any]) -> bool:
@@ -168,8 +175,7 @@ def _from_arrow(name: str, column: Column) -> Coded:
     """Factorise an Arrow array or chunked array."""
     if len(column) >= _LONG and distinct.is_arrow_text(column):
         numbers, entries = distinct.of_arrow_text(column)
-        codes, occurring = of_integers(numbers)
-        return codes, texts.from_entries(entries)[occurring]
+        return _in_runs(Codes(numbers, len(entries))), texts.from_entries(entries)
     if _holds_only_integers(column):
         return of_integers(column.to_numpy())
     with contextlib.suppress(NotImplementedError):  # Arrow encodes no extension or nested type

@@ -7,8 +7,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, IntegerRange, Words
+from fastmetrics._cpu.tiles import for_each_tile
 from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.factorising import (
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from fastmetrics._views.chunk import Grid
 
 _FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
+_PROBED_ROWS = 2**14
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
@@ -90,6 +93,20 @@ class Keys:
         integer_range = IntegerRange(integers)
         return integer_range if integer_range.is_light else None
 
+    def expected_groups(self, span: range) -> int:
+        """Estimate how many groups a long span has, from how often its first rows repeat one.
+
+        Return 0 if they come in runs, or in turn, since that tells nothing of the later rows.
+        """
+        codes, _ = self.encode(span[:_PROBED_ROWS])
+        if codes.edges is not None:
+            return 0
+        ids, estimates = codes.to_array(), []
+        for rows in (len(ids) // 2, len(ids)):  # groups that come in turn mislead only one of these
+            seen = int(np.count_nonzero(np.bincount(ids[:rows])))
+            estimates.append(seen * rows // (2 * (rows - seen)) if seen < rows else 0)
+        return min(estimates)
+
     def cached(self) -> "Keys":
         """Return the same keys, which encode each span only once, for rows that are read often."""
         keys = copy.copy(self)
@@ -105,11 +122,9 @@ class Keys:
         codes: list[Any] = [ALL]
         for key in range(1, len(self.names)):
             key_ids, level, label_type = self._encode_key(key, span, None)
-            combined = ids.per_row().astype(np.int64)
-            combined *= len(level)
-            combined += key_ids.per_row()
+            combined = ids.paired_with(key_ids)
             ids, occurring = (by_sorting if len(span) <= _FEW_ROWS else of_integers)(combined)
-            earlier, key_codes = np.divmod(occurring, len(level))
+            earlier, key_codes = _unpaired(occurring, len(level))
             codes = [*(earlier if old is ALL else old[earlier] for old in codes), key_codes]
             levels.append(level)
             types.append(label_type)
@@ -134,6 +149,13 @@ class Keys:
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])
         return codes, level, label_type
+
+
+def _unpaired(pairs: NDArray[Any], size: int) -> Integers:
+    """Split pairs that `Codes.paired_with` made into their ids. `size` is that of the second."""
+    ids = np.empty((2, len(pairs)), np.int64)
+    for_each_tile(lambda cut: np.divmod(pairs[cut], size, out=tuple(ids[:, cut])), len(pairs))
+    return ids
 
 
 def sliceable(name: str, column: Any, rows: int, unit: str) -> Column:
