@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.report import (
+from fastmetrics._api.frames import (
     Convert,
-    Groups,
-    Repeated,
-    Report,
+    Cycled,
     as_arrow_column,
     as_json,
     as_pandas_column,
-    strict,
     to_arrow,
     to_pandas,
 )
+from fastmetrics._api.report import Groups, Report, strict
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
 from fastmetrics._intervals.estimates import Estimate, Estimates
@@ -238,9 +236,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         table = columns(self, as_arrow_column)
         if len({isinstance(model, str) for model in self}) > 1:  # a column has one type
             for field in ("model", "baseline"):
-                names = (
-                    table[field].tolist() if isinstance(table[field], Repeated) else table[field]
-                )
+                names = table[field].tolist() if isinstance(table[field], Cycled) else table[field]
                 table[field] = [name if name is None else str(name) for name in names]
         return to_arrow(table, "Comparison.to_arrow")
 
@@ -283,8 +279,10 @@ def _score_columns(comparison: Comparison) -> dict[str, Any]:
         rows = Comparison(comparison._settings, Estimates(by_model, 0, 0))._rows()
     groups, table = len(comparison._reports[0].n), dict[str, Any]()
     for name, column in zip(Row._fields, zip(*rows, strict=True), strict=True):
-        if name in ("value", "low", "high"):
-            table[name] = np.column_stack([np.broadcast_to(k, groups) for k in column]).ravel()
+        if name == "value":
+            table[name] = np.column_stack(column).ravel()
+        elif name in ("low", "high"):
+            table[name] = np.full(groups * len(rows), np.nan)
         else:
-            table[name] = Repeated(list(column), np.tile(np.arange(len(rows)), groups))
+            table[name] = Cycled(list(column), groups)
     return table

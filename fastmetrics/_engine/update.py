@@ -70,11 +70,14 @@ def _grouped_slices(
             rows = batch.slice(start, start + longest)
             if not (integer_range := keys.cheap_integer_range(rows.chunk.span)):
                 longest = rows.chunk.rows // 4
+        if not (integer_range or start) and total > size:
+            expected = keys.expected_groups(batch.chunk.span)
+            size = max(size, min(_ROWS_PER_GROUP * expected, _MOST_SLICE_ROWS))
         rows = rows if integer_range else batch.slice(start, start + size)
         codes, index = keys.encode(rows.chunk.span, integer_range)
         if not integer_range and codes.edges is None:
             size = max(size, min(_ROWS_PER_GROUP * codes.size, _MOST_SLICE_ROWS))
-            if not start and min(size, total) > rows.chunk.rows:
+            if not start and 2 * min(size, total) > 3 * rows.chunk.rows:  # far more than expected
                 rows = batch.slice(0, size)
                 codes, index = keys.encode(rows.chunk.span)
         yield rows, GroupIds(codes, index)

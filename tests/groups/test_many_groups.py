@@ -148,6 +148,15 @@ def test_groups_are_estimated_from_the_first_rows(groups, order, expected):
     assert 0.7 * expected <= estimate <= 1.3 * groups
 
 
+def test_rows_with_many_labels_are_hashed_once(monkeypatch):
+    spans, encode = [], Keys.encode
+    monkeypatch.setattr(Keys, "encode", lambda *given: spans.append(given[1]) or encode(*given))
+    rows = 2**21
+    by = dict(zip("ab", np.random.default_rng(0).integers(300, size=(2, rows)), strict=True))
+    assert len(fm.evaluate(np.ones(rows), np.ones(rows), "mae", by=by).n) == 90_000
+    assert sum(map(len, spans)) < 1.01 * rows
+
+
 @pytest.mark.parametrize("multioutput", ["raw_values", "variance_weighted"])
 def test_tiles_of_groups_give_the_scores_and_the_warning_of_one(monkeypatch, multioutput):
     y, p = np.random.default_rng(0).random((2, 120, 2))
