@@ -79,8 +79,8 @@ VERSION = 4  # of saved states, in `_api/codec.py`; a cluster's workers must hav
 # The columns of `State.row_counts`: rows with any pair scored, with any omitted, and all rows.
 SCORED, DROPPED, SEEN = range(3)
 
-_CELLS_PER_TASK = 2**12  # they stay in cache while each summary is read from them
-_OUTPUTS_PER_TASK = 2**14
+_CELLS_PER_TASK = 2**12  # that are merged
+_SUMMARISED_CELLS = 2**14  # in a task; with fewer, threads spend their time handing over the GIL
 _FEW_GROUPS = 2048
 _FEWEST_POOLED = 32  # the groups that one task merges, however many cells each has
 
@@ -145,12 +145,12 @@ class State(NamedTuple):
     def summarise(self, summaries: Sequence[Summary]) -> dict[Aggregate, Floats]:
         """Return each summary's value in each cell. If there are groups, the total comes last."""
         groups, shape, value_of = len(self.cells), self.cells.shape[1:3], self.layout.value_of
-        if not self.index and self.outputs <= _OUTPUTS_PER_TASK:
+        if not self.index and self.outputs <= _SUMMARISED_CELLS:
             with np.errstate(all="ignore"):
                 return {summary: value_of(summary, self.cells).copy() for summary in summaries}
         values = np.empty((len(summaries), groups + bool(self.index), *shape))
-        down = range(0, groups, max(_CELLS_PER_TASK // self.cells_per_group, 1))
-        across = range(0, self.outputs, _OUTPUTS_PER_TASK)
+        down = range(0, groups, max(_SUMMARISED_CELLS // self.cells_per_group, 1))
+        across = range(0, self.outputs, _SUMMARISED_CELLS)
 
         def read(cells: Floats, first_group: int, outputs: slice) -> None:
             with np.errstate(all="ignore"):

@@ -32,6 +32,7 @@ def small_tasks(monkeypatch):
         (groups, "_STRETCH_VALUES", 5000),
         (update, "_SLICE_VALUES", 2**15),
         (state, "_CELLS_PER_TASK", 500),
+        (state, "_SUMMARISED_CELLS", 500),
     ):
         monkeypatch.setattr(module, name, value)
 
