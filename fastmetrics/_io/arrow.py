@@ -1,12 +1,11 @@
-"""Reading columns that have types already: Parquet, Arrow IPC and streams of Arrow batches."""
+"""Reading columns that have types already: Arrow IPC and streams of Arrow batches."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from fastmetrics import _threads as threads
 from fastmetrics._inputs.arrow_columns import copied, pandas_labels, without_runs
 from fastmetrics._inputs.containers import is_list_type
 from fastmetrics._io.columns import (
@@ -19,16 +18,12 @@ from fastmetrics._io.columns import (
     locate_in_schema,
 )
 from fastmetrics._io.csv import cells
-from fastmetrics._io.places import File, NativeFile
+from fastmetrics._io.places import NativeFile
 from fastmetrics._recognition import ArrowColumn, ArrowTable, ArrowType
 
-_Item = TypeVar("_Item")
 _NamedColumns: TypeAlias = dict[Name, ArrowColumn]  # under the caller's names
-_ParquetMetadata: TypeAlias = Any
 
-_MOST_TASKS = 16  # among which the columns are split, and likewise the row groups
 _MOST_CHUNKS = 1024
-_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**23
 
 
 def plain_type(column: ArrowColumn) -> ArrowType:
@@ -41,7 +36,7 @@ def is_text(kind: ArrowType) -> bool:
     return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
 
 
-def _batch_rows(values_per_row: int) -> int:
+def batch_rows(values_per_row: int) -> int:
     """Return the number of rows that fill a batch."""
     return max(BATCH_VALUES // max(values_per_row, 2), 1)
 
@@ -51,11 +46,12 @@ def _values_per_row(column: ArrowColumn) -> int:
     return -(-len(column.flatten()) // len(column)) if is_list_type(column.type) else 1
 
 
-def _row_place(source: str | None, first_row: int, row: int) -> str:
+def row_place(source: str | None, first_row: int, row: int) -> str:
+    """Return the place of a row for a message, given where its batch begins."""
     return f"{source}, row {first_row + row}" if source else f"row {first_row + row}"
 
 
-def _to_table_batches(
+def to_table_batches(
     tables: Iterable[_NamedColumns],
     positions: Positions,
     wanted: Wanted,
@@ -65,7 +61,7 @@ def _to_table_batches(
     """Yield each table as a batch, with any numbers that are text parsed."""
     parser, first_row = cells.NumberParser(decimal), 0
     for table in tables:
-        where = partial(_row_place, source, first_row)
+        where = partial(row_place, source, first_row)
         table = {name: without_runs(column) for name, column in table.items()}
         numbers, labels = (
             {name: table[name] for name in names if name in table} for names in wanted.roles
@@ -92,7 +88,7 @@ def _decode_dictionary(text: ArrowColumn) -> ArrowColumn:
     return text
 
 
-def _restore_label(name: Name, column: ArrowColumn, field: Any, wanted: Wanted) -> ArrowColumn:
+def restore_label(name: Name, column: ArrowColumn, field: Any, wanted: Wanted) -> ArrowColumn:
     """Return a column that is only a label as text, if its field marks it as a type of pandas'."""
     is_only_label = name in wanted.labels and name not in wanted.numbers
     return pandas_labels(column, field) if is_only_label else column
@@ -112,16 +108,14 @@ def _resize_batches(
 
     def combine() -> _NamedColumns:
         return {
-            name: _restore_label(
+            name: restore_label(
                 name, pa.chunked_array([part[name] for part in waiting]), batch.field(i), wanted
             )
             for name, i in positions.items()
         }
 
     for batch in filter(len, batches):
-        size = size or _batch_rows(
-            sum(_values_per_row(batch.column(i)) for i in positions.values())
-        )
+        size = size or batch_rows(sum(_values_per_row(batch.column(i)) for i in positions.values()))
         must_copy = batch.num_rows < copy_below
         for start in range(0, batch.num_rows, size):
             part = {name: batch.column(i).slice(start, size) for name, i in positions.items()}
@@ -151,7 +145,7 @@ def read_batches(
     messages. For `copy_below`, see `_resize_batches`.
     """
     tables = _resize_batches(batches, positions, wanted, copy_below)
-    return _to_table_batches(tables, positions, wanted, decimal, source)
+    return to_table_batches(tables, positions, wanted, decimal, source)
 
 
 def read_ipc(stream: NativeFile, selection: Selection, has_footer: bool) -> Iterator[TableBatch]:
@@ -173,104 +167,4 @@ def read_ipc(stream: NativeFile, selection: Selection, has_footer: bool) -> Iter
 
     source, wanted, decimal, _ = selection
     tables = map(validate, _resize_batches(batches, positions, wanted))
-    return _to_table_batches(tables, positions, wanted, decimal, source)
-
-
-def read_parquet(stream: NativeFile, selection: Selection, file: File) -> Iterator[TableBatch]:
-    """Yield the batches of a Parquet file that is open as `stream`, reading only wanted columns."""
-    from pyarrow import parquet
-
-    source, wanted, decimal, _ = selection
-    open_parquet = partial(
-        parquet.ParquetFile,
-        stream,
-        buffer_size=_REMOTE_BUFFER_BYTES if file.is_remote else _BUFFER_BYTES,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
-    opened = open_parquet()
-    metadata, schema = opened.metadata, opened.schema_arrow
-    positions, index = locate_in_schema(schema, selection)
-    keys = {name: positions.available[i] for name, i in positions.items()}  # as the file has them
-    stored = {name: schema.field(i) for name, i in positions.items() if i < len(schema)}
-    # Some column must be read to count the rows, though only the index may be wanted.
-    fields = list(dict.fromkeys(field.name for field in stored.values())) or schema.names[:1]
-    # Text labels are read as they are stored: as codes.
-    coded = [keys[name] for name in stored.keys() - wanted.numbers if is_text(stored[name].type)]
-    open_parquet = partial(open_parquet, metadata=metadata, read_dictionary=coded)
-    lists = tuple(f"{field.name}." for field in stored.values() if is_list_type(field.type))
-    size = _batch_rows(len(fields) + _list_items_per_row(metadata, lists))
-
-    def read_columns(names: list[str], row_groups: list[int]) -> dict[str, ArrowColumn]:
-        table = open_parquet().read_row_groups(row_groups, names, use_threads=False)
-        return {name: table[name] for name in names}
-
-    def read_tables() -> Iterator[ArrowTable]:
-        sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-        for run in _runs_of_row_groups(sizes, size):
-            if sizes[run[0]] > size:
-                threaded = threads.get_num_threads() > 1 and file.is_thread_safe
-                for batch in open_parquet().iter_batches(size, run, fields, use_threads=threaded):
-                    yield pa.Table.from_batches([batch])
-                continue
-            # Each task opens the file, which takes time in proportion to all its columns.
-            tasks = (
-                partial(read_columns, names, row_groups)
-                for names in _split_among_tasks(fields)
-                for row_groups in _split_among_tasks(run)
-            )
-            parts = (
-                threads.run_in_order(tasks) if file.is_thread_safe else [task() for task in tasks]
-            )
-            yield pa.table(
-                {key: cells.joined([part[key] for part in parts if key in part]) for key in fields}
-            )
-
-    tables = read_tables()
-    if index:
-        index.check_length(metadata.num_rows)
-        tables = index.insert(tables, 0)
-    named = (
-        {name: _restore_label(name, table[keys[name]], stored.get(name), wanted) for name in keys}
-        for table in tables
-    )
-    rows = 0
-    for batch in _to_table_batches(named, positions, wanted, decimal, source):
-        rows += batch.rows
-        yield batch._replace(done=rows / max(metadata.num_rows, 1))
-    if rows != metadata.num_rows:
-        raise ValueError(
-            f"{source} is damaged: it holds {rows:,} of its {metadata.num_rows:,} rows."
-        )
-
-
-def _list_items_per_row(metadata: _ParquetMetadata, prefixes: tuple[str, ...]) -> int:
-    """Return how many values a row has, on average, in the columns whose paths have a prefix."""
-    if not (prefixes and metadata.num_rows):
-        return 0
-    columns = range(metadata.num_columns)
-    leaves = [i for i in columns if metadata.schema.column(i).path.startswith(prefixes)]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return int(
-        sum(group.column(i).num_values for group in groups for i in leaves) // metadata.num_rows
-    )
-
-
-def _split_among_tasks(items: list[_Item]) -> list[list[_Item]]:
-    """Split a list into runs of about equal length, one for each task."""
-    return [items[cut] for cut in threads.even_slices(len(items), min(len(items), _MOST_TASKS))]
-
-
-def _runs_of_row_groups(sizes: list[int], most_rows: int) -> Iterator[list[int]]:
-    """Yield the numbers of row groups, as many at a time as fit. A larger one comes alone."""
-    run: list[int] = []
-    rows = 0
-    for group, size in enumerate(sizes):
-        if run and rows + size > most_rows:
-            yield run
-            run, rows = [], 0
-        if size:
-            run.append(group)
-            rows += size
-    if run:
-        yield run
+    return to_table_batches(tables, positions, wanted, decimal, source)

@@ -225,6 +225,17 @@ class RangeIndex(NamedTuple):
         self.check_length(rows)
 
 
+def range_index_in(schema: ArrowSchema, source: str) -> RangeIndex | None:
+    """Return the named RangeIndex in a schema's metadata, unless a column has its name."""
+    try:
+        (stored,) = schema.pandas_metadata["index_columns"]
+        name, values = stored["name"], range(stored["start"], stored["stop"], stored["step"])
+    except (LookupError, TypeError, ValueError):  # another kind of index, or no metadata of pandas'
+        return None
+    is_named = isinstance(name, str) and name not in schema.names
+    return RangeIndex(name, values, source) if is_named else None
+
+
 def locate_in_schema(
     schema: ArrowSchema, selection: Selection
 ) -> tuple[Positions, RangeIndex | None]:
@@ -232,13 +243,7 @@ def locate_in_schema(
 
     The index counts as a column after the last.
     """
-    try:
-        (stored,) = schema.pandas_metadata["index_columns"]
-        values = range(stored["start"], stored["stop"], stored["step"])
-        index = RangeIndex(stored["name"], values, selection.source)
-    except (LookupError, TypeError, ValueError):  # another kind of index, or no metadata of pandas'
-        index = None
-    if not (index and isinstance(index.name, str)) or index.name in schema.names:
+    if not (index := range_index_in(schema, selection.source)):
         return selection.locate(schema.names), None
     positions = selection.locate([*schema.names, index.name])
     return positions, index if len(schema) in positions.values() else None

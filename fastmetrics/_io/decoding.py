@@ -79,10 +79,14 @@ class ByteStream(io.RawIOBase):
         return size
 
 
-def decompress(fill: Callable[[memoryview], int]) -> tuple[ByteStream, bool]:
-    """Return the bytes from a file's `readinto`, less any gzip or zstd, and whether it had any."""
+def decompress(fill: Callable[[memoryview], int], first_bytes: int = 8) -> tuple[ByteStream, bool]:
+    """Return the bytes from a file's `readinto`, less any gzip or zstd, and whether it had any.
+
+    The first read asks for `first_bytes`, which then serve every look at the file's start.
+    """
     stream = ByteStream(fill)
-    if codec := _CODECS.get(stream.peek(2)) or _CODECS.get(stream.peek(4)):
+    start = stream.peek(first_bytes)
+    if codec := _CODECS.get(start[:2]) or _CODECS.get(start[:4]):
         stream = ByteStream(pa.CompressedInputStream(stream, codec).readinto)
     return stream, bool(codec)
 

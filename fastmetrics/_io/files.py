@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -27,10 +27,12 @@ from fastmetrics._io.csv import cells
 from fastmetrics._io.csv.delimited import Conventions, read_delimited
 from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._io.decoding import ByteStream, decompress, to_utf8
-from fastmetrics._io.places import File, NativeFile
+from fastmetrics._io.parquet import OpenParquet, read_parquet
+from fastmetrics._io.places import ByteSource, File, NativeFile
+from fastmetrics._io.stacking import Stack, read_ahead
 from fastmetrics._recognition import ArrowColumn
 
-_COPIED_BYTES = 2**22
+_COPIED_BYTES, _FIRST_REQUEST_BYTES = 2**22, 2**16
 _SAMPLED_ROWS = 20
 _UNREADABLE_SUFFIXES = {".avro", ".bz2", ".lz4", ".orc", ".snappy", ".xls", ".xlsx", ".xz", ".zip"}
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
@@ -74,18 +76,42 @@ def _may_hold_rows(file: File, column: Name, dialect: Dialect) -> bool:
 
 
 def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[TableBatch]:
-    """Yield the batches of each file in turn, with the columns that its folders' names give."""
+    """Yield the batches of the files in turn, with the columns that their folders' names give."""
     total_bytes = sum(file.size for file in files) if all(file.size for file in files) else 0
     reader, bytes_before = _SetReader(files, dialect), 0
     depth = paths.shared_depth({file.base for file in files if file.path})
-    for file in files:
-        partition = paths.partition_values(file.path, depth)
-        for batch in reader.read(file, Selection(file.name, wanted, dialect.decimal, partition)):
-            batch = _add_partition_columns(batch, file.name, wanted, partition)
-            reader.check_types(batch, file.name)
-            bytes_read = bytes_before + file.size * (batch.done or 0)
-            yield batch._replace(done=bytes_read / total_bytes if total_bytes else None)
-        bytes_before += file.size
+
+    def partition_of(file: File) -> dict[str, str | None]:
+        return paths.partition_values(file.path, depth)
+
+    def select(file: File) -> Selection:
+        return Selection(file.name, wanted, dialect.decimal, tuple(partition_of(file)))
+
+    with contextlib.closing(read_ahead(files, select)) as parts:
+        for part in parts:
+            batches: Iterable[TableBatch]
+            if isinstance(part, Stack):
+                batches, members = [part.batch], part.files
+            elif isinstance(part, OpenParquet):
+                batches, members = _read_open_parquet(part, select(part.file)), [part.file]
+            else:
+                batches, members = reader.read(part, select(part)), [part]
+            size = sum(file.size for file in members)
+            partitions = [(file.name, partition_of(file)) for file in members]
+            for batch in batches:
+                counts = part.row_counts if isinstance(part, Stack) else [batch.rows]
+                batch = _add_partition_columns(batch, wanted, partitions, counts)
+                reader.check_types(batch, members[0].name)
+                bytes_read = bytes_before + size * (batch.done or 0)
+                yield batch._replace(done=bytes_read / total_bytes if total_bytes else None)
+            bytes_before += size
+
+
+def _read_open_parquet(opened: OpenParquet, selection: Selection) -> Iterator[TableBatch]:
+    """Yield the batches of a file whose footer has shown it to be Parquet."""
+    with _explain_errors(opened.file):
+        yield from read_parquet(opened, selection)
+    opened.file.check_unchanged()
 
 
 class _SetReader:
@@ -102,9 +128,11 @@ class _SetReader:
         """Yield the batches of one file, from the reader of its format."""
         with _explain_errors(file), contextlib.ExitStack() as stack:
             source = stack.enter_context(file.open())
-            stream, is_compressed = decompress(source.readinto)
+            first_bytes = _FIRST_REQUEST_BYTES if file.is_remote else 8
+            stream, is_compressed = decompress(source.readinto, first_bytes)
             start, suffix = stream.peek(8), paths.suffix(file.path)
-            seekable = partial(_open_seekable, None if is_compressed else file, stream, stack)
+            as_stored = None if is_compressed else file
+            seekable = partial(_open_seekable, as_stored, source, stream, stack)
             # Spark writes a part with no rows as an empty file, since JSON Lines has no header.
             if not (start or (len(self._files) > 1 and _is_named_json(file, is_compressed))):
                 raise ValueError(f"{file.name} is empty.")
@@ -113,7 +141,7 @@ class _SetReader:
             elif start.startswith(_IPC_FILE) or suffix in paths.IPC_SUFFIXES:
                 batches = arrow.read_ipc(seekable(), selection, has_footer=True)
             elif start.startswith(_PARQUET) or suffix in paths.PARQUET_SUFFIXES:
-                batches = arrow.read_parquet(seekable(), selection, file)
+                batches = read_parquet(OpenParquet(file, seekable()), selection)
             else:
                 stream = to_utf8(stream, self._dialect.encoding, file.name)
                 head = stream.peek(1024)
@@ -175,10 +203,10 @@ def _is_named_json(file: File, is_compressed: bool) -> bool:
 
 
 def _open_seekable(
-    file: File | None, stream: ByteStream, stack: contextlib.ExitStack
+    file: File | None, source: ByteSource, stream: ByteStream, stack: contextlib.ExitStack
 ) -> NativeFile:
     """Open a file whose index is at its end; or if it cannot seek, a copy of `stream`."""
-    if not (seekable := file and file.open_seekable()):
+    if not (seekable := file and file.open_seekable(source)):
         path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
         with open(path, "wb") as copy:
             shutil.copyfileobj(stream, copy, _COPIED_BYTES)
@@ -217,19 +245,29 @@ def _explain_errors(file: File) -> Iterator[None]:
 
 
 def _add_partition_columns(
-    batch: TableBatch, source: str, wanted: Wanted, partition: dict[str, str | None]
+    batch: TableBatch,
+    wanted: Wanted,
+    partitions: list[tuple[str, dict[str, str | None]]],
+    row_counts: list[int],
 ) -> TableBatch:
-    """Return a batch with the wanted columns that only the names of the file's folders hold."""
-    numbers, labels, values = dict(batch.numbers), dict(batch.labels), list(partition.values())
+    """Return a batch with the wanted columns that only the names of its files' folders hold.
+
+    Each of the files has a name and a partition, all with the same keys, and so many of the rows.
+    """
+    numbers, labels = dict(batch.numbers), dict(batch.labels)
+    sources, keys = [source for source, _ in partitions], list(partitions[0][1])
     absent = [name for name in wanted.names if name not in numbers and name not in labels]
-    folders = locate(absent, list(partition), source)
+    folders = locate(absent, keys, sources[0])
     for name, position in folders.items():
-        text = pa.array([values[position]], pa.string())
+        text = pa.array([values[keys[position]] for _, values in partitions], pa.string())
         if name in wanted.labels:
-            labels[name] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), text)
+            encoded = text.dictionary_encode("encode")
+            kind = np.int8 if len(encoded.dictionary) < 2**7 else np.int32
+            codes = encoded.indices.to_numpy().astype(kind).repeat(row_counts)
+            labels[name] = pa.DictionaryArray.from_arrays(codes, encoded.dictionary)
         if name in wanted.numbers:
-            number = cells.NumberParser(".").parse({name: text}, lambda _: source)[name][0]
-            numbers[name] = pa.repeat(number, batch.rows)
+            parsed = cells.NumberParser(".").parse({name: text}, sources.__getitem__)[name]
+            numbers[name] = parsed.take(np.arange(len(text), dtype=np.int32).repeat(row_counts))
     places = batch.positions | {name: -1 - position for name, position in folders.items()}
     positions = Positions(places, batch.positions.available)
     written = {*batch.text_labels, *folders}

@@ -11,7 +11,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -43,7 +43,7 @@ def is_uri(path: str) -> bool:
 
 def suffix(path: str) -> str:
     """Return a path's last extension, with its dot, in lower case."""
-    return PurePath(path).suffix.lower()
+    return os.path.splitext(path)[1].lower()
 
 
 def has_wildcard(path: str) -> bool:
@@ -53,7 +53,7 @@ def has_wildcard(path: str) -> bool:
 
 def is_hidden(path: str) -> bool:
     """Return whether a name is of the kind that Spark keeps beside data, such as ``_SUCCESS``."""
-    name = PurePath(path).name
+    name = os.path.basename(path)
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
@@ -68,6 +68,8 @@ class FileTree:
 
     def __init__(self, uri_prefix: str = "") -> None:
         self._uri_prefix = uri_prefix
+        self._plain_files: set[str] = set()  # which a listing showed to be no folders and no links
+        self._resolved: dict[str, str] = {}
 
     def name_of(self, path: str) -> str:
         """Return a path as messages show it: as a URI, if the caller gave one."""
@@ -77,7 +79,7 @@ class FileTree:
         return os.path.lexists(path)
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        return path not in self._plain_files and os.path.isdir(path)
 
     def absolute(self, path: str) -> str:
         """Return a path from the root of the file system, without following links."""
@@ -85,20 +87,29 @@ class FileTree:
 
     def resolved(self, path: str) -> str:
         """Return a path from the root of the file system, with its links followed."""
-        return os.path.realpath(path)
+        if path not in self._resolved:
+            self._resolved[path] = os.path.realpath(path)
+        return self._resolved[path]
 
     def children(self, folder: str) -> list[str]:
         """Return the paths of all that lies directly in a folder; none if it is not a folder."""
-        names = os.listdir(folder or ".") if self.is_folder(folder or ".") else []
-        return [os.path.join(folder, name) for name in sorted(names)]
+        if not self.is_folder(folder or "."):
+            return []
+        with os.scandir(folder or ".") as entries:
+            is_plain = {entry.name: entry.is_file(follow_symlinks=False) for entry in entries}
+        prefix, resolved = os.path.join(folder, ""), os.path.join(self.resolved(folder), "")
+        plain = {prefix + name: resolved + name for name in is_plain if is_plain[name]}
+        self._plain_files.update(plain)
+        self._resolved |= plain
+        return [prefix + name for name in sorted(is_plain)]
 
     def descendants(self, folder: str) -> Iterable[str]:
         """Return the paths of all files and folders under a folder, except hidden ones."""
         return self._descend(folder, set())
 
     def _descend(self, folder: str, visited: set[str]) -> Iterator[str]:
-        if self.resolved(folder) not in visited:  # a link may lead back to it
-            visited.add(self.resolved(folder))
+        if (resolved := self.resolved(folder)) not in visited:  # a link may lead back to it
+            visited.add(resolved)
             for path in itertools.filterfalse(is_hidden, self.children(folder)):
                 yield path
                 if self.is_folder(path):
@@ -130,13 +141,14 @@ def find_local_inputs(given: Sequence[str]) -> Iterator[FileListing]:
             readings = {path, unquote(path)}
         for path in readings:
             with contextlib.suppress(FileNotFoundError):
-                yield FileListing([path], [], "") if path == STANDARD_INPUT else find_on_disk(path)
+                is_file = path != STANDARD_INPUT
+                yield find_on_disk(FileTree(), path) if is_file else FileListing([path], [], "")
 
 
-def find_on_disk(path: str, uri_prefix: str = "") -> FileListing:
+def find_on_disk(tree: FileTree, path: str) -> FileListing:
     """Find the files of a path on the local disk, where a leading ``~`` is the home folder."""
     path = path if os.path.lexists(path) else os.path.expanduser(path)
-    return find_files(FileTree(uri_prefix), path)
+    return find_files(tree, path)
 
 
 def find_files(tree: FileTree, path: str) -> FileListing:
@@ -209,18 +221,19 @@ def _split_folder(tree: FileTree, folder: str) -> tuple[list[str], list[str]]:
 
     JSON Lines count as tables only if there is no other kind: beside those, they describe them.
     """
-    files = [path for path in tree.descendants(folder) if not tree.is_folder(path)]
+    files = {path: suffix(path) for path in tree.descendants(folder) if not tree.is_folder(path)}
     for suffixes in (_TABLE_SUFFIXES, JSON_SUFFIXES):
-        if tables := [file for file in files if suffix(file) in suffixes]:
-            return tables, [file for file in files if suffix(file) not in suffixes]
-    return files, []
+        if tables := [file for file in files if files[file] in suffixes]:
+            return tables, [file for file in files if files[file] not in suffixes]
+    return list(files), []
 
 
-def _refuse_versioned(tree: FileTree, files: Iterable[str], folders: Iterable[str]) -> None:
+def _refuse_versioned(tree: FileTree, files: Collection[str], folders: Iterable[str]) -> None:
     """Raise ValueError if a file or a folder is, or lies in, a table that keeps dead rows."""
-    forms = tree.absolute, tree.resolved
-    nearest = {PurePath(form(file)).parent for file in files for form in forms}
-    nearest |= {PurePath(form(folder)) for folder in folders for form in forms}
+    dirname, folders = tree.syntax.dirname, list(folders)
+    given = {*map(dirname, files), *folders}
+    linked = {*map(dirname, map(tree.resolved, files)), *map(tree.resolved, folders)}
+    nearest = map(PurePath, {*map(tree.absolute, given), *linked})
     enclosing = {outer.as_posix() for folder in nearest for outer in (folder, *folder.parents)}
     for folder, (title, name, pattern) in itertools.product(sorted(enclosing), _VERSIONED_FORMATS):
         marker, is_marked = tree.syntax.join(folder, name), False
@@ -245,5 +258,7 @@ def shared_depth(folders: Iterable[str]) -> int:
 
 def partition_values(path: str, depth: int) -> dict[str, str | None]:
     """Return the key and value of each ``key=value`` folder in a path, past its first `depth`."""
+    if "=" not in path:
+        return {}
     pairs = (part.split("=", 1) for part in PurePath(path).parent.parts[depth:] if "=" in part)
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}

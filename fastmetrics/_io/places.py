@@ -43,13 +43,17 @@ class File(ABC):
     rereadable = True
     is_remote = False  # whether each request takes long
     is_thread_safe = False  # a file that Python reads for pyarrow is not: it has one position
+    is_independent = False  # whether it may be read while other threads read other files
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ByteSource]:
         """Open the file to read its bytes in order."""
 
-    def open_seekable(self) -> AbstractContextManager[NativeFile] | None:
-        """Open the file for random access by pyarrow, or return None if it must be copied first."""
+    def open_seekable(self, source: ByteSource = None) -> AbstractContextManager[NativeFile] | None:
+        """Open the file for random access by pyarrow, or return None if it must be copied first.
+
+        `source` is what `open` gave, if that was called. It may serve again.
+        """
         return None
 
     def check_unchanged(self) -> None:  # noqa: B027
@@ -83,18 +87,18 @@ class _WatchedFile(File):
 class _LocalFile(_WatchedFile):
     """A file or a named pipe, given by its path."""
 
-    is_thread_safe = True
+    is_thread_safe = is_independent = True
 
-    def __init__(self, path: str, uri_prefix: str) -> None:
+    def __init__(self, path: str, tree: paths.FileTree) -> None:
         super().__init__(path)
-        self._given, self.name = path, uri_prefix + path
-        self.path, self.identity = os.path.abspath(path), os.path.realpath(path)
+        self._given, self.name = path, tree.name_of(path)
+        self.path, self.identity = tree.absolute(path), tree.resolved(path)
         self.rereadable, self.size = bool(self._version), self._version[0] if self._version else 0
 
     def open(self) -> AbstractContextManager[ByteSource]:
         return open(self._given, "rb", buffering=0)
 
-    def open_seekable(self) -> NativeFile:
+    def open_seekable(self, source: ByteSource = None) -> NativeFile:
         return pa.OSFile(os.fsencode(self._given)) if self.size else None
 
 
@@ -138,7 +142,7 @@ class _OpenFile(_WatchedFile):
         view[: len(data)] = data
         return len(data)
 
-    def open_seekable(self) -> AbstractContextManager[NativeFile] | None:
+    def open_seekable(self, source: ByteSource = None) -> AbstractContextManager[NativeFile] | None:
         return contextlib.nullcontext(pa.PythonFile(self._file, "r")) if self.rereadable else None
 
 
@@ -225,12 +229,16 @@ class _StoredFile(File):
         self.identity = posixpath.normpath(self.name)
         self.size = getattr(store.info(path), "size", None) or 0
         self.is_thread_safe = store.system.type_name in ("s3", "gcs", "abfs")
+        # Those of fsspec's that are not asynchronous may have one connection or archive for all.
+        within = getattr(getattr(store.system, "handler", None), "fs", None)
+        self.is_independent = self.is_thread_safe or getattr(within, "async_impl", False)
 
     def open(self) -> NativeFile:
         with _store_errors(self.name, self._store.secrets):
             return self._store.system.open_input_file(self.path)
 
-    open_seekable = open
+    def open_seekable(self, source: ByteSource = None) -> AbstractContextManager[NativeFile]:
+        return self.open() if source is None else contextlib.nullcontext(source)
 
     def access_error(self, error: Exception) -> Exception | None:
         if isinstance(error, ValueError | TypeError | NotImplementedError):
@@ -274,8 +282,8 @@ def _find_in(
     """Return the files of a path, a folder or a glob in a file system. None is the local disk."""
     files: list[File]
     if filesystem is None or is_instance(filesystem, "pyarrow.fs", "LocalFileSystem"):
-        listing = paths.find_on_disk(path, uri_prefix)
-        files = [_LocalFile(path, uri_prefix) for path in listing.tables + listing.others]
+        listing = paths.find_on_disk(tree := paths.FileTree(uri_prefix), path)
+        files = [_LocalFile(path, tree) for path in listing.tables + listing.others]
     else:
         from pyarrow import fs
 
