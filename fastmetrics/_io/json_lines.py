@@ -178,6 +178,16 @@ def _to_array(values: list[Any], kind: ArrowType) -> ArrowColumn | None:
     return None
 
 
+def _first_misfit(values: list[Any], kind: ArrowType) -> int:
+    """Find the first value that does not fit a type, by halving the range that holds it."""
+    start, end = 0, len(values)
+    while end - start > 1:
+        middle = (start + end) // 2
+        fits = _to_array(values[start:middle], kind) is not None
+        start, end = (middle, end) if fits else (start, middle)
+    return start
+
+
 def _parse(block: _Block, schema: ArrowSchema) -> ArrowTable:
     """Parse the fields of a schema from a block. Raise ValueError at a value of another type."""
     from pyarrow import json as parser
@@ -197,7 +207,7 @@ def _parse(block: _Block, schema: ArrowSchema) -> ArrowTable:
     for field in schema:
         values = [row.get(field.name) for row in rows]
         if (column := _to_array(values, field.type)) is None:
-            row = next(i for i, value in enumerate(values) if not _to_array([value], field.type))
+            row = _first_misfit(values, field.type)
             raise ValueError(
                 f"{block.where(row)}: {field.name!r} is {quoted(values[row])}, where {field.type} "
                 f"is expected. {_ADVICE}, with one type for each field."
@@ -261,10 +271,18 @@ def read(
         raise ValueError(f"{source} is one object, which may hold whole columns. {_ADVICE}.")
     label_keys = [keys[positions[name]] for name in wanted.labels if name in positions]
 
+    refused: list[int] = []  # the first line of each block at fault
+
     def parse_and_check(block: _Block) -> ArrowTable:
-        table = _parse(block, schema)
-        for key in label_keys:
-            _check_label(block, key, table[key])
+        if refused and min(refused) < block.first_line:  # only the earliest fault is reported
+            return schema.empty_table()
+        try:
+            table = _parse(block, schema)
+            for key in label_keys:
+                _check_label(block, key, table[key])
+        except ValueError:
+            refused.append(block.first_line)
+            raise
         return table
 
     def record_batches() -> Iterator[ArrowTable]:

@@ -285,6 +285,30 @@ def test_a_late_line_of_json_at_fault(line, message, monkeypatch):
         scored(io.BytesIO((LINES * 4 + line + "\n").encode()))
 
 
+@pytest.mark.parametrize("end", ["", "\\", '\\\n{"y": NaN}', "NaN", '"N'])
+def test_the_search_for_nan_reads_text_that_is_cut_off_once(end):
+    """A search that failed would start again at each escaped quote, in quadratic time."""
+    text = ('{"y": NaN, "note": "' + '\\"' * 50 + end).encode()
+    assert b"".join(match[0] for match in json_lines._UP_TO_NAN.finditer(text)) == text
+
+
+@pytest.mark.parametrize("bad_line", [1001, 2500, 4000])
+def test_finding_a_bad_value_in_json_takes_few_conversions(bad_line, monkeypatch, set_threads):
+    set_threads(1)
+    lines = ['{"y": 1, "p": 2, "shop": 3}\n'] * 4000
+    lines[bad_line - 1] = '{"y":"x","p": 2, "shop": 3}\n'
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", len(block := "".join(lines)))
+    later = block.replace('"y": 1', '"y":[]')
+    sizes, to_array = [], json_lines._to_array
+    monkeypatch.setattr(
+        json_lines, "_to_array", lambda *given: sizes.append(len(given[0])) or to_array(*given)
+    )
+    with pytest.raises(ValueError, match=f"line {bad_line}: 'y' is 'x'"):
+        scored(io.BytesIO((block + later * 5).encode()))
+    assert len(sizes) <= 13
+    assert sum(sizes) <= 2 * len(lines)
+
+
 @pytest.mark.parametrize("filesystem", [None, fs.LocalFileSystem(), fsspec.filesystem("file")])
 def test_percent_signs_in_a_uri(filesystem):
     def rows(path):
