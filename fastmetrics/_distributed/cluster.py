@@ -30,6 +30,8 @@ LATER_BUDGET = Budget(nbytes=2**23, entries=2**15)
 Task = Callable[[bytes, int | None, Any], bytes]
 # Runs a task with its payload over all partitions.
 Scheduler = Callable[[Task, bytes], bytes]
+# Brings the partitions to this process in order, each with its number.
+Fetcher = Callable[[], Iterable[tuple[int, Any]]]
 # Validates the rows of a partition, given its number and its data. It must pickle.
 Reader = Callable[[int, Any], Iterable[Batch]]
 

@@ -1,12 +1,15 @@
 """Running tasks over Dask's arrays and DataFrames, on whichever scheduler is current."""
 
+import contextlib
 import itertools
 import math
 import operator
+import os
 import sys
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +18,7 @@ from fastmetrics._inputs.uncertain import arrays_in, map_arrays
 from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
 
 if TYPE_CHECKING:  # every stream loads this module, for `computed`
-    from fastmetrics._distributed.cluster import Scheduler, Task
+    from fastmetrics._distributed.cluster import Fetcher, Scheduler, Task
 
 DaskArray: TypeAlias = Any
 DaskFrame: TypeAlias = Any  # a DataFrame, a Series or an Index
@@ -72,9 +75,56 @@ def select_columns(frame: DaskFrame, positions: list[int]) -> DaskFrame:
     return frame[[frame.columns[position] for position in positions]]
 
 
-def iter_partitions(frame: DaskFrame) -> Iterator[tuple[int, Any]]:
-    """Compute the partitions one by one, and yield each one's number and pandas DataFrame."""
-    return enumerate(part.compute() for part in frame.to_delayed())
+def partition_fetcher(frame: DaskFrame, closing: contextlib.ExitStack) -> "Fetcher":
+    """Return a function that yields each partition's number and pandas DataFrame, in turn.
+
+    Partitions are computed one by one, unless they share work, as after a shuffle: each would
+    repeat it. Then the first call computes them all, and they are kept until `closing`.
+    """
+
+    @cache
+    def loaders() -> list[Callable[[], Any]]:
+        parts = frame.to_delayed()
+        return _kept(frame, parts, closing) if _share_work(parts) else [k.compute for k in parts]
+
+    closing.callback(loaders.cache_clear)
+    return lambda: enumerate(load() for load in loaders())
+
+
+def _share_work(parts: Sequence[Any]) -> bool:
+    """Return whether any task is needed by two of a frame's delayed partitions."""
+    from dask.core import get_dependencies, istask
+
+    graph = dict(parts[0].dask)  # which they all have
+    needed_by: dict[Hashable, int] = {}
+    for number, part in enumerate(parts):
+        keys = [part.key]
+        while keys:
+            if (key := keys.pop()) not in needed_by:
+                needed_by[key] = number
+                keys += get_dependencies(graph, key) if key in graph else ()
+            elif needed_by[key] != number and istask(graph.get(key)):
+                return True
+    return False
+
+
+def _kept(
+    frame: DaskFrame, parts: Sequence[Any], closing: contextlib.ExitStack
+) -> list[Callable[[], Any]]:
+    """Compute all the partitions in one run, and return a function to load each.
+
+    A cluster keeps them, and spills what does not fit. This machine's schedulers cannot spill, so
+    they write to temporary files.
+    """
+    import pandas
+    from dask import base, delayed
+
+    if base.get_scheduler(collections=parts[:1]) not in base.named_schedulers.values():
+        return [part.compute for part in frame.persist().to_delayed()]
+    folder = closing.enter_context(tempfile.TemporaryDirectory())
+    paths = [os.path.join(folder, str(number)) for number in range(len(parts))]
+    delayed([part.to_pickle(path) for part, path in zip(parts, paths, strict=True)]).compute()
+    return [partial(pandas.read_pickle, path) for path in paths]
 
 
 def frame_scheduler(frame: DaskFrame) -> "Scheduler":

@@ -1,6 +1,7 @@
 """The named columns of a Dask or Spark DataFrame, read a partition at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -39,11 +40,18 @@ class Partitions:
         reader = partial(_read_batches, to_batch, self._read)
         return ClusterSource(self._library.frame_scheduler(self._frame), reader, after_each_read)
 
-    def as_stream(self) -> TableStream:
-        """Bring the partitions to this process in order, for work that depends on that order."""
+    def as_stream(self, closing: ExitStack) -> TableStream:
+        """Bring the partitions to this process in order, for work that depends on that order.
+
+        Whatever is kept between reads is dropped with `closing`.
+        """
+        if self._library is dask:
+            fetch = dask.partition_fetcher(self._frame, closing)
+        else:
+            fetch = partial(spark.iter_partitions, self._frame)
 
         def read() -> Iterator[TableBatch]:
-            for number, data in self._library.iter_partitions(self._frame):
+            for number, data in fetch():
                 for table in self._read(number, data):
                     yield table._replace(positions=Positions(table.positions, self._available))
 

@@ -116,10 +116,28 @@ def _checksum(chunk: Chunk) -> int:
     return sum(int(np.nan_to_num(values).view(np.uint64).sum()) for values in point_values(chunk))
 
 
-def open_reader(inputs: Inputs, hold: bool) -> TableReader:
+@contextlib.contextmanager
+def open_reader(inputs: Inputs, hold: bool) -> Iterator[TableReader]:
     """Open a call's tables, and join them into one that is read a batch at a time."""
-    truth = _open(inputs.reading, inputs.source, inputs.of_truth, hold)
-    others = [_open(inputs.reading, k.source, inputs.of_side(k), hold) for k in inputs.sides]
+    with contextlib.ExitStack() as closing:
+        table = _open_joined(inputs, hold, closing)
+        yield closing.enter_context(
+            TableReader(table, inputs.wanted, inputs.reading.progress, hold)
+        )
+
+
+def _open_joined(
+    inputs: Inputs, hold: bool, closing: contextlib.ExitStack
+) -> TableBatch | TableStream:
+    """Return the table of the truth, with the columns of any tables of predictions."""
+
+    def open_one(table: object, wanted: Wanted) -> TableBatch | TableStream:
+        if _cluster_library(table):
+            return _partitions(table, wanted).as_stream(closing)
+        return open_source(inputs.reading, table, wanted, hold)
+
+    truth = open_one(inputs.source, inputs.of_truth)
+    others = [open_one(side.source, inputs.of_side(side)) for side in inputs.sides]
     in_memory = all(isinstance(each, TableBatch) for each in (truth, *others))
     if inputs.reading.dialect.decimal == "," and in_memory:
         raise ValueError("decimal is for files. In a table, convert the column to numbers.")
@@ -137,7 +155,7 @@ def open_reader(inputs: Inputs, hold: bool) -> TableReader:
             table = join.batches()
         elif table.rows:
             (table,) = join.batches().read()
-    return TableReader(table, inputs.wanted, inputs.reading.progress, hold)
+    return table
 
 
 def _refuse_self_join(wanted: Wanted, side: Side) -> None:
@@ -148,14 +166,6 @@ def _refuse_self_join(wanted: Wanted, side: Side) -> None:
                 f"The truth and {side.title} are the same column, {name!r}, of the same file. "
                 "Give the file of predictions, or name their column."
             )
-
-
-def _open(
-    reading: ReadOptions, table: object, wanted: Wanted, hold: bool
-) -> TableBatch | TableStream:
-    if _cluster_library(table):
-        return _partitions(table, wanted).as_stream()
-    return open_source(reading, table, wanted, hold)
 
 
 def _cluster_library(table: object) -> str | None:

@@ -1,9 +1,11 @@
 """Dask gives what one machine gives. Its cluster has real worker processes, on loopback."""
 
+import contextlib
 import decimal
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import dask
@@ -277,3 +279,55 @@ def test_ordered_categories_and_durations(tmp_path):
     assert fm.evaluate_table(spread, "y", "w", "medae", by=keys).groups == expected
     by = {key: spread[key] for key in keys}
     assert fm.evaluate(spread["y"], spread["w"], "medae", by=by).groups == expected
+
+
+def logged_frame(log):
+    """Return 8 partitions, each of which adds a byte to a file whenever it is read."""
+
+    def read(number):
+        with log.open("ab") as file:
+            file.write(b".")
+        rows = np.arange(number * 50, number * 50 + 50)
+        return pd.DataFrame({"y": rows**2.0, "p": rows * 1.0, "t": rows, "k": rows % 5})
+
+    meta = read(0)[:0]
+    log.write_bytes(b"")
+    return dd.from_map(read, range(8), meta=meta)
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize(
+    "share",
+    [lambda frame: frame.shuffle("t"), lambda frame: frame.assign(p=frame.p - frame.p.mean())],
+    ids=["a shuffle", "a mean"],
+)
+def test_work_that_partitions_share_is_done_once(share, tmp_path, monkeypatch):
+    frame = share(logged_frame(log := tmp_path / "log"))
+    rows = frame.compute()
+    once = log.stat().st_size
+    (kept := tmp_path / "kept").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(kept))
+
+    def compared(source):
+        return fm.compare_table(source, "y", ["p", "t"], "medae")["p"]["medae"].value
+
+    def scaled(source):
+        history = fm.History.from_table(source, "y", by="k", time="t")
+        return fm.evaluate([1, 2], [0, 0], "mase", by=[0, 1], history=history).overall["mase"]
+
+    for call in (compared, scaled):
+        log.write_bytes(b"")
+        assert call(frame) == pytest.approx(call(rows), rel=1e-14)
+        assert log.stat().st_size <= once
+    assert not [path for path in kept.iterdir() if path.suffix != ".partd"]
+
+
+def test_independent_partitions_are_computed_in_turn(tmp_path):
+    frame = logged_frame(log := tmp_path / "log")
+    frame.to_parquet(tmp_path / "saved")
+    for other in (dd.read_parquet(tmp_path / "saved"), dd.from_pandas(FRAME, 4), frame.persist()):
+        assert not engine._share_work(other[["y", "p"]].to_delayed())
+    log.write_bytes(b"")
+    with contextlib.ExitStack() as closing:
+        reads = [log.stat().st_size for _ in engine.partition_fetcher(frame, closing)()]
+    assert reads == [*range(1, 9)]
