@@ -269,3 +269,18 @@ def test_the_command(capsys):
     ):
         assert main(command.split()) == 2
         assert message in capsys.readouterr().err
+
+
+def test_text_keys_reach_arrows_join_with_short_offsets(monkeypatch):
+    """With 64-bit offsets, its join is five times slower."""
+    kinds, shorten = set(), join.join_keys.with_short_offsets
+
+    def noting(*tables):
+        kinds.update(*(table.schema.types for table in shorten(*tables)))
+        return shorten(*tables)
+
+    monkeypatch.setattr(join.join_keys, "with_short_offsets", noting)
+    truth, entry = (frame.assign(id=frame.id.map("id {}".format)) for frame in (TRUTH, SHUFFLED))
+    report = fm.evaluate_table(truth, "y", "p", predictions=entry, on="id")
+    assert_same(report, fm.evaluate_table(WHOLE, "y", "p"))
+    assert kinds == {pa.string()}
