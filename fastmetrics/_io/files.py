@@ -80,12 +80,10 @@ def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[
     total_bytes = sum(file.size for file in files) if all(file.size for file in files) else 0
     reader, bytes_before = _SetReader(files, dialect), 0
     depth = paths.shared_depth({file.base for file in files if file.path})
-
-    def partition_of(file: File) -> dict[str, str | None]:
-        return paths.partition_values(file.path, depth)
+    partitions = {file: paths.partition_values(file.path, depth) for file in files}
 
     def select(file: File) -> Selection:
-        return Selection(file.name, wanted, dialect.decimal, tuple(partition_of(file)))
+        return Selection(file.name, wanted, dialect.decimal, tuple(partitions[file]))
 
     with contextlib.closing(read_ahead(files, select)) as parts:
         for part in parts:
@@ -97,10 +95,9 @@ def read_files(files: list[File], wanted: Wanted, dialect: Dialect) -> Iterator[
             else:
                 batches, members = reader.read(part, select(part)), [part]
             size = sum(file.size for file in members)
-            partitions = [(file.name, partition_of(file)) for file in members]
             for batch in batches:
                 counts = part.row_counts if isinstance(part, Stack) else [batch.rows]
-                batch = _add_partition_columns(batch, wanted, partitions, counts)
+                batch = _add_partition_columns(batch, wanted, members, counts, partitions)
                 reader.check_types(batch, members[0].name)
                 bytes_read = bytes_before + size * (batch.done or 0)
                 yield batch._replace(done=bytes_read / total_bytes if total_bytes else None)
@@ -247,26 +244,26 @@ def _explain_errors(file: File) -> Iterator[None]:
 def _add_partition_columns(
     batch: TableBatch,
     wanted: Wanted,
-    partitions: list[tuple[str, dict[str, str | None]]],
+    files: list[File],
     row_counts: list[int],
+    partitions: dict[File, dict[str, str | None]],
 ) -> TableBatch:
     """Return a batch with the wanted columns that only the names of its files' folders hold.
 
-    Each of the files has a name and a partition, all with the same keys, and so many of the rows.
+    Each of the files has so many of its rows, and their partitions all have the same keys.
     """
-    numbers, labels = dict(batch.numbers), dict(batch.labels)
-    sources, keys = [source for source, _ in partitions], list(partitions[0][1])
+    numbers, labels, keys = dict(batch.numbers), dict(batch.labels), list(partitions[files[0]])
     absent = [name for name in wanted.names if name not in numbers and name not in labels]
-    folders = locate(absent, keys, sources[0])
+    folders = locate(absent, keys, files[0].name)
     for name, position in folders.items():
-        text = pa.array([values[keys[position]] for _, values in partitions], pa.string())
+        text = pa.array([partitions[file][keys[position]] for file in files], pa.string())
         if name in wanted.labels:
             encoded = text.dictionary_encode("encode")
             kind = np.int8 if len(encoded.dictionary) < 2**7 else np.int32
             codes = encoded.indices.to_numpy().astype(kind).repeat(row_counts)
             labels[name] = pa.DictionaryArray.from_arrays(codes, encoded.dictionary)
         if name in wanted.numbers:
-            parsed = cells.NumberParser(".").parse({name: text}, sources.__getitem__)[name]
+            parsed = cells.NumberParser(".").parse({name: text}, lambda k: files[k].name)[name]
             numbers[name] = parsed.take(np.arange(len(text), dtype=np.int32).repeat(row_counts))
     places = batch.positions | {name: -1 - position for name, position in folders.items()}
     positions = Positions(places, batch.positions.available)

@@ -26,7 +26,7 @@ _Item = TypeVar("_Item")
 Footer: TypeAlias = Any  # pyarrow's FileMetaData
 ParquetFile: TypeAlias = Any  # pyarrow's
 
-_MOST_TASKS = 16  # among which the columns are split, and likewise the row groups
+MOST_TASKS = 16  # among which the columns are split, and likewise row groups or files
 _BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**23
 
 
@@ -135,8 +135,8 @@ def _read_tables(opened: OpenParquet, footer: Footer, layout: Layout) -> Iterato
         # Each task opens the file, which takes time in proportion to all its columns.
         tasks = (
             partial(read_columns, names, row_groups)
-            for names in _split_among_tasks(fields)
-            for row_groups in _split_among_tasks(run)
+            for names in split_among_tasks(fields)
+            for row_groups in split_among_tasks(run)
         )
         parts = threads.run_in_order(tasks) if is_thread_safe else [task() for task in tasks]
         yield pa.table(
@@ -156,9 +156,9 @@ def _list_items_per_row(footer: Footer, prefixes: tuple[str, ...]) -> int:
     )
 
 
-def _split_among_tasks(items: list[_Item]) -> list[list[_Item]]:
+def split_among_tasks(items: list[_Item]) -> list[list[_Item]]:
     """Split a list into runs of about equal length, one for each task."""
-    return [items[cut] for cut in threads.even_slices(len(items), min(len(items), _MOST_TASKS))]
+    return [items[cut] for cut in threads.even_slices(len(items), min(len(items), MOST_TASKS))]
 
 
 def _runs_of_row_groups(sizes: list[int], most_rows: int) -> Iterator[list[int]]:

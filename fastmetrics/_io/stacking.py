@@ -1,11 +1,11 @@
 """Opening the Parquet files of a set ahead of their turn, and stacking small ones into one batch.
 
 A batch costs about as much as reading a dozen small files does, and a request to an object store
-costs more. So the files are opened a wave at a time. Neighbours with one schema then share the
-search for their columns, and are decoded on threads.
+costs more. So the files are opened a wave at a time, and decoded on threads. Neighbours with one
+schema share the search for their columns, and become one batch.
 
-Nothing here reports a fault. A file that fails is handed back unopened, for the reader of single
-files, which finds its format by its first bytes or else explains what is wrong with it.
+Nothing here explains a fault. A file that fails is handed back unopened, for the reader of single
+files, which finds its format by its first bytes or else says what is wrong with it.
 
 `pyarrow.dataset` takes twice as long, on threads of its own, and casts all files to one schema.
 """
@@ -13,11 +13,10 @@ files, which finds its format by its first bytes or else explains what is wrong 
 import bisect
 import contextlib
 import itertools
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
@@ -25,18 +24,13 @@ from fastmetrics import _threads as threads
 from fastmetrics._io import paths
 from fastmetrics._io.arrow import is_text, plain_type, row_place
 from fastmetrics._io.columns import Selection, TableBatch, range_index_in
-from fastmetrics._io.parquet import Layout, OpenParquet, ParquetFile
+from fastmetrics._io.parquet import MOST_TASKS, Layout, OpenParquet, ParquetFile, split_among_tasks
 from fastmetrics._io.places import File, NativeFile
 from fastmetrics._recognition import ArrowSchema, ArrowTable
 
-_Item = TypeVar("_Item")
-
 _WHOLE_BYTES = 2**20  # a file of up to this size is fetched whole, in one request
-_MOST_FILES = 512  # in a wave, and so in a stack
-_WAVE_BYTES = 2**25
-_STACK_COLUMNS = 2**14  # named or not, in all its files: each takes memory in its file's reader
-_LARGEST_SHARE = 1 / 8  # of a batch. A larger file is read alone, with its columns on threads
-_TASK_SHARE = 1 / 16  # of a stack
+_WAVE_BYTES, _WAVE_FILES = 2**25, 512
+_TASK_SHARE = 1 / MOST_TASKS  # of a batch. A larger file is read alone, with its columns on threads
 
 
 class Stack(NamedTuple):
@@ -45,6 +39,10 @@ class Stack(NamedTuple):
     files: list[File]
     row_counts: list[int]
     batch: TableBatch
+
+
+_Single: TypeAlias = OpenParquet | File
+_Select: TypeAlias = Callable[[File], Selection]
 
 
 class _Form(NamedTuple):
@@ -64,98 +62,86 @@ class _Form(NamedTuple):
         has_text = any(is_text(plain_type(field)) for field in numbers)
         return cls(layout, schema, not (layout.range_index or has_text))
 
-    def reader(self, opened: OpenParquet, selection: Selection) -> ParquetFile | None:
-        """Return a reader of another file, or None if that has another form."""
+    def fits(self, schema: ArrowSchema, selection: Selection) -> bool:
+        """Return whether a file with some schema has this form."""
         if selection.partition_keys != self.layout.selection.partition_keys:
-            return None
+            return False
+        if schema.equals(self.schema, check_metadata=True):
+            return True
+        # pandas' metadata differs with a frame's length, and matters only for a named RangeIndex.
+        if self.layout.range_index or range_index_in(schema, selection.source):
+            return False
+        return bool(schema.remove_metadata().equals(self.schema.remove_metadata(), True))
+
+    def reader(self, opened: OpenParquet, selection: Selection) -> ParquetFile | None:
+        """Return a reader of a file, or None if that has another form."""
         try:
             reader = opened.reader(self.layout.coded)
         except KeyError:  # it lacks one of those columns
             return None
-        if (schema := reader.schema_arrow).equals(self.schema, check_metadata=True):
-            return reader
-        # pandas' metadata differs with a frame's length, and matters only for a named RangeIndex.
-        if self.layout.range_index or range_index_in(schema, selection.source):
-            return None
-        bare = schema.remove_metadata(), self.schema.remove_metadata()
-        return reader if bare[0].equals(bare[1], check_metadata=True) else None
+        return reader if self.fits(reader.schema_arrow, selection) else None
 
 
-class _Member(NamedTuple):
-    """A file that is ready to be decoded for a stack."""
+@dataclass
+class _Decoded:
+    """The wanted columns of some consecutive files of one form, with a table for each."""
 
-    file: File
-    reader: ParquetFile
-    layout: Layout
-    rows: int
-    share: float  # of all that a stack may hold
-    stack: int  # the same for the members of one stack
+    form: _Form
+    files: list[File]
+    tables: list[ArrowTable]
 
 
-def read_ahead(
-    files: list[File], select: Callable[[File], Selection]
-) -> Generator[Stack | OpenParquet | File, None, None]:
+class _Postponed(NamedTuple):
+    """The files that a task left, once it held its share of a batch or met a fault."""
+
+    files: list[_Single]
+
+
+def read_ahead(files: list[File], select: _Select) -> Generator[Stack | _Single, None, None]:
     """Yield the files in order: in stacks, or open if they must be read alone, or as they came."""
     for is_parquet, run in itertools.groupby(files, _is_named_parquet):
         if not is_parquet:
             yield from run
             continue
-        for wave in _runs(run, _share_of_wave, 1):
+        for wave in _waves(run):
             with contextlib.ExitStack() as closing:
-                prepared = _prepare(_open_wave(wave, closing), select)
-                for stack, items in itertools.groupby(prepared, _stack_number):
-                    if stack is None:
-                        yield from cast("Iterator[OpenParquet | File]", items)
-                    else:
-                        yield from _read_stack(cast("Iterator[_Member]", items))
+                yield from _read_wave(_open_wave(wave, closing), select)
 
 
 def _is_named_parquet(file: File) -> bool:
     return bool(file.size) and paths.suffix(file.path) in paths.PARQUET_SUFFIXES
 
 
-def _share_of_wave(file: File) -> float:
-    return max(file.size / _WAVE_BYTES, 1 / _MOST_FILES)
+def _waves(files: Iterable[File]) -> Iterator[list[File]]:
+    """Yield as many files at a time as may be open together."""
+    wave: list[File] = []
+    size = 0
+    for file in files:
+        if wave and (size + file.size > _WAVE_BYTES or len(wave) == _WAVE_FILES):
+            yield wave
+            wave, size = [], 0
+        wave.append(file)
+        size += file.size
+    yield wave
 
 
-def _stack_number(item: object) -> int | None:
-    return item.stack if isinstance(item, _Member) else None
-
-
-def _runs(
-    items: Iterable[_Item], share_of: Callable[[_Item], float], most: float
-) -> Iterator[list[_Item]]:
-    """Yield as many items at a time as have shares of up to `most`. A larger one comes alone."""
-    run: list[_Item] = []
-    total = 0.0
-    for item in items:
-        share = share_of(item)
-        if run and total + share > most:
-            yield run
-            run, total = [], 0
-        run.append(item)
-        total += share
-    if run:
-        yield run
-
-
-def _open_wave(files: list[File], closing: contextlib.ExitStack) -> list[OpenParquet | File]:
+def _open_wave(files: list[File], closing: contextlib.ExitStack) -> list[_Single]:
     """Open some files: several at a time in a store, whereas a disk answers too soon for that."""
-    opened: dict[File, OpenParquet] = {}
+    wave: list[_Single] = list(files)
     has_failed = False
 
-    def open_next(number: int) -> None:
+    def open_one(number: int) -> None:
         nonlocal has_failed
         if not has_failed:  # a store that is down would be slow to fail for each file
             try:
-                opened[files[number]] = _open(files[number], closing)
+                wave[number] = _open(files[number], closing)
             except Exception:  # each of fsspec's file systems has its own
                 has_failed = True
 
     threaded = all(file.is_remote and file.is_independent for file in files)
     with contextlib.nullcontext() if threaded else threads.single_threaded():
-        threads.run_tasks(open_next, len(files))
-    return [opened.get(file, file) for file in files]
+        threads.run_tasks(open_one, len(files))
+    return wave
 
 
 def _open(file: File, closing: contextlib.ExitStack) -> OpenParquet:
@@ -168,61 +154,77 @@ def _open(file: File, closing: contextlib.ExitStack) -> OpenParquet:
     return opened._replace(footer=opened.reader().metadata)
 
 
-def _prepare(
-    wave: list[OpenParquet | File], select: Callable[[File], Selection]
-) -> Iterator[_Member | OpenParquet | File]:
-    """Yield each file as a member of a stack, if it can be one."""
-    form, stack, total = None, 0, 0.0
-    for opened in wave:
-        if isinstance(opened, File):
-            yield opened
+def _read_wave(wave: list[_Single], select: _Select) -> Iterator[Stack | _Single]:
+    """Decode up to a batch of a wave's rows on threads, and yield its files in order."""
+    form = None
+    if isinstance(first := wave[0], OpenParquet):
+        with contextlib.suppress(ValueError, OSError, pa.ArrowException):
+            form = _Form.of(first, select(first.file))
+    tasks = (partial(_decode, part, select, form) for part in split_among_tasks(wave))
+    for item in _join_neighbours(itertools.chain(*threads.run_in_order(tasks))):
+        if isinstance(item, _Decoded):
+            yield from _to_stack(item)
+        elif isinstance(item, _Postponed):
+            yield from _read_wave(item.files, select) if item.files else ()
+        else:
+            yield item
+
+
+def _decode(
+    files: list[_Single], select: _Select, form: _Form | None
+) -> list[_Decoded | _Postponed | _Single]:
+    """Decode those files that can be stacked, as far as one task may. `form` is a guess."""
+    items: list[_Decoded | _Postponed | _Single] = []
+    total = 0.0
+    for number, opened in enumerate(files):
+        if not (
+            isinstance(opened, OpenParquet) and (opened.file.is_independent or opened.is_in_memory)
+        ):
+            items.append(opened)
             continue
-        file, selection = opened.file, select(opened.file)
         try:
+            selection = select(opened.file)
             if not (form and (reader := form.reader(opened, selection))):
-                form, total = _Form.of(opened, selection), math.inf
+                form = _Form.of(opened, selection)
                 reader = opened.reader(form.layout.coded)
-        except (ValueError, OSError, pa.ArrowException):
-            yield file
-            continue
-        footer = reader.metadata
-        share = footer.num_rows / form.layout.batch_rows(footer)
-        is_safe = file.is_independent or opened.is_in_memory
-        if not (form.can_be_stacked and is_safe and share <= _LARGEST_SHARE):
-            yield opened._replace(footer=footer)
-            continue
-        share = max(share, footer.num_columns / _STACK_COLUMNS, 1 / _MOST_FILES)
-        stack, total = (stack, total + share) if total + share <= 1 else (stack + 1, share)
-        yield _Member(file, reader, form.layout, footer.num_rows, share, stack)
+            share = (rows := reader.metadata.num_rows) / form.layout.batch_rows(reader.metadata)
+            if share > _TASK_SHARE or not form.can_be_stacked:
+                items.append(opened)
+            elif (total := total + share) > _TASK_SHARE:
+                return [*items, _Postponed(files[number:])]
+            else:
+                table = reader.read(form.layout.fields, use_threads=False)
+                items.append(
+                    _Decoded(form, [opened.file], [table]) if len(table) == rows else opened
+                )
+        except Exception:  # each of fsspec's file systems has its own
+            return [*items, opened.file, _Postponed(files[number + 1 :])]
+    return items
 
 
-def _read_stack(coming: Iterable[_Member]) -> list[Stack] | list[File]:
-    """Return some files as one stack, or as none if they are empty; or as files if any fails.
+def _join_neighbours(
+    items: Iterable[_Decoded | _Postponed | _Single],
+) -> list[_Decoded | _Postponed | _Single]:
+    """Return the items, with each run of decoded files that have one form as one."""
+    joined: list[_Decoded | _Postponed | _Single] = []
+    for item in items:
+        if isinstance(item, _Decoded) and joined and isinstance(last := joined[-1], _Decoded):
+            form = item.form
+            if form is last.form or last.form.fits(form.schema, form.layout.selection):
+                last.files += item.files
+                last.tables += item.tables
+                continue
+        joined.append(item)
+    return joined
 
-    The first are decoded while this thread prepares the rest.
-    """
-    members: list[_Member] = []
 
-    def decode(run: list[_Member]) -> list[ArrowTable]:
-        """Return the files' columns. Leave out any that has lost rows, and stop at a failure."""
-        tables = []
-        with contextlib.suppress(Exception):  # each of fsspec's file systems has its own
-            for member in run:
-                table = member.reader.read(member.layout.fields, use_threads=False)
-                tables += [table] if len(table) == member.rows else []
-        return tables
-
-    def tasks() -> Iterator[Callable[[], list[ArrowTable]]]:
-        for run in _runs(coming, attrgetter("share"), _TASK_SHARE):
-            members.extend(run)
-            yield partial(decode, run)
-
-    tables = list(itertools.chain(*threads.run_in_order(tasks())))
-    files, row_counts = [k.file for k in members], [k.rows for k in members]
-    if len(tables) < len(files):
-        return files
+def _to_stack(decoded: _Decoded) -> list[Stack] | list[File]:
+    """Return decoded files as one stack; as none if they are empty; or as files after a fault."""
+    files, row_counts = decoded.files, list(map(len, decoded.tables))
     try:
-        (batch,) = members[0].layout.to_batches([pa.concat_tables(tables).combine_chunks()])
+        table = pa.concat_tables(decoded.tables).combine_chunks()
+        decoded.tables.clear()
+        (batch,) = decoded.form.layout.to_batches([table])
     except (ValueError, pa.ArrowException):
         return files
     for file in files:

@@ -16,6 +16,9 @@ from pyarrow import feather, parquet
 
 import fastmetrics as fm
 from fastmetrics._io import arrow, files, stacking
+from fastmetrics._io.columns import Wanted
+from fastmetrics._io.csv.dialect import Dialect
+from fastmetrics._io.places import find_all
 from tests.helpers import assert_exact, assert_same
 
 
@@ -64,17 +67,18 @@ def scored(source, metrics=("mae", "medae"), **options):
     ("sizes", "limits", "expected"),
     [
         ([3, 0, 10, 1], {}, [14]),
-        ([10] * 9, {}, [80, 10]),
+        ([10] * 16, {}, [160]),
+        ([10] * 17, {}, [160, 10]),
+        ([5] * 33, {}, [160, 5]),
         ([10, 11, 10, 9], {}, [10, 11, 19]),
-        ([5, 100, 0], {}, [5, 80, 20]),
-        ([2] * 9, {"_MOST_FILES": 4}, [8, 8, 2]),
-        ([2] * 5, {"_STACK_COLUMNS": 8}, [4, 4, 2]),
+        ([5, 200, 0], {}, [5, 160, 40]),
+        ([2] * 9, {"_WAVE_FILES": 4}, [8, 8, 2]),
         ([2] * 3, {"_WAVE_BYTES": 1}, [2, 2, 2]),
         ([2, 11, 2, 2], {"_WHOLE_BYTES": 1}, [2, 11, 4]),
     ],
 )
 def test_small_files_share_a_batch_up_to_its_limits(sizes, limits, expected, batches, monkeypatch):
-    monkeypatch.setattr(arrow, "BATCH_VALUES", 4 * 80)
+    monkeypatch.setattr(arrow, "BATCH_VALUES", 4 * 160)
     for name, value in limits.items():
         monkeypatch.setattr(stacking, name, value)
     whole, metrics = pd.concat(parts := frames(sizes)), ["rmse", "medae", "msle"]
@@ -85,6 +89,17 @@ def test_small_files_share_a_batch_up_to_its_limits(sizes, limits, expected, bat
         assert_exact(metric, report.overall[metric], whole.y, whole.p, whole.w)
     for (_, rows), score in zip(whole.groupby("shop"), report["medae"], strict=True):
         assert_exact("medae", score, rows.y, rows.p, rows.w)
+
+
+def test_files_that_a_task_leaves_keep_their_order(batches, monkeypatch):
+    monkeypatch.setattr(arrow, "BATCH_VALUES", 2 * 160)
+    sizes = np.random.default_rng(0).integers(13, size=300)
+    whole = pd.concat(parts := frames(sizes), ignore_index=True)
+    wanted = Wanted(("y", "p"), ())
+    read = files.read_files(find_all("", [write(parts)], None), wanted, Dialect())
+    assert np.concatenate([batch.numbers["y"] for batch in read]).tolist() == whole.y.tolist()
+    assert max(batches) <= 160
+    assert len(batches) < len(sizes) / 2
 
 
 def test_the_same_bits_at_any_thread_count(set_threads):
@@ -105,6 +120,13 @@ def test_each_change_of_schema_starts_a_batch(batches):
     feather.write_feather(parts[6], "set/006.parquet")
     assert_same(scored("set", by="shop"), scored(whole, by="shop"))
     assert batches == [4, 4, 2, 2, 2, 4]
+
+
+def test_neighbours_that_are_only_named_as_parquet():
+    write(parts := frames([2] * 64))
+    for number in (0, 1, 2, 7, 63):
+        feather.write_feather(parts[number], f"set/{number:03}.parquet")
+    assert_same(scored("set", by="shop"), scored(pd.concat(parts), by="shop"))
 
 
 def test_folders_give_each_file_its_own_values(batches):
@@ -137,7 +159,7 @@ LABELS = {
 def test_labels_are_as_in_files_that_are_read_alone(kind, monkeypatch):
     write(pd.DataFrame({"k": LABELS[kind](k), "y": k, "p": 0}) for k in range(4))
     stacked = scored("set", by="k")
-    monkeypatch.setattr(stacking, "_LARGEST_SHARE", 0)
+    monkeypatch.setattr(stacking, "_TASK_SHARE", 0)
     assert_same(stacked, scored("set", by="k"))
 
 
@@ -156,11 +178,11 @@ def test_each_file_has_its_own_index_and_decimal_mark():
 
 
 def test_lists_count_towards_a_batch(batches, monkeypatch):
-    monkeypatch.setattr(arrow, "BATCH_VALUES", 8 * (2 + 2 * 50))
-    values = np.random.default_rng(0).random((2, 9, 50))
+    monkeypatch.setattr(arrow, "BATCH_VALUES", 16 * (2 + 2 * 50))
+    values = np.random.default_rng(0).random((2, 17, 50))
     write(pa.table({"y": [y], "p": [p]}) for y, p in zip(*values, strict=True))
     assert_same(scored("set"), fm.evaluate(*values, ["mae", "medae"]))
-    assert batches == [8, 1]
+    assert batches == [16, 1]
 
 
 @pytest.mark.parametrize(("number", "row"), [(0, 0), (2, 0), (2, 3), (4, 1)])
@@ -194,9 +216,9 @@ def test_a_file_at_fault_is_named(fault, whole_bytes, monkeypatch):
 
 def test_a_small_file_that_changes_while_it_is_read(monkeypatch):
     write(frames([2] * 3))
-    prepare = stacking._prepare
+    read = stacking._read_wave
     monkeypatch.setattr(
-        stacking, "_prepare", lambda *given: os.truncate("set/001.parquet", 9) or prepare(*given)
+        stacking, "_read_wave", lambda *given: os.truncate("set/001.parquet", 9) or read(*given)
     )
     with pytest.raises(OSError, match=r"changed while .*001\.parquet"):
         scored("set")
