@@ -42,6 +42,11 @@ class OpenParquet(NamedTuple):
         """Whether the whole file has been fetched."""
         return isinstance(self.stream, pa.BufferReader)
 
+    @property
+    def is_independent(self) -> bool:
+        """Whether it may be read while other threads read other files."""
+        return self.file.is_independent or self.is_in_memory
+
     def reader(self, coded: Sequence[str] = ()) -> ParquetFile:
         """Return a new reader, which gives the columns `coded` as dictionary arrays."""
         buffer_size = _REMOTE_BUFFER_BYTES if self.file.is_remote else _BUFFER_BYTES

@@ -58,9 +58,10 @@ class _Form(NamedTuple):
         layout = Layout.of((reader := opened.reader()).schema_arrow, selection)
         schema = opened._replace(footer=reader.metadata).reader(layout.coded).schema_arrow
         numbers = (layout.stored[k] for k in layout.stored.keys() & selection.wanted.numbers)
-        # Each file has its own RangeIndex, and its own decimal mark for numbers that are text.
         has_text = any(is_text(plain_type(field)) for field in numbers)
-        return cls(layout, schema, not (layout.range_index or has_text))
+        has_order = any(getattr(field.type, "ordered", False) for field in layout.stored.values())
+        # Each file has its own RangeIndex, its own decimal mark, and its own order of categories.
+        return cls(layout, schema, not (layout.range_index or has_text or has_order))
 
     def fits(self, schema: ArrowSchema, selection: Selection) -> bool:
         """Return whether a file with some schema has this form."""
@@ -84,10 +85,11 @@ class _Form(NamedTuple):
 
 @dataclass
 class _Decoded:
-    """The wanted columns of some consecutive files of one form, with a table for each."""
+    """The wanted columns of some consecutive files of one form."""
 
     form: _Form
     files: list[File]
+    row_counts: list[int]
     tables: list[ArrowTable]
 
 
@@ -95,6 +97,9 @@ class _Postponed(NamedTuple):
     """The files that a task left, once it held its share of a batch or met a fault."""
 
     files: list[_Single]
+
+
+_Item: TypeAlias = _Decoded | _Postponed | _Single
 
 
 def read_ahead(files: list[File], select: _Select) -> Generator[Stack | _Single, None, None]:
@@ -160,7 +165,7 @@ def _read_wave(wave: list[_Single], select: _Select) -> Iterator[Stack | _Single
     if isinstance(first := wave[0], OpenParquet):
         with contextlib.suppress(ValueError, OSError, pa.ArrowException):
             form = _Form.of(first, select(first.file))
-    tasks = (partial(_decode, part, select, form) for part in split_among_tasks(wave))
+    tasks = (partial(_decode_and_join, part, select, form) for part in split_among_tasks(wave))
     for item in _join_neighbours(itertools.chain(*threads.run_in_order(tasks))):
         if isinstance(item, _Decoded):
             yield from _to_stack(item)
@@ -170,16 +175,22 @@ def _read_wave(wave: list[_Single], select: _Select) -> Iterator[Stack | _Single
             yield item
 
 
-def _decode(
-    files: list[_Single], select: _Select, form: _Form | None
-) -> list[_Decoded | _Postponed | _Single]:
+def _decode_and_join(files: list[_Single], select: _Select, form: _Form | None) -> list[_Item]:
+    """Run one task: decode some files, and copy the columns of neighbours into one table."""
+    items = _join_neighbours(_decode(files, select, form))
+    for item in items:
+        if isinstance(item, _Decoded):
+            with contextlib.suppress(pa.ArrowInvalid):  # their categories may outgrow their codes
+                item.tables = [pa.concat_tables(item.tables).combine_chunks()]
+    return items
+
+
+def _decode(files: list[_Single], select: _Select, form: _Form | None) -> list[_Item]:
     """Decode those files that can be stacked, as far as one task may. `form` is a guess."""
-    items: list[_Decoded | _Postponed | _Single] = []
+    items: list[_Item] = []
     total = 0.0
     for number, opened in enumerate(files):
-        if not (
-            isinstance(opened, OpenParquet) and (opened.file.is_independent or opened.is_in_memory)
-        ):
+        if not (isinstance(opened, OpenParquet) and opened.is_independent):
             items.append(opened)
             continue
         try:
@@ -194,24 +205,22 @@ def _decode(
                 return [*items, _Postponed(files[number:])]
             else:
                 table = reader.read(form.layout.fields, use_threads=False)
-                items.append(
-                    _Decoded(form, [opened.file], [table]) if len(table) == rows else opened
-                )
+                decoded = _Decoded(form, [opened.file], [rows], [table])
+                items.append(decoded if len(table) == rows else opened.file)
         except Exception:  # each of fsspec's file systems has its own
             return [*items, opened.file, _Postponed(files[number + 1 :])]
     return items
 
 
-def _join_neighbours(
-    items: Iterable[_Decoded | _Postponed | _Single],
-) -> list[_Decoded | _Postponed | _Single]:
+def _join_neighbours(items: Iterable[_Item]) -> list[_Item]:
     """Return the items, with each run of decoded files that have one form as one."""
-    joined: list[_Decoded | _Postponed | _Single] = []
+    joined: list[_Item] = []
     for item in items:
         if isinstance(item, _Decoded) and joined and isinstance(last := joined[-1], _Decoded):
             form = item.form
             if form is last.form or last.form.fits(form.schema, form.layout.selection):
                 last.files += item.files
+                last.row_counts += item.row_counts
                 last.tables += item.tables
                 continue
         joined.append(item)
@@ -220,11 +229,9 @@ def _join_neighbours(
 
 def _to_stack(decoded: _Decoded) -> list[Stack] | list[File]:
     """Return decoded files as one stack; as none if they are empty; or as files after a fault."""
-    files, row_counts = decoded.files, list(map(len, decoded.tables))
+    files, row_counts = decoded.files, decoded.row_counts
     try:
-        table = pa.concat_tables(decoded.tables).combine_chunks()
-        decoded.tables.clear()
-        (batch,) = decoded.form.layout.to_batches([table])
+        (batch,) = decoded.form.layout.to_batches([pa.concat_tables(decoded.tables)])
     except (ValueError, pa.ArrowException):
         return files
     for file in files:

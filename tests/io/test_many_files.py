@@ -146,18 +146,18 @@ def test_folders_give_each_file_its_own_values(batches):
 
 
 LABELS = {
-    "dates": lambda k: [datetime.date(2024, 1, 1 + k), None],
+    "dates": lambda k: [datetime.date(2000 + k, 1, 1), None],
     "times in a zone": lambda k: pd.date_range("2024", periods=k + 2, tz="Asia/Tokyo")[k:],
     "periods": lambda k: pd.period_range("2024", periods=k + 2, freq="M")[k:],
     "bytes": lambda k: [bytes([255, k]), b"a"],
     "many categories": lambda k: pd.Categorical([f"{k} {i}" for i in range(100)]),
-    "ordered categories": lambda k: pd.Categorical([*"ab"][k % 2 :], [*"cba"], ordered=True),
+    "ordered categories": lambda k: pd.Categorical(kinds := [*"cba"][1 - k % 2 :], kinds, True),
 }
 
 
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_are_as_in_files_that_are_read_alone(kind, monkeypatch):
-    write(pd.DataFrame({"k": LABELS[kind](k), "y": k, "p": 0}) for k in range(4))
+    write(pd.DataFrame({"k": LABELS[kind](k), "y": k, "p": 0}) for k in range(40))
     stacked = scored("set", by="k")
     monkeypatch.setattr(stacking, "_TASK_SHARE", 0)
     assert_same(stacked, scored("set", by="k"))
