@@ -25,6 +25,7 @@ from fastmetrics._recognition import ArrowColumn, ArrowSchema, ArrowTable
 _Item = TypeVar("_Item")
 Footer: TypeAlias = Any  # pyarrow's FileMetaData
 ParquetFile: TypeAlias = Any  # pyarrow's
+ParquetReader: TypeAlias = Any  # pyarrow's
 
 MOST_TASKS = 16  # among which the columns are split, and likewise row groups or files
 _BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**23
@@ -49,15 +50,26 @@ class OpenParquet(NamedTuple):
 
     def reader(self, coded: Sequence[str] = ()) -> ParquetFile:
         """Return a new reader, which gives the columns `coded` as dictionary arrays."""
+        return parquet.ParquetFile(self.stream, **self._options(coded))
+
+    def bare_reader(self, coded: Sequence[str]) -> ParquetReader:
+        """Return the reader that `reader` wraps. It knows columns by number, and opens sooner.
+
+        It may give an extension type, such as UUID, as the type that stores it.
+        """
+        reader = parquet.ParquetReader()
+        reader.open(self.stream, **self._options(coded))
+        return reader
+
+    def _options(self, coded: Sequence[str]) -> dict[str, object]:
         buffer_size = _REMOTE_BUFFER_BYTES if self.file.is_remote else _BUFFER_BYTES
-        return parquet.ParquetFile(
-            self.stream,
-            metadata=self.footer,
-            read_dictionary=coded,
-            buffer_size=0 if self.is_in_memory else buffer_size,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+        return {
+            "metadata": self.footer,
+            "read_dictionary": coded,
+            "buffer_size": 0 if self.is_in_memory else buffer_size,
+            "pre_buffer": False,
+            "page_checksum_verification": True,
+        }
 
 
 class Layout(NamedTuple):

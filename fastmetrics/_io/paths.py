@@ -68,7 +68,8 @@ class FileTree:
 
     def __init__(self, uri_prefix: str = "") -> None:
         self._uri_prefix = uri_prefix
-        self._plain_files: set[str] = set()  # which a listing showed to be no folders and no links
+        # The absolute path of each file that a listing showed to be no folder and no link.
+        self._plain_files: dict[str, str] = {}
         self._resolved: dict[str, str] = {}
 
     def name_of(self, path: str) -> str:
@@ -83,7 +84,7 @@ class FileTree:
 
     def absolute(self, path: str) -> str:
         """Return a path from the root of the file system, without following links."""
-        return os.path.abspath(path)
+        return self._plain_files.get(path) or os.path.abspath(path)
 
     def resolved(self, path: str) -> str:
         """Return a path from the root of the file system, with its links followed."""
@@ -97,10 +98,11 @@ class FileTree:
             return []
         with os.scandir(folder or ".") as entries:
             is_plain = {entry.name: entry.is_file(follow_symlinks=False) for entry in entries}
-        prefix, resolved = os.path.join(folder, ""), os.path.join(self.resolved(folder), "")
-        plain = {prefix + name: resolved + name for name in is_plain if is_plain[name]}
-        self._plain_files.update(plain)
-        self._resolved |= plain
+        forms = folder, self.absolute(folder), self.resolved(folder)
+        prefix, absolute, resolved = (os.path.join(form, "") for form in forms)
+        for name in filter(is_plain.get, is_plain):
+            self._plain_files[prefix + name] = absolute + name
+            self._resolved[prefix + name] = resolved + name
         return [prefix + name for name in sorted(is_plain)]
 
     def descendants(self, folder: str) -> Iterable[str]:

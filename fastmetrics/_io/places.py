@@ -66,10 +66,11 @@ class File(ABC):
 
 def _size_and_time(file: Any) -> tuple[int, int] | None:
     """Return the size and the time of change of a path or an open file, if it is on a disk."""
-    with contextlib.suppress(OSError, AttributeError, ValueError):
+    try:
         status = os.stat(file if isinstance(file, str) else file.fileno())
-        return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
-    return None
+    except (OSError, AttributeError, ValueError):
+        return None
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 class _WatchedFile(File):

@@ -24,7 +24,13 @@ from fastmetrics import _threads as threads
 from fastmetrics._io import paths
 from fastmetrics._io.arrow import is_text, plain_type, row_place
 from fastmetrics._io.columns import Selection, TableBatch, range_index_in
-from fastmetrics._io.parquet import MOST_TASKS, Layout, OpenParquet, ParquetFile, split_among_tasks
+from fastmetrics._io.parquet import (
+    MOST_TASKS,
+    Layout,
+    OpenParquet,
+    ParquetReader,
+    split_among_tasks,
+)
 from fastmetrics._io.places import File, NativeFile
 from fastmetrics._recognition import ArrowSchema, ArrowTable
 
@@ -50,6 +56,7 @@ class _Form(NamedTuple):
 
     layout: Layout
     schema: ArrowSchema  # with the layout's coded columns as dictionaries
+    leaves: list[int]  # the numbers of the Parquet columns that hold the layout's fields
     can_be_stacked: bool
 
     @classmethod
@@ -57,11 +64,13 @@ class _Form(NamedTuple):
         """Return the form of a file."""
         layout = Layout.of((reader := opened.reader()).schema_arrow, selection)
         schema = opened._replace(footer=reader.metadata).reader(layout.coded).schema_arrow
+        fields = set(layout.fields)
+        leaves = [i for i, path in enumerate(reader.reader.column_paths) if path[0] in fields]
         numbers = (layout.stored[k] for k in layout.stored.keys() & selection.wanted.numbers)
         has_text = any(is_text(plain_type(field)) for field in numbers)
         has_order = any(getattr(field.type, "ordered", False) for field in layout.stored.values())
         # Each file has its own RangeIndex, its own decimal mark, and its own order of categories.
-        return cls(layout, schema, not (layout.range_index or has_text or has_order))
+        return cls(layout, schema, leaves, not (layout.range_index or has_text or has_order))
 
     def fits(self, schema: ArrowSchema, selection: Selection) -> bool:
         """Return whether a file with some schema has this form."""
@@ -74,10 +83,10 @@ class _Form(NamedTuple):
             return False
         return bool(schema.remove_metadata().equals(self.schema.remove_metadata(), True))
 
-    def reader(self, opened: OpenParquet, selection: Selection) -> ParquetFile | None:
+    def reader(self, opened: OpenParquet, selection: Selection) -> ParquetReader | None:
         """Return a reader of a file, or None if that has another form."""
         try:
-            reader = opened.reader(self.layout.coded)
+            reader = opened.bare_reader(self.layout.coded)
         except KeyError:  # it lacks one of those columns
             return None
         return reader if self.fits(reader.schema_arrow, selection) else None
@@ -197,14 +206,14 @@ def _decode(files: list[_Single], select: _Select, form: _Form | None) -> list[_
             selection = select(opened.file)
             if not (form and (reader := form.reader(opened, selection))):
                 form = _Form.of(opened, selection)
-                reader = opened.reader(form.layout.coded)
+                reader = opened.reader(form.layout.coded).reader
             share = (rows := reader.metadata.num_rows) / form.layout.batch_rows(reader.metadata)
             if share > _TASK_SHARE or not form.can_be_stacked:
                 items.append(opened)
             elif (total := total + share) > _TASK_SHARE:
                 return [*items, _Postponed(files[number:])]
             else:
-                table = reader.read(form.layout.fields, use_threads=False)
+                table = reader.read_all(form.leaves, use_threads=False)
                 decoded = _Decoded(form, [opened.file], [rows], [table])
                 items.append(decoded if len(table) == rows else opened.file)
         except Exception:  # each of fsspec's file systems has its own

@@ -7,6 +7,7 @@ import os
 import threading
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -161,6 +162,16 @@ def test_labels_are_as_in_files_that_are_read_alone(kind, monkeypatch):
     stacked = scored("set", by="k")
     monkeypatch.setattr(stacking, "_TASK_SHARE", 0)
     assert_same(stacked, scored("set", by="k"))
+
+
+def test_uuids_from_another_writer_are_as_in_one_file(batches):
+    rows = duckdb.sql("select md5(y::text)::uuid k, {a: 1, b: 2} s, y, 0 p from range(40) t(y)")
+    Path("set").mkdir()
+    for number in range(40):
+        rows.filter(f"y = {number}").write_parquet(f"set/{number:03}.parquet")
+    rows.write_parquet("whole")
+    assert_same(scored("set", by="k"), scored("whole", by="k"))
+    assert batches == [40, 40]
 
 
 def test_periods_of_two_lengths_stay_apart():
