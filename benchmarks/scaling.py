@@ -8,7 +8,8 @@ import numpy as np
 import fastmetrics as fm
 from benchmarks.cases import THE_FOUR
 from benchmarks.peers import plain_mse, read_floor
-from benchmarks.timing import Contest, best_times, heading, milliseconds, row
+from benchmarks.serial import CALLS, serial_share
+from benchmarks.timing import Contest, at_most, best_times, heading, milliseconds, row
 from fastmetrics._cli.demo import generate
 
 _MOST_THREADS = 16
@@ -60,7 +61,16 @@ def _threads(y: Any, p: Any, rounds: int, turn: float) -> None:
         fm.set_num_threads(usable)
 
 
+def _serial_shares(rows: int, rounds: int) -> None:
+    columns = "one thread (ms)", "serial share", "if only kernels release the GIL"
+    heading("The share on one thread of 16", "call", *columns)
+    for name, make in CALLS.items():
+        seconds, serial, upper_bound = serial_share(make(rows), rounds)
+        row(name, milliseconds(seconds), at_most(100 * serial, 15, "%"), f"{upper_bound:.0%}")
+
+
 def report(rows: int, rounds: int, turn: float) -> None:
     y, p = generate(rows)
     _sizes(y, p, rounds, turn)
     _threads(y, p, rounds, turn)
+    _serial_shares(rows, rounds)
