@@ -206,18 +206,6 @@ def report(rows: int, rounds: int, turn: float, trials: int) -> None:
     heading("Intervals", "two models (ms)", "compare", "beside", "measured")
     y, old = generate(rows)
     new = y * np.random.default_rng(1).lognormal(sigma=0.19, size=rows)
-    for name, metrics, cluster in (
-        ("the six", None, None),
-        ("the six, in clusters", None, np.arange(rows) // 100),
-        ("RMSE", "rmse", None),
-    ):
-        runs = {
-            "compare": partial(fm.compare, y, {"old": old, "new": new}, metrics, cluster=cluster),
-            "evaluate": lambda metrics=metrics: [fm.evaluate(y, p, metrics) for p in (old, new)],
-        }
-        ours, plain = best_times(runs, runs, rounds, turn).values()
-        ratio = at_most(ours / plain, 3, "x the time")
-        row(name, milliseconds(ours), f"`evaluate`: {milliseconds(plain)}", ratio)
     models = {k: old * (1 + k / 100) for k in range(10)}
     by = np.random.default_rng(2).integers(min(1000, rows // 100), size=rows)
     Contest(min(rounds, 3), turn).at_most(

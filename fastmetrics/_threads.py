@@ -164,6 +164,16 @@ def slices_for_threads(rows: int) -> list[slice]:
     return even_slices(rows, threads_for(rows))
 
 
+def task_size(items: int, fewest: int, most: int) -> int:
+    """Return how many items to give each task, so that the threads get equally many tasks.
+
+    It follows the thread count, so it suits only work whose result is the same however it is cut.
+    """
+    threads = get_num_threads()
+    rounds = max(-(-items // (threads * most)), 1)
+    return max(-(-items // (threads * rounds)), fewest)
+
+
 def run_tasks(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
     if count == 1 or get_num_threads() == 1:

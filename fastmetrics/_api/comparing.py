@@ -57,7 +57,8 @@ def run_comparison(
         _refuse_many(len(by_group), models)
         overall, within = _resample_rows(query, source, measurement, options)
         pooled, ids = _updated(pooled, overall), np.arange(len(within))[order]
-        by_group = [_updated(scores, within[k]) for scores, k in zip(by_group, ids, strict=True)]
+        in_order = [within[k] for k in ids.tolist()]
+        by_group = list(map(_updated, by_group, in_order)) if query.scaled else in_order
     if options and groups and series:
         _resample_series(pooled, source, groups.index, series, options)
     warn(caveats, may_refuse=False)

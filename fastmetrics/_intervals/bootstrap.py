@@ -2,27 +2,27 @@
 
 A quantile is not a sum, but the weight below it is. So that is resampled, and turned back into a
 value by way of the quantiles at the two ends of its interval, as Woodruff did for surveys.
+
+A task takes several groups, and those with equally many blocks and resamples go through each step
+together. Arrays here are shaped (models, groups), with any resamples as a third axis.
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._cpu.program import merge_into
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.finish import Caveat, crossing_caveats, finish
 from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.query import Query
-from fastmetrics._engine.state import DROPPED, SCORED, Aggregate, Plan, State
-from fastmetrics._groups.index import GroupIndex
+from fastmetrics._engine.state import DROPPED, SCORED, Aggregate, State
 from fastmetrics._intervals import resampling
-from fastmetrics._intervals.buckets import BucketPlan, Resampling, read_buckets
-from fastmetrics._intervals.dependence import Blocks, Levels
+from fastmetrics._intervals.buckets import BucketPlan, Buckets, Resampling, read_buckets
+from fastmetrics._intervals.dependence import Blocks, choose_blocks
 from fastmetrics._intervals.estimates import (
     UNDEFINED,
     Estimate,
@@ -31,36 +31,22 @@ from fastmetrics._intervals.estimates import (
     percentiles_for,
 )
 from fastmetrics._intervals.quantiles import QuantileFinder, WeightBelow, squared_weights
+from fastmetrics._intervals.samples import Samples
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
-from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.arithmetic import Flags, Floats, Integers
 from fastmetrics._statistics.statistic import Summary
 from fastmetrics._statistics.sums import Maximum, row_count, total_weight
 
 _FEWEST_BEYOND = 5  # rows, on each side of a quantile
 _OF_MAXIMUM = "resampling does not hold for a maximum"
 _TOO_FAR_OUT = "too few rows lie beyond the quantile"
+_UNDEFINED_IN_SOME = "undefined in some resamples"
+# The buckets of one model in a task, where a group's resamples cost as much as so many more.
+_FEWEST_IN_TASK, _MOST_IN_TASK, _COST_OF_RESAMPLES = 2**13, 2**16, 1024
 
 # For each quantile, the sums that tell how it moves from one resample to the next.
 Proxies: TypeAlias = Mapping[Quantile, tuple[Summary, ...]]
-
-
-class _OpenEstimate(NamedTuple):
-    """The estimate of a quantile, while the values at the ends of its interval are not known."""
-
-    estimate: Estimate
-    levels: list[float]  # of the lower and the upper end
-    shares: list[Floats]  # how far each resample goes towards each end, where 1 is all the way
-
-    def close(self, low: float, high: float) -> Estimate:
-        """Complete the estimate, given the quantiles at its two levels."""
-        value = self.estimate.value
-        draws = value + ((low - value) * self.shares[0] + (high - value) * self.shares[1])
-        return _with_draws(self.estimate, draws, (low, high))
-
-
-# Those of one group: for each model, each metric's estimate.
-_GroupEstimates: TypeAlias = list[dict[str, Estimate | _OpenEstimate]]
 
 
 def estimate(
@@ -73,8 +59,8 @@ def estimate(
 ) -> tuple[list[Estimates], list[Caveat]]:
     """Score each model with intervals, in each group of the source's state from a first read.
 
-    Without that state, the source has no keys and the list has one item. `known` has any quantiles
-    that the first read found.
+    Without that state, the source has no keys and the list has one item. `known` has the query's
+    aggregates if there was a first read, shaped (groups, models, 1).
     """
     index = first_state and first_state.index
     quantiles = QuantileFinder(source, query.plan.quantiles, known, index)
@@ -84,11 +70,11 @@ def estimate(
     plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
     buckets = read_buckets(plan, source, options, first_state)
 
-    totals = buckets.state.regroup(
-        buckets.groups, GroupIndex.from_integers("id", np.arange(groups))
-    )
+    state, starts = buckets.state, buckets.edges[:-1]
+    # All rows together get the same bits whether or not the call has groups, and so a first read.
+    aggregates = dict(known) if index else state.total().summarise(query.plan.summaries)
     with np.errstate(all="ignore"):
-        aggregates: dict[Aggregate, Floats] = {k: totals.value_of(k) for k in plan.summaries}
+        aggregates |= {each: np.add.reduceat(state.value_of(each), starts) for each in extra}
     for quantile, values in quantiles.values.items():
         aggregates[quantile] = (
             aggregates[proxies[quantile][0]] if quantile.loss else values[..., None]
@@ -97,23 +83,18 @@ def estimate(
     by_cell = aggregates if index else {key: values[0] for key, values in aggregates.items()}
     scores, caveats = finish(query, by_cell, outside_domain)
 
-    def resample(group: int) -> _GroupEstimates:
-        cells = buckets.state.flat_cells[slice(*buckets.edges[group : group + 2])]
-        with np.errstate(all="ignore"):
-            return _resample_group(
-                query.metrics,
-                _GroupBuckets(plan, cells[plan.value_of(total_weight, cells)[:, 0] != 0], proxies),
-                {key: values[group, :, 0] for key, values in aggregates.items()},
-                {name: values.reshape(groups, models)[group] for name, values in scores.items()},
-                options,
-            )
-
-    by_group = threads.run_in_order(functools.partial(resample, group) for group in range(groups))
-    _close_intervals(query.metrics, by_group, quantiles)
+    bootstrap = _Bootstrap(
+        query.metrics,
+        proxies,
+        {key: values[..., 0].T for key, values in aggregates.items()},
+        {name: values.reshape(groups, models).T for name, values in scores.items()},
+        options,
+    )
+    by_group, counts = bootstrap.run(buckets, quantiles), np.add.reduceat(state.row_counts, starts)
     return [
-        Estimates(cast(list[dict[str, Estimate]], each), n[SCORED], n[DROPPED], buckets.clusters)
-        for each, n in zip(by_group, totals.row_counts.tolist(), strict=True)
-    ], caveats + crossing_caveats(totals.crossed)
+        Estimates(by_model, n[SCORED], n[DROPPED], buckets.clusters)
+        for by_model, n in zip(by_group, counts.tolist(), strict=True)
+    ], caveats + crossing_caveats(state.crossed)
 
 
 def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:
@@ -123,190 +104,265 @@ def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:
     return WeightBelow(quantile.row_function, values).sides()
 
 
-class _GroupBuckets:
-    """The buckets of one group that are resampled, with the statistics of every model in each."""
+def _is_maximum(metric: Metric) -> bool:
+    first = metric.aggregates[0]
+    return isinstance(first, Summary) and isinstance(first.statistic, Maximum)
 
-    def __init__(self, plan: Plan, cells: Floats, proxies: Proxies) -> None:
-        self.plan, self.cells, self.proxies = plan, cells, proxies
-        self.weights = weights = plan.value_of(total_weight, cells)[:, 0]
-        self.effective_size = float(effective_count(weights)) if weights.any() else 0.0
-        others = resampling.all_but_one(plan, cells)
-        # Each sum over all buckets but one, shaped (models, buckets).
-        self.leave_one_out = {each: plan.value_of(each, others).T for each in plan.summaries}
 
-    def in_blocks(self, count: int) -> "_GroupBuckets":
-        """Merge neighbouring buckets into so many blocks."""
-        if count == len(self.cells):
-            return self
-        blocks = resampling.padded(self.plan, self.cells[:0], count)
-        merge_into(self.plan, blocks, resampling.block_numbers(len(self.cells), count), self.cells)
-        return _GroupBuckets(self.plan, blocks, self.proxies)
+class _Resampled(NamedTuple):
+    """One metric in some groups that have equally many resamples."""
 
-    def jackknife(self, metric: Metric) -> Floats:
-        """Score each model without each bucket. For a quantile, give the share of weight below."""
+    name: str
+    groups: Integers
+    percentiles: list[Percentiles]  # of each group
+    too_far_out: Flags
 
-        def value(aggregate: Aggregate) -> Floats:
+    @property
+    def tails(self) -> Floats:
+        return np.array([each.tail for each in self.percentiles])
+
+
+class _OpenIntervals(NamedTuple):
+    """A resampled quantile, while the values at the ends of its intervals are not known."""
+
+    resampled: _Resampled
+    levels: Floats  # of the lower and the upper end, along a first axis
+    shares: Floats  # likewise, how far each resample goes towards each end; 1 is all the way
+
+
+class _Bootstrap:
+    """Gives each score of each model in each group its interval, or the reason why it has none."""
+
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric],
+        proxies: Proxies,
+        totals: Mapping[Aggregate, Floats],
+        scores: Mapping[str, Floats],
+        options: Resampling,
+    ) -> None:
+        self._metrics = {name: each for name, each in metrics.items() if not _is_maximum(each)}
+        self._proxies, self._totals, self._scores, self._options = proxies, totals, scores, options
+        models, groups = totals[row_count].shape
+        # Every metric gets its place now, to keep their order.
+        places = dict.fromkeys(metrics, Estimate(math.nan))
+        self._estimates = [[places.copy() for _ in range(models)] for _ in range(groups)]
+        self._open: list[_OpenIntervals] = []
+
+    def run(self, buckets: Buckets, quantiles: QuantileFinder) -> list[list[dict[str, Estimate]]]:
+        """Return each metric's estimate, for each group and model."""
+        models, groups = self._totals[row_count].shape
+        for name in self._scores.keys() - self._metrics.keys():
+            self._decline(name, range(groups), _OF_MAXIMUM)
+
+        def resample(first: int, end: int) -> None:
+            with np.errstate(all="ignore"):
+                self._resample(buckets, first, end)
+
+        costs = models * (buckets.edges + _COST_OF_RESAMPLES * np.arange(groups + 1))
+        size = threads.task_size(costs.item(-1), _FEWEST_IN_TASK, _MOST_IN_TASK)
+        threads.run_ranges(resample, costs, size)
+        self._close_intervals(quantiles)
+        return self._estimates
+
+    def _resample(self, buckets: Buckets, first: int, end: int) -> None:
+        """Estimate the metrics in a range of groups. The intervals of quantiles are left open."""
+        layout, edges = buckets.state.layout, buckets.edges[first : end + 1]
+        cells = buckets.state.flat_cells[edges[0] : edges[-1]]
+        has_weight = layout.value_of(total_weight, cells[:, :1])[:, 0] != 0
+        sizes = np.add.reduceat(has_weight, edges[:-1] - edges[0], dtype=np.int64)
+        groups = np.arange(first, end, dtype=np.int64)
+        for name in self._metrics:
+            note = self._percentiles(first, 0.0, Blocks(0)).note
+            self._decline(name, groups[sizes == 0].tolist(), note)
+        if not (sizes.any() and self._metrics):
+            return
+        runs = Samples.of_cells(
+            layout,
+            self._sums_of(self._metrics),
+            cells if has_weight.all() else cells[has_weight],
+            np.append(0, sizes[sizes > 0].cumsum()),
+        )
+        groups, choices = groups[sizes > 0], self._choose_blocks(runs)
+        numbers = np.array([[blocks.number for blocks in each] for each in choices.values()])
+        for number in np.unique(numbers).tolist():
+            alike = np.flatnonzero((numbers == number).any(axis=0))
+            chosen = {name: [each[k] for k in alike.tolist()] for name, each in choices.items()}
+            self._resample_blocks(runs.in_blocks(alike, number), groups[alike], chosen)
+
+    def _sums_of(self, names: Iterable[str]) -> list[Summary]:
+        """Return the sums that some metrics need in each resample, proxies included."""
+        aggregates = (each for name in names for each in self._metrics[name].aggregates)
+        sums = (
+            (each,) if isinstance(each, Summary) else (*self._proxies[each], total_weight)
+            for each in aggregates
+        )
+        return list(dict.fromkeys(itertools.chain(*sums)))
+
+    def _choose_blocks(self, runs: Samples) -> dict[str, list[Blocks]]:
+        """Choose the blocks of each metric in each group."""
+        if not self._options.is_automatic:
+            return {name: list(map(Blocks, np.diff(runs.edges).tolist())) for name in self._metrics}
+        without = runs.leave_one_out(self._sums_of(self._metrics))
+
+        def jackknife(aggregate: Aggregate) -> Floats:
+            """Return an aggregate without each run; for a quantile, the share of weight below."""
             if isinstance(aggregate, Summary):
-                return self.leave_one_out[aggregate]
-            total = cast(Floats, sum(self.leave_one_out[k] for k in self.proxies[aggregate]))
-            return total if aggregate.loss else total / self.leave_one_out[total_weight]
+                return without[aggregate]
+            total = cast(Floats, sum(without[each] for each in self._proxies[aggregate]))
+            return total if aggregate.loss else total / without[total_weight]
 
-        return np.asarray(metric.finish(*map(value, metric.aggregates)))
-
-    def draw_sums(
-        self, model: int, totals: Mapping[Summary, float], seed: int, resamples: int
-    ) -> dict[Aggregate, Floats]:
-        """Return some sums of one model in each resample, given their totals over all buckets."""
-        shares = np.array(
-            [resampling.shares(total, self.leave_one_out[k][model]) for k, total in totals.items()]
-        )
-        if not resampling.is_lopsided(shares):
-            return dict(
-                zip(totals, resampling.resampled_sums(shares, seed, resamples), strict=True)
+        return {
+            name: choose_blocks(
+                np.asarray(metric.finish(*map(jackknife, metric.aggregates))),
+                runs.weights,
+                runs.edges,
+                self._options.buckets,
             )
-        cells = np.ascontiguousarray(self.cells[:, model : model + 1])
-        merged = resampling.merged_resamples(self.plan, cells, seed, resamples)
-        return {summary: self.plan.value_of(summary, merged)[:, 0] for summary in totals}
-
-
-def _resample_group(
-    metrics: Mapping[str, Metric],
-    buckets: _GroupBuckets,
-    aggregates: Mapping[Aggregate, Floats],
-    scores: Mapping[str, Floats],
-    options: Resampling,
-) -> _GroupEstimates:
-    """Estimate the metrics in one group, given the aggregates and scores of each model there."""
-    # Every metric gets its place now, to keep their order. Only a maximum's is not replaced.
-    by_model: _GroupEstimates = [
-        {name: Estimate(scores[name].item(model), note=_OF_MAXIMUM) for name in metrics}
-        for model in range(len(aggregates[row_count]))
-    ]
-    in_blocks, rows = functools.cache(buckets.in_blocks), int(aggregates[row_count][0])
-    for blocks, alike in _choose_blocks(metrics, buckets, options).items():
-        sample = in_blocks(blocks.number)
-        chosen = percentiles_for(
-            options.confidence, sample.effective_size, options.units, blocks, rows
-        )
-        for model, estimates in enumerate(by_model):
-            totals = {aggregate: values.item(model) for aggregate, values in aggregates.items()}
-            draws = _draw_aggregates(alike, sample, model, totals, options.seed, chosen.resamples)
-            for name, metric in alike.items():
-                value = scores[name].item(model)
-                estimates[name] = _estimate(metric, value, sample.proxies, totals, draws, chosen)
-    return by_model
-
-
-def _choose_blocks(
-    metrics: Mapping[str, Metric], buckets: _GroupBuckets, options: Resampling
-) -> dict[Blocks, dict[str, Metric]]:
-    """Choose the blocks for each metric that can be resampled, and group the metrics by them."""
-    grouped: dict[Blocks, dict[str, Metric]] = {}
-    levels = (
-        Levels(buckets.weights) if options.is_automatic and buckets.effective_size > 0 else None
-    )
-    for name, metric in metrics.items():
-        first = metric.aggregates[0]
-        if not (isinstance(first, Summary) and isinstance(first.statistic, Maximum)):
-            blocks = Blocks(len(buckets.cells))
-            if levels:
-                blocks = levels.choose(buckets.jackknife(metric), options.buckets)
-            grouped.setdefault(blocks, {})[name] = metric
-    return grouped
-
-
-def _draw_aggregates(
-    metrics: Mapping[str, Metric],
-    sample: _GroupBuckets,
-    model: int,
-    totals: Mapping[Aggregate, float],
-    seed: int,
-    resamples: int,
-) -> dict[Aggregate, Floats]:
-    """Return every sum that one model's metrics need in each resample, proxies included."""
-    if not resamples:
-        return {}
-    aggregates = [aggregate for metric in metrics.values() for aggregate in metric.aggregates]
-    sums = [aggregate for aggregate in aggregates if isinstance(aggregate, Summary)]
-    quantiles = [aggregate for aggregate in aggregates if isinstance(aggregate, Quantile)]
-    sums += [each for quantile in quantiles for each in (*sample.proxies[quantile], total_weight)]
-    draws = sample.draw_sums(model, {each: totals[each] for each in sums}, seed, resamples)
-    return draws | {each: draws[sample.proxies[each][0]] for each in quantiles if each.loss}
-
-
-def _estimate(
-    metric: Metric,
-    value: float,
-    proxies: Proxies,
-    totals: Mapping[Aggregate, float],
-    draws: Mapping[Aggregate, Floats],
-    percentiles: Percentiles,
-) -> Estimate | _OpenEstimate:
-    """Give a score its interval, or the reason why it has none."""
-    tail, resamples, note = percentiles
-    if not (resamples and math.isfinite(value)):
-        return Estimate(value, note=UNDEFINED if resamples else note)
-    quantile = next((each for each in metric.aggregates if isinstance(each, Quantile)), None)
-    if (
-        quantile
-        and _effective_rows(totals) * min(quantile.level, 1 - quantile.level) < _FEWEST_BEYOND
-    ):
-        return Estimate(value, note=_TOO_FAR_OUT)
-    estimate = Estimate(value, note=note, tail=tail)
-    if not quantile or quantile.loss:
-        return _with_draws(
-            estimate, np.asarray(metric.finish(*(draws[k] for k in metric.aggregates)))
-        )
-
-    # More weight below the quantile pulls it down; less at or below it pushes it up.
-    pulls = [
-        sign * (draws[proxy] / draws[total_weight] - totals[proxy] / totals[total_weight])
-        for sign, proxy in zip((1, -1), proxies[quantile], strict=True)
-    ]
-    down, up = (max(resampling.percentiles(pull, tail)[1], 1e-12) for pull in pulls)
-    if not down < quantile.level < 1 - up:
-        return Estimate(value, note=_TOO_FAR_OUT)
-    levels = [quantile.level - down, quantile.level + up]
-    return _OpenEstimate(estimate, levels, [pulls[0].clip(0) / down, pulls[1].clip(0) / up])
-
-
-def _effective_rows(totals: Mapping[Aggregate, float]) -> float:
-    """Return how many rows of equal weight a group's rows are worth, by Kish's formula."""
-    weight, squares = totals[total_weight], totals[squared_weights]
-    return weight * (weight / squares) if 0 < squares < math.inf else totals[row_count]
-
-
-def _with_draws(
-    estimate: Estimate, draws: Floats, bounds: tuple[float, float] | None = None
-) -> Estimate:
-    """Add the resampled scores to an estimate, with their percentiles unless given `bounds`."""
-    if not np.isfinite(draws).all():
-        return Estimate(estimate.value, note="undefined in some resamples")
-    low, high = bounds or resampling.bounds(estimate.value, draws, estimate.tail)
-    return estimate._replace(low=low, high=high, draws=draws)
-
-
-def _close_intervals(
-    metrics: Mapping[str, Metric], by_group: list[_GroupEstimates], quantiles: QuantileFinder
-) -> None:
-    """Find the ends of all the open intervals in one search, and replace them by estimates."""
-    requests, waiting = [], []
-    for name, metric in metrics.items():
-        unfinished = {
-            (group, model): estimate
-            for group, by_model in enumerate(by_group)
-            for model, estimates in enumerate(by_model)
-            if isinstance(estimate := estimates[name], _OpenEstimate)
+            for name, metric in self._metrics.items()
         }
-        if unfinished:
+
+    def _percentiles(self, group: int, worth: float, blocks: Blocks) -> Percentiles:
+        options, rows = self._options, int(self._totals[row_count].item(0, group))
+        return percentiles_for(options.confidence, worth, options.units, blocks, rows)
+
+    def _resample_blocks(
+        self, samples: Samples, groups: Integers, choices: Mapping[str, Sequence[Blocks]]
+    ) -> None:
+        """Resample groups of equally many blocks, for each metric that chose so many there."""
+        number = len(samples.weights) // len(groups)
+        worths = effective_count(samples.weights.reshape(-1, number).T)
+        # By the number of resamples and by metric: the percentiles at each place in `groups`.
+        batches: dict[int, dict[str, dict[int, Percentiles]]] = {}
+        for place, (group, worth) in enumerate(
+            zip(groups.tolist(), np.ravel(worths).tolist(), strict=True)
+        ):
+            for name in (each for each in choices if choices[each][place].number == number):
+                chosen = self._percentiles(group, worth, choices[name][place])
+                if chosen.resamples:
+                    batches.setdefault(chosen.resamples, {}).setdefault(name, {})[place] = chosen
+                else:
+                    self._decline(name, [group], chosen.note)
+
+        for resamples, by_metric in batches.items():
+            places = np.array(sorted(set().union(*by_metric.values())), np.int64)
+            totals = self._wanted_totals(groups, by_metric)
+            totals = {summary: values[:, places] for summary, values in totals.items()}
+            draws = samples.in_blocks(places, number).draw(totals, self._options.seed, resamples)
+            for name, by_place in by_metric.items():
+                own, own_draws = list(by_place), draws
+                if len(own) < len(places):
+                    own_draws = {
+                        k: draws[k][:, places.searchsorted(own)] for k in self._sums_of([name])
+                    }
+                self._finish(name, groups[own], list(by_place.values()), own_draws)
+
+    def _wanted_totals(
+        self, groups: Integers, places: Mapping[str, Collection[int]]
+    ) -> dict[Summary, Floats]:
+        """Return the sums that each metric needs at its places among some groups, else NaN."""
+        shape = len(self._totals[row_count]), len(groups)
+        totals = {summary: np.full(shape, np.nan) for summary in self._sums_of(places)}
+        for name in places:
+            own = np.fromiter(places[name], np.int64)
+            for summary in self._sums_of([name]):
+                totals[summary][:, own] = self._totals[summary][:, groups[own]]
+        return totals
+
+    def _finish(
+        self,
+        name: str,
+        groups: Integers,
+        percentiles: list[Percentiles],
+        draws: Mapping[Summary, Floats],
+    ) -> None:
+        """Turn a metric's resampled sums into its intervals, or for a quantile into open ones."""
+        metric, values = self._metrics[name], self._scores[name][:, groups]
+        quantile = next((each for each in metric.aggregates if isinstance(each, Quantile)), None)
+        resampled = _Resampled(name, groups, percentiles, np.zeros(values.shape, bool))
+        if quantile:
+            beyond = self._effective_rows(groups) * min(quantile.level, 1 - quantile.level)
+            resampled.too_far_out[beyond < _FEWEST_BEYOND] = True
+        if quantile and not quantile.loss:
+            self._open.append(self._open_intervals(resampled, quantile, draws))
+            return
+        sums = (k if isinstance(k, Summary) else self._proxies[k][0] for k in metric.aggregates)
+        scores = np.asarray(metric.finish(*(draws[each] for each in sums)))
+        ends = resampling.percentiles(scores, resampled.tails)
+        self._record(
+            resampled, scores, np.minimum(ends[..., 0], values), np.maximum(ends[..., 1], values)
+        )
+
+    def _effective_rows(self, groups: Integers) -> Floats:
+        """Return how many rows of equal weight each group's rows are worth, by Kish's formula."""
+        weight, squares, rows = (
+            self._totals[each][:, groups] for each in (total_weight, squared_weights, row_count)
+        )
+        return np.where((squares > 0) & (squares < math.inf), weight * (weight / squares), rows)
+
+    def _open_intervals(
+        self, resampled: _Resampled, quantile: Quantile, draws: Mapping[Summary, Floats]
+    ) -> _OpenIntervals:
+        """Find the levels of the two quantiles that bound each interval of a quantile."""
+        below, at_or_below = (
+            draws[proxy] / draws[total_weight]
+            - (self._totals[proxy] / self._totals[total_weight])[:, resampled.groups, None]
+            for proxy in self._proxies[quantile]
+        )
+        # More weight below the quantile pulls it down; less at or below it pushes it up.
+        pulls = np.array([below, -at_or_below])
+        down, up = reach = resampling.percentiles(pulls, resampled.tails)[..., 1].clip(1e-12)
+        resampled.too_far_out[~((down < quantile.level) & (quantile.level < 1 - up))] = True
+        is_open = np.isfinite(self._scores[resampled.name][:, resampled.groups])
+        steps = np.where(is_open & ~resampled.too_far_out, [-down, up], 0.0)
+        return _OpenIntervals(resampled, quantile.level + steps, pulls.clip(0) / reach[..., None])
+
+    def _close_intervals(self, quantiles: QuantileFinder) -> None:
+        """Find the ends of all the open intervals in one search, and record their estimates."""
+        requests: dict[tuple[str, int], tuple[Quantile, Floats]] = {}
+        for name, metric in self._metrics.items():
             quantile = cast(Quantile, metric.aggregates[0])
-            levels = np.full((2, len(by_group), len(by_group[0])), quantile.level)
-            for (group, model), estimate in unfinished.items():
-                levels[:, group, model] = estimate.levels
-            requests += [(quantile, levels[0]), (quantile, levels[1])]
-            waiting.append((name, unfinished))
-    ends = quantiles.near(requests)
-    with np.errstate(all="ignore"):
-        for (name, unfinished), low, high in zip(waiting, ends[::2], ends[1::2], strict=True):
-            for cell, estimate in unfinished.items():
-                by_group[cell[0]][cell[1]][name] = estimate.close(low.item(cell), high.item(cell))
+            if waiting := [each for each in self._open if each.resampled.name == name]:
+                levels = np.full((2, *self._scores[name].shape), quantile.level)
+                for each in waiting:
+                    levels[..., each.resampled.groups] = each.levels
+                requests |= {(name, end): (quantile, levels[end].T.copy()) for end in range(2)}
+        ends = dict(zip(requests, quantiles.near(list(requests.values())), strict=True))
+
+        def close(task: int) -> None:
+            resampled, _, (down, up) = self._open[task]
+            values = self._scores[resampled.name][:, resampled.groups]
+            low, high = (ends[resampled.name, end][resampled.groups].T for end in range(2))
+            with np.errstate(all="ignore"):
+                steps = (low - values)[..., None] * down + (high - values)[..., None] * up
+                self._record(resampled, values[..., None] + steps, low, high)
+
+        threads.run_tasks(close, len(self._open))
+
+    def _record(self, resampled: _Resampled, draws: Floats, lows: Floats, highs: Floats) -> None:
+        """Store the estimates of a resampled metric, given its scores in each resample."""
+        name, groups, percentiles, too_far_out = resampled
+        columns = (
+            self._scores[name][:, groups],
+            lows,
+            highs,
+            too_far_out,
+            np.isfinite(draws).all(-1),
+        )
+        for model, rows in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
+            for group, (tail, _, note), scores, value, low, high, is_far, is_finite in zip(
+                groups.tolist(), percentiles, draws[model], *rows, strict=True
+            ):
+                if not math.isfinite(value):
+                    estimate = Estimate(value, note=UNDEFINED)
+                elif is_far or not is_finite:
+                    estimate = Estimate(value, note=_TOO_FAR_OUT if is_far else _UNDEFINED_IN_SOME)
+                else:
+                    estimate = Estimate(value, low, high, note, scores, tail)
+                self._estimates[group][model][name] = estimate
+
+    def _decline(self, name: str, groups: Iterable[int], note: str | None) -> None:
+        """Store a metric's scores in some groups with no interval, and the reason."""
+        for group in groups:
+            for model, estimates in enumerate(self._estimates[group]):
+                estimates[name] = Estimate(self._scores[name].item(model, group), note=note)

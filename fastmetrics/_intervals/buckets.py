@@ -8,11 +8,13 @@ finer buckets at first, and `State.regroup` merges those at the end.
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, Words
+from fastmetrics import _threads as threads
+from fastmetrics._cpu.codes import SHORTEST_RUNS, WORDS, Codes, IntegerRange, Words
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
@@ -36,6 +38,7 @@ _RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bu
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 _SLICE_ROWS = 2**22
+_PROBED_ROWS = 2048  # which show whether clusters are worth a scan for their runs
 _PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
 
 
@@ -71,6 +74,8 @@ class BucketPlan(Plan):
     ) -> None:
         super().__init__(aggregates, domains)
         self._initial = super().identity(groups * models).reshape(groups, models, 1, self.width)
+        if (self._initial == self._initial[0]).all():
+            self._initial = self._initial[:1]
 
     def identity(self, outputs: int) -> Floats:
         """Return empty cells to merge into. Merging takes no parameter, so any will do."""
@@ -78,14 +83,13 @@ class BucketPlan(Plan):
 
     def initial_cells(self, index: GroupIndex, model: int, outputs: int) -> Floats:
         groups = index.integers() >> _PLACE_BITS if len(self._initial) > 1 else 0
-        return np.asarray(self._initial[groups, model])
+        return np.asarray(self._initial[:, model].take(groups, axis=0))
 
 
 class Buckets(NamedTuple):
     """The state of every bucket, in order of group and then of place."""
 
     state: State
-    groups: Integers  # the id of each bucket's group
     edges: Integers  # where each group's buckets begin, and then where the last group's end
     clusters: int  # the distinct clusters or blocks, counted only so far, and only without groups
 
@@ -98,19 +102,16 @@ def read_buckets(
     If a few runs hold all of a group's weight, as when most rows are omitted, they are cut afresh.
     """
     assigner = _Assigner(options, first_state)
+    groups = len(first_state.row_counts) if first_state else 1
     for recuts_left in range(_MOST_RECUTS, -1, -1):
         state, _ = BatchStream(lambda: assigner.batches(source)).read(plan)
+        state = assigner.in_order(state)
         assert state.index
-        starts = assigner.starts(int(state.row_counts[:, SEEN].sum())).ravel()
-        coarse = starts[starts.searchsorted(state.index.integers(), "right") - 1]
-        labels, new_ids = np.unique(coarse, return_inverse=True)
-        if not np.array_equal(labels, state.index.integers()):
-            state = state.regroup(
-                new_ids.astype(np.int64), GroupIndex.from_integers("bucket", labels)
-            )
-        groups = labels >> _PLACE_BITS
-        edges = groups.searchsorted(np.arange(groups[-1] + 2)).astype(np.int64)
-        buckets = Buckets(state, groups, edges, len(assigner.clusters))
+        labels = state.index.integers()
+        edges = labels.searchsorted(np.arange(groups + 1, dtype=np.int64) << _PLACE_BITS)
+        if (edges[1:] == edges[:-1]).any():
+            raise _groups_changed()
+        buckets = Buckets(state, edges.astype(np.int64), len(assigner.clusters))
         if not (options.is_automatic and recuts_left and assigner.recut(buckets, labels)):
             break
     return buckets
@@ -149,6 +150,27 @@ class _Assigner:
             places = np.arange(count, dtype=np.int64) * (BUCKETS // count)
         return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << _PLACE_BITS) + places)
 
+    def in_order(self, state: State) -> State:
+        """Sort the buckets of a whole read, and merge any that are finer than its length asks."""
+        assert state.index
+        labels = coarse = state.index.integers()
+        if not (self._index and self._options.is_automatic):  # whose lengths were known before
+            starts = self.starts(int(state.row_counts[:, SEEN].sum())).ravel()
+            coarse = starts[starts.searchsorted(labels, "right") - 1]
+        if (coarse[1:] > coarse[:-1]).all():
+            return state._replace(index=GroupIndex.from_integers("bucket", coarse))
+        order = coarse.argsort(kind="stable")
+        if np.diff(coarse[order]).all():
+            index, cells = (
+                GroupIndex.from_integers("bucket", coarse[order]),
+                _take(state.cells, order),
+            )
+            return state._replace(
+                cells=cells, row_counts=_take(state.row_counts, order), index=index
+            )
+        labels, new_ids = np.unique(coarse, return_inverse=True)
+        return state.regroup(new_ids.astype(np.int64), GroupIndex.from_integers("bucket", labels))
+
     def batches(self, source: LocalSource) -> Iterator[Batch]:
         """Read a source, and yield its rows with their buckets as their groups."""
         rows, group_rows = 0, np.zeros(len(self._index) if self._index else 0, np.int64)
@@ -178,40 +200,63 @@ class _Assigner:
         if batch.clusters:
             numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
             hashes = self._hash(numbers, buckets)
-            return (
-                Codes(hashes, buckets) if of_rows is None else Codes(of_rows, buckets, ranks=hashes)
-            )
-        numbers = np.arange(first_row // block, -(-(first_row + rows) // block), dtype=np.int64)
-        codes = Codes(self._hash(numbers, buckets), buckets)
-        if block > 1:
-            codes = codes._replace(edges=np.append((numbers * block - first_row).clip(0), rows))
-        return Codes(codes.per_row(), buckets) if 1 < block < SHORTEST_RUNS else codes
+            codes = Codes(hashes, buckets)
+            if of_rows:
+                codes = Codes(of_rows.to_array(), buckets, ranks=hashes, edges=of_rows.edges)
+        else:
+            numbers = np.arange(first_row // block, -(-(first_row + rows) // block), dtype=np.int64)
+            codes = Codes(self._hash(numbers, buckets), buckets)
+            if block > 1:
+                codes = codes._replace(edges=np.append((numbers * block - first_row).clip(0), rows))
+        has_short_runs = codes.edges is not None and SHORTEST_RUNS * len(codes.values) > rows
+        return Codes(codes.per_row(), buckets) if has_short_runs else codes
 
     def _within_groups(
         self, batch: Batch, index: GroupIndex, starts: Integers, group_rows: Integers
     ) -> tuple[Codes, Integers]:
         """Return each grouped row's bucket, and the buckets' labels. Count it in `group_rows`."""
         groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
-        _rank_within_groups.run(groups, group_rows, ranks)
-        if self._options.is_automatic:
-            buckets, first_runs = ranks, np.arange(0, starts.size, starts.shape[1], dtype=np.int64)
-            _find_runs.run(
-                groups, np.append(starts, starts[-1, 0] + 2**_PLACE_BITS), first_runs, buckets
-            )
-        else:
+        cuts = threads.slices_for_threads(len(groups))
+        counts = np.zeros((len(cuts) + 1, len(index)), np.int64)
+
+        def count(task: int) -> None:
+            _rank_within_groups.run(groups[cuts[task]], counts[task + 1], ranks[cuts[task]])
+
+        threads.run_tasks(count, len(cuts))
+        counts[0] = group_rows
+        before = counts.cumsum(axis=0)  # each group's rows before each slice, and after the last
+        group_rows[:] = before[-1]
+        labels = np.append(starts, starts[-1, 0] + 2**_PLACE_BITS)
+
+        def assign(task: int) -> None:
+            own, own_ranks = groups[cuts[task]], ranks[cuts[task]]
+            if self._options.is_automatic:
+                firsts = starts[:, 0] + before[task]
+                latest = labels.searchsorted(firsts, "right").astype(np.int64) - 1
+                _find_runs.run(own, firsts, labels, latest, own_ranks)
+            else:
+                own_ranks += before[task][own]
+
+        threads.run_tasks(assign, len(cuts))
+        if not self._options.is_automatic:
             numbers = unit_of_rows(batch, ranks, self._options)
-            buckets = groups * starts.shape[1] + self._hash(numbers, starts.shape[1])
-        codes, present = of_integers(buckets)
-        return codes, starts.ravel()[present]
+            ranks = groups * starts.shape[1] + self._hash(numbers, starts.shape[1])
+        codes, present = of_integers(ranks)
+        return codes, labels[present]
 
     def recut(self, buckets: Buckets, labels: Integers) -> bool:
         """Cut runs of equal weight in each group whose runs are too uneven. Return if any was."""
-        weights, changed = np.abs(buckets.state.value_of(total_weight)[:, 0, 0]), False
-        counts = np.add.reduceat(buckets.state.row_counts, buckets.edges[:-1])
-        for group in np.flatnonzero(counts[:, SEEN] > self._runs).tolist():
+        weights, firsts = np.abs(buckets.state.value_of(total_weight)[:, 0, 0]), buckets.edges[:-1]
+        counts = np.add.reduceat(buckets.state.row_counts, firsts)
+        enough = np.minimum(_ENOUGH_RUNS, counts[:, SCORED] / 4)
+        with np.errstate(all="ignore"):
+            totals = np.add.reduceat(weights, firsts)
+            # The runs are worth at least this many, which settles most groups all at once.
+            may_be_uneven = totals / np.maximum.reduceat(weights, firsts) < enough
+        changed = False
+        for group in np.flatnonzero(may_be_uneven & (counts[:, SEEN] > self._runs)).tolist():
             runs = slice(*buckets.edges[group : group + 2])
-            enough = min(_ENOUGH_RUNS, counts[group, SCORED] / 4)
-            if 0 < weights[runs].sum() < np.inf and effective_count(weights[runs]) < enough:
+            if effective_count(weights[runs]) < enough[group]:
                 # Take each old run's weight to be spread evenly over its rows.
                 edges = np.append(labels[runs] - (group << _PLACE_BITS), counts[group, SEEN])
                 before = np.append(0, weights[runs].cumsum())
@@ -233,34 +278,54 @@ def _runs(starts: Integers, first_row: int, rows: int) -> tuple[Codes, Integers]
     ]
 
 
-@kernel(types.void(INDEX, INDEX, INDEX))
-def _rank_within_groups(groups: Integers, counts: Integers, ranks: Integers) -> None:
+def _take(values: NDArray[Any], order: NDArray[Any]) -> NDArray[Any]:
+    """Return an array's rows in another order, copied on threads."""
+    out = np.empty_like(values)
+    cuts = threads.even_slices(len(order), threads.threads_for(values.size))
+
+    def copy(task: int) -> None:
+        values.take(order[cuts[task]], axis=0, out=out[cuts[task]], mode="clip")  # unbuffered
+
+    threads.run_tasks(copy, len(cuts))
+    return out
+
+
+@kernel(types.void(WORDS, INDEX, INDEX))
+def _rank_within_groups(groups: Words, counts: Integers, ranks: Integers) -> None:
     """Number each row among those of its group, going on from `counts`, which it updates."""
     for i in range(len(groups)):
         ranks[i] = counts[groups[i]]
         counts[groups[i]] += 1
 
 
-@kernel(types.void(INDEX, INDEX, INDEX, INDEX))
-def _find_runs(groups: Integers, starts: Integers, latest: Integers, ranks: Integers) -> None:
+@kernel(types.void(WORDS, *[INDEX] * 4))
+def _find_runs(
+    groups: Words, firsts: Integers, starts: Integers, latest: Integers, ranks: Integers
+) -> None:
     """Replace each row's rank in its group by the index of its run among the sorted `starts`.
 
-    `latest` has the run that each group has reached, and `starts` ends with a label beyond all.
+    `firsts` has each group's label for rank 0, and `latest` the run that it has reached. `starts`
+    ends with a label beyond all.
     """
     for i in range(len(groups)):
-        run, label = latest[groups[i]], (groups[i] << _PLACE_BITS) + ranks[i]
+        run, label = latest[groups[i]], firsts[groups[i]] + ranks[i]
+        run += starts[run + 1] <= label  # with no branch; only an empty run takes the loop
         while starts[run + 1] <= label:
             run += 1
         ranks[i] = latest[groups[i]] = run
 
 
-def group_of_rows(batch: Batch, index: GroupIndex) -> Integers:
+def group_of_rows(batch: Batch, index: GroupIndex) -> Words:
     """Return the id of each row's group in the index of an earlier read."""
     assert batch.keys
     codes, present = batch.keys.encode(batch.chunk.span)
     if (ids := index.find(present)).min() < 0:
-        raise ValueError("The groups changed while they were being scored.")
-    return ids[codes.per_row()]
+        raise _groups_changed()
+    return codes.renumbered(ids, len(index)).per_row()
+
+
+def _groups_changed() -> ValueError:
+    return ValueError("The groups changed while they were being scored.")
 
 
 def unit_of_rows(batch: Batch, positions: Integers, options: Resampling) -> Integers:
@@ -268,16 +333,22 @@ def unit_of_rows(batch: Batch, positions: Integers, options: Resampling) -> Inte
     if not batch.clusters:
         return positions // (options.block or 1)
     numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
-    return numbers if of_rows is None else numbers[of_rows]
+    return numbers[of_rows.per_row()] if of_rows else numbers
 
 
-def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Words | None]:
+def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Codes | None]:
     """Return a number for each cluster that is the same in any batch, and each row's cluster.
 
-    Integer labels serve as they are: then the numbers are those of the rows, with None.
+    Integer labels serve as they are: then the numbers are those of their runs if those are long,
+    and otherwise those of the rows, with None.
     """
     if (integers := clusters.whole_numbers(span)) is not None:
-        return integers, None
+        head = integers[:_PROBED_ROWS]
+        may_have_runs = SHORTEST_RUNS * np.count_nonzero(head[1:] != head[:-1]) < len(head)
+        if not (runs := may_have_runs and IntegerRange(integers).runs()):
+            return integers, None
+        edges, numbers = runs
+        return numbers, Codes(np.arange(len(numbers), dtype=np.uint32), len(numbers), edges=edges)
     codes, index = clusters.encode(span)
     numbers, *others = (
         np.fromiter(map(_as_integer, kind.each("hashable", index.column(key))), np.int64)
@@ -285,7 +356,7 @@ def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Words | Non
     )
     for more in others:
         numbers = random_bits(numbers, GOLDEN, np.uint64(0)).view(np.int64) + more
-    return numbers, codes.per_row()
+    return numbers, codes
 
 
 def _as_integer(label: Label) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from fastmetrics._intervals import resampling
@@ -42,6 +43,7 @@ class Percentiles(NamedTuple):
     note: str | None = None
 
 
+@lru_cache(maxsize=256)  # a group's metrics mostly have the same blocks
 def percentiles_for(
     confidence: float, worth: float, units: str, blocks: Blocks, total: int
 ) -> Percentiles:

@@ -1,62 +1,66 @@
 """Resampling buckets, with no pass over the data.
 
-A bucket's share of an aggregate is the aggregate of all buckets less that without it. A resample
-adds up those shares, each as often as its bucket is drawn. For a sum that is exact, and for a
-variance it is right to first order. So one matrix product gives every resample, and a metric's own
-formula finishes them. Where one bucket outweighs the rest, first order is not enough, and each
-resample's cells are merged in full.
+A bucket's share of a sum is its own sum, and its share of any other aggregate is the aggregate of
+all buckets less that without it. A resample adds up those shares, each as often as its bucket is
+drawn. For a sum that is exact, and for a variance it is right to first order. So one matrix product
+gives every resample, and a metric's own formula finishes them. Where one bucket outweighs the rest,
+first order is not enough, and each resample's cells are merged in full.
 """
 
 import math
 from functools import lru_cache
 from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmetrics._cpu.program import merge_into, merge_pairwise
+from fastmetrics._cpu.program import copy_floats, merge_into
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import accumulate_product
-from fastmetrics._jit.kernel import kernel
-from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import MATRIX, Layout
+from fastmetrics._jit.intrinsics import multiply_add, stack_array
+from fastmetrics._jit.kernel import jitable, kernel
+from fastmetrics._statistics.arithmetic import Flags, Floats, Integers
+from fastmetrics._statistics.statistic import CELL, MATRIX, Layout
 
 _RESAMPLES = 2000  # are drawn at a time
 _IN_EACH_TAIL = 40
 MOST_RESAMPLES = 200_000
 _FEW = 16  # buckets; one resample in ten million draws none of so many
+_TILE = 4  # the rows and the buckets that a step of the product takes, which fit the registers
+_TILE_RESAMPLES = 256  # so that those rows' sums stay in the nearest cache
+_TILE_VALUES = _TILE * _TILE_RESAMPLES
 
 
-def padded(layout: Layout, cells: Floats, count: int) -> Floats:
-    """Append empty buckets, to make so many."""
-    empty = np.tile(layout.identity(cells.shape[1]), (count - len(cells), 1, 1))
-    return np.concatenate([cells, empty])
+def empty_cells(layout: Layout, buckets: int, models: int) -> Floats:
+    """Return so many buckets that have no rows, to merge others into."""
+    return np.tile(layout.identity(models), (buckets, 1, 1))
 
 
-def block_numbers(runs: int, blocks: int) -> Integers:
-    """Return the block of each run, when neighbours are merged into so many blocks."""
-    return np.arange(runs, dtype=np.int64) * blocks // runs
+def block_starts(runs: int | Integers, blocks: int) -> Integers:
+    """Return the first run of each block, when so many neighbours are merged into blocks."""
+    return np.asarray(-(-np.arange(blocks, dtype=np.int64) * runs // blocks))
 
 
-def all_but_one(layout: Layout, cells: Floats) -> Floats:
-    """Return, for each bucket, all the others merged."""
-    count = len(cells)
-    cells = padded(layout, cells, count + 1) if count % 2 else cells
-    others: Floats = cells[np.arange(len(cells), dtype=np.int64) ^ 1]
-    if len(cells) > 2:
-        other_pairs = all_but_one(layout, merge_pairwise(layout, cells[::2], cells[1::2]))
-        others = merge_pairwise(layout, other_pairs.repeat(2, axis=0), others)
-    return others[:count]
+def all_but_one(layout: Layout, cells: Floats, edges: Integers) -> Floats:
+    """Return, for each bucket, all the others of its group merged. `edges` divides the groups."""
+    has_next = np.ones(len(cells), bool)
+    has_next[edges[1:] - 1] = False
+    inner = np.flatnonzero(has_next).astype(np.int64, copy=False)
+    others, onward = empty_cells(layout, *cells.shape[:2]), cells.copy()
+    others[inner + 1] = cells[inner]
+    # Merges go in order, so these two accumulate: the buckets before each, and those from each on.
+    merge_into(layout, others, inner + 1, others, inner)
+    merge_into(layout, onward, inner[::-1].copy(), onward, inner[::-1] + 1)
+    merge_into(layout, others, inner, onward, inner + 1)
+    return others
 
 
-def shares(whole: float, without: Floats) -> Floats:
-    """Return each bucket's share of an aggregate, given the aggregate without each bucket.
-
-    The shares are adjusted to add up to the whole.
-    """
-    raw = whole - without
-    size = np.abs(raw).sum()
-    return raw - (raw.sum() - whole) * (np.abs(raw) / size) if size else raw + whole / len(raw)
+def adding_up(shares: Floats, wholes: Floats) -> Floats:
+    """Adjust the buckets' shares, which lie along the last axis, to add up to their wholes."""
+    sizes, wholes = np.abs(shares), wholes[..., None]
+    size, excess = sizes.sum(axis=-1, keepdims=True), shares.sum(axis=-1, keepdims=True) - wholes
+    adjusted = shares - excess * (sizes / size)
+    return np.asarray(np.where(size == 0, wholes / shares.shape[-1], adjusted))
 
 
 def tail_share(confidence: float, count: float, widening: float = 1.0) -> float:
@@ -86,64 +90,120 @@ def _picks(seed: int, batch: int, buckets: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, batch]).integers(buckets, size=(_RESAMPLES, buckets))
 
 
-def is_lopsided(table: Floats) -> bool:
-    """Return whether some aggregate's shares are too uneven for `resampled_sums`.
+def is_lopsided(shares: Floats) -> Flags:
+    """Return whether the shares along the last axis are too uneven for first order to do.
 
     They are if one bucket has a quarter of them, or if a few dwarf the rest: a resample without
     those few would then be lost in their rounding.
     """
-    sizes = np.sort(np.abs(table))
-    totals, rest = sizes.sum(axis=1), sizes[:, :-_FEW].sum(axis=1)
-    dwarfed = rest < 1e-9 * totals if table.shape[1] > _FEW else False
-    return bool(((sizes[:, -1] > totals / 4) | dwarfed).any())
+    sizes = np.sort(np.abs(shares))
+    totals, rest = sizes.sum(axis=-1), sizes[..., :-_FEW].sum(axis=-1)
+    dwarfed = rest < 1e-9 * totals if shares.shape[-1] > _FEW else False
+    return np.asarray((sizes[..., -1] > totals / 4) | dwarfed)
 
 
 def merged_resamples(layout: Layout, cells: Floats, seed: int, resamples: int) -> Floats:
     """Merge the cells of the buckets that each resample draws, as `resampled_sums` draws them."""
-    totals = padded(layout, cells[:0], resamples)
+    totals = empty_cells(layout, resamples, cells.shape[1])
     for batch, into in enumerate(np.split(totals, resamples // _RESAMPLES)):
         places = np.arange(_RESAMPLES, dtype=np.int64).repeat(len(cells))
         merge_into(layout, into, places, cells, _picks(seed, batch, len(cells)).ravel())
     return totals
 
 
+def _whole_tiles(count: int) -> int:
+    return count + -count % _TILE
+
+
 @lru_cache(maxsize=16)
-def _draws(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
-    """Count how often each resample of a batch draws each bucket."""
-    picks = _picks(seed, batch, buckets)
-    picks += buckets * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
-    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.int8)
+def _counts(seed: int, batch: int, buckets: int) -> NDArray[np.int8]:
+    """Count how often each bucket is drawn by each resample of a batch, as (buckets, resamples)."""
+    picks, width = _picks(seed, batch, buckets), _whole_tiles(buckets)
+    picks += width * np.arange(_RESAMPLES, dtype=np.int64)[:, None]
+    counts = np.bincount(picks.ravel(), minlength=width * _RESAMPLES).astype(np.int8)
+    return np.ascontiguousarray(counts.reshape(_RESAMPLES, width).T)
 
 
-@kernel(types.void(MATRIX, types.Array(types.int8, 2), MATRIX))
-def _product(table: Floats, draws: NDArray[np.int8], out: Floats) -> None:
-    """Multiply `table` by the transpose of `draws`. BLAS's bits would vary with its threads."""
-    for resample in range(len(draws)):
-        for aggregate in range(len(table)):
-            counts, shares, total = draws[resample], table[aggregate], 0.0
-            for bucket in range(len(shares)):
-                total = accumulate_product(total, float(counts[bucket]), shares[bucket])
-            out[aggregate, resample] = total
+_Four: TypeAlias = tuple[float, float, float, float]
 
 
-def resampled_sums(table: Floats, seed: int, resamples: int) -> Floats:
-    """Add up shares, shaped (aggregates, buckets), in each resample: (aggregates, resamples)."""
-    out = np.empty((resamples // _RESAMPLES, len(table), _RESAMPLES))
-    for batch, into in enumerate(out):
-        _product.run(table, _draws(seed, batch, table.shape[1]), into)
-    return np.concatenate(out, axis=1)
+@jitable
+def _four_from(row: Floats, first: int) -> _Four:
+    return row[first], row[first + 1], row[first + 2], row[first + 3]
+
+
+@jitable
+def _add_products(total: float, shares: _Four, counts: _Four) -> float:
+    for k in range(_TILE):
+        total = multiply_add(shares[k], counts[k], total)
+    return total
+
+
+@kernel(types.void(MATRIX, types.Array(types.int8, 2), MATRIX, types.int64), interleave=1)
+def _product(table: Floats, counts: NDArray[np.int8], out: Floats, first: int) -> None:
+    """Multiply `table` by `counts`, into the columns of `out` from `first` on.
+
+    Each element is summed in the order of the buckets. BLAS's bits would vary with its threads.
+    """
+    sums, step = stack_array(_TILE_VALUES, np.float64), _TILE_RESAMPLES
+    for start in range(0, counts.shape[1], step):
+        size = min(step, counts.shape[1] - start)
+        for row in range(0, len(table), _TILE):
+            sums[:] = 0.0
+            for b in range(0, len(counts), _TILE):
+                shares_0, shares_1 = _four_from(table[row], b), _four_from(table[row + 1], b)
+                shares_2, shares_3 = _four_from(table[row + 2], b), _four_from(table[row + 3], b)
+                counts_0, counts_1 = counts[b, start:], counts[b + 1, start:]
+                counts_2, counts_3 = counts[b + 2, start:], counts[b + 3, start:]
+                for i in range(size):
+                    drawn = (
+                        float(counts_0[i]),
+                        float(counts_1[i]),
+                        float(counts_2[i]),
+                        float(counts_3[i]),
+                    )
+                    sums[i] = _add_products(sums[i], shares_0, drawn)
+                    sums[step + i] = _add_products(sums[step + i], shares_1, drawn)
+                    sums[2 * step + i] = _add_products(sums[2 * step + i], shares_2, drawn)
+                    sums[3 * step + i] = _add_products(sums[3 * step + i], shares_3, drawn)
+            for k in range(_TILE):
+                copy_floats(sums[k * step : k * step + size], out[row + k, first + start :])
+
+
+def resampled_sums(shares: Floats, seed: int, resamples: int) -> Floats:
+    """Add up shares, shaped (..., buckets), in each resample: (..., resamples)."""
+    rows, buckets = math.prod(shares.shape[:-1]), shares.shape[-1]
+    table = np.zeros((_whole_tiles(rows), _whole_tiles(buckets)))
+    table[:rows, :buckets] = shares.reshape(rows, buckets)
+    out = np.empty((len(table), resamples))
+    for batch in range(resamples // _RESAMPLES):
+        _product.run(table, _counts(seed, batch, buckets), out, batch * _RESAMPLES)
+    return out[:rows].reshape(*shares.shape[:-1], resamples)
 
 
 def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
-    """Return the percentiles of the draws at both tails, stretched to hold the value itself."""
-    low, high = percentiles(draws, tail)
+    """Return the percentiles of one score's draws at both tails, stretched to hold the score."""
+    low, high = percentiles(draws, np.array(tail)).tolist()
     return min(low, value), max(high, value)
 
 
-def percentiles(draws: Floats, tail: float) -> tuple[float, float]:
-    """Return `np.quantile` at both tails, without its overhead."""
-    last, ordered = len(draws) - 1, np.sort(draws)
-    rank, fraction = divmod(tail * last, 1)
-    low, high = ordered[[int(rank), last - int(rank)]].tolist()
-    above, below = ordered[[int(rank) + 1, last - int(rank) - 1]].tolist()
-    return low + fraction * (above - low), high + fraction * (below - high)
+def percentiles(draws: Floats, tails: Floats) -> Floats:
+    """Return `np.quantile` along the last axis at both tails, as a new last axis of two.
+
+    `tails` has a share for each row of the last two axes.
+    """
+    ordered, out = np.sort(draws.reshape(-1, draws.shape[-1])), np.empty((*draws.shape[:-1], 2))
+    _interpolate_tails.run(ordered, tails.ravel(), out.reshape(-1, 2))
+    return out
+
+
+@kernel(types.void(MATRIX, CELL, MATRIX))
+def _interpolate_tails(ordered: Floats, tails: Floats, out: Floats) -> None:
+    """Write both percentiles of each sorted row. The tails repeat, if there are more rows."""
+    last = ordered.shape[1] - 1
+    for row in range(len(ordered)):
+        place, draws = tails[row % len(tails)] * last, ordered[row]
+        rank = int(place)
+        low, high = draws[rank], draws[last - rank]
+        out[row, 0] = low + (place - rank) * (draws[rank + 1] - low)
+        out[row, 1] = high + (place - rank) * (draws[last - rank - 1] - high)

@@ -9,7 +9,7 @@ from fastmetrics._engine.executor import LocalSource
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.buckets import Resampling, group_of_rows, unit_of_rows
-from fastmetrics._intervals.dependence import Blocks, Levels
+from fastmetrics._intervals.dependence import Blocks, choose_blocks
 from fastmetrics._intervals.estimates import UNDEFINED, Estimate, percentiles_for
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -68,8 +68,10 @@ def over_series(
         return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
 
     if options.is_automatic:  # the series are in the order of their labels
-        blocks = Levels(np.ones(count)).choose(scores, options.buckets)
-        buckets = resampling.block_numbers(count, blocks.number)
+        edges = np.array([0, count], np.int64)
+        (blocks,) = choose_blocks(scores, np.ones(count), edges, options.buckets)
+        sizes = np.diff(resampling.block_starts(count, blocks.number), append=count)
+        buckets = np.arange(blocks.number, dtype=np.int64).repeat(sizes)
     else:
         distinct, codes = np.unique(units[scored], return_inverse=True)
         blocks = Blocks(min(len(distinct), options.buckets))
