@@ -56,7 +56,7 @@ class ImaginedPool:
         finally:
             stop()
         alone = thread_time() - start
-        together = max(*clocks, alone / THREADS)
+        together = max([*clocks, alone / THREADS])
         outside_kernels = alone - (self.in_kernels - in_kernels)
         self.saved = saved + alone - together
         self.saved_with_gil = saved_with_gil + alone - max(together, outside_kernels)

@@ -176,7 +176,7 @@ def task_size(items: int, fewest: int, most: int) -> int:
 
 def run_tasks(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
-    if count == 1 or get_num_threads() == 1:
+    if count <= 1 or get_num_threads() == 1:
         for number in range(count):
             task(number)
         return

@@ -59,8 +59,8 @@ def estimate(
 ) -> tuple[list[Estimates], list[Caveat]]:
     """Score each model with intervals, in each group of the source's state from a first read.
 
-    Without that state, the source has no keys and the list has one item. `known` has the query's
-    aggregates if there was a first read, shaped (groups, models, 1).
+    Without that state, the source has no keys and the list has one item. `known` has any quantiles
+    that the first read found.
     """
     index = first_state and first_state.index
     quantiles = QuantileFinder(source, query.plan.quantiles, known, index)
@@ -70,11 +70,9 @@ def estimate(
     plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
     buckets = read_buckets(plan, source, options, first_state)
 
-    state, starts = buckets.state, buckets.edges[:-1]
-    # All rows together get the same bits whether or not the call has groups, and so a first read.
-    aggregates = dict(known) if index else state.total().summarise(query.plan.summaries)
+    totals = buckets.totals()
     with np.errstate(all="ignore"):
-        aggregates |= {each: np.add.reduceat(state.value_of(each), starts) for each in extra}
+        aggregates: dict[Aggregate, Floats] = {k: totals.value_of(k) for k in plan.summaries}
     for quantile, values in quantiles.values.items():
         aggregates[quantile] = (
             aggregates[proxies[quantile][0]] if quantile.loss else values[..., None]
@@ -90,11 +88,11 @@ def estimate(
         {name: values.reshape(groups, models).T for name, values in scores.items()},
         options,
     )
-    by_group, counts = bootstrap.run(buckets, quantiles), np.add.reduceat(state.row_counts, starts)
+    by_group = bootstrap.run(buckets, quantiles)
     return [
         Estimates(by_model, n[SCORED], n[DROPPED], buckets.clusters)
-        for by_model, n in zip(by_group, counts.tolist(), strict=True)
-    ], caveats + crossing_caveats(state.crossed)
+        for by_model, n in zip(by_group, totals.row_counts.tolist(), strict=True)
+    ], caveats + crossing_caveats(totals.crossed)
 
 
 def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:

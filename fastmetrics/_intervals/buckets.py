@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import SHORTEST_RUNS, WORDS, Codes, IntegerRange, Words
+from fastmetrics._cpu.program import merge_into
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
@@ -38,6 +39,7 @@ _RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bu
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 _SLICE_ROWS = 2**22
+_MERGES_PER_TASK = 2**13
 _PROBED_ROWS = 2048  # which show whether clusters are worth a scan for their runs
 _PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
 
@@ -92,6 +94,20 @@ class Buckets(NamedTuple):
     state: State
     edges: Integers  # where each group's buckets begin, and then where the last group's end
     clusters: int  # the distinct clusters or blocks, counted only so far, and only without groups
+
+    def totals(self) -> State:
+        """Merge the buckets of each group, on threads. The result has no index."""
+        state, edges = self.state, self.edges
+        cells = np.tile(state.layout.identity(1), (len(edges) - 1, state.cells_per_group, 1))
+        groups = np.arange(len(cells), dtype=np.int64).repeat(np.diff(edges))
+
+        def merge_some(first: int, end: int) -> None:
+            cut = slice(edges[first], edges[end])
+            merge_into(state.layout, cells, groups[cut], state.flat_cells[cut])
+
+        threads.run_ranges(merge_some, edges * state.cells_per_group, _MERGES_PER_TASK)
+        row_counts = np.add.reduceat(state.row_counts, edges[:-1])
+        return state._replace(cells=cells[:, :, None], row_counts=row_counts, index=None)
 
 
 def read_buckets(
