@@ -193,6 +193,16 @@ def run_tasks(task: Callable[[int], None], count: int) -> None:
     share_work(work, min(get_num_threads(), count), remaining.clear)
 
 
+def run_slices(task: Callable[[slice], object], items: int, values: int) -> None:
+    """Run `task` on equal slices of some items, one for each thread that their values are worth."""
+    cuts = even_slices(items, threads_for(values))
+
+    def run(number: int) -> None:
+        task(cuts[number])
+
+    run_tasks(run, len(cuts))
+
+
 def run_and_merge(
     task: Callable[[int], Result], count: int, merge: Callable[[Result], None]
 ) -> None:

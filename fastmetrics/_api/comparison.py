@@ -23,9 +23,8 @@ from fastmetrics._api.report import (
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
 from fastmetrics._intervals.estimates import Estimate, Estimates
-from fastmetrics._intervals.resampling import bounds
+from fastmetrics._intervals.resampling import bounds, combined
 from fastmetrics._jit import guard
-from fastmetrics._statistics.arithmetic import ROUNDING
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
 
@@ -163,10 +162,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         value = new.value + sign * old.value - shift
         if new.draws is None or old.draws is None:
             return Interval(value, math.nan, math.nan, new.note if new.draws is None else old.note)
-        draws = new.draws + sign * old.draws - shift
-        # Each resample has its own rounding: one without an outlier may be far smaller.
-        sizes = np.maximum(np.abs(new.draws), np.abs(old.draws)).clip(better is Better.HIGHER)
-        draws[np.abs(draws) <= ROUNDING * sizes] = 0.0
+        draws = combined(new.draws, old.draws, sign, shift, float(better is Better.HIGHER))
         return Interval(value, *bounds(value, draws, new.tail), new.note)
 
     def _deciding(self, metric: str, new: Estimate, old: Estimate) -> Interval:

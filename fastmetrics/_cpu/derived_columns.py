@@ -34,7 +34,7 @@ from fastmetrics._views.chunk import Chunk
 
 _LANES = 4 * LINE  # rows that are sorted together
 _BLOCK_VALUES = 2**13
-_TASK_VALUES = 2**19
+_FEWEST_VALUES, _MOST_VALUES = 2**18, 2**20  # in a task
 
 # The fields of a column's line in the program, and of the line for one array of members.
 _KERNEL, _SETTINGS, _SETTINGS_SIZE, _SORTS = range(4)
@@ -249,7 +249,11 @@ def compute_columns(chunk: Chunk, wanted: Sequence[Column]) -> DerivedColumns:
     )
 
     block_rows = min(max(_BLOCK_VALUES // count // _LANES, 1) * _LANES, MOST_ROWS)
-    blocks_per_task = max(_TASK_VALUES // (count * min(block_rows, chunk.rows)), 1)
+    block_values = count * min(block_rows, max(chunk.rows, _LANES))  # idle lanes cost as much
+    blocks_per_task = threads.task_size(
+        outputs * -(-chunk.rows // block_rows),
+        *(max(values // block_values, 1) for values in (_FEWEST_VALUES, _MOST_VALUES)),
+    )
     across = range(0, outputs, blocks_per_task)
     down = range(0, chunk.rows, max(blocks_per_task // outputs, 1) * block_rows)
     columns, crossed = np.empty((len(wanted), outputs, chunk.rows)), []

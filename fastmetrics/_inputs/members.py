@@ -18,6 +18,8 @@ from fastmetrics._inputs.uncertain import Uncertain, check_levels
 from fastmetrics._recognition import AnyArray, is_instance
 from fastmetrics._views.chunk import Chunk, Grid, Members, Operand
 
+MOST_MEMBERS = 100_000  # Ctrl-C must wait while a row's members are sorted: about 0.2 s for so many
+
 
 def _noun(y_pred: Uncertain) -> str:
     return "quantiles" if y_pred._levels else "members"
@@ -138,6 +140,11 @@ def _to_members(
     if not count or (levels and count != len(levels)):
         wanted = f", for {len(levels)} levels" if levels else ""
         raise ValueError(f"y_pred has {count} {_noun(y_pred)} to each true value{wanted}.")
+    if not levels and count > MOST_MEMBERS:
+        raise ValueError(
+            f"y_pred has {count:,} members to each true value, and the limit is {MOST_MEMBERS:,}. "
+            f"Score a sample of them, or check that they lie along axis={y_pred._axis}."
+        )
 
     grid, flattened = grid or Grid(truth.shape, (0,), (0,), 0, None), []
     for part in parts:  # the members are one more axis that is kept, and the last

@@ -109,7 +109,7 @@ class Ensemble(Uncertain):
     ----------
     members : array-like
         It has one axis more than y_true. For a table: a list of the names of columns, or the
-        name of one column of lists.
+        name of one column of lists. There may be at most 100,000 members.
     axis : int or str, default -1
         The axis of the members, or that dimension of a DataArray.
 

@@ -84,8 +84,9 @@ class BucketPlan(Plan):
         return np.tile(self._initial[0, 0], (outputs, 1))
 
     def initial_cells(self, index: GroupIndex, model: int, outputs: int) -> Floats:
-        groups = index.integers() >> _PLACE_BITS if len(self._initial) > 1 else 0
-        return np.asarray(self._initial[:, model].take(groups, axis=0))
+        if len(self._initial) == 1:
+            return np.asarray(self._initial[0, model])
+        return _take(self._initial[:, model].copy(), index.integers() >> _PLACE_BITS)
 
 
 class Buckets(NamedTuple):
@@ -295,14 +296,13 @@ def _runs(starts: Integers, first_row: int, rows: int) -> tuple[Codes, Integers]
 
 
 def _take(values: NDArray[Any], order: NDArray[Any]) -> NDArray[Any]:
-    """Return an array's rows in another order, copied on threads."""
-    out = np.empty_like(values)
-    cuts = threads.even_slices(len(order), threads.threads_for(values.size))
+    """Return some rows of an array, copied on threads."""
+    out = np.empty((len(order), *values.shape[1:]), values.dtype)
 
-    def copy(task: int) -> None:
-        values.take(order[cuts[task]], axis=0, out=out[cuts[task]], mode="clip")  # unbuffered
+    def copy(cut: slice) -> None:
+        values.take(order[cut], axis=0, out=out[cut], mode="clip")  # the default mode buffers
 
-    threads.run_tasks(copy, len(cuts))
+    threads.run_slices(copy, len(order), out.size)
     return out
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -30,7 +30,10 @@ from fastmetrics._statistics.statistic import (
 
 @dataclass(frozen=True, eq=False)
 class _RetainedQuantile(Quantile):
-    """A quantile of arrays that retains each model's bracket, which may hold nearby ones too."""
+    """A quantile of arrays that retains each model's bracket, which may hold nearby ones too.
+
+    Its search ends there, with NaN, so that the selections of all models can share the threads.
+    """
 
     brackets: dict[int, Any] = field(default_factory=dict)
     model: int = 0
@@ -40,10 +43,10 @@ class _RetainedQuantile(Quantile):
 
     def partial_result(self, synopsis: Any, cells: Any = None) -> PartialResult:
         self.brackets[self.model] = synopsis
-        return super().partial_result(synopsis.copy())
+        return PartialResult(np.full(1, np.nan))
 
     def at(self, model: int, level: float) -> float:
-        """Return a model's quantile at another level, or NaN if that takes another read."""
+        """Return a model's quantile at a level, or NaN if that takes another read."""
         values, unfinished = self.brackets[model].copy().narrow(level)
         return math.nan if unfinished else float(values[0])
 
@@ -69,8 +72,12 @@ class QuantileFinder:
         unknown = [quantile for quantile in quantiles if quantile not in self.values]
         if isinstance(source, ArraySource):
             self._retained = {k: _RetainedQuantile(k.row_function, k.level) for k in unknown}
-        plain = [self._retained.get(k) or Quantile(k.row_function, k.level) for k in unknown]
-        self.values.update(zip(unknown, self._measure(plain), strict=True))
+            found = self._measure(list(self._retained.values()))
+            levels = (np.full_like(each, k.level) for k, each in zip(unknown, found, strict=True))
+            found = self.near(list(zip(unknown, levels, strict=True)))
+        else:
+            found = self._measure([Quantile(k.row_function, k.level) for k in unknown])
+        self.values.update(zip(unknown, found, strict=True))
 
     def _measure(self, quantiles: Sequence[Quantile]) -> list[Floats]:
         """Find quantiles in one search, and return each as (groups, models)."""
@@ -81,10 +88,20 @@ class QuantileFinder:
         return [values[quantile][..., 0] for quantile in quantiles]
 
     def near(self, requests: Sequence[tuple[Quantile, Floats]]) -> list[Floats]:
-        """Find quantiles at other levels, each given as (groups, models) beside a known one."""
-        values = threads.run_in_order(
-            partial(self._from_brackets, *request) for request in requests
-        )
+        """Find quantiles at levels given as (groups, models), from any bracket that holds them."""
+        values = [np.full(levels.shape, np.nan) for _, levels in requests]
+        cases = [
+            (number, model)
+            for number, (quantile, levels) in enumerate(requests)
+            for model in range(levels.size if quantile in self._retained else 0)
+        ]
+
+        def select(task: int) -> None:
+            number, model = cases[task]
+            quantile, levels = requests[number]
+            values[number][0, model] = self._retained[quantile].at(model, levels.item(model))
+
+        threads.run_tasks(select, len(cases))
         missed = {}
         for number, (quantile, levels) in enumerate(requests):
             if np.isnan(values[number]).any():
@@ -96,12 +113,6 @@ class QuantileFinder:
         for number, found in zip(missed, self._measure(list(missed.values())), strict=True):
             values[number] = found
         return values
-
-    def _from_brackets(self, quantile: Quantile, levels: Floats) -> Floats:
-        """Return what the retained brackets tell of other levels, with NaN for the rest."""
-        if not (retained := self._retained.get(quantile)):
-            return np.full(levels.shape, np.nan)
-        return np.array([[retained.at(model, level) for model, level in enumerate(levels[0])]])
 
 
 BOUND, BELOW, _, AT, _ = range(5)

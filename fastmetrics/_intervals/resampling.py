@@ -8,19 +8,20 @@ first order is not enough, and each resample's cells are merged in full.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmetrics import _threads as threads
 from fastmetrics._cpu.program import copy_floats, merge_into
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import multiply_add, stack_array
 from fastmetrics._jit.kernel import jitable, kernel
-from fastmetrics._statistics.arithmetic import Flags, Floats, Integers
-from fastmetrics._statistics.statistic import CELL, MATRIX, Layout
+from fastmetrics._statistics.arithmetic import ROUNDING, Flags, Floats, Integers
+from fastmetrics._statistics.statistic import BLOCK, CELL, MATRIX, Layout
 
 _RESAMPLES = 2000  # are drawn at a time
 _IN_EACH_TAIL = 40
@@ -29,6 +30,7 @@ _FEW = 16  # buckets; one resample in ten million draws none of so many
 _TILE = 4  # the rows and the buckets that a step of the product takes, which fit the registers
 _TILE_RESAMPLES = 256  # so that those rows' sums stay in the nearest cache
 _TILE_VALUES = _TILE * _TILE_RESAMPLES
+_COST_OF_SHARE = 32  # in a batch of resamples, as so many values that a pass reads
 
 
 def empty_cells(layout: Layout, buckets: int, models: int) -> Floats:
@@ -176,9 +178,35 @@ def resampled_sums(shares: Floats, seed: int, resamples: int) -> Floats:
     table = np.zeros((_whole_tiles(rows), _whole_tiles(buckets)))
     table[:rows, :buckets] = shares.reshape(rows, buckets)
     out = np.empty((len(table), resamples))
+
+    def multiply(counts: NDArray[np.int8], first: int, tiles: slice) -> None:
+        cut = slice(_TILE * tiles.start, _TILE * tiles.stop)
+        _product.run(table[cut], counts, out[cut], first)
+
     for batch in range(resamples // _RESAMPLES):
-        _product.run(table, _counts(seed, batch, buckets), out, batch * _RESAMPLES)
+        task = partial(multiply, _counts(seed, batch, buckets), batch * _RESAMPLES)
+        threads.run_slices(task, len(table) // _TILE, _COST_OF_SHARE * table.size)
     return out[:rows].reshape(*shares.shape[:-1], resamples)
+
+
+def combined(new: Floats, old: Floats, sign: int, shift: float, least_size: float) -> Floats:
+    """Return `new + sign * old - shift` for two models' draws, with 0 where that is mere rounding.
+
+    The draws round as numbers of at least `least_size` do.
+    """
+    out = np.empty(len(new))
+    _combine.run(new, old, float(sign), float(shift), least_size, out)
+    return out
+
+
+@kernel(types.void(BLOCK, BLOCK, *[types.float64] * 3, CELL))
+def _combine(
+    new: Floats, old: Floats, sign: float, shift: float, least_size: float, out: Floats
+) -> None:
+    for i in range(len(out)):
+        # Each resample has its own rounding: one without an outlier may be far smaller.
+        value, size = new[i] + sign * old[i] - shift, max(abs(new[i]), abs(old[i]), least_size)
+        out[i] = 0.0 if abs(value) <= ROUNDING * size else value
 
 
 def bounds(value: float, draws: Floats, tail: float) -> tuple[float, float]:
