@@ -85,3 +85,12 @@ def test_a_helper_that_never_came_holds_nothing(set_threads):
     free.set()
     assert busy.result()
     assert alive is None
+
+
+@pytest.mark.parametrize(
+    ("count", "items", "tasks"),
+    [(1, 250, 3), (2, 250, 4), (16, 1700, 32), (16, 320, 16), (16, 25, 3)],
+)
+def test_tasks_follow_the_thread_count(set_threads, count, items, tasks):
+    set_threads(count)
+    assert len(range(0, items, threads.task_size(items, fewest=10, most=100))) == tasks

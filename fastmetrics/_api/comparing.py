@@ -21,7 +21,7 @@ from fastmetrics._intervals.series import ONE_SERIES, over_series, resampling_un
 if TYPE_CHECKING:
     from fastmetrics._history.scales import Scales
 
-MOST_INTERVALS = 2000  # groups times models; each takes some milliseconds, and 16 KB a metric
+MOST_INTERVALS = 2000  # groups times models; each keeps 16 KB a metric
 
 
 def run_comparison(

@@ -31,7 +31,7 @@ from fastmetrics._intervals.estimates import (
     percentiles_for,
 )
 from fastmetrics._intervals.quantiles import QuantileFinder, WeightBelow, squared_weights
-from fastmetrics._intervals.samples import Samples
+from fastmetrics._intervals.samples import Samples, group_totals
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Flags, Floats, Integers
@@ -70,9 +70,9 @@ def estimate(
     plan = BucketPlan([*query.plan.summaries, *extra], query.plan.domains, groups, models)
     buckets = read_buckets(plan, source, options, first_state)
 
-    totals = buckets.totals()
-    with np.errstate(all="ignore"):
-        aggregates: dict[Aggregate, Floats] = {k: totals.value_of(k) for k in plan.summaries}
+    state = buckets.state
+    totals = group_totals(plan, state.flat_cells, buckets.edges)
+    aggregates: dict[Aggregate, Floats] = {k: values[..., None] for k, values in totals.items()}
     for quantile, values in quantiles.values.items():
         aggregates[quantile] = (
             aggregates[proxies[quantile][0]] if quantile.loss else values[..., None]
@@ -89,10 +89,11 @@ def estimate(
         options,
     )
     by_group = bootstrap.run(buckets, quantiles)
+    row_counts = np.add.reduceat(state.row_counts, buckets.edges[:-1])
     return [
         Estimates(by_model, n[SCORED], n[DROPPED], buckets.clusters)
-        for by_model, n in zip(by_group, totals.row_counts.tolist(), strict=True)
-    ], caveats + crossing_caveats(totals.crossed)
+        for by_model, n in zip(by_group, row_counts.tolist(), strict=True)
+    ], caveats + crossing_caveats(state.crossed)
 
 
 def _proxies(quantile: Quantile, values: Floats) -> tuple[Summary, ...]:

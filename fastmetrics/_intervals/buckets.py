@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import SHORTEST_RUNS, WORDS, Codes, IntegerRange, Words
-from fastmetrics._cpu.program import merge_into
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
@@ -39,7 +38,6 @@ _RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bu
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 _SLICE_ROWS = 2**22
-_MERGES_PER_TASK = 2**13
 _PROBED_ROWS = 2048  # which show whether clusters are worth a scan for their runs
 _PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
 
@@ -95,20 +93,6 @@ class Buckets(NamedTuple):
     state: State
     edges: Integers  # where each group's buckets begin, and then where the last group's end
     clusters: int  # the distinct clusters or blocks, counted only so far, and only without groups
-
-    def totals(self) -> State:
-        """Merge the buckets of each group, on threads. The result has no index."""
-        state, edges = self.state, self.edges
-        cells = np.tile(state.layout.identity(1), (len(edges) - 1, state.cells_per_group, 1))
-        groups = np.arange(len(cells), dtype=np.int64).repeat(np.diff(edges))
-
-        def merge_some(first: int, end: int) -> None:
-            cut = slice(edges[first], edges[end])
-            merge_into(state.layout, cells, groups[cut], state.flat_cells[cut])
-
-        threads.run_ranges(merge_some, edges * state.cells_per_group, _MERGES_PER_TASK)
-        row_counts = np.add.reduceat(state.row_counts, edges[:-1])
-        return state._replace(cells=cells[:, :, None], row_counts=row_counts, index=None)
 
 
 def read_buckets(
@@ -168,15 +152,16 @@ class _Assigner:
         return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << _PLACE_BITS) + places)
 
     def in_order(self, state: State) -> State:
-        """Sort the buckets of a whole read, and merge any that are finer than its length asks."""
+        """Sort the buckets that a whole read has filled, and merge any that are too fine."""
         assert state.index
         labels = coarse = state.index.integers()
         if not (self._index and self._options.is_automatic):  # whose lengths were known before
             starts = self.starts(int(state.row_counts[:, SEEN].sum())).ravel()
             coarse = starts[starts.searchsorted(labels, "right") - 1]
-        if (coarse[1:] > coarse[:-1]).all():
+        filled = np.flatnonzero(state.row_counts[:, SEEN])
+        if len(filled) == len(coarse) and (coarse[1:] > coarse[:-1]).all():
             return state._replace(index=GroupIndex.from_integers("bucket", coarse))
-        order = coarse.argsort(kind="stable")
+        order = filled[coarse[filled].argsort(kind="stable")]
         if np.diff(coarse[order]).all():
             index, cells = (
                 GroupIndex.from_integers("bucket", coarse[order]),
@@ -243,7 +228,10 @@ class _Assigner:
         counts[0] = group_rows
         before = counts.cumsum(axis=0)  # each group's rows before each slice, and after the last
         group_rows[:] = before[-1]
-        labels = np.append(starts, starts[-1, 0] + 2**_PLACE_BITS)
+        labels = starts.ravel()
+        if self._options.is_automatic:  # runs beyond a group's rows would leave holes in the ids
+            reached = starts[starts <= starts[:, :1] + (group_rows[:, None] - 1).clip(0)]
+            labels = np.append(reached, starts[-1, 0] + 2**_PLACE_BITS)
 
         def assign(task: int) -> None:
             own, own_ranks = groups[cuts[task]], ranks[cuts[task]]

@@ -4,7 +4,7 @@ A bucket's share of a sum is its own sum, and its share of any other aggregate i
 all buckets less that without it. A resample adds up those shares, each as often as its bucket is
 drawn. For a sum that is exact, and for a variance it is right to first order. So one matrix product
 gives every resample, and a metric's own formula finishes them. Where one bucket outweighs the rest,
-first order is not enough, and each resample's cells are merged in full.
+first order is not enough, and `variances` finds each resample's cells in full.
 """
 
 import math
@@ -33,9 +33,9 @@ _TILE_VALUES = _TILE * _TILE_RESAMPLES
 _COST_OF_SHARE = 32  # in a batch of resamples, as so many values that a pass reads
 
 
-def empty_cells(layout: Layout, buckets: int, models: int) -> Floats:
+def _empty_cells(layout: Layout, buckets: int, models: int) -> Floats:
     """Return so many buckets that have no rows, to merge others into."""
-    return np.tile(layout.identity(models), (buckets, 1, 1))
+    return np.tile(layout.identity(1), (buckets, models, 1))
 
 
 def block_starts(runs: int | Integers, blocks: int) -> Integers:
@@ -43,12 +43,24 @@ def block_starts(runs: int | Integers, blocks: int) -> Integers:
     return np.asarray(-(-np.arange(blocks, dtype=np.int64) * runs // blocks))
 
 
+def merged_ranges(
+    layout: Layout, cells: Floats, starts: Integers, picks: Integers | None = None
+) -> Floats:
+    """Merge the buckets from each start to the next, among all of them or among some picks."""
+    merged = _empty_cells(layout, len(starts), cells.shape[1])
+    if layout.fields:
+        picks = np.arange(len(cells), dtype=np.int64) if picks is None else picks
+        places = np.arange(len(starts), dtype=np.int64).repeat(np.diff(starts, append=len(picks)))
+        merge_into(layout, merged, places, cells, picks)
+    return merged
+
+
 def all_but_one(layout: Layout, cells: Floats, edges: Integers) -> Floats:
     """Return, for each bucket, all the others of its group merged. `edges` divides the groups."""
     has_next = np.ones(len(cells), bool)
     has_next[edges[1:] - 1] = False
     inner = np.flatnonzero(has_next).astype(np.int64, copy=False)
-    others, onward = empty_cells(layout, *cells.shape[:2]), cells.copy()
+    others, onward = _empty_cells(layout, *cells.shape[:2]), cells.copy()
     others[inner + 1] = cells[inner]
     # Merges go in order, so these two accumulate: the buckets before each, and those from each on.
     merge_into(layout, others, inner + 1, others, inner)
@@ -106,11 +118,9 @@ def is_lopsided(shares: Floats) -> Flags:
 
 def merged_resamples(layout: Layout, cells: Floats, seed: int, resamples: int) -> Floats:
     """Merge the cells of the buckets that each resample draws, as `resampled_sums` draws them."""
-    totals = empty_cells(layout, resamples, cells.shape[1])
-    for batch, into in enumerate(np.split(totals, resamples // _RESAMPLES)):
-        places = np.arange(_RESAMPLES, dtype=np.int64).repeat(len(cells))
-        merge_into(layout, into, places, cells, _picks(seed, batch, len(cells)).ravel())
-    return totals
+    starts = len(cells) * np.arange(_RESAMPLES, dtype=np.int64)
+    batches = (_picks(seed, batch, len(cells)).ravel() for batch in range(resamples // _RESAMPLES))
+    return np.concatenate([merged_ranges(layout, cells, starts, picks) for picks in batches])
 
 
 def _whole_tiles(count: int) -> int:

@@ -12,13 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._cpu.program import merge_into
 from fastmetrics._engine.metric import absolute_errors, squared_errors, squared_errors_for_root
+from fastmetrics._engine.state import Plan
 from fastmetrics._intervals import resampling
 from fastmetrics._intervals.quantiles import WeightBelow
+from fastmetrics._intervals.variances import resampled_cells
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import Layout, Summary
 from fastmetrics._statistics.sums import Count, Sum, total_weight
+
+_CELLS_PER_TASK = 2**13  # they stay in cache while each summary is read from them
 
 
 def _as_plain_sum(summary: Summary) -> Summary | None:
@@ -27,6 +30,28 @@ def _as_plain_sum(summary: Summary) -> Summary | None:
         return squared_errors
     is_sum = isinstance(summary.statistic, Count | Sum | WeightBelow)
     return summary if is_sum or summary in (absolute_errors, squared_errors) else None
+
+
+def group_totals(plan: Plan, cells: Floats, edges: Integers) -> dict[Summary, Floats]:
+    """Return each summary over all of each group's buckets, shaped (groups, models)."""
+    totals = {
+        summary: np.full((len(edges) - 1, cells.shape[1]), np.nan) for summary in plan.summaries
+    }
+
+    def add_up(first: int, end: int) -> None:
+        own, starts = cells[edges[first] : edges[end]], edges[first:end] - edges[first]
+        parts = {summary: values[first:end] for summary, values in totals.items()}
+        with np.errstate(all="ignore"):
+            for summary in filter(_as_plain_sum, parts):
+                parts[summary][:] = np.add.reduceat(plan.value_of(summary, own), starts)
+            # Merged cells give the other summaries, and judge a sum that has left float64's range.
+            if unknown := [k for k, values in parts.items() if not np.isfinite(values).all()]:
+                merged = resampling.merged_ranges(plan, own, starts)
+                for k in unknown:
+                    np.copyto(parts[k], plan.value_of(k, merged), where=~np.isfinite(parts[k]))
+
+    threads.run_ranges(add_up, edges * cells.shape[1], _CELLS_PER_TASK)
+    return totals
 
 
 class Samples(NamedTuple):
@@ -65,12 +90,7 @@ class Samples(NamedTuple):
         kept = (self.edges[groups] - offsets).repeat(sizes) + np.arange(sizes.sum())
         starts = (offsets[:, None] + resampling.block_starts(sizes[:, None], count)).ravel()
         sums = {k: np.add.reduceat(v.take(kept, 1), starts, axis=1) for k, v in self.sums.items()}
-        cells = resampling.empty_cells(self.layout, len(starts), self.cells.shape[1])
-        if self.layout.fields:
-            places = np.arange(len(starts), dtype=np.int64).repeat(
-                np.diff(starts, append=len(kept))
-            )
-            merge_into(self.layout, cells, places, self.cells, kept)
+        cells = resampling.merged_ranges(self.layout, self.cells, starts, kept)
         return Samples(count * np.arange(len(groups) + 1, dtype=np.int64), sums, self.layout, cells)
 
     def leave_one_out(self, summaries: Collection[Summary]) -> dict[Summary, Floats]:
@@ -104,15 +124,17 @@ class Samples(NamedTuple):
         ends = np.cumsum([len(each) for each in shares.values()])
         draws = dict(zip(shares, np.split(table, ends[:-1]), strict=True))
 
-        def merge_in_full(model: int, group: int) -> None:
-            cells = self.cells[slice(*self.edges[group : group + 2]), model : model + 1].copy()
-            merged = resampling.merged_resamples(self.layout, cells, seed, resamples)
-            with np.errstate(all="ignore"):
-                for summary in without:
-                    draws[summary][model, group] = self.layout.value_of(summary, merged)[:, 0]
+        def draw_in_full(model: int, group: int) -> None:
+            cells = self.cells[slice(*self.edges[group : group + 2]), model]
+            for statistic, fields in self.layout.fields.items():
+                if summaries := [each for each in without if each.statistic == statistic]:
+                    with np.errstate(all="ignore"):
+                        full = resampled_cells(statistic, cells[:, fields], seed, resamples)
+                        for summary in summaries:
+                            draws[summary][model, group] = summary.read(full.T)
 
         if without:
             lopsided = np.broadcast_arrays(*map(resampling.is_lopsided, shares.values()))
             cases = np.argwhere(np.any(lopsided, axis=0)).tolist()
-            threads.run_tasks(lambda task: merge_in_full(*cases[task]), len(cases))
+            threads.run_tasks(lambda task: draw_in_full(*cases[task]), len(cases))
         return draws

@@ -222,7 +222,8 @@ def test_every_mode(mode, wrap, metrics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expected = arrays(Y, wrap(GAPPED), metrics=metrics, nan_policy="omit")
     monkeypatch.setattr(update, "_SLICE_VALUES", 128)
-    monkeypatch.setattr(derived_columns, "_TASK_VALUES", 1)
+    monkeypatch.setattr(derived_columns, "_FEWEST_VALUES", 1)
+    monkeypatch.setattr(derived_columns, "_MOST_VALUES", 1)
     monkeypatch.setattr(arrow, "BATCH_VALUES", 900)
     assert_same(MODES[mode](wrap, metrics=metrics, nan_policy="omit"), expected)
     for place, shop in enumerate("abc"):
@@ -455,3 +456,18 @@ def test_members_whose_index_is_in_another_order():
     ):
         with pytest.raises(ValueError, match="in another order"):
             fm.evaluate(y, y_pred)
+
+
+def test_the_limit_on_members(monkeypatch):
+    members = np.arange(100_001.0)[None]
+    assert fm.evaluate([0], fm.Ensemble(members[:, :-1]), "mae")["mae"] == 49_999.5
+    monkeypatch.delattr(derived_columns, "_derive_tile")  # so the refusal must come before any work
+    table = pa.table({"y": [0.0], "all": members.tolist()})
+    for call in (
+        lambda: fm.evaluate([0], fm.Ensemble(members)),
+        lambda: fm.compare([0], {"many": fm.Ensemble(members)}),
+        lambda: fm.Accumulator().update([0], fm.Ensemble(members)),
+        lambda: fm.evaluate_table(table, "y", fm.Ensemble("all")),
+    ):
+        with pytest.raises(ValueError, match=r"100,001 members .* the limit is 100,000"):
+            call()
