@@ -25,6 +25,7 @@ from fastmetrics._groups.keys import Keys
 from fastmetrics._groups.labels import Label
 from fastmetrics._intervals.hashing import hash_and_count
 from fastmetrics._jit import types
+from fastmetrics._jit.intrinsics import LINE
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._quantiles.ranks import effective_count
 from fastmetrics._statistics.arithmetic import GOLDEN, Floats, Integers, random_bits
@@ -163,13 +164,9 @@ class _Assigner:
             return state._replace(index=GroupIndex.from_integers("bucket", coarse))
         order = filled[coarse[filled].argsort(kind="stable")]
         if np.diff(coarse[order]).all():
-            index, cells = (
-                GroupIndex.from_integers("bucket", coarse[order]),
-                _take(state.cells, order),
-            )
-            return state._replace(
-                cells=cells, row_counts=_take(state.row_counts, order), index=index
-            )
+            index = GroupIndex.from_integers("bucket", coarse[order])
+            cells, row_counts = _take(state.cells, order), _take(state.row_counts, order)
+            return state._replace(cells=cells, row_counts=row_counts, index=index)
         labels, new_ids = np.unique(coarse, return_inverse=True)
         return state.regroup(new_ids.astype(np.int64), GroupIndex.from_integers("bucket", labels))
 
@@ -219,7 +216,8 @@ class _Assigner:
         """Return each grouped row's bucket, and the buckets' labels. Count it in `group_rows`."""
         groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
         cuts = threads.slices_for_threads(len(groups))
-        counts = np.zeros((len(cuts) + 1, len(index)), np.int64)
+        # The padding keeps each task's counts off its neighbour's cache lines.
+        counts = np.zeros((len(cuts) + 1, len(index) + 2 * LINE), np.int64)[:, : len(index)]
 
         def count(task: int) -> None:
             _rank_within_groups.run(groups[cuts[task]], counts[task + 1], ranks[cuts[task]])
