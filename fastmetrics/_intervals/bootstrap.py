@@ -42,8 +42,7 @@ _FEWEST_BEYOND = 5  # rows, on each side of a quantile
 _OF_MAXIMUM = "resampling does not hold for a maximum"
 _TOO_FAR_OUT = "too few rows lie beyond the quantile"
 _UNDEFINED_IN_SOME = "undefined in some resamples"
-# The buckets of one model in a task, where a group's resamples cost as much as so many more.
-_FEWEST_IN_TASK, _MOST_IN_TASK, _COST_OF_RESAMPLES = 2**13, 2**16, 1024
+_FEWEST_IN_TASK, _MOST_IN_TASK = 2**13, 2**16  # buckets of one model, or pairs of resamples
 
 # For each quantile, the sums that tell how it moves from one resample to the next.
 Proxies: TypeAlias = Mapping[Quantile, tuple[Summary, ...]]
@@ -158,7 +157,8 @@ class _Bootstrap:
             with np.errstate(all="ignore"):
                 self._resample(buckets, first, end)
 
-        costs = models * (buckets.edges + _COST_OF_RESAMPLES * np.arange(groups + 1))
+        resamples = resampling.resamples_for((1 - self._options.confidence) / 2)
+        costs = models * (buckets.edges + resamples // 2 * np.arange(groups + 1))
         size = threads.task_size(costs.item(-1), _FEWEST_IN_TASK, _MOST_IN_TASK)
         threads.run_ranges(resample, costs, size)
         self._close_intervals(quantiles)
