@@ -164,9 +164,19 @@ def slices_for_threads(rows: int) -> list[slice]:
     return even_slices(rows, threads_for(rows))
 
 
+def task_size(items: int, fewest: int, most: int) -> int:
+    """Return how many items to give each task, so that the threads get equally many tasks.
+
+    It follows the thread count, so it suits only work whose result is the same however it is cut.
+    """
+    threads = get_num_threads()
+    rounds = max(-(-items // (threads * most)), 1)
+    return max(-(-items // (threads * rounds)), fewest)
+
+
 def run_tasks(task: Callable[[int], None], count: int) -> None:
     """Run `task(0)` to `task(count - 1)` on the pool's threads, and wait for all of them."""
-    if count == 1 or get_num_threads() == 1:
+    if count <= 1 or get_num_threads() == 1:
         for number in range(count):
             task(number)
         return
@@ -181,6 +191,16 @@ def run_tasks(task: Callable[[int], None], count: int) -> None:
         return True
 
     share_work(work, min(get_num_threads(), count), remaining.clear)
+
+
+def run_slices(task: Callable[[slice], object], items: int, values: int) -> None:
+    """Run `task` on equal slices of some items, one for each thread that their values are worth."""
+    cuts = even_slices(items, threads_for(values))
+
+    def run(number: int) -> None:
+        task(cuts[number])
+
+    run_tasks(run, len(cuts))
 
 
 def run_and_merge(
