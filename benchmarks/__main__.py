@@ -17,6 +17,7 @@ from benchmarks import (
     grids,
     groups,
     intervals,
+    jobs,
     processes,
     scaling,
     shapes,
@@ -25,6 +26,7 @@ from benchmarks import (
 )
 
 PARTS = (
+    "jobs",
     "arrays",
     "scaling",
     "shapes",
@@ -64,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     caption = f"{options.rows:,} rows, {machine()}"
     print(f"{caption}; {', '.join(f'{name} {version(name)}' for name in packages)}")
     effort = options.rows, options.rounds, options.turn
+    if "jobs" in options.only:
+        jobs.report(*effort)
     if "arrays" in options.only:
         chart.draw(arrays.report(*effort), f"{caption}. Shorter is faster.", options.chart)
     if "scaling" in options.only:

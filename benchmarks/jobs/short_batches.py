@@ -33,7 +33,7 @@ def report(contest: Contest, rows: int) -> None:
     random = np.random.default_rng(0)
     y, p = random.normal(size=(2, *_SHAPE)).astype(np.float32)
     _update(contest, f"as {_SHAPE}", 3, y, p)
-    for axis in (0, (0, 1), (1, 2)):
+    for axis in (0, (0, 1), (1, 2), 2):
         _update(contest, f"as {_SHAPE}, `axis={axis}`", 3, y, p, axis=axis)
     y, p = y.ravel(), p.ravel()
     with_gaps = np.where(random.random(len(y)) < 0.03, np.nan, y)

@@ -36,7 +36,7 @@ from fastmetrics._cpu.sorting import ONE_LEVEL_GROUPS, Grouped, Sorter, can_gath
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, Layout
+from fastmetrics._statistics.statistic import BLOCK_ROWS, INDEX, SEGMENT_ROWS, Layout
 from fastmetrics._statistics.sums import row_count
 from fastmetrics._views.chunk import Chunk
 
@@ -79,7 +79,8 @@ class Totals:
         settings = blocks.fetch.address, clean, chunk.span.start, chunk.outputs.start
         runs, first_runs, rows_before = (edges[:-1], edges[1:], group_ids), None, edges
         # No two threads may share a group, so runs that are out of order are dealt out by group.
-        if not (group_ids[1:] > group_ids[:-1]).all():
+        is_alone = threads.get_num_threads() == 1  # and so free to read the rows in their order
+        if not (is_alone or (group_ids[1:] > group_ids[:-1]).all()):
             order = group_ids.argsort(kind="stable")
             runs = runs[0][order], runs[1][order], group_ids[order]
             first_runs = np.flatnonzero(np.diff(runs[2], prepend=-1, append=-1))
@@ -94,7 +95,8 @@ class Totals:
             if task_omitted < 0:
                 raise NonFiniteError
 
-        threads.run_ranges(work, rows_before, max(_STRETCH_VALUES // len(chunk.outputs), 1))
+        values = _TASK_VALUES if is_alone else _STRETCH_VALUES
+        threads.run_ranges(work, rows_before, max(values // len(chunk.outputs), 1))
         if any(omitted) and len(chunk.outputs) > 1:
             self._count_omitted(grouped)
         return self
@@ -215,6 +217,9 @@ def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
     outputs, groups, has_runs = len(chunk.outputs), group_ids.size, group_ids.edges is not None
     if is_row_major(chunk):
         return 0  # its pass divides the rows
+    edges = group_ids.edges
+    if edges is not None and len(edges) == groups + 1 and np.diff(edges).max() <= SEGMENT_ROWS:
+        return 0  # each group is one short run, which a task can take whole
     tasks = -(-chunk.rows * outputs // _TASK_VALUES)
     tasks += tasks % 2  # for two threads to end together
     if groups * outputs <= ONE_LEVEL_GROUPS:

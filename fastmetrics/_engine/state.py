@@ -4,7 +4,7 @@ A state is never changed once it is made. So an update that fails or is interrup
 one whole, and accumulators can share states.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -81,6 +81,7 @@ SCORED, DROPPED, SEEN = range(3)
 
 _CELLS_PER_TASK = 2**12  # that are merged
 _SUMMARISED_CELLS = 2**14  # in a task; with fewer, threads spend their time handing over the GIL
+_FIELD_COST = 4  # a field takes as long to allocate or merge as so many values take to sum
 _FEW_GROUPS = 2048
 _FEWEST_POOLED = 32  # the groups that one task merges, however many cells each has
 
@@ -178,7 +179,7 @@ class State(NamedTuple):
             cells[old], row_counts[old] = self.cells[old], self.row_counts[old]
             cells[max(cut.start, filled) : cut.stop] = identity
 
-        _share_groups(fill, cells)
+        threads.run_slices(fill, groups, _FIELD_COST * cells.size)
         return cells, row_counts
 
 
@@ -217,12 +218,6 @@ def merge(states: Sequence[State]) -> State:
     return _merge_into(target._replace(kept_axes=last.kept_axes), others, new_ids)
 
 
-def _share_groups(task: Callable[[slice], None], cells: Floats) -> None:
-    """Run a task on threads, over slices of the groups of some cells."""
-    cuts = threads.even_slices(len(cells), min(threads.threads_for(4 * cells.size), len(cells)))
-    threads.run_tasks(lambda number: task(cuts[number]), len(cuts))
-
-
 def _merge_groups(target: State, state: State, ids: Integers, cut: slice) -> None:
     """Add some of a state's groups to those of a target at their new ids."""
     program.merge_into(target.layout, target.flat_cells, ids[cut], state.flat_cells[cut])
@@ -235,7 +230,8 @@ def _merge_into(target: State, states: Sequence[State], new_ids: Sequence[Intege
     buffers, crossed = dict(target.buffers), target.crossed
     for state, ids in zip(states, new_ids, strict=True):
         if len(ids) > _FEW_GROUPS and (ids[1:] > ids[:-1]).all():  # no two threads share a group
-            _share_groups(partial(_merge_groups, target, state, ids), state.cells)
+            task = partial(_merge_groups, target, state, ids)
+            threads.run_slices(task, len(ids), _FIELD_COST * state.cells.size)
         else:
             _merge_groups(target, state, ids, slice(None))
         for function, buffer in state.buffers.items():

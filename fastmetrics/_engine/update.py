@@ -10,6 +10,7 @@ from functools import reduce
 import numpy as np
 
 from fastmetrics import _cpu as cpu
+from fastmetrics import _threads as threads
 from fastmetrics._backends import backend_of
 from fastmetrics._cpu import groups
 from fastmetrics._engine.batch import Batch, GroupIds
@@ -95,9 +96,15 @@ def _side_by_side(by_model: list[State]) -> State:
             for model, state in enumerate(by_model)
         )
         buffers[function] = reduce(QuantileBuffer.merge, moved)
+    cells = np.empty((len(first.cells), models, *first.cells.shape[2:]))
+
+    def join(cut: slice) -> None:
+        np.concatenate([state.cells[cut] for state in by_model], axis=1, out=cells[cut])
+
+    threads.run_slices(join, len(cells), cells.size)
     totals = [state.known_total for state in by_model if state.known_total is not None]
     return first._replace(
-        cells=np.concatenate([state.cells for state in by_model], axis=1),
+        cells=cells,
         buffers=buffers,
         crossed=sum(state.crossed for state in by_model),
         known_total=np.concatenate(totals, axis=1) if len(totals) == models else None,

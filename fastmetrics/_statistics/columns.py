@@ -5,6 +5,7 @@ ensemble. A derived column turns those into one number, such as their mean. From
 a plain prediction, so sums, groups and streams need no second implementation.
 """
 
+import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,8 +46,9 @@ class Form(NamedTuple):
 
     def index_of(self, level: float) -> int | None:
         """Return the index of a quantile level among the form's levels, or None if it is absent."""
-        near = (k for k, known in enumerate(self.levels or ()) if abs(known - level) <= SAME_LEVEL)
-        return next(near, None)
+        levels = self.levels or ()
+        index = bisect.bisect_left(levels, level - SAME_LEVEL)
+        return index if index < len(levels) and levels[index] <= level + SAME_LEVEL else None
 
     @property
     def point(self) -> "Column":
