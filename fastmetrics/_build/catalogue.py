@@ -79,6 +79,10 @@ def common_kernels() -> dict[str, Kernel]:
             statistic.update_across(weighted, word)
         for layout in layouts:
             statistic.update_directly(weighted, layout)
+    # The first statistic of an aggregate is the one that it adds to a pass over the rows.
+    of_first_pass = [next(_statistics(aggregate)) for aggregate in aggregates]
+    for statistic, following in itertools.product(of_first_pass, repeat=2):
+        statistic.update_with(following, omits=True)
     for aggregate, weighted in itertools.product(aggregates, (False, True)):
         if not isinstance(aggregate, Summary):
             copy_kernel(aggregate.row_function, weighted)

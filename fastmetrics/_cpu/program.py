@@ -4,8 +4,9 @@ A *program* is a table with a line for each statistic: the address of its kernel
 fields and its store are. Kernels call each other through it, so they compile per statistic.
 """
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -37,23 +38,40 @@ def update_kernels(layout: Layout, weighted: bool) -> list[Kernel]:
     return [statistic.update(weighted) for statistic in layout.fields]
 
 
+def fused_kernels(layout: Layout, omit_missing: bool) -> list[Kernel | None]:
+    """Return the kernels that add unweighted float64 rows, with one for a pair that shares a loop.
+
+    The second statistic of such a pair has None.
+    """
+    kernels: list[Kernel | None] = [*update_kernels(layout, weighted=False)]
+    omits = omit_missing and len(kernels) == 2
+    for line, (statistic, following) in enumerate(itertools.pairwise(layout.fields)):
+        if kernels[line] and (fused := statistic.update_with(following, omits)):
+            kernels[line : line + 2] = fused, None
+    return kernels
+
+
 def assemble(
     layout: Layout,
-    kernels: list[Kernel],
+    kernels: Sequence[Kernel | None],
     stores: Mapping[Statistic, Floats] | None = None,
     thread: int = 0,
 ) -> Table:
     """Build the table through which compiled code calls a kernel for each statistic of a layout.
 
-    A statistic that has a store for each thread gets that of `thread`.
+    A statistic that has a store for each thread gets that of `thread`. One that has no kernel gets
+    no line, and its fields go to the kernel before.
     """
-    lines = []
+    lines: list[list[int]] = []
     for (statistic, fields), statistic_kernel in zip(layout.fields.items(), kernels, strict=True):
+        if statistic_kernel is None:
+            lines[-1][END_FIELD] = fields.stop
+            continue
         store = (0, 0)
         if stores and statistic in stores:
             array = stores[statistic][0 if statistic.shares_store else thread]
             store = (array.ctypes.data, statistic.store_width)
-        lines.append((statistic_kernel.address, fields.start, fields.stop, *store))
+        lines.append([statistic_kernel.address, fields.start, fields.stop, *store])
     return np.array(lines, dtype=np.int64)
 
 

@@ -8,6 +8,7 @@ and not per combination of them.
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -23,6 +24,7 @@ from fastmetrics._cpu.program import (
     aligned_empty,
     assemble,
     copy_floats,
+    fused_kernels,
     pool,
     update_block,
     update_kernels,
@@ -90,13 +92,19 @@ def reduce(layout: Layout, chunk: Chunk) -> Reduced:
     Raises NonFiniteError for infinity, or for a missing value that the chunk does not omit.
     """
     direct = _direct_kernels(layout, chunk)
-    weighted = chunk.weight is not None
     if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
         with contextlib.suppress(NonFiniteError):
-            kernels = direct or update_kernels(layout, weighted)
+            kernels = direct or _block_kernels(layout, chunk)
             return _run_pass(layout, chunk, kernels, NO_CLEANER, as_stored=bool(direct))
-    kernels = update_kernels(layout, weighted)
+    kernels = _block_kernels(layout, chunk)
     return _run_pass(layout, chunk, kernels, cleaner(chunk.omit_missing).address, as_stored=False)
+
+
+def _block_kernels(layout: Layout, chunk: Chunk) -> Sequence[Kernel | None]:
+    """Return the kernels for blocks of float64. Only long columns repay compiling fused ones."""
+    if chunk.weight is None and chunk.rows > SEGMENT_ROWS:
+        return fused_kernels(layout, chunk.omit_missing)
+    return update_kernels(layout, chunk.weight is not None)
 
 
 def _direct_kernels(layout: Layout, chunk: Chunk) -> list[Kernel] | None:
@@ -144,7 +152,7 @@ def _new_stores(layout: Layout, outputs: int, workers: int) -> dict[Statistic, F
 
 
 def _run_pass(
-    layout: Layout, chunk: Chunk, kernels: list[Kernel], clean: int, as_stored: bool
+    layout: Layout, chunk: Chunk, kernels: Sequence[Kernel | None], clean: int, as_stored: bool
 ) -> Reduced:
     """Run update kernels over a chunk's tiles on threads, and merge the cells of its segments.
 

@@ -37,22 +37,21 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _digest_compiler() -> str | None:
-    """Hash the source of the modules that compile kernels. Return None if it is not installed.
+@cache
+def _digest_modules(*names: str) -> str | None:
+    """Hash the source of some modules of this folder. Return None if it is not installed.
 
     They count by their text, since importing some of them would load Numba.
     """
     try:
-        sources = [
-            Path(__file__).with_name(f"{name}.py").read_bytes() for name in _COMPILER_MODULES
-        ]
+        sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names]
     except OSError:
         return None
     return _digest(*(_COMMENTS_AND_SPACE.sub(b"", source) for source in sources))
 
 
 # None where the package ships without source: a key then holds only within one process.
-COMPILER = _digest_compiler()
+COMPILER = _digest_modules(*_COMPILER_MODULES)
 _PYTHON = (sys.implementation.cache_tag, sys.platform, object.__basicsize__)
 
 
@@ -76,7 +75,9 @@ def _describe(value: object) -> object:
     if isinstance(value, tuple):
         return getattr(value, "_fields", ()), *map(_describe, value)
     if isinstance(value, Intrinsic):
-        return "intrinsic", value.define.__name__, _describe(value.parameters)
+        module = value.define.__module__.rpartition(".")[2]
+        source = () if module in _COMPILER_MODULES else (_digest_modules(module),)
+        return "intrinsic", value.define.__name__, _describe(value.parameters), *source
     if isinstance(value, type):
         return value.__module__, value.__name__, getattr(value, "_fields", ())
     if isinstance(value, BuiltinFunctionType | np.ufunc):

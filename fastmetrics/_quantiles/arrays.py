@@ -103,15 +103,17 @@ def _make_bracket(
 
 def _gather_sample(
     row_functions: list[RowFunction], chunk: Chunk, size: int
-) -> tuple[dict[RowFunction, FilledBracket], Floats]:
+) -> tuple[dict[RowFunction, FilledBracket], Numbers]:
     """Sample `size` rows of a chunk, and gather each row function's values on them.
 
     Also return the sample's effective size for each output, given its weights and missing values.
     """
     columns = scan.sample(chunk, size)
-    with np.errstate(all="ignore"):
-        weights = np.where(scan.complete(columns), columns[2] if chunk.weight else 1.0, 0.0)
-        sizes = effective_count(weights)
+    sizes: Numbers = float(size)
+    if chunk.weight or chunk.omit_missing:
+        with np.errstate(all="ignore"):
+            weights = np.where(scan.complete(columns), columns[2] if chunk.weight else 1.0, 0.0)
+            sizes = effective_count(weights)
     sample = Chunk.of_arrays(columns, chunk.omit_missing)
     brackets = {function: _make_bracket(function, sample, size) for function in row_functions}
     reduced = cpu.reduce(Layout(brackets.values()), sample)

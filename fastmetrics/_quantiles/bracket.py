@@ -14,6 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._jit import types
@@ -40,14 +41,24 @@ from fastmetrics._quantiles.ranks import (
 )
 from fastmetrics._quantiles.search import PartialResult, Range, not_found_error
 from fastmetrics._statistics.arithmetic import Floats, Numbers, add_sum
-from fastmetrics._statistics.marks import ROOM, all_marked, list_marked
+from fastmetrics._statistics.marks import (
+    PREFETCHED_LINES,
+    ROOM,
+    all_marked,
+    list_candidates,
+    list_marked,
+    prefetch_next_block,
+)
+from fastmetrics._statistics.moments import Moments, compose_update
 from fastmetrics._statistics.statistic import (
+    BLOCK_ROWS,
     CELL,
     MATRIX,
     RowFunction,
     Statistic,
     merge_kernel,
     update_kernel,
+    watch,
 )
 
 # The fields of a cell. SLOT is the writer's next free slot in the store, and PAGE_END the end of
@@ -60,6 +71,9 @@ _SELECTION_COST = 4  # selecting from values takes this many times as long as su
 # A store holds an int64 count of the slots taken, then the values, then any weights.
 _HEADER = 1
 _PAGE = 256  # slots; taking them block by block, threads would contend for the count
+
+_FEWEST_SCREENED = 256  # rows in a block
+_RARE_TIES = 1 / 256  # a greater share of rows on the bounds is weighed faster as vectors
 
 
 def sample_size(n_values: int) -> int:
@@ -110,6 +124,11 @@ class Bracket(Statistic):
 
     def update(self, weighted: bool) -> Kernel:
         return _update(self.row_function, weighted)
+
+    def update_with(self, following: Statistic, omits: bool) -> Kernel | None:
+        if not isinstance(following, Moments):
+            return None
+        return _update(self.row_function, False, following)
 
     def merge(self) -> Kernel:
         return _merge
@@ -207,15 +226,102 @@ def _add_weight(cell: Floats, field: int, weight: Compensated) -> None:
     cell[field], cell[field + 1] = add_compensated(weight_at(cell, field), weight)
 
 
+@jitable
+def _is_worth_screening(cell: Floats, rows: int) -> bool:
+    """Return whether a block's rounded values are likely to show that most rows are outside."""
+    is_bounded = cell[LOW] > -np.inf or cell[HIGH] < np.inf
+    has_few_ties = cell[AT_LOW] + cell[AT_HIGH] <= _RARE_TIES * cell[TOTAL]
+    return bool(rows >= _FEWEST_SCREENED and is_bounded and has_few_ties and not cell[OVERFLOWED])
+
+
+@jitable
+def _take_page(cell: Floats, store: Floats, weighted: bool) -> tuple[int, int]:
+    """Take an empty page from the store, and return its first slot and its end.
+
+    If none is left, mark the cell as overflowed. The first slot is then not before the end.
+    """
+    values, weights = split_store(store, weighted)
+    slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
+    page_end = min(slot + _PAGE, len(values))
+    cell[OVERFLOWED] = slot >= page_end
+    for unused in range(page_end - slot):
+        values[np.uint64(slot + unused)] = np.nan
+        if weighted:
+            weights[np.uint64(slot + unused)] = 0
+    return slot, page_end
+
+
 @cache
-def _update(row_function: RowFunction, weighted: bool) -> Kernel:
-    """Return the kernel that weighs a block of rows against a bracket, and gathers those inside."""
-    split_weight = weigh if weighted else count
+def _update(row_function: RowFunction, weighted: bool, moments: Moments | None = None) -> Kernel:
+    """Return the kernel that weighs a block of rows against a bracket, and gathers those inside.
+
+    Unweighted rows are first *screened* by their values rounded to float32, which leaves a few per
+    cent to compare exactly. With `moments`, whose fields follow the bracket's, the loop that rounds
+    the values is the one that sums those moments.
+    """
+    split_weight, has_moments = weigh if weighted else count, moments is not None
+
+    @jitable
+    def round_row(rounded: NDArray[np.float32], row: int, y: float, p: float) -> None:
+        rounded[row] = row_function(y, p, 0.0)
+
+    @jitable
+    def round_rows(
+        y: Floats, p: Floats, w: Floats, _: Floats, rounded: NDArray[np.float32], finite: bool
+    ) -> bool:
+        alarm = 0.0
+        for i in range(len(y)):
+            alarm = watch(alarm, y[i], p[i], 1.0, False)
+            round_row(rounded, i, y[i], p[i])
+        return alarm == 0 or finite
+
+    first_loop = compose_update(moments.u, moments.v, visit=round_row) if moments else round_rows
+
+    @jitable
+    def gather(
+        y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, rows: NDArray[np.uint16]
+    ) -> None:
+        """Gather the listed rows that are inside the bracket, and count any that are not."""
+        low, high = cell[LOW], cell[HIGH]
+        values, weights = split_store(store, weighted)
+        slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
+        for k in range(len(rows)):
+            if len(y) == BLOCK_ROWS:
+                prefetch_next_block(y, p, PREFETCHED_LINES + k % PREFETCHED_LINES)
+            row = rows[k]
+            value = row_function(y[row], p[row], 0.0)
+            if not weighted and not (value > low) & (value < high):
+                if value <= low or value == high:
+                    cell[BELOW if value < low else AT_LOW if value == low else AT_HIGH] += 1
+                continue
+            if slot >= page_end:
+                slot, page_end = _take_page(cell, store, weighted)
+                if slot >= page_end:
+                    continue
+            values[np.uint64(slot)] = value
+            if weighted:
+                weights[np.uint64(slot)] = w[row]
+            slot += 1
+        cell[SLOT], cell[PAGE_END] = slot, page_end
 
     @update_kernel
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
         low, high = cell[LOW], cell[HIGH]
         marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
+        rounded = stack_array(ROOM, np.float32)
+        screens = not weighted and _is_worth_screening(cell, len(y))
+        if screens or has_moments:
+            if not first_loop(y, p, w, cell[_WIDTH:], rounded, finite):
+                return False
+            finite = True
+        if screens:
+            candidates, below = list_candidates(y, p, rounded, low, high, rows)
+            if 2 * candidates < len(y):
+                _add_weight(cell, TOTAL, (float(len(y)), 0.0))
+                _add_weight(cell, BELOW, (float(below), 0.0))
+                gather(y, p, w, cell, store, rows[:candidates])
+                return True
+
         split = split_weight(row_function, y, p, w, low, high, marks)
         if split.alarm != 0 and not finite:
             return False
@@ -228,34 +334,17 @@ def _update(row_function: RowFunction, weighted: bool) -> Kernel:
         if cell[OVERFLOWED]:
             return True
 
-        values, weights = split_store(store, weighted)
-        slot, page_end = int(cell[SLOT]), int(cell[PAGE_END])
         # A block that lies wholly inside gets a page of its own size, which is filled as vectors.
-        if slot == page_end and all_marked(marks, len(y)):
+        if cell[SLOT] == cell[PAGE_END] and all_marked(marks, len(y)):
+            values, weights = split_store(store, weighted)
             slot = fetch_add(np.int64(store.ctypes.data), len(y))
             cell[OVERFLOWED] = slot + len(y) > len(values)
             for i in range(0 if cell[OVERFLOWED] else len(y)):
                 values[np.uint64(slot + i)] = row_function(y[i], p[i], 0.0)
                 if weighted:
                     weights[np.uint64(slot + i)] = w[i]
-            return True
-        for k in range(list_marked(marks, len(y), rows)):
-            if slot == page_end:
-                slot = fetch_add(np.int64(store.ctypes.data), _PAGE)
-                page_end = min(slot + _PAGE, len(values))
-                if slot >= page_end:
-                    cell[OVERFLOWED] = 1
-                    return True
-                for unused in range(page_end - slot):
-                    values[np.uint64(slot + unused)] = np.nan
-                    if weighted:
-                        weights[np.uint64(slot + unused)] = 0
-            row = rows[k]
-            values[np.uint64(slot)] = row_function(y[row], p[row], 0.0)
-            if weighted:
-                weights[np.uint64(slot)] = w[row]
-            slot += 1
-        cell[SLOT], cell[PAGE_END] = slot, page_end
+        else:
+            gather(y, p, w, cell, store, rows[: list_marked(marks, len(y), rows)])
         return True
 
     return update
@@ -302,7 +391,7 @@ def select_in_bracket(
     if is_reached(excess, at_low, tolerance):
         lower, upper = low, least_above(values, low, following)
     else:
-        size, excess = discard_far_values(values, weights, split_weight, excess, tolerance)
+        size, excess = discard_far_values(values, weights, split_weight, low, excess, tolerance)
         values = values[:size]
         lower, upper, excess = quickselect(
             values, weights, split_weight, excess, tolerance, following

@@ -28,6 +28,8 @@ from fastmetrics._statistics.marks import ROOM, list_marked
 from fastmetrics._statistics.statistic import BLOCK_ROWS, RowFunction, first_argument, watch
 
 _FEW_VALUES, _SAMPLED_PIVOTS = 512, 32
+_MOST_GUESSES = 3  # of interpolated pivots, which may gain nothing where values lie unevenly
+_OVERSHOOT = 1.05  # so that such pivots fall on each side of the quantile in turn
 
 
 _Marks: TypeAlias = NDArray[np.uint8] | None
@@ -197,24 +199,30 @@ def discard_far_values(
     values: Floats,
     weights: Floats,
     split_weight: Callable[..., WeightSplit],
+    low: float,
     excess: Compensated,
     tolerance: float,
 ) -> tuple[int, Compensated]:
     """Move the values near the quantile to the front, so that `quickselect` can ignore the rest.
 
-    Return their number, and the excess once the values below them have been counted.
+    Return their number, and the excess once the values below them have been counted. `low` is a
+    bound below all the values, which may be infinite.
 
-    Weighing is much faster than moving. So pivots come from a small sample, and only that is cut
-    down, until two of its values lie close on either side. NaN, with no weight, is passed over.
+    Weighing is much faster than moving. So only a small sample is cut down, until the pivots on
+    either side leave none of it. A pivot comes from that sample, or from the line through the last
+    two and their excesses. NaN, with no weight, is passed over.
     """
-    floor = ceiling = np.nan
+    floor = ceiling = guess = np.nan
+    last_pivot, last_excess, guesses = low, excess[0], 0
     excess_at_floor, pivots = excess, stack_array(_SAMPLED_PIVOTS, np.float64)
     n_pivots = 0
     for k in range(_SAMPLED_PIVOTS if len(values) > _FEW_VALUES else 0):
         pivots[n_pivots] = value = values[len(values) * (2 * k + 1) // (2 * _SAMPLED_PIVOTS)]
         n_pivots += value == value
     while n_pivots:
-        pivot = _median_of_three(pivots[:n_pivots])
+        is_usable = abs(guess) < np.inf and not (guess <= floor or guess >= ceiling)
+        guesses += is_usable
+        pivot = guess if is_usable else _median_of_three(pivots[:n_pivots])
         split = split_weight(first_argument, values, values, weights, pivot, pivot, None)
         before = add_compensated(excess, split.below)
         after = add_compensated(before, split.at_low)
@@ -226,6 +234,9 @@ def discard_far_values(
         else:
             break
         n_pivots = _compact_side(pivots[:n_pivots], weights[:0], pivot, above)
+        slope = (pivot - last_pivot) / (before[0] - last_excess)
+        guess = pivot - _OVERSHOOT * before[0] * slope if guesses < _MOST_GUESSES else np.nan
+        last_pivot, last_excess = pivot, before[0]
     return compact_between(values, weights, floor, ceiling), excess_at_floor
 
 

@@ -13,10 +13,11 @@ weight are safe.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from fastmetrics._statistics.arithmetic import (
     where,
 )
 from fastmetrics._statistics.statistic import (
+    BLOCK_ROWS,
     ROW_MAJOR_OUTPUTS,
     Fields,
     RowFunction,
@@ -40,12 +42,13 @@ from fastmetrics._statistics.statistic import (
     Statistic,
     Storage,
     Summary,
+    Update,
     merge_kernel,
     row_major_kernel,
     update_kernel,
     watch,
 )
-from fastmetrics._statistics.sums import sum_weights
+from fastmetrics._statistics.sums import ROWS, Count, add_counts, sum_weights
 
 # The fields of a cell. U and V each begin the fields of one variable. The others after STARTED are
 # compensated sums, which take two fields each.
@@ -91,6 +94,9 @@ class Moments(Statistic):
 
     def update_across(self, weighted: bool, word: type) -> Kernel:
         return _make_row_major_update(self.u, self.v, weighted, word)
+
+    def update_with(self, following: Statistic, omits: bool) -> Kernel | None:
+        return _make_omitting_update(self.u, self.v) if omits and following == Count() else None
 
     def merge(self) -> Kernel:
         return _merge
@@ -242,34 +248,69 @@ def _read_float64(block: Floats, row: int) -> float:
     return float(block[row])
 
 
-@cache
-def _make_update(u_of: RowFunction, v_of: RowFunction, weighted: bool, storage: Storage) -> Kernel:
-    """Make the kernel that adds the moments of one output's block of rows to its cell."""
-    read = storage.read
+@jitable
+def _visit_nothing(store: Any, row: int, y: float, p: float) -> None:
+    pass
 
-    def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
+
+def compose_update(
+    u_of: RowFunction,
+    v_of: RowFunction,
+    weighted: bool = False,
+    read: Callable[[Floats, int], float] = _read_float64,
+    omits: bool = False,
+    visit: Callable[[Any, int, float, float], None] = _visit_nothing,
+) -> Update:
+    """Make the function that adds the moments of one output's block of rows to its cell.
+
+    With `omits`, it passes over unweighted rows in which y or p is NaN. Its loop also calls
+    `visit(store, row, y, p)` for each row, perhaps more than once, to serve another statistic.
+    """
+
+    @jitable
+    def read_pair(y: Floats, p: Floats, row: int) -> tuple[float, float, bool]:
+        """Return a row's y and p, with 0 for one that is omitted, and whether both are there."""
+        y_i, p_i = read(y, row), read(p, row)
+        has_y, has_p = not omits or y_i == y_i, not omits or p_i == p_i
+        return y_i if has_y else 0.0, p_i if has_p else 0.0, has_y & has_p
+
+    @jitable
+    def has_weight(y: Floats, p: Floats, w: Floats, row: int) -> bool:
+        return bool(w[row] != 0) if weighted else read_pair(y, p, row)[2]
+
+    @jitable
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Any, finite: bool) -> bool:
         started = cell[STARTED] != 0
         if not started:  # the first row that has weight gives the shifts
             row = 0
-            while weighted and w[row] == 0 and row < len(y) - 1:
+            while not has_weight(y, p, w, row) and row < len(y) - 1:
                 row += 1
-            started = not weighted or w[row] != 0
-            cell[U + SHIFT] = u_of(read(y, row), read(p, row), 0.0)
-            cell[V + SHIFT] = v_of(read(y, row), read(p, row), 0.0)
+            started = has_weight(y, p, w, row)
+            y_i, p_i, _ = read_pair(y, p, row)
+            cell[U + SHIFT], cell[V + SHIFT] = u_of(y_i, p_i, 0.0), v_of(y_i, p_i, 0.0)
 
         for moves in range(_MOST_MOVES + 1):
             shifts = cell[U + SHIFT], cell[V + SHIFT]
-            weight = 0.0 if weighted else float(len(y))
-            sums, alarm = _NO_SUMS, 0.0
+            sums, weight, rows, alarm = _NO_SUMS, 0.0, 0, 0.0
             for i in range(len(y)):
-                y_i, p_i = read(y, i), read(p, i)
+                y_i, p_i, complete = read_pair(y, p, i)
                 alarm = watch(alarm, y_i, p_i, w[i], weighted)
+                visit(store, i, y_i, p_i)
                 w_i = w[i] if weighted else 1.0
                 if weighted:
                     weight = accumulate(weight, w_i)
-                sums = _add_row(sums, u_of(y_i, p_i, 0.0), v_of(y_i, p_i, 0.0), shifts, w_i)
+                rows += complete
+                u, v = u_of(y_i, p_i, 0.0), v_of(y_i, p_i, 0.0)
+                sums = _add_row(
+                    sums,
+                    u if complete else 0.0,
+                    v if complete else 0.0,
+                    (shifts[0] if complete else 0.0, shifts[1] if complete else 0.0),
+                    w_i,
+                )
             if alarm != 0 and not finite:
                 return False
+            weight = weight if weighted else float(rows)
             if moves == _MOST_MOVES or not _recentre_both(cell, weight, sums):
                 break
 
@@ -277,7 +318,33 @@ def _make_update(u_of: RowFunction, v_of: RowFunction, weighted: bool, storage: 
             _add_block(cell, weight, sums)
         return True
 
+    return update
+
+
+@cache
+def _make_update(u_of: RowFunction, v_of: RowFunction, weighted: bool, storage: Storage) -> Kernel:
+    """Make the kernel that adds the moments of one output's block of rows to its cell."""
+    update = compose_update(u_of, v_of, weighted, storage.read)
     return update_kernel(update, constant=storage.stride)
+
+
+@cache
+def _make_omitting_update(u_of: RowFunction, v_of: RowFunction) -> Kernel:
+    """Make the kernel that adds a block's complete rows to the moments and the `Count` after."""
+    add_all, add_complete = compose_update(u_of, v_of), compose_update(u_of, v_of, omits=True)
+
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
+        counts, earlier_rows = cell[END:], cell[WEIGHT]
+        # The plain loop is lighter, so it goes first while every block has been whole.
+        is_whole = counts[ROWS] % BLOCK_ROWS == 0 and add_all(y, p, w, cell, store, finite)
+        if not (is_whole or add_complete(y, p, w, cell, store, finite)):
+            return False
+        rows = cell[WEIGHT] - earlier_rows
+        add_counts(counts, int(rows), rows, 0)
+        return True
+
+    return update
 
 
 @jitable

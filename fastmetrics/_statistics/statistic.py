@@ -21,6 +21,9 @@ from fastmetrics._statistics.arithmetic import Floats, Numbers
 # Computes a row's contribution, such as abs(y - p), from y_true, y_pred and the metric's parameter.
 RowFunction: TypeAlias = Callable[[float, float, float], float]
 
+# The function of a kernel with the signature `UPDATE`, which another kernel may call.
+Update: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Any, bool], bool]
+
 # A statistic's fields by index: a list of floats, or an array whose first axis is the field.
 Fields: TypeAlias = Any
 
@@ -139,6 +142,15 @@ class Statistic(ABC):
 
         `word` is the block's float type, and each output takes one vector lane. Such a kernel is
         worth having for a loop so light that transposing the block would cost more.
+        """
+        return None
+
+    def update_with(self, following: "Statistic", omits: bool) -> Kernel | None:
+        """Return a kernel whose one loop also serves the next statistic, or None if it has none.
+
+        Such a kernel takes unweighted float64 rows, the fields of both statistics, and the store of
+        this one. With `omits`, no other statistic sees the rows, and the kernel may pass over
+        those with a missing value in place of raising an alarm.
         """
         return None
 

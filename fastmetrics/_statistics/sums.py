@@ -97,7 +97,7 @@ def sum_weights(w: Floats, weighted: bool) -> tuple[float, int]:
 
 
 @jitable
-def _add_counts(cell: Floats, rows: int, weight: float, negative: int) -> None:
+def add_counts(cell: Floats, rows: int, weight: float, negative: int) -> None:
     """Add a block's row count, weight and count of negative weights to the fields of a `Count`."""
     add(cell, WEIGHT, weight)
     cell[ROWS] += rows
@@ -112,7 +112,7 @@ def _make_count_update(weighted: bool) -> Kernel:
     def update(y: Floats, p: Floats, w: Floats, cell: Floats, _: Floats, finite: bool) -> bool:
         if finite:
             weight, negative = sum_weights(w if weighted else y, weighted)
-            _add_counts(cell, len(y), weight, negative)
+            add_counts(cell, len(y), weight, negative)
         return finite
 
     return update
@@ -127,7 +127,7 @@ def _make_row_major_count_update(weighted: bool) -> Kernel:
         weight, negative = sum_weights(w, weighted)
         for k in range(len(cells)):
             if not pending[k]:
-                _add_counts(cells[k][field:], len(w), weight, negative)
+                add_counts(cells[k][field:], len(w), weight, negative)
 
     return update
 
