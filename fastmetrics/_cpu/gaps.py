@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import LINE, copy_line, count_ones, peek, stack_array
+from fastmetrics._jit.intrinsics import LINE, copy_line, count_ones, peek, prefetch, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, variants
 from fastmetrics._statistics.arithmetic import Flags, Floats
 from fastmetrics._statistics.marks import ROOM, list_marked
@@ -16,6 +16,8 @@ from fastmetrics._statistics.statistic import BLOCK, BLOCK_ROWS, MATRIX
 # clean(y, p, w, scratch) returns the number of complete rows in a block, or -1 if it cannot be
 # scored. If some are not complete, it copies the others to scratch; but not w if that is y.
 CLEAN = types.int64(BLOCK, BLOCK, BLOCK, MATRIX)
+
+_SPARSE = 8  # fewer than one in so many rows are tested faster one by one than all are as vectors
 
 
 @jitable
@@ -28,6 +30,12 @@ def has_gap(y: float, p: float, w: float) -> bool:
 def has_infinity(y: float, p: float, w: float) -> bool:
     """Return whether a row's truth, prediction or weight is infinite."""
     return (abs(y) == np.inf) | (abs(p) == np.inf) | (abs(w) == np.inf)
+
+
+@jitable
+def _is_not_finite(y: float, p: float, w: float) -> bool:
+    """Return whether a row has a gap or an infinity, in fewer steps than either test takes."""
+    return bool((y - y) * p * w != 0)
 
 
 @jitable
@@ -47,6 +55,7 @@ def _close_gaps(block: Floats, marks: Flags, gaps: NDArray[np.uint16], packed: F
     end, skipped = max(len(block) - LINE - 1, 0) // LINE * LINE, 0  # no line may leave the block
     for row in range(0, end, LINE):
         copy_line(source + 8 * row, target + 8 * (row - skipped))
+        prefetch(source + 8 * len(block) + 4 * row)  # memory delivers half a block meanwhile
         skipped += count_ones(peek(np.int64(marks.ctypes.data), row, np.int64, False))
     for number in range(skipped):
         gap = np.int64(gaps[number])
@@ -68,14 +77,23 @@ def cleaner(omit_missing: bool) -> Kernel:
         marks, gaps = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
         copy, missing, infinite = stack_array(BLOCK_ROWS, np.float64), 0, False
         for i in range(len(y)):
-            y_i, p_i, w_i = y[i], p[i], w[i]
-            infinite |= has_infinity(y_i, p_i, w_i)
-            marks[i] = gap = has_gap(y_i, p_i, w_i)
-            missing += gap
-        if infinite or (missing and not omit_missing):
+            marks[i] = mark = _is_not_finite(y[i], p[i], w[i])
+            missing += mark
+        if not missing:
+            return len(y)
+        if not omit_missing:
             return -1
-        if 0 < missing < len(y):
+        if missing < len(y):
             list_marked(marks, len(y), gaps)
+        if _SPARSE * missing < len(y):
+            for number in range(missing):
+                infinite |= has_infinity(y[gaps[number]], p[gaps[number]], w[gaps[number]])
+        else:
+            for i in range(len(y)):
+                infinite |= has_infinity(y[i], p[i], w[i])
+        if infinite:
+            return -1
+        if missing < len(y):
             for k in range(2 if is_same_block(w, y) else 3):
                 block = y if k == 0 else p if k == 1 else w
                 if is_same_block(block, scratch[k]):

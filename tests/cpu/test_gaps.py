@@ -103,3 +103,13 @@ def test_each_long_output_omits_its_own_rows(order):
         found = fm.evaluate(y, p, "mae", **RAW)["mae"]
     errors = np.ma.masked_invalid(np.abs(y.astype(float) - p))
     np.testing.assert_allclose(found, errors.mean(axis=0).filled(np.nan), rtol=1e-12)
+
+
+@pytest.mark.parametrize("gaps", [0, 1, 123, 124, 125, 999, 1000])
+@pytest.mark.parametrize("name", ["y_true", "y_pred", "sample_weight"])
+def test_infinity_is_refused_among_any_number_of_gaps(name, gaps):
+    data = dict(zip(["y_true", "y_pred", "sample_weight"], np.ones((3, 1000)), strict=True))
+    data["y_pred" if name == "y_true" else "y_true"][:gaps] = np.nan
+    data[name][-1] = np.inf
+    with pytest.raises(ValueError, match=rf"{name} contains infinity .* at row 999\."):
+        fm.evaluate(**data, metrics="msle", nan_policy="omit")
