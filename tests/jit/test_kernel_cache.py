@@ -105,3 +105,16 @@ def test_the_best_level_that_the_cpu_has(monkeypatch, features, asked, level):
     monkeypatch.setattr(machine.llvm, "get_host_cpu_features", lambda: has)
     monkeypatch.setenv("NUMBA_CPU_NAME", asked)
     assert machine.level.__wrapped__() == level
+
+
+def test_an_edit_to_an_intrinsic_in_its_own_module_changes_only_its_kernels(run, install):
+    code = """
+    from fastmetrics._engine.metric import absolute_error, absolute_errors
+    from fastmetrics._quantiles.bracket import Bracket
+    for statistic in (absolute_errors.statistic, Bracket(absolute_error)):
+        print(statistic.update(False).symbol)
+    """
+    moments, bracket = run(code, **install)
+    edit(install, "_jit/comparisons.py", "align=4", "align=1")
+    later_moments, later_bracket = run(code, **install)
+    assert (later_moments == moments, later_bracket == bracket) == (True, False)

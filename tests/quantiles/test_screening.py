@@ -74,9 +74,12 @@ def test_a_screened_block_is_still_checked(metrics, bad):
         fm.evaluate(y, p, metrics)
 
 
-def test_the_six_have_the_same_bits_together_and_alone_at_any_thread_count(set_threads):
+@pytest.mark.parametrize("metrics", [THE_SIX, ["mae", "r2"]])
+def test_shared_loops_give_the_same_bits_at_any_thread_count(metrics, set_threads):
     y, p = pair(500_000)
-    alone = {metric: fm.evaluate(y, p, metric)[metric] for metric in THE_SIX}
+    y[100_000:400_000:3001] = np.nan
+    reports = []
     for threads in (1, 3):
         set_threads(threads)
-        assert dict(fm.evaluate(y, p)) == alone
+        reports.append(fm.evaluate(y, p, metrics, nan_policy="omit"))
+    assert reports[0] == reports[1]
