@@ -1,5 +1,6 @@
 """Sources of one batch in memory, which can be sampled and read again at no extra cost."""
 
+from collections import ChainMap
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from fastmetrics._engine.executor import LocalSource, Part, Split
 from fastmetrics._engine.state import Plan, State
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.arrays import NO_SAMPLE_BUDGET, SampleBudget
+from fastmetrics._quantiles.bracket_set import into_sets
 from fastmetrics._quantiles.search import PartialResult, Quantile, RefinementRequest, Searchable
 from fastmetrics._statistics.statistic import SEGMENT_ROWS, Layout
 from fastmetrics._statistics.sums import Domain
@@ -80,11 +82,13 @@ class ArraySource(LocalSource):
         chunk, self._sample_budget = self._chunk, self._sample_budget_for(plan)
         with self._batch.naming_bad_values():
             brackets = self._sample_budget.start(plan.quantiles, chunk)
-            reduced = cpu.reduce(Layout([*plan.fields, *brackets]) if brackets else plan, chunk)
+            sets = into_sets(brackets, len(chunk.outputs))
+            reduced = cpu.reduce(Layout([*plan.fields, *sets]) if sets else plan, chunk)
         state = self._batch.to_state(reduced)
         self._batch.check_weights(plan, state)
+        filled = ChainMap(*map(reduced.reading, sets))
         tasks = [
-            partial(quantile.partial_result, reduced.reading(bracket))
+            partial(quantile.partial_result, filled[bracket])
             for quantile, bracket in zip(plan.quantiles, brackets, strict=True)
         ]
         in_parallel = len(tasks) > 1 and threads.threads_for(chunk.rows // _ROWS_PER_GATHERED) > 1

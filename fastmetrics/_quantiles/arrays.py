@@ -52,7 +52,7 @@ class SampleBudget(NamedTuple):
         nbytes = max(capacity * row_bytes, sample * sample_bytes, histogram_bytes)
         return cls(sample, capacity, nbytes)
 
-    def start(self, aggregates: list[Quantile], chunk: Chunk) -> list[Statistic]:
+    def start(self, aggregates: list[Quantile], chunk: Chunk) -> list[Bracket]:
         """Return a bracket for each quantile, to run in the first pass over a chunk.
 
         One sample of the rows suggests the bounds of all. Without a sample they are unbounded.

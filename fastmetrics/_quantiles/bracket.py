@@ -229,7 +229,7 @@ def _add_weight(cell: Floats, field: int, weight: Compensated) -> None:
 @jitable
 def _is_worth_screening(cell: Floats, rows: int) -> bool:
     """Return whether a block's rounded values are likely to show that most rows are outside."""
-    is_bounded = cell[LOW] > -np.inf or cell[HIGH] < np.inf
+    is_bounded = cell[LOW] <= cell[HIGH] and (cell[LOW] > -np.inf or cell[HIGH] < np.inf)
     has_few_ties = cell[AT_LOW] + cell[AT_HIGH] <= _RARE_TIES * cell[TOTAL]
     return bool(rows >= _FEWEST_SCREENED and is_bounded and has_few_ties and not cell[OVERFLOWED])
 
@@ -257,9 +257,9 @@ def _update(row_function: RowFunction, weighted: bool, moments: Moments | None =
 
     Unweighted rows are first *screened* by their values rounded to float32, which leaves a few per
     cent to compare exactly. With `moments`, whose fields follow the bracket's, the loop that rounds
-    the values is the one that sums those moments.
+    the values is the one that sums those moments. The kernel also serves a `BracketSet`.
     """
-    split_weight, has_moments = weigh if weighted else count, moments is not None
+    split_weight, moments_width = weigh if weighted else count, moments.width if moments else 0
 
     @jitable
     def round_row(rounded: NDArray[np.float32], row: int, y: float, p: float) -> None:
@@ -304,17 +304,20 @@ def _update(row_function: RowFunction, weighted: bool, moments: Moments | None =
             slot += 1
         cell[SLOT], cell[PAGE_END] = slot, page_end
 
-    @update_kernel
-    def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
+    @jitable
+    def add_block(
+        y: Floats,
+        p: Floats,
+        w: Floats,
+        cell: Floats,
+        store: Floats,
+        rounded: NDArray[np.float32],
+        finite: bool,
+    ) -> bool:
+        """Add a block to one bracket, as an `UPDATE` does. `rounded` may be empty."""
         low, high = cell[LOW], cell[HIGH]
         marks, rows = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint16)
-        rounded = stack_array(ROOM, np.float32)
-        screens = not weighted and _is_worth_screening(cell, len(y))
-        if screens or has_moments:
-            if not first_loop(y, p, w, cell[_WIDTH:], rounded, finite):
-                return False
-            finite = True
-        if screens:
+        if len(rounded) and _is_worth_screening(cell, len(y)):
             candidates, below = list_candidates(y, p, rounded, low, high, rows)
             if 2 * candidates < len(y):
                 _add_weight(cell, TOTAL, (float(len(y)), 0.0))
@@ -347,15 +350,31 @@ def _update(row_function: RowFunction, weighted: bool, moments: Moments | None =
             gather(y, p, w, cell, store, rows[: list_marked(marks, len(y), rows)])
         return True
 
+    @update_kernel
+    def update(y: Floats, p: Floats, w: Floats, cell: Floats, store: Floats, finite: bool) -> bool:
+        end, rounded = len(cell) - moments_width, stack_array(ROOM, np.float32)
+        rounds, width = moments_width > 0, len(store) // (end // _WIDTH)
+        for first in range(0, end, _WIDTH):
+            rounds |= not weighted and _is_worth_screening(cell[first:], len(y))
+        if rounds and not first_loop(y, p, w, cell[end:], rounded, finite):
+            return False
+        for k in range(end // _WIDTH):
+            fields, part = cell[k * _WIDTH :], store[k * width : (k + 1) * width]
+            if not add_block(y, p, w, fields, part, rounded[: rounds * ROOM], finite or rounds):
+                return False
+            finite = True
+        return True
+
     return update
 
 
 @merge_kernel
 def _merge(cell: Floats, other: Floats) -> None:
     """Add the weights of another bracket with the same bounds. The two share their store."""
-    cell[OVERFLOWED] += other[OVERFLOWED]
-    for field in range(TOTAL, AT_HIGH + 1, 2):
-        add_sum(cell, other, field)
+    for first in range(0, len(cell), _WIDTH):  # a `BracketSet` has several
+        cell[first + OVERFLOWED] += other[first + OVERFLOWED]
+        for field in range(TOTAL, AT_HIGH + 1, 2):
+            add_sum(cell, other, first + field)
 
 
 @jitable

@@ -11,7 +11,7 @@ from fastmetrics._engine.metric import absolute_errors, truth
 from fastmetrics._quantiles import bracket
 from fastmetrics._statistics.statistic import BLOCK_ROWS, SEGMENT_ROWS, Layout
 from fastmetrics._views.chunk import Chunk
-from tests.helpers import ERROR_ROWS, ERRORS, assert_exact, by_sorting, pair
+from tests.helpers import ERROR_ROWS, ERRORS, LEVEL_NAMES, RAW, assert_exact, by_sorting, pair
 
 MOMENTS = absolute_errors.statistic
 
@@ -45,10 +45,10 @@ def test_values_that_round_to_a_bound_fall_on_their_own_side(low, high, rows):
 
 
 @pytest.mark.parametrize("kind", ERRORS)
-def test_a_median_beside_the_moments_takes_one_read(kind, passes):
+def test_quantiles_beside_the_moments_take_one_read(kind, passes):
     errors = ERRORS[kind](np.random.default_rng(0))
-    report = fm.evaluate(errors, np.zeros_like(errors), ["mae", "medae"])
-    assert [report["medae"]] == by_sorting(errors, 1, [0.5])
+    report = fm.evaluate(errors, np.zeros_like(errors), ["mae", *LEVEL_NAMES])
+    assert [report[name] for name in LEVEL_NAMES] == by_sorting(errors, 1)
     assert report["mae"] == pytest.approx(errors.mean(), rel=1e-12)
     assert passes.count(ERROR_ROWS) == 1
 
@@ -65,8 +65,18 @@ def test_a_block_that_is_summed_again_is_counted_once(rows, gaps):
         assert_exact(metric, score, y[kept], p[kept])
 
 
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_quantiles_of_two_row_functions_in_one_pass(outputs):
+    y, p = pair(SEGMENT_ROWS + 1, outputs)
+    metrics = ["medae", "d2_pinball@0.9", "quantile_ae@0.9", "d2_absolute_error", "r2"]
+    report = fm.evaluate(y, p, metrics, **RAW)
+    for metric in metrics:
+        np.testing.assert_allclose(report[metric], fm.evaluate(y, p, metric, **RAW)[metric], 1e-13)
+    assert_exact("quantile_ae@0.9", report["quantile_ae@0.9"][-1], y[:, -1], p[:, -1])
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-@pytest.mark.parametrize("metrics", [["medae"], ["medae", "mse"]])
+@pytest.mark.parametrize("metrics", [["medae"], ["medae", "mse"], LEVEL_NAMES])
 def test_a_screened_block_is_still_checked(metrics, bad):
     y, p = pair(ERROR_ROWS)
     p[123_457] = bad
