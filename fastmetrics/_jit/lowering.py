@@ -34,6 +34,7 @@ from fastmetrics._jit.intrinsics import (
 from fastmetrics._jit.kernel import NEEDS_NUMBA, TRANSIENT, Recipe
 
 _EXPORTED = "kernel"
+_WIDEST_VECTOR_BYTES = 64
 _KNOWN_PREFIXES = ("llvm.", "Py", "_Py", "fastmetrics_")
 _latest_module: dict[str, llvm.ModuleRef] = {}  # the last module made, without its constant
 
@@ -164,6 +165,10 @@ def _linked_module(recipe: Recipe) -> llvm.ModuleRef:
         signature = numba_signature(types, recipe.signature)
         compiled = _compile(recipe.function, signature.args, signature.return_type, False)
         exported = _ir_function(compiled)
+        if recipe.prefetch:
+            # A vector that is spilled across two pages of the stack can halve a loop's speed.
+            exported.attributes.alignstack = _WIDEST_VECTOR_BYTES
+            exported.attributes.add("noinline")  # llvmlite omits an alignment that stands alone
         if recipe.interleave:
             optimiser.interleave_loops(exported, recipe.interleave)
         if not recipe.internal:

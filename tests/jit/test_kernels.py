@@ -152,6 +152,13 @@ def test_loops_are_vectorised_prefetched_and_interleaved(texts, level):
     assert 0 < single < double
 
 
+def test_a_tuned_kernel_aligns_its_stack(texts):
+    kernel(types.float64(BLOCK), internal=True, prefetch=True)(sum_of_squares).compile(
+        machine.LEVELS
+    )
+    assert [text.count("alignstack=64") for text in texts] == [1] * len(machine.LEVELS)
+
+
 def test_a_range_leaves_no_arithmetic_on_its_end_in_a_loop(texts):
     recipe = bracket._update(first_argument, False).recipe._replace(
         prefetch=True, checks_bounds=False
