@@ -8,7 +8,7 @@ and not per combination of them.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -25,6 +25,7 @@ from fastmetrics._cpu.program import (
     aligned_empty,
     assemble,
     copy_floats,
+    fused_kernels,
     pool,
     update_block,
     update_kernels,
@@ -102,13 +103,19 @@ def reduce_segments(
     `cut(rows)` gives segments of about so many rows. Raises NonFiniteError as `reduce` does.
     """
     direct = _direct_kernels(layout, chunk)
-    weighted = chunk.weight is not None
     if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
         with contextlib.suppress(NonFiniteError):
-            kernels = direct or update_kernels(layout, weighted)
+            kernels = direct or _block_kernels(layout, chunk)
             return _run_pass(layout, chunk, cut, kernels, NO_CLEANER, as_stored=bool(direct))
-    kernels, clean = update_kernels(layout, weighted), cleaner(chunk.omit_missing).address
+    kernels, clean = _block_kernels(layout, chunk), cleaner(chunk.omit_missing).address
     return _run_pass(layout, chunk, cut, kernels, clean, as_stored=False)
+
+
+def _block_kernels(layout: Layout, chunk: Chunk) -> Sequence[Kernel | None]:
+    """Return the kernels for blocks of float64. Only long columns repay compiling fused ones."""
+    if chunk.weight is None and chunk.rows > SEGMENT_ROWS:
+        return fused_kernels(layout, chunk.omit_missing)
+    return update_kernels(layout, chunk.weight is not None)
 
 
 def _direct_kernels(layout: Layout, chunk: Chunk) -> list[Kernel] | None:
@@ -159,7 +166,7 @@ def _run_pass(
     layout: Layout,
     chunk: Chunk,
     cut: Callable[[int], Segments],
-    kernels: list[Kernel],
+    kernels: Sequence[Kernel | None],
     clean: int,
     as_stored: bool,
 ) -> tuple[Floats, dict[Statistic, Floats]]:
