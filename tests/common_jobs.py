@@ -63,6 +63,15 @@ def groups(y, p, w):
     fm.evaluate(*twice[:2], "r2", sample_weight=twice[2], by=twice[3])
 
 
+def long_unweighted_columns(y, p, w):
+    if len(y) > 100_000:
+        y, p, by = np.tile(y, 2), np.tile(p, 2), np.arange(2 * len(y)) % 5
+        for metrics in (None, "r2", "pearson", ["medae", "pearson"], ["medae", "quantile_ae@0.9"]):
+            fm.evaluate(y, p, metrics)
+            fm.evaluate(y, p, metrics, by=by)
+            fm.evaluate(np.where(by, y, np.nan), p, metrics, nan_policy="omit")
+
+
 def grids(y, p, w):
     y, p = (v.reshape(-1, 20, 21) for v in (y, p))
     for axis, metrics in itertools.product([None, 0, (0, 2)], [METRICS, "rmse", "pearson"]):
@@ -110,7 +119,8 @@ def comparisons_and_pictures(y, p, w):
 
 
 def run_all():
-    jobs = (arrays, missing, groups, grids, forecasts, streams, tables, comparisons_and_pictures)
+    jobs = [arrays, missing, groups, long_unweighted_columns, grids, forecasts, streams, tables]
+    jobs.append(comparisons_and_pictures)
     cases = itertools.product([8400], ["f8", "f4", "i8", "i4"], [False, True])
     for (rows, dtype, weighted), job in itertools.product([*cases, (420_000, "f8", True)], jobs):
         y, p, w = (1 + 99 * np.random.default_rng(0).random((3, rows))).astype(dtype)

@@ -26,6 +26,8 @@ from fastmetrics._quantiles.radix import Histogram
 from fastmetrics._quantiles.runs import copy_kernel
 from fastmetrics._statistics.columns import Form
 from fastmetrics._statistics.fingerprint import Fingerprint
+from fastmetrics._statistics.grouped_moments import make_row_adder
+from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.statistic import Statistic, Summary, first_argument
 from fastmetrics._views.chunk import Piece
 
@@ -79,6 +81,9 @@ def common_kernels() -> dict[str, Kernel]:
             statistic.update_across(weighted, word)
         for layout in layouts:
             statistic.update_directly(weighted, layout)
+    for statistic in statistics:
+        if isinstance(statistic, Moments):
+            make_row_adder(statistic.u, statistic.v)
     # The first statistic of an aggregate is the one that it adds to a pass over the rows.
     of_first_pass = [next(_statistics(aggregate)) for aggregate in aggregates]
     for statistic, following in itertools.product(of_first_pass, repeat=2):

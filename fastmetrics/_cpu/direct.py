@@ -18,7 +18,7 @@ from fastmetrics._jit.intrinsics import LINE, caller, stack_array
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.grouped_moments import ADD_ROWS, flush, make_row_adder
-from fastmetrics._statistics.moments import WEIGHT as MOMENTS_WEIGHT
+from fastmetrics._statistics.moment_sums import WEIGHT as MOMENTS_WEIGHT
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.statistic import BLOCK_ROWS, MATRIX, Layout
 from fastmetrics._statistics.sums import ROWS, WEIGHT, Count

@@ -5,7 +5,7 @@ form, and most routes only bring a group's rows together:
 
 | rows | route |
 |---|---|
-| in runs already | are read where they lie |
+| in runs already | are read where they lie; by the tiles of `reduction` if they are row-major |
 | many to a group, unweighted, for the moments alone | go straight to their groups, in `direct` |
 | very many, in a few groups of one output | go to a small buffer for each group, in `scattering` |
 | any others | are sorted by `sorting`, a row batch at a time |
@@ -13,6 +13,8 @@ form, and most routes only bring a group's rows together:
 With few groups, each thread takes some rows and has cells of its own, which merge in order. With
 many, each thread takes some groups.
 """
+
+from functools import partial
 
 import numpy as np
 
@@ -102,24 +104,17 @@ class Totals:
         return self
 
     def _update_in_tiles(self, grouped: Grouped) -> None:
-        """Add runs of many outputs by the ungrouped pass, with segments for each group."""
-        (chunk, edges, group_ids), groups = grouped, len(self._cells)
-        further_ids = group_ids[:0]
-
-        def cut(segment_rows: int) -> Segments:
-            nonlocal further_ids
-            segments, further_ids = Segments.by_group(edges, group_ids, groups, segment_rows)
-            return segments
-
+        """Add runs of many outputs by the usual pass over tiles, with segments for each group."""
+        chunk, edges, group_ids = grouped
+        cut = partial(Segments.by_group, edges, group_ids, len(self._cells))
         cells, _ = reduce_segments(self._layout, chunk, cut)
-        merge_into(self._layout, cells[:groups], further_ids, cells[groups:])
-        part = Totals(self._layout, self._identity, 0)
-        part._cells, part._counts = cells[:groups], np.zeros_like(self._counts)
-        np.add.at(part._counts[:, _SEEN], group_ids, np.diff(edges))
-        pairs = self._layout.value_of(row_count, part._cells) if chunk.omit_missing else None
-        if pairs is not None and (pairs.min(axis=1) < part._counts[:, _SEEN]).any():
-            part._count_omitted(grouped)
-        self.merge(part)
+        counts = np.zeros_like(self._counts)
+        np.add.at(counts[:, _SEEN], group_ids, np.diff(edges))
+        pairs = self._layout.value_of(row_count, cells)
+        has_gaps = chunk.omit_missing and (pairs < counts[:, _SEEN, None]).any()
+        self._merge_cells(cells, counts)
+        if has_gaps:
+            self._count_omitted(grouped)
 
     def _count_omitted(self, grouped: Grouped) -> None:
         """Count each group's rows that have a missing value in all outputs, and in any."""
@@ -145,13 +140,16 @@ class Totals:
 
     def merge(self, other: "Totals") -> None:
         """Add the cells and counts of other totals of the same groups, which are used up."""
+        self._merge_cells(other._cells, other._counts)
+
+    def _merge_cells(self, cells: Floats, counts: Integers) -> None:
         if not self._counts[:, _SEEN].any():
-            self._cells, self._counts = other._cells, other._counts
+            self._cells, self._counts = cells, counts
             return
-        seen = np.flatnonzero(other._counts[:, _SEEN]).astype(np.int64, copy=False)
+        seen = np.flatnonzero(counts[:, _SEEN]).astype(np.int64, copy=False)
         self._reset(seen[self._counts[seen, _SEEN] == 0])
-        merge_into(self._layout, self._cells, seen, other._cells, seen)
-        self._counts += other._counts
+        merge_into(self._layout, self._cells, seen, cells, seen)
+        self._counts += counts
 
     def finish(self) -> tuple[Floats, Integers]:
         """Return the cells, and each group's counts of rows scored, with a dropped pair, and seen.

@@ -26,7 +26,7 @@ from fastmetrics._cpu.program import (
     assemble,
     copy_floats,
     fused_kernels,
-    pool,
+    merge_into,
     update_block,
     update_kernels,
 )
@@ -92,15 +92,16 @@ def reduce(layout: Layout, chunk: Chunk) -> Reduced:
     Raises NonFiniteError for infinity, or for a missing value that the chunk does not omit.
     """
     cells, stores = reduce_segments(layout, chunk, partial(Segments.consecutive, chunk.rows))
-    return Reduced(layout, pool(layout, cells)[0], stores)
+    return Reduced(layout, cells[0], stores)
 
 
 def reduce_segments(
     layout: Layout, chunk: Chunk, cut: Callable[[int], Segments]
 ) -> tuple[Floats, dict[Statistic, Floats]]:
-    """Return the cells of each segment of a chunk, shaped (segments, outputs, fields), and stores.
+    """Return the cells of each group of a chunk, shaped (groups, outputs, fields), and any stores.
 
-    `cut(rows)` gives segments of about so many rows. Raises NonFiniteError as `reduce` does.
+    `cut(rows)` gives the groups' segments, of about so many rows each.
+    Raises NonFiniteError as `reduce` does.
     """
     direct = _direct_kernels(layout, chunk)
     if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
@@ -170,7 +171,7 @@ def _run_pass(
     clean: int,
     as_stored: bool,
 ) -> tuple[Floats, dict[Statistic, Floats]]:
-    """Run update kernels over a chunk's tiles on threads. Return segments' cells, and stores.
+    """Run update kernels over a chunk's tiles on threads, and merge each group's segments.
 
     `clean` is the address of the kernel that deals with a block that is not finite, or NO_CLEANER.
     `as_stored` says that the kernels read y and p without a float64 copy.
@@ -220,7 +221,7 @@ def _run_pass(
         # Long stretches of memory are read fastest; short ones let the threads end together.
         remaining = tiles - shared.item(_NEXT_TILE)
         count = min(most_tiles, 1 + remaining // (2 * workers - 1))
-        arguments = row_major, tables, settings, *segments, count, identity, partials, shared
+        arguments = row_major, tables, settings, *segments[:2], count, identity, partials, shared
         return remaining > 0 and bool(run(programs[thread], *arguments, *workspaces[thread]))
 
     def stop() -> None:
@@ -229,7 +230,18 @@ def _run_pass(
     threads.share_work(work, workers, stop)
     if shared[_INVALID]:
         raise NonFiniteError
-    return partials, stores
+    return _merge_further(layout, partials, segments.further_groups), stores
+
+
+def _merge_further(layout: Layout, partials: Floats, further_groups: Integers) -> Floats:
+    """Return the cells of each group's first segment, with its further ones merged in, in order."""
+    groups = len(partials) - len(further_groups)
+    if groups == len(partials):
+        return partials
+    # A view would keep all the segments alive.
+    cells = partials[:groups].copy() if len(further_groups) >= groups else partials[:groups]
+    merge_into(layout, cells, further_groups, partials[groups:])
+    return cells
 
 
 @jitable

@@ -8,27 +8,28 @@ from fastmetrics._statistics.arithmetic import Integers
 
 
 class Segments(NamedTuple):
-    """Some runs of consecutive rows, and which of those runs make up each segment."""
+    """Some runs of consecutive rows, and which of those runs make up each segment.
+
+    Segment g is the first of group g, and may be empty. Any further segments come after those.
+    """
 
     runs: Integers  # (runs, 2): the first row and the end of each, from the start of the chunk
     bounds: Integers  # (segments, 2): the first run and the end of each
+    further_groups: Integers  # the group of each further segment
 
     @classmethod
     def consecutive(cls, rows: int, segment_rows: int) -> "Segments":
-        """Cut so many rows into segments of one run each."""
+        """Cut so many rows of one group into segments of one run each."""
         edges = np.arange(0, rows + segment_rows, segment_rows, dtype=np.int64)
         edges[-1] = rows
-        return cls(_pairs(edges), _pairs(np.arange(len(edges), dtype=np.int64)))
+        bounds = _pairs(np.arange(len(edges), dtype=np.int64))
+        return cls(_pairs(edges), bounds, np.zeros(len(bounds) - 1, np.int64))
 
     @classmethod
     def by_group(
         cls, edges: Integers, group_ids: Integers, groups: int, segment_rows: int
-    ) -> tuple["Segments", Integers]:
-        """Cut the runs between `edges` into segments of one group and about `segment_rows` rows.
-
-        Segment g is the first of group g, and may be empty. The further segments of large groups
-        come after those, and the group of each of them is returned too.
-        """
+    ) -> "Segments":
+        """Cut the runs between `edges` into segments of one group and about `segment_rows` rows."""
         changes = np.flatnonzero(np.diff(group_ids, prepend=-1, append=-1))
         cuts = np.union1d(edges[changes], np.arange(0, edges[-1], segment_rows, dtype=np.int64))
         ids = group_ids[edges.searchsorted(cuts[:-1], side="right") - 1]
@@ -41,7 +42,7 @@ class Segments(NamedTuple):
         in_order, is_further = _pairs(np.append(firsts, len(runs))), ranks[firsts] > 0
         bounds = np.zeros((groups, 2), np.int64)
         bounds[ids[firsts[~is_further]]] = in_order[~is_further]
-        return cls(runs, np.concatenate([bounds, in_order[is_further]])), ids[firsts[is_further]]
+        return cls(runs, np.concatenate([bounds, in_order[is_further]]), ids[firsts[is_further]])
 
 
 def _pairs(edges: Integers) -> Integers:

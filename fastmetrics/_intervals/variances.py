@@ -10,7 +10,8 @@ from fastmetrics._intervals import resampling
 from fastmetrics._jit import types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._statistics.moments import SHIFT, SQUARES, SUM, WEIGHT, Moments, U, V, _move_shift
+from fastmetrics._statistics.moment_sums import SHIFT, SQUARES, SUM, WEIGHT, U, V, move_shift
+from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.statistic import MATRIX, Layout, Statistic
 
 _LEAST_KEPT = 2**-10  # of a sum of squares about the shift, once it is taken about the mean
@@ -46,5 +47,5 @@ def _keeps_digits(sums: Floats, variable: int) -> bool:
 @kernel(types.void(MATRIX, types.float64, types.float64))
 def _move_shifts(cells: Floats, shift_u: float, shift_v: float) -> None:
     for bucket in range(len(cells)):
-        _move_shift(cells[bucket], U, shift_u)
-        _move_shift(cells[bucket], V, shift_v)
+        move_shift(cells[bucket], U, shift_u)
+        move_shift(cells[bucket], V, shift_v)

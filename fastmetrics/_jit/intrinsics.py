@@ -280,6 +280,25 @@ def copy_line(types: ModuleType, source: NumbaType, target: NumbaType) -> Defini
 
 
 @Intrinsic
+def add_to_line(
+    types: ModuleType, address: NumbaType, sums: NumbaType, last: NumbaType
+) -> Definition:
+    """Add a tuple of sums, followed by one more number, to a cache line as one vector."""
+
+    def emit(builder: ir.IRBuilder, address: ir.Value, sums: ir.Value, last: ir.Value) -> ir.Value:
+        addends = [*(builder.extract_value(sums, lane) for lane in range(LINE - 1)), last]
+        vector = ir.VectorType(_DOUBLE, LINE)(None)
+        for lane, addend in enumerate(addends):
+            vector = builder.insert_element(vector, addend, INT32(lane))
+        pointer = builder.inttoptr(address, vector.type.as_pointer())
+        builder.store(builder.fadd(builder.load(pointer, align=64), vector), pointer, align=64)
+        return address
+
+    all_but_last = types.UniTuple(types.float64, LINE - 1)
+    return _operation(types.int64(types.int64, all_but_last, types.float64), emit)
+
+
+@Intrinsic
 def order_lines(types: ModuleType, first: NumbaType, second: NumbaType) -> Definition:
     """Compare `LINE` float64 values at two addresses, pair by pair, and put each lesser one first.
 

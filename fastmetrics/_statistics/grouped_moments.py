@@ -8,36 +8,30 @@ add to M2 is thus under 1.5 b (1 + b / a) units of rounding, which `_capacity` k
 """
 
 from functools import cache
-from types import ModuleType
 
 import numpy as np
-from llvmlite import ir
 
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import (
-    INT32,
     LINE,
-    Definition,
-    Intrinsic,
-    NumbaType,
-    _operation,
+    add_to_line,
     floats_at,
     prefetch,
 )
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, subroutine
 from fastmetrics._statistics.arithmetic import Floats, Integers
-from fastmetrics._statistics.moments import (
-    _NO_SUMS,
+from fastmetrics._statistics.moment_sums import (
     END,
+    NO_SUMS,
     SHIFT,
     SUM,
     WEIGHT,
     U,
     V,
-    _add_block,
-    _add_row,
-    _move_shift,
-    _recentre_both,
+    add_block,
+    add_row,
+    move_shift,
+    recentre_both,
 )
 from fastmetrics._statistics.statistic import BLOCK, INDEX, MATRIX, RowFunction
 
@@ -54,25 +48,6 @@ _ROWS_AT_ONCE = 8
 ADD_ROWS = types.int64(BLOCK, BLOCK, INDEX, types.int64, types.int64, *[MATRIX] * 3)
 
 
-@Intrinsic
-def _add_to_line(
-    types: ModuleType, address: NumbaType, sums: NumbaType, last: NumbaType
-) -> Definition:
-    """Add a tuple of sums, followed by one more number, to a cache line as one vector."""
-
-    def emit(builder: ir.IRBuilder, address: ir.Value, sums: ir.Value, last: ir.Value) -> ir.Value:
-        addends = [*(builder.extract_value(sums, lane) for lane in range(LINE - 1)), last]
-        vector = ir.VectorType(ir.DoubleType(), LINE)(None)
-        for lane, addend in enumerate(addends):
-            vector = builder.insert_element(vector, addend, INT32(lane))
-        pointer = builder.inttoptr(address, vector.type.as_pointer())
-        builder.store(builder.fadd(builder.load(pointer, align=64), vector), pointer, align=64)
-        return address
-
-    all_but_last = types.UniTuple(types.float64, LINE - 1)
-    return _operation(types.int64(types.int64, all_but_last, types.float64), emit)
-
-
 @jitable
 def _capacity(rows_before: float) -> int:
     """Return the number of rows that a line takes, once so many have been flushed from it."""
@@ -85,8 +60,8 @@ def flush(line: Floats, shifts: Floats, cell: Floats) -> None:
     if line[_COUNTDOWN]:
         sums = line[0], line[1], line[2], line[3], line[4], line[5], line[6]
         cell[U + SHIFT], cell[V + SHIFT] = shifts[0], shifts[1]
-        _add_block(cell, _FULL + _capacity(cell[WEIGHT]) - line[_COUNTDOWN], sums)
-        _recentre_both(cell, 0.0, _NO_SUMS)
+        add_block(cell, _FULL + _capacity(cell[WEIGHT]) - line[_COUNTDOWN], sums)
+        recentre_both(cell, 0.0, NO_SUMS)
 
 
 @jitable
@@ -94,7 +69,7 @@ def _move_to_mean(cell: Floats, variable: int) -> float:
     """Move a variable's shift to its mean unless that has overflowed, and return the shift."""
     mean = cell[variable + SHIFT] + cell[variable + SUM] / cell[WEIGHT]
     if abs(mean) < np.inf:
-        _move_shift(cell, variable, mean)
+        move_shift(cell, variable, mean)
     return float(cell[variable + SHIFT])
 
 
@@ -119,7 +94,7 @@ def make_row_adder(u_of: RowFunction, v_of: RowFunction) -> Kernel:
     """Make the kernel that adds each row of a block to its group's line. Lines must start as 0."""
 
     @jitable
-    def add_row(y: float, p: float, group: int, tables: tuple[int, int, int, int]) -> bool:
+    def add_finite_row(y: float, p: float, group: int, tables: tuple[int, int, int, int]) -> bool:
         """Add a row to its group's line, or return False if it is not finite."""
         if y - y != p - p:
             return False
@@ -129,7 +104,7 @@ def make_row_adder(u_of: RowFunction, v_of: RowFunction) -> Kernel:
         if floats_at(line_at, LINE)[_COUNTDOWN] <= _FULL:
             _make_room(line_at, shifts_at, cells + cell_bytes * group, u, v)
         pair = floats_at(shifts_at, 2)
-        _add_to_line(line_at, _add_row(_NO_SUMS, u, v, (pair[0], pair[1]), 1.0), -1.0)
+        add_to_line(line_at, add_row(NO_SUMS, u, v, (pair[0], pair[1]), 1.0), -1.0)
         return True
 
     @kernel(ADD_ROWS, internal=True)
@@ -156,10 +131,10 @@ def make_row_adder(u_of: RowFunction, v_of: RowFunction) -> Kernel:
                     prefetch(shifts_at + 16 * group)
             for step in range(_ROWS_AT_ONCE):
                 i = np.uint64(row + step)
-                if not add_row(y[i], p[i], ids[i] - offset, tables):
+                if not add_finite_row(y[i], p[i], ids[i] - offset, tables):
                     return row + step
             row += _ROWS_AT_ONCE
-        while row < len(y) and add_row(y[row], p[row], ids[row] - offset, tables):
+        while row < len(y) and add_finite_row(y[row], p[row], ids[row] - offset, tables):
             row += 1
         return row
 

@@ -165,7 +165,7 @@ def test_segments_hold_each_row_once_and_in_order(seed):
     random = np.random.default_rng(seed)
     lengths, ids = random.choice([0, 1, 7, 8, 9, 40], 12), random.integers(0, 5, 12)
     edges = np.append(0, lengths.cumsum())
-    (runs, bounds), further = Segments.by_group(edges, ids, 6, segment_rows=8)
+    runs, bounds, further = Segments.by_group(edges, ids, 6, segment_rows=8)
     rows = [[] for _ in range(6)]
     for group, (first, end) in zip([*range(6), *further], bounds, strict=True):
         segment = [row for run in runs[first:end] for row in range(*run)]
