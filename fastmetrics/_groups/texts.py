@@ -30,6 +30,7 @@ def from_entries(entries: Table) -> NDArray[Any]:
 
 def from_numpy(strings: NDArray[np.str_]) -> NDArray[Any]:
     """Copy NumPy's distinct strings. Many short ones are packed, if all are ASCII."""
+    strings = np.asarray(strings)  # a `chararray` refuses to become any other dtype
     if len(strings) > _FEWEST_PACKED:
         width = _padded(np.strings.str_len(strings).max())
         if width <= _WIDEST_PACKED:

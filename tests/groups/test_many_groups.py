@@ -98,6 +98,16 @@ def test_numpy_text_on_either_side_of_being_packed(words, odd, dtype):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*char.*:DeprecationWarning")
+@pytest.mark.parametrize("words", [3, 300])
+@pytest.mark.parametrize("form", ["{:03}", "é{:03}"])
+def test_a_long_chararray_is_read_as_plain_text(words, form):
+    labels, y = list(map(form.format, range(words))), np.arange(3000.0) % words
+    report = fm.evaluate(y, 0 * y, "mae", by=np.char.array(labels * (3000 // words)))
+    assert report.groups == labels
+    assert report["mae"].tolist() == list(range(words))
+
+
 @pytest.mark.parametrize("letters", [1, 2, 3, 200])
 @pytest.mark.parametrize("width", [8, 48, 64])
 def test_packed_text_is_sorted_whether_or_not_its_digits_fit_one_integer(letters, width):
