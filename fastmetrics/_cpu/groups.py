@@ -6,7 +6,7 @@ form, and most routes only bring a group's rows together:
 | rows | route |
 |---|---|
 | in runs already | are read where they lie; by the tiles of `reduction` if they are row-major |
-| many to a group, unweighted, for the moments alone | go straight to their groups, in `direct` |
+| many to a group, unweighted, for moments alone | go straight to their groups, in `group_sums` |
 | very many, in a few groups of one output | go to a small buffer for each group, in `scattering` |
 | any others | are sorted by `sorting`, a row batch at a time |
 
@@ -19,7 +19,7 @@ from functools import partial
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._cpu import blocks, direct, scan, scattering
+from fastmetrics._cpu import blocks, group_sums, scan, scattering
 from fastmetrics._cpu.blocks import TABLE, TABLES, Table, Tables, fetch_rows
 from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes
 from fastmetrics._cpu.gaps import cleaner
@@ -47,8 +47,8 @@ _ROWS_PER_GROUP = 40  # a sort takes more where groups are many, so that each ru
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in a task that takes some rows
 # Beyond a few groups, rows are added straight to them only where that beats a sort on many threads.
-_MOST_DIRECT_GROUPS, _FEWEST_DIRECT_TASKS = 2**16, 4
-_DIRECT_ROWS_PER_GROUP = 128  # in each task, to repay its cells
+_MOST_SUMMED_GROUPS, _FEWEST_SUMMING_TASKS = 2**16, 4
+_SUMMED_ROWS_PER_GROUP = 128  # in each task, to repay its cells
 
 # What is counted of each group's rows: those with no pair to score, with any dropped, and all.
 _UNSCORED, _DROPPED, _SEEN = range(3)
@@ -107,7 +107,7 @@ class Totals:
         """Add runs of many outputs by the usual pass over tiles, with segments for each group."""
         chunk, edges, group_ids = grouped
         cut = partial(Segments.by_group, edges, group_ids, len(self._cells))
-        cells, _ = reduce_segments(self._layout, chunk, cut)
+        cells, _ = reduce_segments(self._layout, self._identity[0], chunk, cut)
         counts = np.zeros_like(self._counts)
         np.add.at(counts[:, _SEEN], group_ids, np.diff(edges))
         pairs = self._layout.value_of(row_count, cells)
@@ -129,7 +129,7 @@ class Totals:
         Raises NonFiniteError if a row cannot be scored.
         """
         self._cells[:] = self._identity
-        route = direct if direct.can_add(self._layout, chunk) else scattering
+        route = group_sums if group_sums.can_add(self._layout, chunk) else scattering
         seen, dropped = route.add_to_groups(self._layout, chunk, group_ids, rows, self._cells[:, 0])
         self._counts[:, _SEEN], self._counts[:, :_SEEN] = seen, dropped[:, None]
         return self
@@ -222,10 +222,10 @@ def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
     tasks += tasks % 2  # for two threads to end together
     if groups * outputs <= ONE_LEVEL_GROUPS:
         return tasks if chunk.rows * outputs > _TASK_VALUES and (has_runs or outputs == 1) else 0
-    if has_runs or groups > _MOST_DIRECT_GROUPS or not direct.can_add(layout, chunk):
+    if has_runs or groups > _MOST_SUMMED_GROUPS or not group_sums.can_add(layout, chunk):
         return 0
-    tasks = min(tasks, chunk.rows // (2 * _DIRECT_ROWS_PER_GROUP * groups) * 2)
-    return tasks if tasks >= _FEWEST_DIRECT_TASKS else 0
+    tasks = min(tasks, chunk.rows // (2 * _SUMMED_ROWS_PER_GROUP * groups) * 2)
+    return tasks if tasks >= _FEWEST_SUMMING_TASKS else 0
 
 
 def _reduce_by_rows(

@@ -91,15 +91,19 @@ def reduce(layout: Layout, chunk: Chunk) -> Reduced:
 
     Raises NonFiniteError for infinity, or for a missing value that the chunk does not omit.
     """
-    cells, stores = reduce_segments(layout, chunk, partial(Segments.consecutive, chunk.rows))
+    starts_alike = all(statistic.starts_alike for statistic in layout.fields)
+    identity = layout.identity(1 if starts_alike else len(chunk.outputs))
+    cut = partial(Segments.consecutive, chunk.rows)
+    cells, stores = reduce_segments(layout, identity, chunk, cut)
     return Reduced(layout, cells[0], stores)
 
 
 def reduce_segments(
-    layout: Layout, chunk: Chunk, cut: Callable[[int], Segments]
+    layout: Layout, identity: Floats, chunk: Chunk, cut: Callable[[int], Segments]
 ) -> tuple[Floats, dict[Statistic, Floats]]:
     """Return the cells of each group of a chunk, shaped (groups, outputs, fields), and any stores.
 
+    Cells start as copies of `identity`, which has a row for each output or one for all.
     `cut(rows)` gives the groups' segments, of about so many rows each.
     Raises NonFiniteError as `reduce` does.
     """
@@ -107,9 +111,11 @@ def reduce_segments(
     if direct or not chunk.omit_missing:  # alarms are then rare, and not worth preparing for
         with contextlib.suppress(NonFiniteError):
             kernels = direct or _block_kernels(layout, chunk)
-            return _run_pass(layout, chunk, cut, kernels, NO_CLEANER, as_stored=bool(direct))
+            return _run_pass(
+                layout, identity, chunk, cut, kernels, NO_CLEANER, as_stored=bool(direct)
+            )
     kernels, clean = _block_kernels(layout, chunk), cleaner(chunk.omit_missing).address
-    return _run_pass(layout, chunk, cut, kernels, clean, as_stored=False)
+    return _run_pass(layout, identity, chunk, cut, kernels, clean, as_stored=False)
 
 
 def _block_kernels(layout: Layout, chunk: Chunk) -> Sequence[Kernel | None]:
@@ -165,6 +171,7 @@ def _new_stores(layout: Layout, outputs: int, workers: int) -> dict[Statistic, F
 
 def _run_pass(
     layout: Layout,
+    identity: Floats,
     chunk: Chunk,
     cut: Callable[[int], Segments],
     kernels: Sequence[Kernel | None],
@@ -185,8 +192,6 @@ def _run_pass(
     tiles = len(segments.bounds) * -(-outputs // tile_outputs)
     workers = min(threads.threads_for(rows * outputs), tiles)
 
-    starts_alike = all(statistic.starts_alike for statistic in layout.fields)
-    identity = layout.identity(1 if starts_alike else outputs)
     partials = np.empty((len(segments.bounds), outputs, layout.width))
     stores = _new_stores(layout, outputs, workers)
     programs = [assemble(layout, kernels, stores, thread) for thread in range(workers)]

@@ -71,7 +71,8 @@ def _grouped_slices(
             rows = batch.slice(start, start + longest)
             if not (integer_range := keys.cheap_integer_range(rows.chunk.span)):
                 longest = rows.chunk.rows // 4
-        if not (integer_range or start) and total > size:
+        # The first rows may mislead, which would cost too much memory if values are copied.
+        if not (integer_range or start or copies_values) and total > size:
             expected = keys.expected_groups(batch.chunk.span)
             size = max(size, min(_ROWS_PER_GROUP * expected, _MOST_SLICE_ROWS))
         rows = rows if integer_range else batch.slice(start, start + size)

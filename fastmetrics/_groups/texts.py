@@ -16,7 +16,7 @@ from fastmetrics._jit.kernel import kernel
 from fastmetrics._statistics.arithmetic import Flags, Integers
 from fastmetrics._statistics.statistic import INDEX
 
-_FEWEST_PACKED, _WIDEST_PACKED = 256, 64  # texts, and bytes in each
+_FEWEST_PACKED, _WIDEST_PACKED = 257, 64  # texts, and bytes in each
 _SEPARATOR = 0xFF  # which UTF-8 never has
 _LAST_ASCII = 127
 _AHEAD_ENTRIES = 16
@@ -24,14 +24,14 @@ _AHEAD_ENTRIES = 16
 
 def from_entries(entries: Table) -> NDArray[Any]:
     """Copy the text of a hash table's entries. Many short ones are packed: see `unpack`."""
-    packed = _pack(entries) if len(entries) > _FEWEST_PACKED else None
+    packed = _pack(entries) if len(entries) >= _FEWEST_PACKED else None
     return np.array(_texts(entries), object) if packed is None else packed
 
 
 def from_numpy(strings: NDArray[np.str_]) -> NDArray[Any]:
     """Copy NumPy's distinct strings. Many short ones are packed, if all are ASCII."""
     strings = np.asarray(strings)  # a `chararray` refuses to become any other dtype
-    if len(strings) > _FEWEST_PACKED:
+    if len(strings) >= _FEWEST_PACKED:
         width = _padded(np.strings.str_len(strings).max())
         if width <= _WIDEST_PACKED:
             points = strings.astype(f"U{width}").view(np.uint32)

@@ -209,3 +209,13 @@ def test_changing_a_frame_leaves_its_report_alone(by):
     frame.iloc[0] = 77
     assert (frame.iloc[0] == 77).all()
     assert report.to_dict() == before
+
+
+def test_distinct_first_labels_do_not_lengthen_the_slices_of_a_median(monkeypatch):
+    spans, encode = [], Keys.encode
+    monkeypatch.setattr(Keys, "encode", lambda *given: spans.append(given[1]) or encode(*given))
+    random, rows = np.random.default_rng(0), 2**21
+    by = random.integers(100, size=rows)
+    by[: 2**14] = random.integers(10**6, size=2**14)
+    fm.evaluate(by, 0 * by, "medae", by=by)
+    assert [len(span) for span in spans] == [2**20, 2**20]

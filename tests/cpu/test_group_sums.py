@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastmetrics as fm
-from fastmetrics._cpu import direct, groups
+from fastmetrics._cpu import group_sums, groups
 from tests.helpers import assert_exact
 
 FOUR = ["rmse", "mae", "r2", "explained_variance"]
@@ -29,9 +29,9 @@ TRUTHS = {
 
 @pytest.fixture
 def tasks(monkeypatch):
-    """Let any input take the direct route, and list the rows of each task that does."""
-    taken, add = [], direct.add_to_groups
-    monkeypatch.setattr(direct, "add_to_groups", lambda *a: taken.append(a[3]) or add(*a))
+    """Let any input take this route, and list the rows of each task that does."""
+    taken, add = [], group_sums.add_to_groups
+    monkeypatch.setattr(group_sums, "add_to_groups", lambda *a: taken.append(a[3]) or add(*a))
     monkeypatch.setattr(groups, "_row_tasks", lambda *_: 1)
     return taken
 
@@ -95,10 +95,10 @@ def test_an_overflow_stays_in_its_group(tasks):
 def test_many_groups_take_this_route_only_with_enough_rows(
     count, rows, expected, monkeypatch, set_threads
 ):
-    taken, add = [], direct.add_to_groups
-    monkeypatch.setattr(direct, "add_to_groups", lambda *a: taken.append(a[3]) or add(*a))
+    taken, add = [], group_sums.add_to_groups
+    monkeypatch.setattr(group_sums, "add_to_groups", lambda *a: taken.append(a[3]) or add(*a))
     monkeypatch.setattr(groups, "_TASK_VALUES", 9000)
-    monkeypatch.setattr(groups, "_DIRECT_ROWS_PER_GROUP", 4)
+    monkeypatch.setattr(groups, "_SUMMED_ROWS_PER_GROUP", 4)
     random = np.random.default_rng(2)
     by = 3 * random.permutation(np.arange(rows) % count)
     y, p = (by + random.normal(size=(2, rows))).astype(np.float32)
