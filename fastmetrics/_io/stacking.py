@@ -19,8 +19,10 @@ from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmetrics import _threads as threads
+from fastmetrics._inputs.containers import is_list_type
 from fastmetrics._io import paths
 from fastmetrics._io.arrow import is_text, plain_type, row_place
 from fastmetrics._io.columns import Selection, TableBatch, range_index_in
@@ -32,7 +34,7 @@ from fastmetrics._io.parquet import (
     split_among_tasks,
 )
 from fastmetrics._io.places import File, NativeFile
-from fastmetrics._recognition import ArrowSchema, ArrowTable
+from fastmetrics._recognition import ArrowColumn, ArrowSchema, ArrowTable
 
 _WHOLE_BYTES = 2**20  # a file of up to this size is fetched whole, in one request
 _WAVE_BYTES, _WAVE_FILES = 2**25, 512
@@ -237,11 +239,17 @@ def _join_neighbours(items: Iterable[_Item]) -> list[_Item]:
 
 
 def _to_stack(decoded: _Decoded) -> list[Stack] | list[File]:
-    """Return decoded files as one stack; as none if they are empty; or as files after a fault."""
+    """Return decoded files as one stack, or as none if they are empty.
+
+    They come back as files after a fault, and if their lists differ in length: each file may have
+    an ensemble of its own size, but a batch has one.
+    """
     files, row_counts = decoded.files, decoded.row_counts
     try:
         (batch,) = decoded.form.layout.to_batches([pa.concat_tables(decoded.tables)])
     except (ValueError, pa.ArrowException):
+        return files
+    if any(map(_is_ragged, batch.numbers.values())):
         return files
     for file in files:
         file.check_unchanged()
@@ -252,3 +260,8 @@ def _to_stack(decoded: _Decoded) -> list[Stack] | list[File]:
         return row_place(files[number].name, 0, row - starts[number])
 
     return [Stack(files, row_counts, batch._replace(where=where, done=1))] if batch.rows else []
+
+
+def _is_ragged(column: ArrowColumn) -> bool:
+    """Return whether a column holds lists of more than one length."""
+    return is_list_type(column.type) and pc.count_distinct(pc.list_value_length(column)).as_py() > 1

@@ -188,6 +188,15 @@ def test_each_file_has_its_own_index_and_decimal_mark():
     assert scored("set")["mae"] == 1
 
 
+def test_each_file_may_have_an_ensemble_of_its_own_size():
+    members = [[1.0, 2.0], [2.0, 3.0]], [[1.0, 2.0, 3.0]], [None]
+    kind = pa.list_(pa.float64())
+    write(pa.table({"y": [1.0, 2.0][: len(k)], "e": pa.array(k, kind)}) for k in members)
+    report = fm.evaluate_table("set", "y", fm.Ensemble("e"), "crps", nan_policy="omit")
+    assert (report.n, report.n_omitted) == (3, 1)
+    assert report["crps"] == pytest.approx((1 / 4 + 1 / 4 + 5 / 9) / 3, rel=1e-14)
+
+
 def test_lists_count_towards_a_batch(batches, monkeypatch):
     monkeypatch.setattr(arrow, "BATCH_VALUES", 16 * (2 + 2 * 50))
     values = np.random.default_rng(0).random((2, 17, 50))
