@@ -10,7 +10,6 @@ from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score_arrays
 from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
-from fastmetrics._inputs.arguments import RAW, UNIFORM
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._metrics.dropin import MultiOutput
@@ -23,7 +22,7 @@ _PLAIN = {str, OwnMetric}
 
 
 @lru_cache(maxsize=64)
-def _cached_query(metrics: Any, multioutput: str, nan_policy: str, axis: Axis) -> Query:
+def _cached_query(metrics: Any, multioutput: str | None, nan_policy: str, axis: Axis) -> Query:
     """Validate plain options once, since that takes longer than scoring a short batch."""
     return to_query(
         "evaluate", metrics, multioutput, nan_policy, 0, to_axes("evaluate", axis, None)
@@ -97,10 +96,13 @@ def evaluate(
         raise invalid_parameter("y_pred", "evaluate", expected, y_pred)
     names: Any = tuple(metrics) if type(metrics) is list and metrics else metrics
     listed = names if type(names) is tuple else () if names is None else (names,)
-    averaging: Any = (UNIFORM if axis is None else RAW) if multioutput is None else multioutput
+    averaging: Any = multioutput
     axes: Any = axis if axis is None or type(axis) is tuple else (axis,)
     has_plain_axes = dim is None and (axes is None or {*map(type, axes)} == {int})
-    if has_plain_axes and {*map(type, (*listed, averaging, nan_policy))} <= _PLAIN:
+    if (
+        has_plain_axes
+        and {*map(type, (*listed, "" if averaging is None else averaging, nan_policy))} <= _PLAIN
+    ):
         query = _cached_query(names, averaging, nan_policy, axes)
     else:
         query = to_query(

@@ -31,7 +31,7 @@ from fastmetrics._engine.metric import Metric
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.state import DROPPED, SCORED, Plan, State, derived_column_of
 from fastmetrics._engine.validation import Validator
-from fastmetrics._inputs.arguments import RAW, UNIFORM
+from fastmetrics._inputs.arguments import DEFAULT_KEY, RAW, UNIFORM
 from fastmetrics._inputs.axes import Axes, weight_axes
 from fastmetrics._quantiles.arrays import gather_short
 from fastmetrics._quantiles.runs import Runs
@@ -217,7 +217,7 @@ def _only_key(index: "GroupIndex", by: object) -> object:
     """Return the labels in `by` if it has one key, under the name that an index has; or None."""
     if type(by) is dict:
         return by[index.names[0]] if len(by) == 1 and tuple(by) == index.names else None
-    return by if index.names == ("group",) else None
+    return by if index.names == (DEFAULT_KEY,) else None
 
 
 def _sort_by_group(

@@ -33,6 +33,7 @@ from fastmetrics._groups.labels import (
 )
 from fastmetrics._groups.levels import Level, number_distinct, to_level
 from fastmetrics._inputs import arrow_columns
+from fastmetrics._inputs.arguments import DEFAULT_KEY
 from fastmetrics._recognition import is_array_like, is_instance, is_on_gpu
 from fastmetrics._statistics.arithmetic import Integers
 
@@ -61,7 +62,7 @@ class Keys:
         declared: Mapping[str, LabelType] | None = None,
         unit: str = "rows",
     ) -> None:
-        default_name = "group" if parameter == "by" else parameter
+        default_name = DEFAULT_KEY if parameter == "by" else parameter
         columns = dict(by) if isinstance(by, Mapping) else {default_name: by}
         if not columns or not all(
             isinstance(name, str) and is_array_like(column) for name, column in columns.items()

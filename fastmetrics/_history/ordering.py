@@ -46,8 +46,8 @@ def by_series(rows: Slice) -> Slice:
         return rows
     if codes.edges is not None:
         codes = Codes(codes.per_row(), codes.size)
-    clocks = [_operand([clock], chunk.span.start) for clock in _clocks(times)]
-    values, times, edges = _sort(chunk.truth, clocks, chunk.span, codes, times)
+    time_columns = [_operand([column], chunk.span.start) for column in _time_columns(times)]
+    values, times, edges = _sort(chunk.truth, time_columns, chunk.span, codes, times)
 
     def origin(row: int) -> int:
         return int(codes.per_row().argsort(kind="stable")[row])
@@ -72,11 +72,11 @@ def by_series_and_time(slices: Iterable[Slice], where: Callable[[int], str]) -> 
         times: Times | None = rows.times
     del rows, ids
     codes, bins = _bin_by_time(parts, count)
-    instants = [part.clocks[0] for part in parts]
+    instants = [part.time_columns[0] for part in parts]
     truth = _operand([part.values for part in parts])
-    clocks = list(map(_operand, zip(*(part.clocks for part in parts), strict=True)))
-    values, times, edges = _sort(truth, clocks, range(len(codes.values)), codes, times)
-    del parts, truth, clocks
+    time_columns = list(map(_operand, zip(*(part.time_columns for part in parts), strict=True)))
+    values, times, edges = _sort(truth, time_columns, range(len(codes.values)), codes, times)
+    del parts, truth, time_columns
     assert times
     threads.run_ranges(partial(_sort_runs, values, times, edges), edges, _SORTED_ROWS)
 
@@ -93,7 +93,7 @@ class _Part(NamedTuple):
 
     values: Floats
     series: Words
-    clocks: list[NDArray[Any]]
+    time_columns: list[NDArray[Any]]
 
 
 def _copy_part(rows: Slice, ids: Words, cut: slice) -> _Part:
@@ -102,7 +102,9 @@ def _copy_part(rows: Slice, ids: Words, cut: slice) -> _Part:
     values = blocks.read_span(chunk.truth, chunk.span[cut])
     if np.isinf(values).any():
         raise non_finite_error(rows.batch)
-    return _Part(values, rows.series[ids[cut]], [each[cut].copy() for each in _clocks(rows.times)])
+    return _Part(
+        values, rows.series[ids[cut]], [each[cut].copy() for each in _time_columns(rows.times)]
+    )
 
 
 def _bin_by_time(parts: list[_Part], series: int) -> tuple[Codes, int]:
@@ -111,14 +113,14 @@ def _bin_by_time(parts: list[_Part], series: int) -> tuple[Codes, int]:
     ids, rows = np.empty(starts[-1], np.uint32), int(starts[-1])
     bins = max(min(rows // _SORTED_ROWS, _MOST_BINS) // series, 1)
     step = max(rows // (bins * _SAMPLES_PER_BIN), 1)
-    sample = np.sort(np.concatenate([as_numbers(part.clocks[0])[::step] for part in parts]))
+    sample = np.sort(np.concatenate([as_numbers(part.time_columns[0])[::step] for part in parts]))
     bounds = sample[len(sample) * np.arange(1, bins) // bins]
 
     def number(task: int) -> None:
         part, into = parts[task], ids[starts[task] : starts[task + 1]]
         np.multiply(part.series, bins, out=into)
         if bins > 1:
-            into += bounds.searchsorted(as_numbers(part.clocks[0])).astype(np.uint32)
+            into += bounds.searchsorted(as_numbers(part.time_columns[0])).astype(np.uint32)
 
     threads.run_tasks(number, len(parts))
     return Codes(ids, series * bins), bins
@@ -130,11 +132,11 @@ def _sort_runs(values: Floats, times: Times, edges: Integers, first: int, end: i
     runs = np.arange(len(lengths), dtype=np.min_scalar_type(len(lengths))).repeat(lengths)
     order = as_numbers(times.values)[cut].argsort()
     order = order[runs[order].argsort(kind="stable")]  # a radix sort, for such small integers
-    for column in (*values.T, *_clocks(times)):
+    for column in (*values.T, *_time_columns(times)):
         column[cut] = column[cut][order]
 
 
-def _clocks(times: Times | None) -> list[NDArray[Any]]:
+def _time_columns(times: Times | None) -> list[NDArray[Any]]:
     """Return the distinct arrays of some times: their instants, and then any local times."""
     if not times:
         return []
@@ -151,16 +153,16 @@ def _operand(arrays: Iterable[NDArray[Any]], start: int = 0) -> Operand:
 
 
 def _sort(
-    truth: Operand, clocks: list[Operand], span: range, codes: Codes, like: Times | None
+    truth: Operand, time_columns: list[Operand], span: range, codes: Codes, like: Times | None
 ) -> tuple[Floats, Times | None, Integers]:
     """Sort rows by their codes. Return their values, their times, and the edges of their runs."""
-    instants, local = clocks[:1] or [truth], clocks[1] if clocks[1:] else None
+    instants, local = time_columns[:1] or [truth], time_columns[1] if time_columns[1:] else None
     chunk = Chunk(truth, tuple(instants), local, span, range(truth.outputs), True)
     copy, edges, _ = groups.in_runs(chunk, codes)
     values, *words = (operand.pieces[0].values for operand in copy.operands)
     if not like:
         return values, None, edges
-    columns = [words[k][:, 0].view(clock.dtype) for k, clock in enumerate(_clocks(like))]
+    columns = [words[k][:, 0].view(column.dtype) for k, column in enumerate(_time_columns(like))]
     return values, Times(columns[0], like.kind, columns[-1]), edges
 
 

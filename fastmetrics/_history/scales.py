@@ -13,6 +13,7 @@ from fastmetrics._errors import BY, OMIT, TIME, InputError
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.times import Times
 from fastmetrics._inputs import dimensions
+from fastmetrics._inputs.arguments import DEFAULT_KEY
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._io.columns import Columns
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -110,7 +111,7 @@ class Scales:
         if len(ours) == len(theirs) == 1:
             # A key that came as a bare array is called "group", and stands in for any other.
             ours, theirs = [self.naming.key or ""], [self.call.key or names[0]]
-            if not ours[0] or (not self.call.key and names[0] == "group"):
+            if not ours[0] or (not self.call.key and names[0] == DEFAULT_KEY):
                 return [0]
         elif len(theirs) > 1 and self.naming.key:
             ours = [self.naming.key]

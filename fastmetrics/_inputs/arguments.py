@@ -173,6 +173,8 @@ def combine_predictions(chunks: list[Chunk]) -> Chunk:
     return chunks[0]._replace(truth=truth, predictions=tuple(predictions))
 
 
+DEFAULT_KEY = "group"  # the name of a key that is given as a bare array
+
 RAW = "raw_values"
 UNIFORM = "uniform_average"
 BY_VARIANCE = "variance_weighted"

@@ -156,7 +156,8 @@ class _Assigner:
         """Sort the buckets that a whole read has filled, and merge any that are too fine."""
         assert state.index
         labels = coarse = state.index.integers()
-        if not (self._index and self._options.is_automatic):  # whose lengths were known before
+        # Automatic runs within groups were cut to lengths that were known before the read.
+        if not (self._index and self._options.is_automatic):
             starts = self.starts(int(state.row_counts[:, SEEN].sum())).ravel()
             coarse = starts[starts.searchsorted(labels, "right") - 1]
         filled = np.flatnonzero(state.row_counts[:, SEEN])

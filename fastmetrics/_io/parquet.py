@@ -1,11 +1,10 @@
 """Reading the wanted columns of one Parquet file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import pyarrow as pa
-from pyarrow import parquet
 
 from fastmetrics import _threads as threads
 from fastmetrics._inputs.containers import is_list_type
@@ -20,6 +19,7 @@ from fastmetrics._io.columns import (
 )
 from fastmetrics._io.csv import cells
 from fastmetrics._io.places import File, NativeFile
+from fastmetrics._jit import guard
 from fastmetrics._recognition import ArrowColumn, ArrowSchema, ArrowTable
 
 _Item = TypeVar("_Item")
@@ -29,6 +29,14 @@ ParquetReader: TypeAlias = Any  # pyarrow's
 
 MOST_TASKS = 16  # among which the columns are split, and likewise row groups or files
 _BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**23
+
+
+@cache
+def _library() -> Any:
+    """Import `pyarrow.parquet`, which a call that reads only text should not wait for."""
+    with guard.importing():
+        from pyarrow import parquet
+    return parquet
 
 
 class OpenParquet(NamedTuple):
@@ -50,14 +58,14 @@ class OpenParquet(NamedTuple):
 
     def reader(self, coded: Sequence[str] = ()) -> ParquetFile:
         """Return a new reader, which gives the columns `coded` as dictionary arrays."""
-        return parquet.ParquetFile(self.stream, **self._options(coded))
+        return _library().ParquetFile(self.stream, **self._options(coded))
 
     def bare_reader(self, coded: Sequence[str]) -> ParquetReader:
         """Return the reader that `reader` wraps. It knows columns by number, and opens sooner.
 
         It may give an extension type, such as UUID, as the type that stores it.
         """
-        reader = parquet.ParquetReader()
+        reader = _library().ParquetReader()
         reader.open(self.stream, **self._options(coded))
         return reader
 
