@@ -46,6 +46,8 @@ _SORTED_VALUES = 2**20  # sorted at a time, by all threads together
 _ROWS_PER_GROUP = 40  # a sort takes more where groups are many, so that each run repays its call
 _STRETCH_VALUES = 2**17  # in a task that takes some groups
 _TASK_VALUES = 2**19  # in a task that takes some rows
+# Tasks grow until a group has so many rows in each, but they stay enough for so many threads.
+_AMPLE_ROWS_PER_GROUP, _ROUND_TASKS = 1024, 16
 # Beyond a few groups, rows are added straight to them only where that beats a sort on many threads.
 _MOST_SUMMED_GROUPS, _FEWEST_SUMMING_TASKS = 2**16, 4
 _SUMMED_ROWS_PER_GROUP = 128  # in each task, to repay its cells
@@ -221,6 +223,9 @@ def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
     tasks = -(-chunk.rows * outputs // _TASK_VALUES)
     tasks += tasks % 2  # for two threads to end together
     if groups * outputs <= ONE_LEVEL_GROUPS:
+        if not has_runs:  # each task then fills and merges the cells of every group
+            rounds = chunk.rows // (_ROUND_TASKS * _AMPLE_ROWS_PER_GROUP * groups)
+            tasks = min(tasks, _ROUND_TASKS * max(rounds, 1))
         return tasks if chunk.rows * outputs > _TASK_VALUES and (has_runs or outputs == 1) else 0
     if has_runs or groups > _MOST_SUMMED_GROUPS or not group_sums.can_add(layout, chunk):
         return 0

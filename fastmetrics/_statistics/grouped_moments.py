@@ -16,6 +16,7 @@ from fastmetrics._jit.intrinsics import (
     LINE,
     add_to_line,
     floats_at,
+    multiply_add,
     prefetch,
 )
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, subroutine
@@ -41,7 +42,7 @@ _COUNTDOWN, _FULL = LINE - 1, 1
 _AHEAD_BYTES = 2048  # how far the rows are prefetched
 _AHEAD_ROWS = 32  # and how far the lines of their groups are
 _NEAR_GROUPS = 4096  # unless they are so few that they stay in the L2 cache
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE = 4
 
 # add_rows(y, p, ids, offset, row, lines, shifts, cells) adds a block's rows from `row` on, each to
 # the group `ids[i] - offset`. It stops at a row that is not finite and returns it, or else len(y).
@@ -96,13 +97,16 @@ def make_row_adder(u_of: RowFunction, v_of: RowFunction) -> Kernel:
     @jitable
     def add_finite_row(y: float, p: float, group: int, tables: tuple[int, int, int, int]) -> bool:
         """Add a row to its group's line, or return False if it is not finite."""
-        if y - y != p - p:
-            return False
         lines, shifts, cells, cell_bytes = tables
         line_at, shifts_at = lines + 8 * LINE * group, shifts + 16 * group
         u, v = u_of(y, p, 0.0), v_of(y, p, 0.0)
-        if floats_at(line_at, LINE)[_COUNTDOWN] <= _FULL:
-            _make_room(line_at, shifts_at, cells + cell_bytes * group, u, v)
+        countdown = floats_at(line_at, LINE)[_COUNTDOWN]
+        # One branch serves both rare cases, since a row that is not finite turns this to NaN.
+        if not multiply_add(y - p, 0.0, countdown) > _FULL:
+            if not (abs(y) < np.inf and abs(p) < np.inf):
+                return False
+            if countdown <= _FULL:
+                _make_room(line_at, shifts_at, cells + cell_bytes * group, u, v)
         pair = floats_at(shifts_at, 2)
         add_to_line(line_at, add_row(NO_SUMS, u, v, (pair[0], pair[1]), 1.0), -1.0)
         return True
