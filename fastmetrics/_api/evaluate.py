@@ -1,7 +1,7 @@
 """`evaluate`: several metrics from one read of arrays."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import ArrayLike
 
@@ -96,14 +96,11 @@ def evaluate(
         raise invalid_parameter("y_pred", "evaluate", expected, y_pred)
     names: Any = tuple(metrics) if type(metrics) is list and metrics else metrics
     listed = names if type(names) is tuple else () if names is None else (names,)
-    averaging: Any = multioutput
     axes: Any = axis if axis is None or type(axis) is tuple else (axis,)
     has_plain_axes = dim is None and (axes is None or {*map(type, axes)} == {int})
-    if (
-        has_plain_axes
-        and {*map(type, (*listed, "" if averaging is None else averaging, nan_policy))} <= _PLAIN
-    ):
-        query = _cached_query(names, averaging, nan_policy, axes)
+    has_plain_averaging = multioutput is None or type(multioutput) is str
+    if has_plain_axes and has_plain_averaging and {*map(type, (*listed, nan_policy))} <= _PLAIN:
+        query = _cached_query(names, cast("str | None", multioutput), nan_policy, axes)
     else:
         query = to_query(
             "evaluate", metrics, multioutput, nan_policy, 0, to_axes("evaluate", axis, dim)

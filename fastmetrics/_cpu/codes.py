@@ -57,6 +57,11 @@ class Codes(NamedTuple):
     ranks: Words = _NO_RANKS  # if not empty, maps that difference to the id
     edges: Integers | None = None  # where each run begins, and then where the last ends
 
+    @classmethod
+    def one_run_each(cls, edges: Integers) -> "Codes":
+        """Return the codes of rows in which each run between two edges is a group of its own."""
+        return cls(np.arange(len(edges) - 1, dtype=np.uint32), len(edges) - 1, edges=edges)
+
     def view_from(self, start: int) -> IntegerView:
         """Describe the values from index `start` on, in the form from which kernels compute ids."""
         return _view_of(self.values, start, self.least)

@@ -39,9 +39,15 @@ def _is_not_finite(y: float, p: float, w: float) -> bool:
 
 
 @jitable
-def is_same_block(first: Floats, second: Floats) -> bool:
+def _is_same_block(first: Floats, second: Floats) -> bool:
     """Return whether two blocks start at the same address."""
     return bool(first.ctypes.data == second.ctypes.data)
+
+
+@jitable
+def cleaned_rows(y: Floats, w: Floats, scratch: Floats, rows: int) -> tuple[Floats, Floats, Floats]:
+    """Return y, p and w of the complete rows that a `cleaner` has copied to `scratch`."""
+    return scratch[0, :rows], scratch[1, :rows], scratch[0 if _is_same_block(w, y) else 2, :rows]
 
 
 @jitable
@@ -94,9 +100,9 @@ def cleaner(omit_missing: bool) -> Kernel:
         if infinite:
             return -1
         if missing < len(y):
-            for k in range(2 if is_same_block(w, y) else 3):
+            for k in range(2 if _is_same_block(w, y) else 3):
                 block = y if k == 0 else p if k == 1 else w
-                if is_same_block(block, scratch[k]):
+                if _is_same_block(block, scratch[k]):
                     for row in range(len(block)):
                         copy[row] = block[row]
                     block = copy[: len(block)]

@@ -214,10 +214,10 @@ def _row_tasks(layout: Layout, chunk: Chunk, group_ids: Codes) -> int:
 
     The number does not depend on the threads, since the order of the merges affects the last bits.
     """
-    outputs, groups, has_runs = len(chunk.outputs), group_ids.size, group_ids.edges is not None
     if is_row_major(chunk):
         return 0  # its pass divides the rows
-    edges = group_ids.edges
+    outputs, groups, edges = len(chunk.outputs), group_ids.size, group_ids.edges
+    has_runs = edges is not None
     if edges is not None and len(edges) == groups + 1 and np.diff(edges).max() <= SEGMENT_ROWS:
         return 0  # each group is one short run, which a task can take whole
     tasks = -(-chunk.rows * outputs // _TASK_VALUES)

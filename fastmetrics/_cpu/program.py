@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.blocks import TABLE, Table
-from fastmetrics._cpu.gaps import CLEAN, is_same_block
+from fastmetrics._cpu.gaps import CLEAN, cleaned_rows
 from fastmetrics._jit import types
 from fastmetrics._jit.intrinsics import caller, floats_at
 from fastmetrics._jit.kernel import Kernel, jitable, kernel
@@ -138,11 +138,7 @@ def update_block(
         if complete <= 0:
             return complete or rows
         if complete < rows:
-            y, p, w = (
-                scratch[0, :complete],
-                scratch[1, :complete],
-                scratch[0 if is_same_block(w, y) else 2, :complete],
-            )
+            y, p, w = cleaned_rows(y, w, scratch, complete)
 
 
 @jitable
@@ -194,9 +190,10 @@ def merge_into(
     program = assemble(layout, [statistic.merge() for statistic in layout.fields])
     outputs = parts.shape[1]
     tasks = min(outputs // _MERGED_OUTPUTS, outputs * len(places) // _MERGED_CELLS) or 1
+    cuts = threads.even_slices(outputs, tasks)
 
     def merge_outputs(task: int) -> None:
-        span = outputs * task // tasks, outputs * (task + 1) // tasks
+        span = cuts[task].start, cuts[task].stop
         _merge_into.run(program, totals, places, picks, parts, span, np.empty(layout.width))
 
     threads.run_tasks(merge_outputs, tasks)

@@ -304,6 +304,41 @@ def _update_pending(
     return gaps
 
 
+@jitable
+def _update_tile(
+    program: Table,
+    row_major: Table,
+    tables: Tables,
+    settings: tuple[int, ...],
+    corner: tuple[int, int],
+    weights: Floats,
+    cells: Floats,
+    pending: Flags,
+    workspace: tuple[Floats, Floats],
+    gaps: int,
+) -> int:
+    """Add one block of rows to all of a tile's cells: as they lie if it can, and else by output.
+
+    The other arguments and the result are as in `_update_pending`.
+    """
+    (first, row), (truth, prediction, _), (_, transposed) = corner, tables, workspace
+    pending[: len(cells)] = 1
+    if len(row_major):
+        output = settings[_FIRST_OUTPUT] + first
+        update_row_major(row_major, truth[0], prediction[0], weights, output, row, cells, pending)
+    width, rows = transposed.shape[1] or len(cells), settings[_BLOCK_ROWS]
+    for k in range(0, len(cells), width):
+        some_cells, flags = cells[k : k + width], pending[k : min(k + width, len(cells))]
+        for i in range(0, len(weights), rows):
+            at, w = (first + k, row + i), weights[i : i + rows]
+            gaps = _update_pending(
+                program, tables, settings, at, w, some_cells, flags, workspace, gaps
+            )
+            if gaps < 0:
+                return gaps
+    return gaps
+
+
 @kernel(
     types.boolean(
         *[TABLE] * 2,
@@ -339,10 +374,10 @@ def _reduce_tiles(
     summed in the thread's `local_cells`: neighbours in `partials` share cache lines, and writing
     there for each block would halve the speed.
     """
-    truth, prediction, weight = tables
+    _, _, weight = tables
     segments, outputs, width, gaps = len(partials), partials.shape[1], len(local_cells), 0
     pending, weights = stack_array(ROW_MAJOR_OUTPUTS, np.uint8), stack_array(BLOCK_ROWS, np.float64)
-    block_outputs, workspace = transposed.shape[1] or width, (scratch, transposed)
+    workspace = scratch, transposed
     first_tile = fetch_add(np.int64(shared.ctypes.data) + 8 * _NEXT_TILE, count)
     for tile in range(first_tile, first_tile + count):
         first, segment = tile // segments * width, tile % segments
@@ -359,33 +394,13 @@ def _reduce_tiles(
                 w = weights[: end - row]
                 if settings[_ONE_WEIGHT]:
                     (w,) = fetch_from(settings[_FETCH], weight, 0, row, w)
-                pending[: len(cells)] = 1
-                if len(row_major):
-                    output = settings[_FIRST_OUTPUT] + first
-                    update_row_major(
-                        row_major, truth[0], prediction[0], w, output, row, cells, pending
-                    )
-                for k in range(0, len(cells), block_outputs):
-                    block_cells, flags = (
-                        cells[k : k + block_outputs],
-                        pending[k : min(k + block_outputs, len(cells))],
-                    )
-                    for i in range(0, len(w), settings[_BLOCK_ROWS]):
-                        corner, block_w = (first + k, row + i), w[i : i + settings[_BLOCK_ROWS]]
-                        gaps = _update_pending(
-                            program,
-                            tables,
-                            settings,
-                            corner,
-                            block_w,
-                            block_cells,
-                            flags,
-                            workspace,
-                            gaps,
-                        )
-                        if gaps < 0:
-                            shared[_INVALID] = 1
-                            return False
+                corner = first, row
+                gaps = _update_tile(
+                    program, row_major, tables, settings, corner, w, cells, pending, workspace, gaps
+                )
+                if gaps < 0:
+                    shared[_INVALID] = 1
+                    return False
 
         # A `Count` that is the same for all outputs ran only on the first.
         count_field = program[-1, FIRST_FIELD]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fastmetrics._cpu import loaders
 from fastmetrics._cpu.blocks import TABLE, Table
-from fastmetrics._cpu.gaps import CLEAN, cleaner, has_gap, is_same_block
+from fastmetrics._cpu.gaps import CLEAN, cleaned_rows, cleaner, has_gap
 from fastmetrics._cpu.program import (
     FIRST_FIELD,
     KERNEL,
@@ -133,8 +133,7 @@ def _update_output(
         if complete <= 0:
             return complete or rows
         if complete < rows:
-            w = scratch[0 if is_same_block(w, y) else 2, :complete]
-            y, p = scratch[0, :complete], scratch[1, :complete]
+            y, p, w = cleaned_rows(y, w, scratch, complete)
     for line in range(len(program)):
         if not run_statistic(program[line], y, p, w, cell, store, finite or line > 0):
             return -1

@@ -135,13 +135,11 @@ class State(NamedTuple):
         target = self._replace(cells=cells, row_counts=row_counts, buffers={}, index=index)
         return _merge_into(target._replace(crossed=0), [self], [new_ids])
 
-    def total(self) -> "State":
-        """Regroup into one group that holds all the rows, leaving out the buffers."""
-        cells = self.known_total
-        if cells is None:
-            cells = _pool_groups(self.layout, self.flat_cells).reshape(1, *self.cells.shape[1:])
-        counts = np.array([[column.sum() for column in self.row_counts.T]])
-        return self._replace(cells=cells, row_counts=counts, buffers={}, index=None)
+    def _total_cells(self) -> Floats:
+        """Return the cells of all groups together, as one group."""
+        if self.known_total is not None:
+            return self.known_total
+        return _pool_groups(self.layout, self.flat_cells).reshape(1, *self.cells.shape[1:])
 
     def summarise(self, summaries: Sequence[Summary]) -> dict[Aggregate, Floats]:
         """Return each summary's value in each cell. If there are groups, the total comes last."""
@@ -165,7 +163,7 @@ class State(NamedTuple):
 
         threads.run_tasks(read_tile, len(down) * len(across))
         if self.index:
-            read(self.total().cells, groups, slice(None))
+            read(self._total_cells(), groups, slice(None))
         return dict(zip(summaries, values, strict=True))
 
     def _allocate(self, groups: int, filled: int = 0) -> tuple[Floats, Integers]:

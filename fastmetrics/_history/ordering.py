@@ -56,7 +56,7 @@ def by_series(rows: Slice) -> Slice:
         return batch.locate(at.argument, origin(at.row), at.output)
 
     copy = replace(_batch_of(chunk.truth, values), describe=describe)
-    return Slice(copy, _one_run_each(edges), series, times, lambda row: where(origin(row)))
+    return Slice(copy, Codes.one_run_each(edges), series, times, lambda row: where(origin(row)))
 
 
 def by_series_and_time(slices: Iterable[Slice], where: Callable[[int], str]) -> Slice:
@@ -84,7 +84,7 @@ def by_series_and_time(slices: Iterable[Slice], where: Callable[[int], str]) -> 
         return where(int(np.lexsort((np.concatenate(instants), codes.values))[row]))
 
     series = np.flatnonzero(np.diff(edges[::bins])).astype(np.uint32)
-    runs = _one_run_each(np.append(edges[::bins][series], edges[-1]))
+    runs = Codes.one_run_each(np.append(edges[::bins][series], edges[-1]))
     return Slice(_batch_of(like, values), runs, series, times, original_place)
 
 
@@ -171,7 +171,3 @@ def _batch_of(like: Operand, values: Floats) -> Batch:
     shaped = values if len(like.shape) > 1 else values[:, 0]
     truth = Operand(like.name, shaped.shape, [Piece(shaped)])
     return Batch(Chunk(truth, (truth,), None, range(len(values)), range(truth.outputs), True))
-
-
-def _one_run_each(edges: Integers) -> Codes:
-    return Codes(np.arange(len(edges) - 1, dtype=np.uint32), len(edges) - 1, edges=edges)

@@ -171,9 +171,10 @@ class _Bootstrap:
         has_weight = layout.value_of(total_weight, cells[:, :1])[:, 0] != 0
         sizes = np.add.reduceat(has_weight, edges[:-1] - edges[0], dtype=np.int64)
         groups = np.arange(first, end, dtype=np.int64)
+        weightless = groups[sizes == 0].tolist()
+        note = self._percentiles(first, 0.0, Blocks(0)).note
         for name in self._metrics:
-            note = self._percentiles(first, 0.0, Blocks(0)).note
-            self._decline(name, groups[sizes == 0].tolist(), note)
+            self._decline(name, weightless, note)
         if not (sizes.any() and self._metrics):
             return
         runs = Samples.of_cells(

@@ -8,13 +8,13 @@ finer buckets at first, and `State.regroup` merges those at the end.
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import SHORTEST_RUNS, WORDS, Codes, IntegerRange, Words
+from fastmetrics._cpu.tiles import take
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.executor import LocalSource
 from fastmetrics._engine.state import SCORED, SEEN, Aggregate, Plan, State
@@ -85,7 +85,7 @@ class BucketPlan(Plan):
     def initial_cells(self, index: GroupIndex, model: int, outputs: int) -> Floats:
         if len(self._initial) == 1:
             return np.asarray(self._initial[0, model])
-        return _take(self._initial[:, model].copy(), index.integers() >> _PLACE_BITS)
+        return take(self._initial[:, model], index.integers() >> _PLACE_BITS)
 
 
 class Buckets(NamedTuple):
@@ -166,7 +166,7 @@ class _Assigner:
         order = filled[coarse[filled].argsort(kind="stable")]
         if np.diff(coarse[order]).all():
             index = GroupIndex.from_integers("bucket", coarse[order])
-            cells, row_counts = _take(state.cells, order), _take(state.row_counts, order)
+            cells, row_counts = take(state.cells, order), take(state.row_counts, order)
             return state._replace(cells=cells, row_counts=row_counts, index=index)
         labels, new_ids = np.unique(coarse, return_inverse=True)
         return state.regroup(new_ids.astype(np.int64), GroupIndex.from_integers("bucket", labels))
@@ -276,21 +276,7 @@ def _runs(starts: Integers, first_row: int, rows: int) -> tuple[Codes, Integers]
     """Return the runs that some ungrouped rows fall in, and their labels. No row is copied."""
     within = (starts - first_row).clip(0, rows)
     present = np.flatnonzero(np.diff(within, append=rows))
-    edges = np.append(within[present], rows)
-    return Codes(np.arange(len(present), dtype=np.uint32), len(present), edges=edges), starts[
-        present
-    ]
-
-
-def _take(values: NDArray[Any], order: NDArray[Any]) -> NDArray[Any]:
-    """Return some rows of an array, copied on threads."""
-    out = np.empty((len(order), *values.shape[1:]), values.dtype)
-
-    def copy(cut: slice) -> None:
-        values.take(order[cut], axis=0, out=out[cut], mode="clip")  # the default mode buffers
-
-    threads.run_slices(copy, len(order), out.size)
-    return out
+    return Codes.one_run_each(np.append(within[present], rows)), starts[present]
 
 
 @kernel(types.void(WORDS, INDEX, INDEX))
@@ -351,7 +337,7 @@ def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Codes | Non
         if not (runs := may_have_runs and IntegerRange(integers).runs()):
             return integers, None
         edges, numbers = runs
-        return numbers, Codes(np.arange(len(numbers), dtype=np.uint32), len(numbers), edges=edges)
+        return numbers, Codes.one_run_each(edges)
     codes, index = clusters.encode(span)
     numbers, *others = (
         np.fromiter(map(_as_integer, kind.each("hashable", index.column(key))), np.int64)

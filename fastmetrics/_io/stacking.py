@@ -7,7 +7,7 @@ schema share the search for their columns, and become one batch.
 Nothing here explains a fault. A file that fails is handed back unopened, for the reader of single
 files, which finds its format by its first bytes or else says what is wrong with it.
 
-`pyarrow.dataset` takes twice as long, on threads of its own, and casts all files to one schema.
+`pyarrow.dataset` is slower, runs on threads of its own, and casts all files to one schema.
 """
 
 import bisect

@@ -12,13 +12,7 @@ from functools import cache
 import numpy as np
 
 from fastmetrics._jit import types
-from fastmetrics._jit.intrinsics import (
-    LINE,
-    add_to_line,
-    floats_at,
-    multiply_add,
-    prefetch,
-)
+from fastmetrics._jit.intrinsics import LINE, add_to_line, floats_at, multiply_add, prefetch
 from fastmetrics._jit.kernel import Kernel, jitable, kernel, subroutine
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.moment_sums import (

@@ -13,14 +13,8 @@ from typing import TypeAlias
 
 from fastmetrics._jit.intrinsics import accumulate, accumulate_product
 from fastmetrics._jit.kernel import jitable
-from fastmetrics._statistics.arithmetic import (
-    Floats,
-    add,
-    add_sum,
-)
-from fastmetrics._statistics.statistic import (
-    merge_kernel,
-)
+from fastmetrics._statistics.arithmetic import Floats, add, add_sum
+from fastmetrics._statistics.statistic import merge_kernel
 
 # The fields of a cell. U and V each begin the fields of one variable. The others after STARTED are
 # compensated sums, which take two fields each.

@@ -7,10 +7,7 @@ import numpy as np
 
 from fastmetrics._jit.intrinsics import LINE, peek, stack_array
 from fastmetrics._jit.kernel import Kernel, jitable
-from fastmetrics._statistics.arithmetic import (
-    Flags,
-    Floats,
-)
+from fastmetrics._statistics.arithmetic import Flags, Floats
 from fastmetrics._statistics.moment_sums import (
     NO_SUMS,
     SHIFT,
