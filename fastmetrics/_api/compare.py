@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from fastmetrics._api.comparing import run_comparison
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.options import Metrics, for_one_output, for_predictions, to_query
+from fastmetrics._api.reading import ColumnNames, prepare_tables, to_reading
 from fastmetrics._api.scoring import match_history, refuse_leak
-from fastmetrics._api.table import ColumnNames, prepare_tables, to_reading
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
 from fastmetrics._inputs.naming import Naming

@@ -1,64 +1,22 @@
 """`evaluate_table`: scoring the columns of a table or of files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.options import Metrics, for_predictions, to_query
+from fastmetrics._api.reading import ColumnNames, prepare_tables, to_reading
 from fastmetrics._api.report import Report
-from fastmetrics._api.scoring import match_history, score
-from fastmetrics._engine.query import Query
+from fastmetrics._api.scoring import score
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.alignment import check_order, row_labels
-from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._io.columns import Name
-from fastmetrics._io.csv.dialect import to_dialect
-from fastmetrics._io.opening import Inputs, ReadOptions
-from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources.roles import Roles, to_roles
-from fastmetrics._sources.tables import open_table, to_inputs
+from fastmetrics._sources.roles import to_roles
+from fastmetrics._sources.tables import open_table
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
-    from fastmetrics._history.scales import Scales
-
-ColumnNames = Name | Sequence[Name]
-
-
-def to_reading(
-    function: str,
-    progress: bool,
-    filesystem: Any,
-    delimiter: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    time_format: str | None,
-) -> ReadOptions:
-    """Validate the options that say how tables are read."""
-    if not (time_format is None or (isinstance(time_format, str) and "%" in time_format)):
-        expected = "a format as strptime takes it, such as '%d/%m/%Y'"
-        raise invalid_parameter("time_format", function, expected, time_format)
-    dialect = to_dialect(function, delimiter, decimal, encoding)
-    return ReadOptions(function, dialect, filesystem, progress, time_format)
-
-
-def prepare_tables(
-    query: Query,
-    reading: ReadOptions,
-    source: object,
-    roles: Roles,
-    predictions: object,
-    on: object,
-    history: object,
-) -> tuple[Inputs, Roles, "Scales | None"]:
-    """Validate a call's tables, and match any history to them. The roles then check for a leak."""
-    naming = Naming.of_table(roles.y_true, roles.by)
-    if scales := match_history(query, history, naming, reading.time_format):
-        with guard.importing():
-            from fastmetrics._history.leaks import with_leak_check
-        roles = with_leak_check(roles, scales)
-    return *to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing), scales
 
 
 def evaluate_table(

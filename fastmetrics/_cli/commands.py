@@ -15,8 +15,8 @@ from fastmetrics._api import THE_SIX, scoring
 from fastmetrics._api.compare import compare_table
 from fastmetrics._api.options import for_one_output, for_predictions, to_query
 from fastmetrics._api.plot import plot, plot_query, plot_rows
+from fastmetrics._api.reading import prepare_tables, to_reading
 from fastmetrics._api.report import Report
-from fastmetrics._api.table import prepare_tables, to_reading
 from fastmetrics._cli import forecasts, requirements, results
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.state import derived_column_of

@@ -1,0 +1,55 @@
+"""Validating the arguments that all calls on tables share, and preparing their tables."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastmetrics._api.scoring import match_history
+from fastmetrics._engine.query import Query
+from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.naming import Naming
+from fastmetrics._io.columns import Name
+from fastmetrics._io.csv.dialect import to_dialect
+from fastmetrics._io.opening import Inputs, ReadOptions
+from fastmetrics._jit import guard
+from fastmetrics._sources.roles import Roles
+from fastmetrics._sources.tables import to_inputs
+
+if TYPE_CHECKING:
+    from fastmetrics._history.scales import Scales
+
+ColumnNames = Name | Sequence[Name]
+
+
+def to_reading(
+    function: str,
+    progress: bool,
+    filesystem: Any,
+    delimiter: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    time_format: str | None,
+) -> ReadOptions:
+    """Validate the options that say how tables are read."""
+    if not (time_format is None or (isinstance(time_format, str) and "%" in time_format)):
+        expected = "a format as strptime takes it, such as '%d/%m/%Y'"
+        raise invalid_parameter("time_format", function, expected, time_format)
+    dialect = to_dialect(function, delimiter, decimal, encoding)
+    return ReadOptions(function, dialect, filesystem, progress, time_format)
+
+
+def prepare_tables(
+    query: Query,
+    reading: ReadOptions,
+    source: object,
+    roles: Roles,
+    predictions: object,
+    on: object,
+    history: object,
+) -> tuple[Inputs, Roles, "Scales | None"]:
+    """Validate a call's tables, and match any history to them. The roles then check for a leak."""
+    naming = Naming.of_table(roles.y_true, roles.by)
+    if scales := match_history(query, history, naming, reading.time_format):
+        with guard.importing():
+            from fastmetrics._history.leaks import with_leak_check
+        roles = with_leak_check(roles, scales)
+    return *to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing), scales
