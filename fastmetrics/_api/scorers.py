@@ -121,7 +121,8 @@ def _resolve_scoring(scoring: MetricLike) -> tuple[str, MetricLike]:
         return prefix + name_of(scoring), scoring
     negated = scoring.lower().startswith(_NEGATED)
     name = scoring[len(_NEGATED) :] if negated else scoring
-    if negated == (lookup(name).better is Better.HIGHER):
+    better = lookup(name).better
+    if better is not Better.NEITHER and negated == (better is Better.HIGHER):
         right = name if negated else _NEGATED + name
         raise ValueError(f"For a scorer greater is better, so use {right!r} and not {scoring!r}.")
     return scoring, name

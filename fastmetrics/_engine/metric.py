@@ -64,6 +64,11 @@ def truth(y: float, p: float, _: float) -> float:
 
 
 @jitable
+def prediction(y: float, p: float, _: float) -> float:
+    return p
+
+
+@jitable
 def error(y: float, p: float, _: float) -> float:
     return y - p
 

@@ -5,6 +5,7 @@ from fastmetrics._metrics import (  # noqa: F401
     agreement,
     deviance,
     explained,
+    means,
     quantile,
     scaled,
     squared,

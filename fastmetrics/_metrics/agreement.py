@@ -6,25 +6,19 @@ from fastmetrics._engine.metric import (
     Better,
     Metric,
     mean_or_zero,
+    prediction,
     quotient_or_nan,
     squared_errors,
     truth,
     truth_by_error,
     truth_m2,
 )
-from fastmetrics._jit.kernel import jitable
 from fastmetrics._metrics.names import register
 from fastmetrics._statistics.arithmetic import Numbers, sqrt, where
 from fastmetrics._statistics.moments import Moments
 from fastmetrics._statistics.sums import total_weight
 
-
-@jitable
-def _prediction(y: float, p: float, _: float) -> float:
-    return p
-
-
-_PAIR = Moments(truth, _prediction)
+_PAIR = Moments(truth, prediction)
 
 
 def _clip_rounding(r: Numbers) -> Numbers:

@@ -7,12 +7,13 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-from fastmetrics._engine.metric import Metric
+from fastmetrics._engine.metric import Metric, truth
 from fastmetrics._engine.state import COUNTS, Aggregate, derived_column_of
 from fastmetrics._errors import InputError, Option
 from fastmetrics._quantiles.search import Quantile
 from fastmetrics._statistics.arithmetic import Numbers
 from fastmetrics._statistics.columns import Form, OverLevels, are_alike, at_level, describe_form
+from fastmetrics._statistics.sums import Sum
 
 _SCORED_BY_POINT = (
     "this state was saved in format 3, which summed the loss of the median or mean in place of "
@@ -69,6 +70,13 @@ def _is_baseline(aggregate: Aggregate) -> bool:
     return isinstance(aggregate, Quantile) and bool(aggregate.loss)
 
 
+def _ignores_prediction(aggregate: Aggregate) -> bool:
+    """Return whether an aggregate is of y_true alone, and so suits every form of prediction."""
+    if isinstance(aggregate, Quantile):
+        return _is_baseline(aggregate)
+    return aggregate.statistic == Sum(truth)
+
+
 def _nan(first: Numbers, *_: Numbers) -> Numbers:
     return first * math.nan
 
@@ -79,7 +87,7 @@ def _check_form(name: str, metric: Metric, form: Form | None) -> None:
     for aggregate in metric.aggregates:
         if (
             aggregate in COUNTS
-            or _is_baseline(aggregate)
+            or _ignores_prediction(aggregate)
             or not (column := derived_column_of(aggregate) or point)
         ):
             continue

@@ -19,6 +19,7 @@ METRICS = [
     *["d2_tweedie@-1", "d2_tweedie@0", "d2_tweedie@1", "d2_tweedie@1.5", "d2_tweedie@2"],
     "d2_tweedie@1.3",
     *["huber@1.5", "log_cosh", "within@0.5", "nrmse", "concordance", "kge"],
+    *["mean_true", "mean_pred"],
 ]
 ANY_SIGN = [m for m in METRICS if not any(s in m for s in ("msle", "poisson", "gamma", "tweedie"))]
 
@@ -122,6 +123,10 @@ def definition(metric, y_true, y_pred, weights):
             value = mean(size, w) / scale if scale else math.nan
         case "bias":
             value = -mean(e, w)
+        case "mean_true":
+            value = mean(y, w)
+        case "mean_pred":
+            value = mean(p, w)
         case "r2":
             value = explained(mean([v * v for v in e], w), covariance(y, y, w))
         case "explained_variance":
@@ -173,6 +178,8 @@ def assert_exact(metric, got, y_true, y_pred, weights=None):
     scale = abs(want)
     if name == "bias":
         scale = exact("mae", y_true, y_pred, weights)
+    elif name in ("mean_true", "mean_pred"):
+        scale = exact(name, np.abs(y_true), np.abs(y_pred), weights)
     elif name.startswith(("r2", "explained_variance", "pearson", "concordance", "kge", "d2")):
         scale = max(scale, 1)
     if name in ("nrmse", "kge"):

@@ -67,3 +67,34 @@ def test_beside_torchmetrics():
     (var_y, cov), (_, var_p) = np.cov(Y, P + 1)
     of_a_sample = 2 * cov / (var_y + var_p + (report["bias"] + 1) ** 2)
     assert theirs.concordance_corrcoef(p + 1, y).item() == pytest.approx(of_a_sample)
+
+
+MEANS = ["mean_true", "mean_pred"]
+
+
+def test_the_means_of_uncertain_predictions():
+    members = P[:, None] * [0.5, 1, 3]
+    of_ensemble = fm.evaluate(Y, fm.Ensemble(members), MEANS)
+    assert list(of_ensemble.values()) == pytest.approx([Y.mean(), 1.5 * P.mean()])
+    of_quantiles = fm.evaluate(Y, fm.Quantiles(members, [0.1, 0.5, 0.9]), MEANS)
+    assert list(of_quantiles.values()) == pytest.approx([Y.mean(), P.mean()])
+
+    no_median = fm.Quantiles(members, [0.1, 0.6, 0.9])
+    assert fm.evaluate(Y, no_median, "mean_true")["mean_true"] == pytest.approx(Y.mean())
+    with pytest.raises(ValueError, match=r"mean_pred needs the level 0\.5"):
+        fm.evaluate(Y, no_median, MEANS)
+
+
+def test_the_means_of_times_are_counts_of_the_finer_unit():
+    y, p = np.array(["1970-01-02", "1970-01-04"], "M8[D]"), np.array([1, 2], "M8[h]")
+    assert dict(fm.evaluate(y, p, MEANS)) == {"mean_true": 48, "mean_pred": 1.5}
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_a_mean_has_no_verdict_and_is_no_scorer(name):
+    comparison = fm.compare(Y, {"old": P, "new": P + 5}, name)
+    assert "better" not in str(comparison)
+    assert "worse" not in str(comparison)
+    for scoring in (name, f"neg_{name}"):
+        with pytest.raises(ValueError, match="cannot be a scorer"):
+            fm.get_scorer(scoring)
