@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from fastmetrics._groups.periods import Period
 from fastmetrics._recognition import is_instance
 
 # With several keys, a group's label is a tuple of them.
@@ -319,6 +320,13 @@ class LabelType(NamedTuple):
     kind: str | None = None  # None while all are missing
     orders: frozenset[tuple[Label, ...]] = frozenset()  # of the ordered categories that held them
     zones: frozenset[str] = frozenset()  # the names of those that times came in
+    period: Period | None = None  # if the labels are the starts of bins of time
+    edges: tuple[str, ...] | None = None  # as the labels print them, if those are bins of numbers
+
+    @property
+    def is_binned(self) -> bool:
+        """Whether the labels are those of `bins`."""
+        return self.period is not None or self.edges is not None
 
     @property
     def rules(self) -> Kind:
@@ -333,7 +341,7 @@ class LabelType(NamedTuple):
             return other
         if self.kind != other.kind and self.rules.widens != other.kind:
             return other.joined(self) if other.rules.widens == self.kind else None
-        return LabelType(self.kind, self.orders | other.orders, self.zones | other.zones)
+        return self._replace(orders=self.orders | other.orders, zones=self.zones | other.zones)
 
     def each(self, method: str, labels: Iterable[Label]) -> list[Any]:
         """Apply the named method of `rules` to each label, and leave missing ones as None."""

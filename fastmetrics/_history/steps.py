@@ -3,7 +3,6 @@
 import datetime
 import math
 import numbers
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +14,7 @@ from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import Words
 from fastmetrics._cpu.lags import LONGEST, LONGEST_END, SHORTEST, Spacing
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._groups.periods import parse_period
 from fastmetrics._groups.times import DURATIONS, Times
 from fastmetrics._io.columns import setting
 from fastmetrics._statistics.arithmetic import Integers
@@ -24,9 +24,6 @@ ROWS = "rows"
 _FIXED_PERIODS: dict[str, Any] = {
     unit.lower(): np.timedelta64(1, unit) for unit in ("ns", "us", "ms", "s", "m", "h", "D", "W")
 }
-_MONTHS = {"mo": 1, "q": 3, "y": 12}
-_PERIODS = _FIXED_PERIODS | {unit: np.timedelta64(months, "M") for unit, months in _MONTHS.items()}
-_SPELLING = re.compile(rf"([1-9]\d{{0,8}})({'|'.join(_PERIODS)}|D|W)", re.ASCII)
 _DAYS_IN_MONTH = 30.44
 _FLOAT_SLACK = 0.02  # of an interval, since fractions such as 2024.083 are written rounded
 
@@ -45,8 +42,8 @@ def to_step(function: str, step: Any) -> Step | str | None:
     """Parse a history's `step` argument. None and ROWS are returned as they are."""
     if step is None or (isinstance(step, str) and step == ROWS):
         return step
-    if isinstance(step, str) and (match := _SPELLING.fullmatch(step)):
-        return Step(int(match[1]) * _PERIODS[match[2].lower()], step)
+    if period := parse_period(step):
+        return Step(period.as_timedelta(), step)
     if isinstance(step, datetime.timedelta) and step.total_seconds() > 0:
         is_days = not step % datetime.timedelta(days=1)
         return Step(
