@@ -84,7 +84,9 @@ def score_chunks(
         return score(query, stream, scales)
     seen = Progress()  # updates take the short path for short chunks
     for given in unread.pop():
-        seen = reader.update(seen, *given)
+        is_first, seen = not seen.states, reader.update(seen, *given)
+        if query.window and is_first and seen.states:
+            query.window.check_first(seen.states[0].index)
     return score(query, reader.source(seen), scales)
 
 
@@ -92,6 +94,7 @@ def evaluate_chunks(
     chunks: Iterable[Any] | Callable[[], Iterable[Any]],
     metrics: Metrics = None,
     *,
+    window: str | None = None,
     axis: Axis = None,
     dim: Dim = None,
     multioutput: MultiOutput | None = None,
@@ -110,7 +113,7 @@ def evaluate_chunks(
         again, so its quantiles are exact in bounded memory; it must then give the same
         rows, in any order and cutting. Any other iterable is read once, and its errors
         are kept as an `Accumulator` keeps them.
-    metrics, axis, dim, multioutput, nan_policy, history
+    metrics, window, axis, dim, multioutput, nan_policy, history
         As in `evaluate`. The chunks of a grid may differ only in the axes that are reduced.
     quantile_rtol : float, default 0
         As in `Accumulator`. Above 0, the chunks are read once.
@@ -130,7 +133,9 @@ def evaluate_chunks(
     n_omitted   0
     """
     axes = to_axes("evaluate_chunks", axis, dim)
-    query = to_query("evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes)
+    query = to_query(
+        "evaluate_chunks", metrics, multioutput, nan_policy, quantile_rtol, axes, window
+    )
     if callable(chunks):
         return score_chunks(query, chunks, True, progress, history)
     if not isinstance(chunks, Iterable) and not hasattr(chunks, "__getitem__"):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.options import Metrics, to_query
+from fastmetrics._api.options import Metrics, to_query, with_window
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score_arrays
 from fastmetrics._engine.query import Query
@@ -36,6 +36,7 @@ def evaluate(
     *,
     sample_weight: ArrayLike | None = None,
     by: Any = None,
+    window: str | None = None,
     axis: Axis = None,
     dim: Dim = None,
     multioutput: MultiOutput | None = None,
@@ -63,6 +64,10 @@ def evaluate(
         Labels: numbers, text, categoricals, dates, times or durations. Each group is scored,
         and ``overall`` holds the scores of all rows. A missing label is the group None.
         On a grid they label the first axis that `axis` or `dim` lists.
+    window : str, optional
+        A rolling window, such as ``"28d"``, ``"6h"`` or ``"3mo"``, over the one key that holds
+        dates or times. The group at time t then has the rows of (t - window, t] with the same
+        other keys. ``overall`` still counts each row once.
     axis : int or tuple of int, optional
         The axes to reduce. Each cell of the others is an output.
     dim : str or list of str, optional
@@ -105,4 +110,6 @@ def evaluate(
         query = to_query(
             "evaluate", metrics, multioutput, nan_policy, 0, to_axes("evaluate", axis, dim)
         )
+    if window is not None:
+        query = with_window(query, window)
     return score_arrays(query, y_true, y_pred, sample_weight, by, history)

@@ -12,6 +12,7 @@ from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.arguments import RAW, UNIFORM, check_kind, to_averaging
 from fastmetrics._inputs.axes import Axes
+from fastmetrics._jit import guard
 from fastmetrics._metrics.forms import default_names, for_forms
 from fastmetrics._metrics.names import lookup
 from fastmetrics._metrics.own import OwnMetric
@@ -64,6 +65,8 @@ def to_query(
     nan_policy: object = "raise",
     quantile_rtol: object = 0.0,
     axes: Axes | None = None,
+    window: object = None,
+    time_format: str | None = None,
 ) -> Query:
     """Validate the options of a call. The query is for point predictions: see `for_predictions`."""
     given = by_name(THE_SIX if metrics is None else listed(function, "metrics", metrics))
@@ -84,7 +87,7 @@ def to_query(
             raise ValueError(
                 f"{name} needs quantile_rtol=0: rounding y_true would not bound its error."
             )
-    return Query(
+    query = Query(
         definitions,
         Validator(function, nan_policy == "omit", averaging, axes),
         multioutput,
@@ -92,6 +95,16 @@ def to_query(
         quantile_rtol=float(rtol),
         has_default_metrics=metrics is None,
     )
+    return with_window(query, window, time_format)
+
+
+def with_window(query: Query, window: object, time_format: str | None = None) -> Query:
+    """Validate any rolling window, and add it to a query. `time_format` is for dates in text."""
+    if window is None:
+        return query
+    with guard.importing():
+        from fastmetrics._engine.windows import Window
+    return replace(query, window=Window.parse(query.validator.function, window, time_format))
 
 
 def for_predictions(query: Query, *forms: Form | None) -> Query:

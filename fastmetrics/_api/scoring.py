@@ -21,8 +21,9 @@ from fastmetrics._engine.finish import (
 from fastmetrics._engine.metric import Scale
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.short import score_short
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN, State, without_window
 from fastmetrics._engine.validation import Arguments
+from fastmetrics._errors import InputError, Option
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._jit import guard
@@ -60,7 +61,8 @@ def score_arrays(
     history: object = None,
 ) -> Report:
     """Score a caller's arrays: by the short path if it takes them, or else by the executor."""
-    if by is None and history is None and (short := score_short(query, y_true, y_pred, weight)):
+    is_plain = by is None and history is None and not query.window
+    if is_plain and (short := score_short(query, y_true, y_pred, weight)):
         return Report(*short)
     query, given = for_predictions(query, form_of(y_pred)), Arguments(y_true, y_pred, weight, by)
     scales = match_history(
@@ -128,6 +130,7 @@ def finish_reports(
             state, query.scaled, query.validator.omit_missing
         )
         refuse_in_groups(scales, state, series)
+        _refuse_windows_over_series(state, series)
         scales_by_kind = dict(
             zip(Scale, scale_values[:, :, None] if index else scale_values, strict=True)
         )
@@ -156,7 +159,8 @@ def finish_reports(
         for name, scores in by_series.scores.items():
             totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
             overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
-    index, counts = index.take(order), [take(column, order) for column in state.row_counts.T]
+    row_counts = state.windows.total(state.row_counts) if state.windows else state.row_counts
+    index, counts = index.take(order), [take(column, order) for column in row_counts.T]
     by_output = take(pairs[:-1], order)
 
     def grouped_report(model: int) -> Report:
@@ -169,6 +173,20 @@ def finish_reports(
     return Scored(
         list(map(grouped_report, models)), caveats + more + late_caveats, order, by_series
     )
+
+
+def _refuse_windows_over_series(state: State, series: Integers) -> None:
+    """Raise ValueError if some window has the groups of several series, and so no one scale."""
+    if windows := state.windows:
+        in_order = series[windows.order]
+        changes = np.append(0, in_order[1:] != in_order[:-1]).cumsum()
+        if (changes[windows.starts] != changes[windows.ends - 1]).any():
+            raise InputError(
+                "The key of times is also one of the history's keys, so a window would mix series "
+                "of different scales. Leave out ",
+                Option("`window`", "--window"),
+                ", or the scaled errors.",
+            )
 
 
 def _total_rows(row_counts: Integers) -> list[int]:
@@ -197,10 +215,11 @@ def _score_series(
         scores = {name: by_group[name] for name in query.scaled}
         return SeriesScores(np.arange(len(series), dtype=np.int64), scores)
     numbers, firsts = firsts.argsort().argsort()[numbers], np.sort(firsts)
-    query = replace(query, metrics={name: query.metrics[name] for name in query.scaled})
+    scaled, window = {name: query.metrics[name] for name in query.scaled}, query.window
+    query = replace(query, metrics=scaled, window=None)
     sums: dict[Any, Floats] = {}
     for summary in query.plan.summaries:
-        values = measurement.values[summary][:-1][order]
+        values = measurement.values[without_window(summary) if window else summary][:-1][order]
         sums[summary] = np.zeros((len(firsts), *values.shape[1:]))
         np.add.at(sums[summary], numbers, values)
     of_series = {scale: values[order][firsts] for scale, values in scales.items()}

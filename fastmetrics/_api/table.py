@@ -27,6 +27,7 @@ def evaluate_table(
     *,
     sample_weight: Name | None = None,
     by: ColumnNames | None = None,
+    window: str | None = None,
     multioutput: MultiOutput = "uniform_average",
     nan_policy: str = "raise",
     quantile_rtol: float = 0.0,
@@ -54,7 +55,7 @@ def evaluate_table(
         The names of columns. Lists give several outputs. Where no name is exactly the
         same, letter case and stray spaces are ignored. A column of lists of one length is
         so many outputs. `y_pred` may be `Quantiles` or an `Ensemble` of names.
-    metrics, multioutput, nan_policy, history
+    metrics, window, multioutput, nan_policy, history
         As in `evaluate`.
     sample_weight : str, optional
         The column of weights.
@@ -76,7 +77,7 @@ def evaluate_table(
         That of all the paths.
     time_format : str, optional
         How dates that are text are written, as for `strptime`: ``"%d/%m/%Y"``. It is needed
-        only where a key of a join, or the history's time, could be read in two ways.
+        only where a key of a join or of a window, or the history's time, could be read in two ways.
 
     Returns
     -------
@@ -93,7 +94,9 @@ def evaluate_table(
     (overall)  3          0  2.66667
     """
     function = "evaluate_table"
-    query = to_query(function, metrics, multioutput, nan_policy, quantile_rtol)
+    query = to_query(
+        function, metrics, multioutput, nan_policy, quantile_rtol, None, window, time_format
+    )
     roles = to_roles(function, y_true, y_pred, sample_weight, by)
     query = for_predictions(query, form_of(y_pred))
     check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})

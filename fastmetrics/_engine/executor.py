@@ -116,6 +116,8 @@ def execute(query: Query, source: Source, needs_weight: bool = False) -> Measure
     With `needs_weight` it also raises if ungrouped rows have no weight, as scikit-learn does.
     """
     values, state, _ = measure(query.plan, source)
+    if query.window and not state.index and state.row_counts.any():
+        query.window.check_first(None)
     has_weight = values[total_weight][-1].any() or values[negative_weights][-1].any()
     if needs_weight and not (has_weight or state.index or state.row_counts[0, DROPPED]):
         raise ValueError(
@@ -190,7 +192,7 @@ def _measure_model(plan: Plan, source: Source, model: int, models: int) -> Measu
         return measure(plan, source)
     aggregates: list[Aggregate] = [*plan.summaries, *quantiles.values()]
     values, state, _ = measure(
-        Plan(aggregates, plan.domains, plan.sketch_bits, plan.groups), source
+        Plan(aggregates, plan.domains, plan.sketch_bits, plan.groups, plan.window), source
     )
     values.update([(old, values.pop(new)) for old, new in quantiles.items()])
     return Measurement(values, state)

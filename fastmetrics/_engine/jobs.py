@@ -12,6 +12,7 @@ from fastmetrics._cuda.arrays import refused_on_gpu
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.state import SEEN, Plan, State, merge, merge_lazily
 from fastmetrics._engine.update import states_of
+from fastmetrics._jit import guard
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.on_host import HostSearchable, RangeFilter
 from fastmetrics._quantiles.running import RunningBracket
@@ -21,6 +22,7 @@ from fastmetrics._statistics.fingerprint import fingerprint
 from fastmetrics._statistics.statistic import Layout
 
 if TYPE_CHECKING:
+    from fastmetrics._cpu.windows import Windows
     from fastmetrics._groups.index import GroupIndex
 
 Result = TypeVar("Result")
@@ -69,6 +71,8 @@ class FirstRead(Job[State]):
                     "there",
                 )
             for state in states_of(self.plan, batch):
+                if self.plan.window and not (states or batch.is_whole_source):
+                    self.plan.window.check_first(state.index)
                 states = self._append(states, state)
         return merge(states) if states else None
 
@@ -144,9 +148,16 @@ def checksums(state: State) -> Integers:
 
 
 def with_total(
-    buffer: QuantileBuffer, index: "GroupIndex | None", cells_per_group: int
+    buffer: QuantileBuffer,
+    index: "GroupIndex | None",
+    cells_per_group: int,
+    windows: "Windows | None",
 ) -> HostSearchable:
     """Make buffered values searchable. With groups, all rows together count as one more group."""
+    if windows:
+        with guard.importing():
+            from fastmetrics._quantiles.windows import WindowSearchable
+        return WindowSearchable(buffer, (len(windows.order) + 1) * cells_per_group, windows)
     if index:
         groups = len(index)
         return HostSearchable(
@@ -164,6 +175,7 @@ class FurtherRead(Job[Filtered]):
     index: "GroupIndex | None"  # of the first read
     cells_per_group: int
     has_fingerprints: bool
+    windows: "Windows | None" = None
 
     def reduce(self, batches: Iterable[Batch]) -> Filtered:
         quantiles = [request.aggregate for request in self.requests]
@@ -172,9 +184,12 @@ class FurtherRead(Job[Filtered]):
         for state in (each for batch in batches for each in states_of(plan, batch)):
             ids = self._ids_of(state)
             np.add.at(total.checksums, ids, checksums(state))
+            values = {
+                function: with_total(buffer.regrouped(ids, width), self.index, width, self.windows)
+                for function, buffer in state.buffers.items()
+            }
             for quantile, range_filter in zip(quantiles, total.filters, strict=True):
-                buffer = state.buffers[quantile.row_function].regrouped(ids, width)
-                range_filter.update(with_total(buffer, self.index, width))
+                range_filter.update(values[quantile.row_function])
         return total
 
     def _ids_of(self, state: State) -> Integers:

@@ -4,12 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from fastmetrics._engine.metric import EVERYWHERE, Metric
-from fastmetrics._engine.state import Plan
+from fastmetrics._engine.state import Plan, without_window
 from fastmetrics._engine.validation import Validator
 from fastmetrics._statistics.statistic import Summary
+
+if TYPE_CHECKING:  # a call without a window does not wait for this to load
+    from fastmetrics._engine.windows import Window
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,14 @@ class Query:
     lenient: frozenset[str] = frozenset()  # the metrics that are NaN outside their domain
     quantile_rtol: float = 0.0
     has_default_metrics: bool = False
+    window: "Window | None" = None
 
     @property
     def plan(self) -> Plan:
         # Rounding to so many significant bits keeps a value within `quantile_rtol`.
         bits = math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
         lenient = tuple([name in self.lenient for name in self.metrics])
-        return _plan(tuple(self.metrics.values()), lenient, bits)
+        return _plan(tuple(self.metrics.values()), lenient, bits, self.window)
 
     @property
     def scaled(self) -> list[str]:
@@ -42,11 +46,21 @@ class Query:
 
 
 @lru_cache(maxsize=256)
-def _plan(metrics: tuple[Metric, ...], lenient: tuple[bool, ...], sketch_bits: int) -> Plan:
+def _plan(
+    metrics: tuple[Metric, ...],
+    lenient: tuple[bool, ...],
+    sketch_bits: int,
+    window: "Window | None",
+) -> Plan:
     domains = [
         (cast(Summary, metric.aggregates[0]), metric.domain)
         for metric, is_lenient in zip(metrics, lenient, strict=True)
         if metric.domain is not EVERYWHERE and not is_lenient
     ]
-    aggregates = (aggregate for metric in metrics for aggregate in metric.aggregates)
-    return Plan(aggregates, domains, sketch_bits)
+    aggregates = [aggregate for metric in metrics for aggregate in metric.aggregates]
+    if window and (scaled := [metric for metric in metrics if metric.scale]):
+        # The overall scaled error adds up each series' groups, which must then not overlap.
+        aggregates += map(
+            without_window, _plan(tuple(scaled), (True,) * len(scaled), 0, None).summaries
+        )
+    return Plan(aggregates, domains, sketch_bits, window=window)

@@ -4,7 +4,8 @@ A state is never changed once it is made. So an update that fails or is interrup
 one whole, and accumulators can share states.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -14,13 +15,15 @@ from fastmetrics import _threads as threads
 from fastmetrics._cpu import program
 from fastmetrics._jit import guard
 from fastmetrics._quantiles.search import Quantile
-from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
 from fastmetrics._statistics.columns import Column, SumOf
-from fastmetrics._statistics.statistic import Layout, RowFunction, Summary
+from fastmetrics._statistics.statistic import Fields, Layout, RowFunction, Summary
 from fastmetrics._statistics.sums import Domain, negative_weights, row_count, total_weight
 from fastmetrics._views.chunk import KeptAxes
 
 if TYPE_CHECKING:  # a call on plain arrays does not wait for these to load
+    from fastmetrics._cpu.windows import Windows
+    from fastmetrics._engine.windows import Window
     from fastmetrics._groups.index import GroupIndex
     from fastmetrics._quantiles.buffer import QuantileBuffer
 
@@ -39,12 +42,28 @@ def derived_column_of(aggregate: Aggregate) -> Column | None:
     return statistic.column if isinstance(statistic, SumOf) else None
 
 
+@dataclass(frozen=True)
+class _OfOwnRows:
+    """Reads a summary as `read` does, and marks it as one that no window applies to."""
+
+    read: Callable[[Fields], Numbers]
+
+    def __call__(self, fields: Fields) -> Numbers:
+        return self.read(fields)
+
+
+def without_window(summary: Summary) -> Summary:
+    """Return the summary of each group's own rows, for a plan that has a window."""
+    return Summary(summary.statistic, _OfOwnRows(summary.read))
+
+
 class Plan(Layout):
     """The distinct aggregates of some metrics, and the layout of their statistics in a cell.
 
     `domains` pairs a sum with the values that it accepts, where any other value must raise. With
     `sketch_bits`, a stream rounds its values for quantiles to so many bits. With `groups`,
-    the result has those groups in that order, as a level for each cell needs. A plan pickles.
+    the result has those groups in that order, as a level for each cell needs. With `window`,
+    each group's aggregates are those of its rolling window. A plan pickles.
     """
 
     def __init__(
@@ -53,6 +72,7 @@ class Plan(Layout):
         domains: Iterable[tuple[Summary, Domain]] = (),
         sketch_bits: int = 0,
         groups: "GroupIndex | None" = None,
+        window: "Window | None" = None,
     ) -> None:
         distinct = dict.fromkeys((*COUNTS, *aggregates))
         self.summaries = [each for each in distinct if isinstance(each, Summary)]
@@ -60,6 +80,7 @@ class Plan(Layout):
         # What a stream must buffer for each row. Quantiles at several levels share a buffer.
         self.buffered = list(dict.fromkeys(quantile.row_function for quantile in self.quantiles))
         self.domains, self.sketch_bits, self.groups = list(domains), sketch_bits, groups
+        self.window = window
         super().__init__(summary.statistic for summary in self.summaries)
 
     @property
@@ -102,6 +123,8 @@ class State(NamedTuple):
     kept_axes: KeptAxes | None = None  # on a grid, the axes whose elements are the outputs
     crossed: int = 0  # the number of pairs whose predicted quantiles cross
     known_total: Floats | None = None  # the cells of all groups together, if a pass gave them
+    # Set once all rows are read, to summarise by window. The fields above keep each row once.
+    windows: "Windows | None" = None
 
     @classmethod
     def empty(cls, layout: Layout, outputs: int) -> "State":
@@ -143,6 +166,8 @@ class State(NamedTuple):
 
     def summarise(self, summaries: Sequence[Summary]) -> dict[Aggregate, Floats]:
         """Return each summary's value in each cell. If there are groups, the total comes last."""
+        if self.windows:
+            return self._summarise_windows(self.windows, summaries)
         groups, shape, value_of = len(self.cells), self.cells.shape[1:3], self.layout.value_of
         if not self.index and self.outputs <= _SUMMARISED_CELLS:
             with np.errstate(all="ignore"):
@@ -165,6 +190,24 @@ class State(NamedTuple):
         if self.index:
             read(self._total_cells(), groups, slice(None))
         return dict(zip(summaries, values, strict=True))
+
+    def _summarise_windows(
+        self, windows: "Windows", summaries: Sequence[Summary]
+    ) -> dict[Aggregate, Floats]:
+        """Summarise each group's window, and last the total, which counts each row once."""
+        own_rows = self._replace(windows=None, known_total=self._total_cells())
+        cells = windows.merge(self.layout, self.flat_cells).reshape(self.cells.shape)
+        exempt = [summary for summary in summaries if isinstance(summary.read, _OfOwnRows)]
+        values = own_rows._replace(cells=cells).summarise([k for k in summaries if k not in exempt])
+        return values | own_rows.summarise(exempt) if exempt else values
+
+    def with_layout(self, layout: Layout) -> "State":
+        """Return this state with its fields in the order of another layout of its statistics."""
+        if list(layout.fields) == list(self.layout.fields):
+            return self
+        fields = np.arange(layout.width)
+        places = np.concatenate([fields[self.layout.fields[each]] for each in layout.fields])
+        return self._replace(layout=layout, cells=self.cells.take(places, -1), known_total=None)
 
     def _allocate(self, groups: int, filled: int = 0) -> tuple[Floats, Integers]:
         """Make cells and row counts for so many groups: `filled` of these, then empty ones."""

@@ -54,7 +54,9 @@ class Stream(Source, ABC):
         if self.rereadable and plan.quantiles and not plan.sketch_bits:
             # Rows from outside may differ when they are read again, which a fingerprint shows.
             checked = (
-                plan if self.in_memory else Plan([*plan.aggregates, fingerprint], plan.domains)
+                plan
+                if self.in_memory
+                else Plan([*plan.aggregates, fingerprint], plan.domains, window=plan.window)
             )
             job = FirstRead(checked, self.budgets()[0], has_running_brackets=self.is_slow)
         state = self.run(job) or State.empty(plan, self.outputs)
@@ -64,6 +66,8 @@ class Stream(Source, ABC):
             if (new_ids := plan.groups.find(state.index)).min() < 0:
                 raise rows_changed()
             state = state.regroup(new_ids, plan.groups)
+        if plan.window and state.index:
+            state = plan.window.applied_to(state, plan)
 
         buffers = {each: state.buffers.get(each, QuantileBuffer()) for each in plan.buffered}
         values = {function: _searchable(buffer, state) for function, buffer in buffers.items()}
@@ -84,7 +88,9 @@ class Stream(Source, ABC):
     def _read_again(self, requests: list[RefinementRequest]) -> list[PartialResult]:
         """Answer requests from the rows themselves. Raises ValueError if those have changed."""
         first, budget = self._state, self.budgets()[1].shared(len(requests))
-        job = FurtherRead(requests, budget, first.index, first.cells_per_group, not self.in_memory)
+        job = FurtherRead(
+            requests, budget, first.index, first.cells_per_group, not self.in_memory, first.windows
+        )
         result = self.run(job)
         if result is None or ((result.checksums - checksums(first)) & CHECKSUM_MASK).any():
             raise rows_changed()
@@ -95,7 +101,7 @@ def _searchable(buffer: QuantileBuffer, state: State) -> Searchable:
     """Return a buffer's values for selection: on their GPU if they are all there."""
     if buffer.on_gpu and not buffer.parts:
         return buffer.on_gpu.searchable()
-    return with_total(buffer.on_host(), state.index, state.cells_per_group)
+    return with_total(buffer.on_host(), state.index, state.cells_per_group, state.windows)
 
 
 @dataclass

@@ -6,7 +6,8 @@ sketch, with the bin that holds its quantile. Such a read passes the values thro
 """
 
 import threading
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,11 +72,23 @@ _ONES = np.ones(BLOCK_ROWS)
 _call_update = caller(UPDATE)
 
 
-class HostSearchable(NamedTuple):
+@dataclass
+class HostSearchable:
     """A buffer in the CPU's memory, with its number of cells. It implements `Searchable`."""
 
     buffer: QuantileBuffer
     n_cells: int
+
+    def index(self, only: Integers | None = None) -> RunIndex:
+        """Return the table of the runs of each cell, or of `only` some."""
+        return RunIndex(self.buffer.parts, self.n_cells, only)
+
+    def select(self, levels: Numbers, brackets: Floats | None = None) -> Floats:
+        """Return three rows: each cell's quantile, and the two values of which it is the midpoint.
+
+        With `brackets`, the buffer has only the values inside them.
+        """
+        return select_in_cells(self.index(), brackets, levels)
 
     def start(self, aggregate: Quantile) -> PartialResult:
         """Start a search: select the quantile of each small cell, and bracket that of the others.
@@ -83,10 +96,10 @@ class HostSearchable(NamedTuple):
         If the buffer is a sketch, return for each cell the bin that holds its quantile.
         """
         if self.buffer.is_sketch:
-            return _narrow_sketch(self.buffer, self.n_cells, None, aggregate.levels())
-        index = RunIndex(self.buffer.parts, self.n_cells)
+            return _narrow_sketch(self, None, aggregate.levels())
+        index = self.index()
         large = np.flatnonzero(index.cell_sizes > _LARGE_CELL)
-        quantiles = _select(index, None, aggregate.levels(), skip=large)[0]
+        quantiles = select_in_cells(index, None, aggregate.levels(), skip=large)[0]
         if not len(large):
             return PartialResult(quantiles)
         levels = np.broadcast_to(aggregate.levels(), self.n_cells)
@@ -127,8 +140,7 @@ class RangeFilter:
 
     def update(self, values: HostSearchable) -> Self:
         """Pass more buffered values through the filter, on all threads, and return the filter."""
-        only = self._range.cells if self._range else None
-        index = RunIndex(values.buffer.parts, values.n_cells, only)
+        index = values.index(self._range.cells if self._range else None)
         update, weighted = self._statistic.update(index.weighted).address, index.weighted
         totals: dict[int, tuple[Integers, Floats]] = {}  # each task's cells, by its first run
         pending: list[Runs] = []
@@ -187,9 +199,10 @@ class RangeFilter:
 
         If the values in the range have become a sketch, every cell gets a narrower range.
         """
+        inside = HostSearchable(self.inside, len(self.cells))
         if self.inside.is_sketch:
-            return _narrow_sketch(self.inside, len(self.cells), self.cells, levels)
-        quantiles = _select(RunIndex(self.inside.parts, len(self.cells)), self.cells, levels)[0]
+            return _narrow_sketch(inside, self.cells, levels)
+        quantiles = inside.select(levels, self.cells)[0]
         missed = np.flatnonzero(_has_missed(quantiles, self.cells))
         return PartialResult(quantiles, Range.unbounded(missed) if len(missed) else None)
 
@@ -238,19 +251,19 @@ def _has_missed(quantiles: Floats, brackets: Floats) -> NDArray[np.bool_]:
 
 
 def _narrow_sketch(
-    sketch: QuantileBuffer, n_cells: int, brackets: Floats | None, levels: Numbers
+    sketch: HostSearchable, brackets: Floats | None, levels: Numbers
 ) -> PartialResult:
     """Return, as the range to search next, the bins of a sketch that hold each cell's quantile.
 
     With `brackets`, the sketch is only of the values inside them. A cell whose bracket has missed
     gets an unbounded range.
     """
-    unknown_bits = sketch.shift
-    index = RunIndex(sketch.compact(sketch.shift).parts, n_cells)
-    quantiles, low, upper = _select(index, brackets, levels)
+    shift = unknown_bits = sketch.buffer.shift
+    sketch = replace(sketch, buffer=sketch.buffer.compact(shift))
+    quantiles, low, upper = sketch.select(levels, brackets)
     # Only a bracket that is open above can tell that nothing follows the last value.
-    is_last = upper == _select(index, brackets, 1.0)[0]
-    high = np.where(is_last, np.inf, bin_tops(upper, sketch.shift))
+    is_last = upper == sketch.select(1.0, brackets)[0]
+    high = np.where(is_last, np.inf, bin_tops(upper, shift))
     if brackets is not None:
         high, missed = np.minimum(high, brackets[:, HIGH]), _has_missed(low, brackets)
         if missed.any():
@@ -309,7 +322,7 @@ def _selection_kernel(weighted: bool) -> Kernel:
     return select_cells
 
 
-def _select(
+def select_in_cells(
     index: RunIndex, brackets: Floats | None, levels: Numbers, skip: Integers | None = None
 ) -> Floats:
     """Return three rows: each cell's quantile, and the two values of which it is the midpoint.

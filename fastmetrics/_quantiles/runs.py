@@ -107,7 +107,7 @@ class RunIndex:
     def __init__(
         self, parts: Sequence[Runs], n_cells: int = 0, only: Integers | None = None
     ) -> None:
-        self._parts = parts  # kept alive, since the table holds their addresses
+        self._parts: Sequence[object] = parts  # kept alive, since the table holds their addresses
         self.weighted = any(runs.weights is not None for runs in parts)
         cells = np.concatenate([np.empty(0, np.int64), *(runs.cells for runs in parts)])
         table = np.zeros((len(cells), 3), dtype=np.int64)
@@ -126,10 +126,41 @@ class RunIndex:
             wanted = np.flatnonzero(renumbered[cells] >= 0)
             table, cells = table[wanted], renumbered[cells[wanted]]
         order = cells.argsort(kind="stable")
-        self.table, self.run_cells = _split_long_runs(table.take(order, axis=0), cells[order])
+        self._set_table(table.take(order, axis=0), cells[order], n_cells)
+
+    @classmethod
+    def of_stretches(
+        cls, values: Floats, weights: Floats | None, starts: Integers, ends: Integers
+    ) -> "RunIndex":
+        """Index cells that may share values: cell c has those from `starts[c]` to `ends[c]`."""
+        index, cells = cls.__new__(cls), np.flatnonzero(ends > starts)
+        index._parts, index.weighted = (values, weights), weights is not None
+        table = np.zeros((len(cells), 3), dtype=np.int64)
+        table[:, VALUES] = values.ctypes.data + 8 * starts[cells]
+        if weights is not None:
+            table[:, WEIGHTS] = weights.ctypes.data + 8 * starts[cells]
+        table[:, LENGTH] = (ends - starts)[cells]
+        index._set_table(table, cells, len(starts))
+        return index
+
+    def _set_table(self, table: Table, cells: Integers, n_cells: int) -> None:
+        """Set the attributes from a table that is sorted by cell, and the cell of each line."""
+        self.table, self.run_cells = _split_long_runs(table, cells)
         self.value_offsets = np.append(0, self.table[:, LENGTH].cumsum())
         self.first_runs = np.append(0, np.bincount(self.run_cells, minlength=n_cells).cumsum())
         self.cell_sizes = np.diff(self.value_offsets[self.first_runs])
+
+    def copy_entries(self) -> tuple[Floats, Floats | None]:
+        """Copy all the values into one array, cell by cell, and any weights into another."""
+        size = self.value_offsets[-1]
+        values, weights = np.empty(size), np.empty(size if self.weighted else 0)
+
+        def copy_lines(first: int, end: int) -> None:
+            start = self.value_offsets[first]
+            _copy_runs.run(self.table[first:end], values[start:], weights[start:])
+
+        threads.run_ranges(copy_lines, self.value_offsets)
+        return values, weights if self.weighted else None
 
     def sample(self, cell: int, size: int) -> tuple[Floats, Floats]:
         """Return a stratified sample of `size` of a cell's values, and their weights."""
@@ -173,6 +204,18 @@ def _copy_entries(
         while positions[k] >= offsets[line + 1]:
             line += 1
         values[k], weights[k] = read_entry(table[line], positions[k] - offsets[line])
+
+
+@kernel(types.void(TABLE, CELL, CELL))
+def _copy_runs(table: Table, values: Floats, weights: Floats) -> None:
+    """Copy the runs of an index one after another. If `weights` is empty, copy only the values."""
+    size = 0
+    for line in range(len(table)):
+        for i in range(table[line, LENGTH]):
+            values[size], weight = read_entry(table[line], i)
+            if len(weights):
+                weights[size] = weight
+            size += 1
 
 
 _TASK_ROWS = 2**17
