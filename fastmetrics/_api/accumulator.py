@@ -1,18 +1,22 @@
 """`Accumulator`: a score that is fed chunk by chunk. Stored pickles name this module."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
 from fastmetrics._api import codec
 from fastmetrics._api.codec import Saved
-from fastmetrics._api.options import Metrics, for_predictions, listed, to_query
+from fastmetrics._api.options import Metrics, for_predictions, listed, to_query, with_window
+from fastmetrics._api.regrouping import keep_keys
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import match_history, score
 from fastmetrics._engine.query import Query
 from fastmetrics._errors import printable
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
+from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
+from fastmetrics._jit import guard
 from fastmetrics._metrics.dropin import MultiOutput
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._publishing import public
@@ -21,6 +25,8 @@ from fastmetrics._statistics.columns import Form
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
+    from fastmetrics._api.reading import ColumnNames
+    from fastmetrics._io.columns import Name
 
 
 @public
@@ -28,7 +34,8 @@ class Accumulator:
     """Scores rows as they come, as `evaluate` would score them all.
 
     It keeps no reference to the arrays that it is given. To use several threads or
-    processes, give each its own accumulator and `merge` them.
+    processes, give each its own accumulator and add them up: ``a + b`` and ``sum`` give a new
+    one, and `merge` adds in place.
 
     Parameters
     ----------
@@ -96,15 +103,76 @@ class Accumulator:
         )
         return self
 
+    def update_table(
+        self,
+        source: Any,
+        y_true: "ColumnNames",
+        y_pred: "ColumnNames | Uncertain",
+        *,
+        sample_weight: "Name | None" = None,
+        by: "ColumnNames | None" = None,
+        progress: bool = False,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        predictions: Any = None,
+        on: "ColumnNames | None" = None,
+        filesystem: Any = None,
+        time_format: str | None = None,
+    ) -> Self:
+        """Add the rows of a table, of files, or of a Dask or Spark DataFrame, in one read.
+
+        The arguments are as in `evaluate_table`. If it raises, nothing has been added. The keys
+        take the names of their columns, so give `update` a dict of the same names.
+
+        Examples
+        --------
+        >>> import pandas
+        >>> table = pandas.DataFrame({"sold": [3, 8], "guess": [4, 1], "shop": ["a", "b"]})
+        >>> scores = Accumulator("mae").update_table(table, "sold", "guess", by="shop")
+        >>> scores.update([5], [5], by={"shop": ["a"]}).result()["mae"].tolist()
+        [0.5, 7.0]
+        """
+        with guard.importing():
+            from fastmetrics._api import reading, table
+            from fastmetrics._sources.tables import open_table
+        function, validator = "update_table", self._asked.validator
+        if validator.on_grid:
+            raise ValueError(
+                "This Accumulator is for grids, since it has axis or dim, and a table has only "
+                "rows. Make one with neither, or pass arrays to update."
+            )
+        text = delimiter, decimal, encoding, time_format
+        options = reading.to_reading(function, progress, filesystem, *text)
+        roles = table.roles_of_one_model(
+            function, self._asked, y_true, y_pred, sample_weight, by, predictions
+        )
+        reader, earlier = self._reader, self._progress
+        if not earlier.rows:
+            reader, earlier = ChunkReader(for_predictions(self._asked, form_of(y_pred))), Progress()
+        validator = reader.query.validator._replace(function=function)
+        check_same_form(validator.form, form_of(y_pred))
+        # A history comes with `result`, so the tables are prepared for no scaled error.
+        inputs, roles, _ = reading.prepare_tables(
+            reader.query.without_scaled(), options, source, roles, predictions, on, None
+        )
+        with open_table(validator, inputs, roles) as opened:
+            added = reader.read(opened, Naming.of_table(roles.y_true, roles.by))
+        self._reader, self._progress = reader, reader.merge(earlier, added, "the table")
+        return self
+
     def merge(self, other: "Accumulator") -> Self:
-        """Add the rows of another accumulator, which has the same options and is unchanged."""
+        """Add the rows of another accumulator, which is unchanged.
+
+        It must have the same options, though its metrics may be in another order.
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"Only an Accumulator can be merged, not {type(other).__name__}.")
         own, others = (codec.saved_options(each._asked, each._own) for each in (self, other))
         differences = [
             f"{name} is {value!r} here and {others[name]!r} in the other"
             for name, value in own.items()
-            if value != others[name]
+            if _in_any_order(name, value) != _in_any_order(name, others[name])
         ]
         differences = differences or [
             f"{name!r} is a different loss in each, or has different constants"
@@ -115,7 +183,9 @@ class Accumulator:
             raise ValueError(f"These accumulators cannot merge: {'; '.join(differences)}.")
         forms = self._reader.query.validator.form, other._reader.query.validator.form
         if not self._progress.rows:
-            self._begin(self._asked, self._own, other._progress, forms[1])
+            query = for_predictions(self._asked, forms[1]) if other._progress.rows else self._asked
+            reader = ChunkReader(query)
+            self._reader, self._progress = reader, reader.merge(Progress(), other._progress)
         elif other._progress.rows:
             check_same_form(*forms)
             if len({bool(form and form.scored_by_point) for form in forms}) > 1:
@@ -126,14 +196,51 @@ class Accumulator:
             self._progress = self._reader.merge(self._progress, other._progress)
         return self
 
-    def result(self, *, history: "History | None" = None) -> Report:
+    def __add__(self, other: "Accumulator") -> Self:
+        """Return a new accumulator with the rows of both, which are unchanged."""
+        return self._copy().merge(other) if isinstance(other, Accumulator) else NotImplemented
+
+    def __radd__(self, other: int) -> Self:
+        """Return a copy for ``0 + self``, with which `sum` begins."""
+        return self._copy() if type(other) is int and other == 0 else NotImplemented
+
+    def _copy(self) -> Self:
+        """Return an accumulator that shares this one's states, which never change."""
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
+
+    def result(
+        self,
+        *,
+        by: str | Sequence[str] | None = None,
+        window: str | None = None,
+        history: "History | None" = None,
+    ) -> Report:
         """Return the scores so far. With nothing to score they are NaN, with a warning.
 
-        `history` is as in `evaluate`.
+        Parameters
+        ----------
+        by : str or list of str, optional
+            The names of the keys to keep, in the order wanted. The groups that differ only in
+            other keys are pooled, and an empty list pools them all. The default keeps every key.
+        window, history
+            As in `evaluate`. They apply to the keys that are kept.
+
+        Examples
+        --------
+        >>> keys = {"day": ["2026-01-01", "2026-01-02", "2026-01-03"], "shop": ["a", "b", "a"]}
+        >>> scores = Accumulator("mae").update([1, 2, 6], [0, 0, 0], by=keys)
+        >>> scores.result(by="shop")["mae"].tolist()
+        [3.5, 2.0]
+        >>> scores.result(by="day", window="2d")["mae"].tolist()
+        [1.0, 1.5, 4.0]
         """
-        query = self._reader.query
-        scales = match_history(query, history, self._progress.naming)
-        return score(query, self._reader.source(self._progress), scales)
+        query, progress = with_window(self._reader.query, window), self._progress
+        if by is not None:
+            progress = keep_keys(query, progress, by, history)
+        scales = match_history(query, history, progress.naming)
+        return score(query, self._reader.source(progress), scales, progress.has_written_labels)
 
     def reset(self) -> None:
         """Forget all rows, and keep the options."""
@@ -164,6 +271,11 @@ class Accumulator:
     def __repr__(self) -> str:
         metrics = printable(", ".join(self._reader.query.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"
+
+
+def _in_any_order(option: str, value: Any) -> Any:
+    """Return a saved option in a form that compares equal whatever the order of the metrics."""
+    return sorted(value, key=repr) if option == "metrics" and value else value
 
 
 def _own_metrics(metrics: list[str | OwnMetric]) -> list[OwnMetric]:

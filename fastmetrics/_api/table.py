@@ -7,12 +7,13 @@ from fastmetrics._api.options import Metrics, for_predictions, to_query
 from fastmetrics._api.reading import ColumnNames, prepare_tables, to_reading
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score
+from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._inputs.alignment import check_order, row_labels
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._io.columns import Name
 from fastmetrics._metrics.dropin import MultiOutput
-from fastmetrics._sources.roles import to_roles
+from fastmetrics._sources.roles import Roles, to_roles
 from fastmetrics._sources.tables import open_table
 
 if TYPE_CHECKING:
@@ -97,13 +98,28 @@ def evaluate_table(
     query = to_query(
         function, metrics, multioutput, nan_policy, quantile_rtol, None, window, time_format
     )
-    roles = to_roles(function, y_true, y_pred, sample_weight, by)
-    query = for_predictions(query, form_of(y_pred))
-    check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": row_labels(multioutput)})
     reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
-    if isinstance(predictions, Mapping):
-        expected = "one source; compare_table takes several"
-        raise invalid_parameter("predictions", function, expected, list(predictions))
+    roles = roles_of_one_model(function, query, y_true, y_pred, sample_weight, by, predictions)
+    query = for_predictions(query, form_of(y_pred))
     inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)
     with open_table(query.validator, inputs, roles) as opened:
         return score(query, opened, scales, numerals=True)
+
+
+def roles_of_one_model(
+    function: str,
+    query: Query,
+    y_true: object,
+    y_pred: object,
+    weight: object,
+    by: object,
+    predictions: object,
+) -> Roles:
+    """Validate the columns of a call that scores one model, and that it has just one source."""
+    roles = to_roles(function, y_true, y_pred, weight, by)
+    outputs = row_labels(query.multioutput)
+    check_order({"y_true": ("columns", list(roles.y_true)), "multioutput": outputs})
+    if isinstance(predictions, Mapping):
+        expected = "one source; compare_table takes several"
+        raise invalid_parameter("predictions", function, expected, list(predictions))
+    return roles

@@ -7,12 +7,15 @@ import numpy as np
 
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch
+from fastmetrics._engine.executor import LocalSource, Source
+from fastmetrics._engine.jobs import FirstRead
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.short import update_state
-from fastmetrics._engine.state import State, merge_lazily
-from fastmetrics._engine.stream import StateSource
+from fastmetrics._engine.state import SEEN, State, merge_lazily
+from fastmetrics._engine.stream import StateSource, Stream
 from fastmetrics._engine.update import states_of
 from fastmetrics._engine.validation import Arguments
+from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._inputs.alignment import is_data_array
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import arrays_in, form_of
@@ -36,6 +39,12 @@ class Progress(NamedTuple):
     states: tuple[State, ...] = ()  # which wait to be merged
     rows: int = 0
     naming: Naming = Naming()
+
+    @property
+    def has_written_labels(self) -> bool:
+        """Whether some key is text from a file, in which numbers should sort as numbers."""
+        index = self.states[-1].index if self.states else None
+        return bool(index and any(each.kind == WRITTEN.kind for each in index.types))
 
 
 class ChunkReader:
@@ -84,10 +93,26 @@ class ChunkReader:
             rows += batch.chunk.rows
         return Progress(states, rows, self.naming(naming, progress.rows, given))
 
-    def merge(self, progress: Progress, other: Progress) -> Progress:
-        """Return the progress of two streams together."""
-        states = merge_lazily(self._plan, progress.states, other.states)
-        naming = progress.naming.followed_by(other.naming, ("This accumulator", "the other"))
+    def read(self, source: Source, naming: Naming) -> Progress:
+        """Reduce all the rows of a table in one read, keeping all that their quantiles need."""
+        job = FirstRead(self._plan)
+        if isinstance(source, LocalSource):
+            state = job.reduce(source.batches())
+        else:
+            assert isinstance(source, Stream)
+            state = source.run(job)
+        if state is None:
+            raise ValueError("The table has no rows to score.")
+        return Progress((state,), int(state.row_counts[:, SEEN].sum()), naming)
+
+    def merge(self, progress: Progress, other: Progress, title: str = "the other") -> Progress:
+        """Return the progress of two streams together. `title` names the second in messages.
+
+        The second may have the same metrics in another order.
+        """
+        more = tuple(state.with_layout(self._plan) for state in other.states)
+        states = merge_lazily(self._plan, progress.states, more)
+        naming = progress.naming.followed_by(other.naming, ("This accumulator", title))
         return Progress(states, progress.rows + other.rows, naming)
 
     def source(self, progress: Progress) -> StateSource:

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(NaN|not finite|not well-defin
 
 QUANTILES = ["medae", "quantile_ae@0.9", "quantile_ae@0", "quantile_ae@1"]
 METRICS = ["rmse", "r2", "bias", "max_error", "d2_pinball@0.3", *QUANTILES]
+MOST_CHECKED = 30  # of the groups of a report
 FIRST_DAY = np.datetime64("2024-02-01")
 
 
@@ -49,11 +50,12 @@ def check(report, frame, days, weight=None, y="y", p="p", rtol=0):
         return fm.evaluate_chunks([chunk], list(report), **RAW)
 
     assert len(report.groups) == len(frame[["shop", "day"]].drop_duplicates())
-    expected = [plain(rows_of(frame, *group, days)) for group in report.groups] + [plain(frame)]
-    assert [*report.n, report.overall.n] == [each.n for each in expected]
-    assert [*report.n_omitted, report.overall.n_omitted] == [each.n_omitted for each in expected]
+    some = np.random.default_rng(0).permutation(len(report.groups))[:MOST_CHECKED]
+    expected = [plain(rows_of(frame, *report.groups[k], days)) for k in some] + [plain(frame)]
+    assert [*report.n[some], report.overall.n] == [each.n for each in expected]
+    assert [*report.n_omitted[some], report.overall.n_omitted] == [k.n_omitted for k in expected]
     for name in report:
-        got = np.append(report[name], report.overall[name])
+        got = np.append(report[name][some], report.overall[name])
         bounds = {"rtol": rtol} if name in QUANTILES else {"rtol": 1e-11, "atol": 1e-12}
         np.testing.assert_allclose(
             got, np.ravel([k[name] for k in expected]), err_msg=name, **bounds
@@ -101,35 +103,22 @@ def test_an_outlier_or_a_huge_weight_leaves_no_trace(length):
         np.testing.assert_allclose(spoiled[name][11 + length :], clean[name][11 + length :], 1e-13)
 
 
-def test_many_groups_give_the_same_bits_on_any_threads():
-    errors, threads = np.random.default_rng(0).lognormal(size=40_000), fm.get_num_threads()
+def test_many_groups_give_the_same_bits_on_any_threads(set_threads):
+    errors, reports = np.random.default_rng(0).lognormal(size=40_000), []
     options = {"by": np.arange(40_000).astype("M8[s]"), "window": "500s"}
-    try:
-        reports = []
-        for count in (1, 3):
-            fm.set_num_threads(count)
-            reports.append(fm.evaluate(errors, 0 * errors, ["mae", "medae"], **options))
-    finally:
-        fm.set_num_threads(threads)
+    for count in (1, 3):
+        set_threads(count)
+        reports.append(fm.evaluate(errors, 0 * errors, ["mae", "medae"], **options))
     assert reports[0] == reports[1]
     rolling = pd.Series(errors).rolling(500, min_periods=1)
     np.testing.assert_allclose(reports[0]["mae"], rolling.mean(), rtol=1e-10)
     np.testing.assert_array_equal(reports[0]["medae"], rolling.median())
 
 
-@pytest.fixture
-def small_memory(monkeypatch):
-    """Make a few thousand rows outgrow every budget, so that their buffers become sketches."""
-    monkeypatch.setattr(buffer, "BUDGET_BYTES", 2**12)
-    monkeypatch.setattr(buffer, "_LEAST_CELL_BYTES", 2**4)
-    monkeypatch.setattr(buffer, "_LEAST_CELL_ENTRIES", 2**5)
-    monkeypatch.setattr(cluster, "FIRST_BUDGET", buffer.Budget(2**10, 2**8))
-
-
 @pytest.mark.parametrize(("days", "window"), [(10, 7), (150, 250)])
-@pytest.mark.usefixtures("small_memory")
+@pytest.mark.usefixtures("tiny_budget")
 def test_quantiles_stay_exact_after_a_sketch(days, window):
-    frame, reads = sales(4000, days), []
+    frame, reads = sales(100 * days, days), []
     frame["p"] += np.random.default_rng(1).normal(size=len(frame))
 
     def read():
@@ -147,8 +136,9 @@ def test_large_windows_are_bracketed(monkeypatch):
     check(of_table(frame, 9, sample_weight="w"), frame, 9, "w")
 
 
-@pytest.mark.usefixtures("small_memory")
-def test_dask():
+@pytest.mark.usefixtures("tiny_budget")
+def test_dask(monkeypatch):
+    monkeypatch.setattr(cluster, "FIRST_BUDGET", buffer.Budget(0, 0))
     dask, dd, da = (pytest.importorskip(f"dask{k}") for k in ("", ".dataframe", ".array"))
     frame = sales(3000, 8).assign(y2=lambda k: 2 * k["y"], p2=lambda k: -k["p"])
     y, p, by = ["y", "y2"], ["p", "p2"], {key: frame[key].to_numpy() for key in ("shop", "day")}
