@@ -164,7 +164,8 @@ def test_a_table_of_quantiles_and_a_sketch():
     with pytest.raises(ValueError, match="earlier rows have Quantiles"):
         total.update_table(FRAME, "y", "p")
     sketch = fm.Accumulator("medae", quantile_rtol=0.01).update_table(FRAME, "y", "p")
-    assert sketch.result() == fm.evaluate_table(FRAME, "y", "p", "medae", quantile_rtol=0.01)
+    of_arrays = fm.Accumulator("medae", quantile_rtol=0.01).update(FRAME["y"], FRAME["p"])
+    assert sketch.result() == of_arrays.result()
 
 
 def test_a_table_that_fails_adds_nothing(tmp_path):
