@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastmetrics._api.display import parts_as_html, parts_as_text
 from fastmetrics._api.frames import (
     Convert,
     Cycled,
@@ -23,6 +25,9 @@ from fastmetrics._errors import require
 from fastmetrics._intervals.estimates import Estimate, Estimates
 from fastmetrics._intervals.resampling import bounds, combined
 from fastmetrics._jit import guard
+
+if TYPE_CHECKING:  # only tables and pictures need it
+    from fastmetrics._api.key_order import SortedKey
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
 
@@ -143,6 +148,13 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
             f"There is no group {label!r}. The first of {len(index):,} is {index.label(0)!r}."
         )
 
+    @cached_property
+    def _sorted_keys(self) -> "list[SortedKey]":
+        with guard.importing():
+            from fastmetrics._api.key_order import sorted_keys
+
+        return sorted_keys(self._groups.index) if self._groups else []
+
     def _each_group(self) -> Iterator["Comparison"]:
         return (Comparison(self._settings, estimates) for estimates in self._of_groups)
 
@@ -240,21 +252,21 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         """Draw the intervals, and the differences from the first model, as a matplotlib Figure."""
         require("matplotlib", "Comparison.plot")
         with guard.importing():
-            from fastmetrics._api.verdicts import picture
+            from fastmetrics._api.comparison_picture import picture
 
         return picture(self)
 
     def __repr__(self) -> str:
         with guard.importing():
-            from fastmetrics._api.verdicts import as_text
+            from fastmetrics._api.verdicts import parts
 
-        return as_text(self)
+        return parts_as_text(parts(self))
 
     def _repr_html_(self) -> str:
         with guard.importing():
-            from fastmetrics._api.verdicts import as_html
+            from fastmetrics._api.verdicts import parts
 
-        return as_html(self)
+        return parts_as_html(parts(self))
 
 
 def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any]:

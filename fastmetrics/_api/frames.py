@@ -71,8 +71,45 @@ def as_json(kind: "LabelType", level: "Level") -> Any:
     return kind.each("as_json", _labels(level))
 
 
+def _category_order(kind: "LabelType", level: "Level") -> Integers | None:
+    """Return the positions of the labels but None in order, if they are bins or so declared."""
+    with guard.importing():
+        from fastmetrics._api.key_order import are_ordered_categories
+        from fastmetrics._groups.levels import level_order
+    if not are_ordered_categories(kind, level):
+        return None
+    order = level_order(level, kind, numerals=False)
+    present = order[:-1] if _labels(level[order[-1:]]) == [None] else order
+    return present if len(present) else None
+
+
+def _category_codes(order: Integers, labels: int) -> Integers:
+    """Return the position in `order` of each of so many labels, or -1 for the missing one."""
+    codes = np.full(labels, -1, np.int64)
+    codes[order] = np.arange(len(order))
+    return codes
+
+
 def as_pandas_column(kind: "LabelType", level: "Level") -> Any:
-    """Convert a key's labels to what pandas makes a column of, with no loss."""
+    """Convert a key's labels to what pandas makes a column of, keeping any order of their own."""
+    if (order := _category_order(kind, level)) is None:
+        return _pandas_values(kind, level)
+    codes, categories = _category_codes(order, len(level)), _pandas_values(kind, level[order])
+    return require("pandas", "to_pandas").Categorical.from_codes(codes, categories, ordered=True)
+
+
+def as_arrow_column(kind: "LabelType", level: "Level") -> Any:
+    """Convert a key's labels to what Arrow makes a column of, keeping any order of their own."""
+    if (order := _category_order(kind, level)) is None:
+        return _arrow_values(kind, level)
+    pyarrow, codes = require("pyarrow", "to_arrow"), _category_codes(order, len(level))
+    indices = pyarrow.array(codes, pyarrow.int32(), mask=codes < 0)
+    categories = pyarrow.array(_arrow_values(kind, level[order]))
+    return pyarrow.DictionaryArray.from_arrays(indices, categories, ordered=True)
+
+
+def _pandas_values(kind: "LabelType", level: "Level") -> Any:
+    """Convert labels to what pandas makes a plain column of, with no loss."""
     if level.dtype == np.int64 and not kind.rules.widens:
         return copied(level)
     if level.dtype.kind == "S" and importlib.util.find_spec("pyarrow"):
@@ -80,8 +117,8 @@ def as_pandas_column(kind: "LabelType", level: "Level") -> Any:
     return kind.rules.as_column(_labels(level), kind.zones)
 
 
-def as_arrow_column(kind: "LabelType", level: "Level") -> Any:
-    """Convert a key's labels to what Arrow makes a column of, with no loss."""
+def _arrow_values(kind: "LabelType", level: "Level") -> Any:
+    """Convert labels to what Arrow makes a plain column of, with no loss."""
     if level.dtype == np.int64 and not kind.rules.widens:
         return copied(level)
     if level.dtype.kind == "S":

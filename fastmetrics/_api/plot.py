@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmetrics._api.display import format_rows
 from fastmetrics._api.options import for_one_output, for_predictions, to_query
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score
@@ -25,6 +26,9 @@ from fastmetrics._sources.models import open_models
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.columns import Form
 from fastmetrics._views.chunk import Chunk
+
+if TYPE_CHECKING:  # it needs matplotlib
+    from fastmetrics._plot.canvas import Canvas
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "medae": "MedAE", "bias": "bias", "r2": "R\u00b2"}
 _UNCERTAIN_TITLES = {"wql": "WQL", "crps": "CRPS", "rmse": "RMSE", "spread": "spread"}
@@ -73,17 +77,14 @@ class _Sample:
 
 
 def _headline(report: Report, titles: dict[str, str]) -> str:
-    counts = f"{report.n:,} row{'s' * (report.n != 1)}"
-    counts += f" ({report.n_omitted:,} omitted)" if report.n_omitted else ""
-    scores = (
-        f"{title} {report[name]:{',.0f' if 1e4 <= abs(report[name]) < 1e9 else '.4g'}}"
-        for name, title in titles.items()
-        if name in report
-    )
-    return "     ".join([counts, *scores]).replace(" -", " \u2212")
+    with guard.importing():
+        from fastmetrics._plot.canvas import format_score
+
+    scores = (f"{title} {format_score(report[k])}" for k, title in titles.items() if k in report)
+    return "     ".join([format_rows(report.n, report.n_omitted), *scores])
 
 
-def _plot_calibration(query: Query, source: LocalSource, form: Form) -> Any:
+def _plot_calibration(query: Query, source: LocalSource, form: Form, canvas: "Canvas") -> Any:
     """Draw the coverage of quantiles, or the rank histogram of an ensemble."""
     with guard.importing():
         from fastmetrics._plot import calibration
@@ -96,21 +97,25 @@ def _plot_calibration(query: Query, source: LocalSource, form: Form) -> Any:
     with np.errstate(all="ignore"):
         shares = totals[1:] / totals[0]
     if not form.levels:
-        return calibration.draw_ranks(shares, headline)
+        return calibration.draw_ranks(canvas, shares, headline)
     intervals = {
         metric.ideal: report[name] for name, metric in query.metrics.items() if metric.ideal
     }
     levels = dict(zip(form.levels, shares.tolist(), strict=True))
-    return calibration.draw_coverage(intervals, levels, headline)
+    return calibration.draw_coverage(canvas, intervals, levels, headline)
 
 
-def plot_rows(query: Query, source: LocalSource, names: tuple[str, str]) -> Any:
+def plot_rows(
+    query: Query, source: LocalSource, names: tuple[str, str], canvas: "Canvas | None" = None
+) -> Any:
     """Draw the errors of an ungrouped source. `names` label the truth and the prediction."""
     with guard.importing():
+        from fastmetrics._plot.canvas import new_figure
         from fastmetrics._plot.errors import draw
 
+    canvas = canvas or new_figure
     if query.validator.form:
-        return _plot_calibration(query, source, query.validator.form)
+        return _plot_calibration(query, source, query.validator.form, canvas)
     sample, is_first_read = _Sample(), True
 
     def read_and_sample() -> Iterator[Batch]:
@@ -136,8 +141,22 @@ def plot_rows(query: Query, source: LocalSource, names: tuple[str, str]) -> Any:
             histogram2d.merge_histograms(grids, counts) if grids else counts,
         )
     assert grids is not None
-    unit = "weight" if weighted else "rows"
-    return draw(grids, sample.points, scales, names, report.n, _headline(report, _TITLES), unit)
+    headline, unit = _headline(report, _TITLES), "weight" if weighted else "rows"
+    return draw(canvas, grids, sample.points, scales, names, report.n, headline, unit)
+
+
+def plot_arrays(
+    function: str,
+    y_true: ArrayLike,
+    y_pred: ArrayLike | Uncertain,
+    sample_weight: ArrayLike | None,
+    nan_policy: str,
+    canvas: "Canvas | None" = None,
+) -> Any:
+    """Draw the errors of a caller's arrays. `function` is for messages."""
+    query = plot_query(function, nan_policy, form_of(y_pred))
+    source = open_models(query.validator, y_true, {None: y_pred}, sample_weight)
+    return plot_rows(query, source, ("actual", "predicted"), canvas)
 
 
 def plot(
@@ -167,6 +186,4 @@ def plot(
     >>> plot([1, 2, 4], [1, 3, 4]).get_suptitle()[:22]
     '3 rows     RMSE 0.5774'
     """
-    query = plot_query("plot", nan_policy, form_of(y_pred))
-    source = open_models(query.validator, y_true, {None: y_pred}, sample_weight)
-    return plot_rows(query, source, ("actual", "predicted"))
+    return plot_arrays("plot", y_true, y_pred, sample_weight, nan_policy)

@@ -17,6 +17,7 @@ from fastmetrics._api.frames import (
     to_arrow,
     to_pandas,
 )
+from fastmetrics._errors import require
 from fastmetrics._jit import guard
 from fastmetrics._metrics.own import OwnMetric
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -28,6 +29,11 @@ if TYPE_CHECKING:  # a call without groups does not wait for this to load
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_ROWS_SHOWN = 40
+
+
+def label_as_text(kind: "LabelType", label: Any) -> str:
+    """Return one key's label as tables and pictures show it."""
+    return "None" if label is None else kind.rules.as_text(label)
 
 
 class Groups(NamedTuple):
@@ -50,7 +56,7 @@ class Groups(NamedTuple):
         """Return a group's label for each key, as it is printed."""
         label, types = self.index.label(group), self.index.types
         pairs = zip(types, label if len(types) > 1 else [label], strict=True)
-        return ["None" if part is None else kind.rules.as_text(part) for kind, part in pairs]
+        return [label_as_text(kind, part) for kind, part in pairs]
 
     def prepend_keys(
         self, table: dict[str, Any], rows_per_group: int, convert: Convert
@@ -213,7 +219,10 @@ class Report(Mapping[str, Any]):
         return {**self.overall.to_dict(), "groups": groups}
 
     def to_pandas(self) -> Any:
-        """Return a DataFrame with a row for each group, and for each output of raw values."""
+        """Return a DataFrame with a row for each group, and for each output of raw values.
+
+        A key of bins or of ordered categories is an ordered Categorical.
+        """
         return to_pandas(columns(self, as_pandas_column), "Report.to_pandas")
 
     def to_arrow(self) -> Any:
@@ -227,6 +236,36 @@ class Report(Mapping[str, Any]):
 
         keys = self._groups.by_key() if self._groups else []
         return to_dataset(self, keys, self._axes)
+
+    def plot(self) -> Any:
+        """Draw each metric over the groups or the outputs. It needs matplotlib.
+
+        Times, bins, numbers and ordered categories give a line, or one for each label of the other
+        keys. Other labels give sorted bars, and a grid gives a map. ``mean_true`` and
+        ``mean_pred`` share a panel.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            pyplot does not know of it. Call its ``savefig``, or show it in a notebook.
+
+        Raises
+        ------
+        ValueError
+            If each metric has just one score, or a grid would need more than 12 maps of each.
+
+        Examples
+        --------
+        >>> from fastmetrics import evaluate
+        >>> report = evaluate([0, 0, 0], [1, 1, 4], "mae", by={"shop": ["a", "a", "b"]})
+        >>> [label.get_text() for label in report.plot().axes[0].get_yticklabels()]
+        ['b', 'a']
+        """
+        require("matplotlib", "Report.plot")
+        with guard.importing():
+            from fastmetrics._api.report_picture import picture
+
+        return picture(self)
 
     def __repr__(self) -> str:
         return display(self).as_text()
@@ -274,7 +313,8 @@ def display(report: Report, most_rows: int = _MOST_ROWS_SHOWN) -> Table:
     if not groups:  # a row for each metric, and a column for each output
         shown = shown_positions(len(table["n"]), _MOST_OUTPUTS_SHOWN)
         order = [*(["output"] if "output" in table else []), *report, "n", "n_omitted"]
-        return Table([[name, *(_cell(table[name], i) for i in shown)] for name in order], 1)
+        rows = [[name, *(_cell(table[name], i) for i in shown)] for name in order]
+        return Table(rows, 1, has_header="output" in table)
 
     keys, pooled = len(groups.index.names), _shown(groups.overall)
     rows = [[*groups.index.names, *table]]

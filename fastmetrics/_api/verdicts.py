@@ -1,6 +1,5 @@
-"""A comparison for people: as tables with remarks, and as a picture."""
+"""A comparison for people: as tables with remarks, which show the worst groups."""
 
-import html
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,38 +7,30 @@ from typing import Any
 import numpy as np
 
 from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, regression
-from fastmetrics._api.display import Table, format_number, shown_positions
+from fastmetrics._api.display import (
+    Table,
+    format_level,
+    format_number,
+    format_span,
+    shown_positions,
+)
+from fastmetrics._api.key_order import in_key_order
 from fastmetrics._engine.metric import Better
-from fastmetrics._errors import printable
-from fastmetrics._intervals.hashing import MOST_COUNTED
-from fastmetrics._jit import guard
 from fastmetrics._statistics.arithmetic import Floats
 
-_MOST_GROUPS_SHOWN, _MOST_DRAWN, _MOST_NAMED = 20, 12, 5
+_MOST_GROUPS_SHOWN, _MOST_NAMED = 20, 5
 _TWICE_AS_BAD = 0.5  # as `regression` measures it
 
 
-def _level(comparison: Comparison) -> str | None:
+def level_of(comparison: Comparison) -> str | None:
     """Format the confidence level, as in "95%"; None if there are no intervals."""
     confidence = comparison._settings.confidence
-    return None if confidence is None else f"{100 * confidence:.10g}%"
-
-
-def _span(row: Row, sign: str) -> str:
-    """Format an interval's bounds with enough digits to show how far apart they are."""
-    low, high = row.low, row.high
-    if math.isnan(low):
-        return "-"
-    size, digits = max(abs(low), abs(high)), 6
-    if high > low:
-        digits = min(max(math.ceil(math.log10(size / (high - low))) + 2, 3), 15)
-    digits = max(digits, min(len(f"{size:.0f}"), 6))  # no exponent for mere thousands
-    return f"{low:{sign}.{digits}g} to {high:{sign}.{digits}g}"
+    return None if confidence is None else format_level(confidence)
 
 
 def _pooled(comparison: Comparison) -> list[Table | str]:
     """Lay out the scores of all rows: a table by metric and model, and the notes below it."""
-    (first, *others), level = comparison, _level(comparison)
+    (first, *others), level = comparison, level_of(comparison)
     span = [f"{level} interval"] * bool(level)
     header = ["metric", "model", "value", *span]
     header += [f"minus {first}", *span, *["verdict"] * bool(level)] if others else []
@@ -50,7 +41,10 @@ def _pooled(comparison: Comparison) -> list[Table | str]:
         line = cells[row.metric].setdefault(row.model, [start, str(row.model)])
         line.append(f"{row.value:{sign}.6g}")
         if level:
-            line += [_span(row, sign), *[row.verdict or "no verdict"] * bool(sign)]
+            line += [
+                format_span(row.low, row.high, sign),
+                *[row.verdict or "no verdict"] * bool(sign),
+            ]
         if row.note:
             opening = "No interval for" if math.isnan(row.low) else "For"
             notes.setdefault((opening, row.note), {})[row.metric] = None
@@ -59,19 +53,24 @@ def _pooled(comparison: Comparison) -> list[Table | str]:
         for by_model in cells.values()
         for row in by_model.values()
     ]
+    verdicts = {
+        (number, len(header) - 1): row[-1]
+        for number, row in enumerate(rows, 1)
+        if row[-1] in (BETTER, WORSE)
+    }
     return [
-        Table([header, *rows], 2, bool(others and level)),
+        Table([header, *rows], 2, bool(others and level), verdicts=verdicts),
         f"n {format_number(comparison.n)}, n_omitted {format_number(comparison.n_omitted)}",
         *(f"{opening} {', '.join(names)}: {note}." for (opening, note), names in notes.items()),
         *(
-            f"For {metric}, the differences are of {_compared(comparison, metric)}."
+            f"For {metric}, the differences are of {compared(comparison, metric)}."
             for metric in (cells if others else ())
-            if _compared(comparison, metric) != metric
+            if compared(comparison, metric) != metric
         ),
     ]
 
 
-def _compared(comparison: Comparison, metric: str) -> str:
+def compared(comparison: Comparison, metric: str) -> str:
     """Name the quantity whose difference decides a metric's verdict."""
     better, ideal = comparison._better[metric]
     if better is not Better.NEARER:
@@ -79,7 +78,7 @@ def _compared(comparison: Comparison, metric: str) -> str:
     return f"abs({metric} - {ideal:g})" if ideal else f"abs({metric})"
 
 
-def _by_chance(comparison: Comparison, by_group: list[list[Row]]) -> str | None:
+def by_chance(comparison: Comparison, by_group: list[list[Row]]) -> str | None:
     """Return a sentence on how many of the groups' verdicts chance alone would make worse."""
     judged, confidence = (
         sum(bool(r.verdict) for rows in by_group for r in rows),
@@ -106,7 +105,7 @@ def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
     return np.where(np.isnan(found), -np.inf, found)
 
 
-def _worst_first(
+def worst_first(
     comparison: Comparison, shown: Sequence[tuple[Any, str]], by_group: list[list[Row]]
 ) -> list[int]:
     """Order the groups by the largest regression among some pairs of model and metric.
@@ -129,37 +128,71 @@ def _worst_first(
     return list(np.lexsort((-first, -flagged)).tolist())
 
 
+def _is_ordered(comparison: Comparison) -> bool:
+    """Return whether any key has an order, such as that of times, in which its groups are shown."""
+    return any(key.is_ordered for key in comparison._sorted_keys)
+
+
+def worst_groups(comparison: Comparison, ranking: list[int], most: int) -> list[int]:
+    """Return at most so many of the worst groups, in the order of their keys if those have one."""
+    worst = ranking[:most]
+    return in_key_order(comparison._sorted_keys, worst) if _is_ordered(comparison) else worst
+
+
+def _group_table(
+    comparison: Comparison, shown: Sequence[int | None], by_group: list[list[Row]]
+) -> Table:
+    """Lay out the baseline's scores and the others' differences in some groups; None is dots.
+
+    One model alone has no differences, and has its intervals instead.
+    """
+    groups, (first, *others), level = comparison._groups, comparison, level_of(comparison)
+    assert groups
+    metrics, keys = list(comparison[first]), groups.index.names
+    span = [f"{level} interval"] * bool(level and not others)
+    marked = any(row.verdict in (BETTER, WORSE) for rows in by_group for row in rows)
+
+    def cells(row: Row) -> list[str]:
+        mark = {BETTER: "better", WORSE: "WORSE", None: "?"}.get(row.verdict, "")
+        text = f"{row.value:.6g}" if row.baseline is None else f"{row.value:+.4g}"
+        text = f"{text} {mark * (row.baseline is not None):6}" if marked else text
+        return [text, *[format_span(row.low, row.high)] * len(span)]
+
+    headings = (heading for name in metrics for heading in (name + " " * 7 * marked, *span))
+    table, verdicts = [[*keys, "model", "n", *headings]], {}
+    for group in shown:
+        if group is None:
+            table.append(["..."] * len(table[0]))
+            continue
+        part = Comparison(comparison._settings, comparison._of_groups[group])
+        rows = by_group[group] if by_group else part._rows()
+        rows = [row for row in rows if row.model == first or row.baseline is not None]
+        for at in range(0, len(rows), len(metrics)):
+            line = [*groups.as_text(group), str(first), format_number(part.n)]
+            if at:
+                line = [*[""] * len(keys), f"{rows[at].model} minus {first}", ""]
+            for row in rows[at : at + len(metrics)]:
+                if row.verdict in (BETTER, WORSE):
+                    verdicts[len(table), len(line)] = row.verdict
+                line += cells(row)
+            table.append(line)
+    return Table(table, len(keys) + 1, verdicts=verdicts)
+
+
 def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
-    """Lay out the baseline's scores and the others' differences by group, the worst first."""
+    """Lay out the worst groups, and say in which each model is worse and which lack intervals."""
     groups, (first, *others) = comparison._groups, comparison
     assert groups
     count, metrics = len(groups.index), list(comparison[first])
-    by_group = [group._rows() for group in comparison._each_group()] if _level(comparison) else []
+    by_group = [group._rows() for group in comparison._each_group()] if level_of(comparison) else []
     pairs = [(model, metric) for model in others for metric in metrics]
-    order = _worst_first(comparison, pairs or [(first, metrics[0])], by_group)
-    marked = any(row.verdict in (BETTER, WORSE) for rows in by_group for row in rows)
-
-    def cell(row: Row) -> str:
-        mark = {BETTER: "better", WORSE: "WORSE", None: "?"}.get(row.verdict, "")
-        text = f"{row.value:.6g}" if row.baseline is None else f"{row.value:+.4g}"
-        return f"{text} {mark * (row.baseline is not None):6}" if marked else text
-
-    table = [[*groups.index.names, "model", "n", *(name + " " * 7 * marked for name in metrics)]]
-    for place in shown_positions(count, most):
-        if place is None:
-            table.append(["..."] * len(table[0]))
-            continue
-        part = Comparison(comparison._settings, comparison._of_groups[order[place]])
-        rows = by_group[order[place]] if by_group else part._rows()
-        rows = [row for row in rows if row.model == first or row.baseline is not None]
-        for at in range(0, len(rows), len(metrics)):
-            keys = [""] * len(groups.index.names) if at else groups.as_text(order[place])
-            model = (
-                [f"{rows[at].model} minus {first}", ""]
-                if at
-                else [str(first), format_number(part.n)]
-            )
-            table.append([*keys, *model, *map(cell, rows[at : at + len(metrics)])])
+    order = worst_first(comparison, pairs or [(first, metrics[0])], by_group)
+    shown: Sequence[int | None]
+    if _is_ordered(comparison):
+        shown = worst_groups(comparison, order, most)
+        heading = [f"The {most:,} worst of {count:,} groups, in order:"] * (count > most)
+    else:
+        shown, heading = [k if k is None else order[k] for k in shown_positions(count, most)], []
 
     lines: list[str] = []
     for rows in zip(*by_group, strict=True):
@@ -168,7 +201,7 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
             listed = ", ".join(names + ["..."] * (len(found) > _MOST_NAMED))
             where = f"{len(found):,} of {count:,} groups: {listed}"
             lines.append(f"{rows[0].model} has a worse {rows[0].metric} in {where}.")
-    if chance := _by_chance(comparison, by_group):
+    if chance := by_chance(comparison, by_group):
         lines = [*lines, chance] if lines else ["No model is worse in any group."]
     notes: dict[tuple[str, str], set[int]] = {}
     for group, rows in enumerate(by_group):
@@ -179,66 +212,9 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
                 why = "neighbouring rows are correlated"
                 notes.setdefault(("Blocks were resampled", why), set()).add(group)
     lines += [f"{what} in {len(ids):,} of the groups: {why}." for (what, why), ids in notes.items()]
-    return ["", Table(table, len(groups.index.names) + 1), *lines]
+    return ["", *heading, _group_table(comparison, shown, by_group), *lines]
 
 
-def _parts(comparison: Comparison, most: int) -> list[Table | str]:
+def parts(comparison: Comparison, most: int = _MOST_GROUPS_SHOWN) -> list[Table | str]:
+    """Lay a comparison out as tables and sentences, with at most so many groups."""
     return _pooled(comparison) + (_of_groups(comparison, most) if comparison._groups else [])
-
-
-def as_text(comparison: Comparison, most: int = _MOST_GROUPS_SHOWN) -> str:
-    parts = _parts(comparison, most)
-    return "\n".join(printable(k) if isinstance(k, str) else k.as_text() for k in parts)
-
-
-def as_html(comparison: Comparison, most: int = _MOST_GROUPS_SHOWN) -> str:
-    def line(text: str) -> str:
-        return f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(printable(text))}</p>'
-
-    parts = filter(None, _parts(comparison, most))
-    return "".join(line(k) if isinstance(k, str) else k.as_html() for k in parts)
-
-
-def picture(comparison: Comparison) -> Any:
-    """Draw a row of panels for each metric: its scores, its differences, and the worst groups."""
-    with guard.importing():
-        from fastmetrics._plot.intervals import Mark, Panel, draw
-
-    def panel(title: str, rows: list[Row], names: list[Any], shares_rows: bool = False) -> Panel:
-        marks = [Mark(k.value, k.low, k.high, k.verdict) for k in rows]
-        labels = [printable(str(name)) for name in names]
-        return Panel(printable(title), marks, labels, rows[0].baseline is not None, shares_rows)
-
-    models, groups, level = list(comparison), comparison._groups, _level(comparison)
-    by_group, pooled = [group._rows() for group in comparison._each_group()], comparison._rows()
-    panels: dict[str, list[Panel]] = {}
-    for metric in comparison[models[0]]:
-        of_metric = [row for row in pooled if row.metric == metric]
-        panels[metric] = [panel(metric, of_metric[: len(models)], models)]
-        if models[1:]:
-            title = f"{_compared(comparison, metric)}, minus that of {models[0]}"
-            panels[metric].append(panel(title, of_metric[len(models) :], models, shares_rows=True))
-    for rows in zip(*by_group, strict=True):
-        first = rows[0]
-        if groups and (first.baseline is not None or not models[1:]):
-            order = _worst_first(comparison, [(first.model, first.metric)], by_group)
-            title = (
-                f"{first.model}: the worst groups"
-                if order[_MOST_DRAWN:]
-                else f"{first.model} by group"
-            )
-            if any(row.verdict for row in rows):
-                title += (
-                    f", worse in {sum(row.verdict == WORSE for row in rows):,} of {len(rows):,}"
-                )
-            names = [" ".join(groups.as_text(k)) for k in order[:_MOST_DRAWN]]
-            panels[first.metric].append(panel(title, [rows[k] for k in order[:_MOST_DRAWN]], names))
-
-    units, clusters = comparison._settings.units, comparison._clusters
-    count = f"over {MOST_COUNTED:,}" if clusters > MOST_COUNTED else f"{clusters:,}"
-    within = f" in {count} {units}{'s' * (clusters != 1)}" if clusters else ""
-    lines = [f"{f'{level} intervals' if level else 'Scores'} from {comparison.n:,} rows{within}"]
-    if any(row.note and not math.isnan(row.low) for row in pooled):
-        lines.append("Neighbouring rows are correlated, so blocks of them were resampled.")
-    lines += filter(None, [_by_chance(comparison, by_group)])
-    return draw(list(panels.values()), "\n".join(lines), has_intervals=bool(level))

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import io
 import os
 import sys
@@ -40,6 +41,13 @@ def _discard(stream: TextIO) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     """Run the subcommand that the options name, and return the exit status."""
+    warned: list[str] = []  # for a page, which repeats them
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        warned.append(str(message))
+        _say("warning", message)
+
+    warnings.showwarning = show_warning
     if options.threads is not None:
         set_num_threads(options.threads)
     if options.command == "demo":
@@ -48,11 +56,14 @@ def _run(options: argparse.Namespace) -> int:
         demo()
         return _DONE
     with guard.importing():
-        from fastmetrics._cli.commands import compare, score
-    failures = compare(options) if options.command == "compare" else score(options)
-    for failure in failures:
+        from fastmetrics._cli.results import deliver
+
+        subcommand = importlib.import_module(f"fastmetrics._cli.{options.command}")
+    outcome = subcommand.run(options)
+    deliver(options, outcome, warned)
+    for failure in outcome.failures:
         _say("not met", failure)
-    return _UNMET if failures else _DONE
+    return _UNMET if outcome.failures else _DONE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,7 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             options = parser().parse_args(argv)
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: _say("warning", message)
                 return _run(options)
         finally:
             sys.stdout.flush()

@@ -13,10 +13,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fastmetrics._api import comparison, verdicts
-from fastmetrics._api.comparison import Comparison
-from fastmetrics._api.report import Report, columns, display, strict
+from fastmetrics._api.display import parts_as_text
+from fastmetrics._api.report import strict
 from fastmetrics._cli.options import FORMATS
+from fastmetrics._cli.outcome import Outcome
+from fastmetrics._cli.page import page
 from fastmetrics._errors import printable, require, without_credentials
 from fastmetrics._groups.labels import NUMERAL
 from fastmetrics._io import paths
@@ -32,7 +33,7 @@ def _extension(path: str | None) -> str:
     return paths.suffix(path or "").removeprefix(".")
 
 
-def check_destinations(options: argparse.Namespace, predictions: Iterable[str]) -> None:
+def check_destinations(options: argparse.Namespace, other_inputs: Iterable[str]) -> None:
     """Refuse an `--output` or `--plot` that cannot be written, before the inputs are read."""
     if options.plot is not None:
         require("matplotlib", "--plot")
@@ -51,20 +52,32 @@ def check_destinations(options: argparse.Namespace, predictions: Iterable[str]) 
         raise ValueError(f"Cannot write {options.output}: the formats are {', '.join(FORMATS)}.")
     for path in (options.output, options.plot):
         if not _is_standard_output(path):
-            _check_writable(path, [*options.files, *predictions, *(options.history or ())])
+            _check_writable(path, [*options.files, *other_inputs])
 
 
-def deliver(options: argparse.Namespace, result: Report | Comparison, figure: Any) -> None:
-    """Print the result or write it to `--output`, and save any figure to `--plot`."""
+def _format_of(options: argparse.Namespace) -> str:
+    """Return the format of the result: that of `--format`, or of `--output`, or else a table."""
     implied = _extension(options.output)
     implied = "html" if implied == "htm" else implied
-    format_name = options.format or (implied if implied in FORMATS else "table")
+    return options.format or (implied if implied in FORMATS else "table")
+
+
+def is_page(options: argparse.Namespace) -> bool:
+    """Return whether the result is to be an HTML page."""
+    return _format_of(options) == "html"
+
+
+def deliver(options: argparse.Namespace, outcome: Outcome, warnings: list[str]) -> None:
+    """Print the result or write it to `--output`, and save any figure to `--plot`."""
     printing = _is_standard_output(options.output)
-    text = _format_result(result, format_name, on_terminal=printing and sys.stdout.isatty())
-    if figure is not None:
+    if is_page(options):
+        text = page(options, outcome, warnings)
+    else:
+        text = _format_result(outcome, _format_of(options), printing and sys.stdout.isatty())
+    if options.plot:
         with guard.importing():
             from fastmetrics._plot.canvas import rendered
-        _write_file(options.plot, rendered(figure, _extension(options.plot)))
+        _write_file(options.plot, rendered(outcome.pictures.figure, _extension(options.plot)))
     if printing:
         print(text, flush=True)
     else:
@@ -88,24 +101,13 @@ def _csv_line(items: Iterable[Any], on_terminal: bool) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def _format_result(result: Report | Comparison, format_name: str, on_terminal: bool) -> str:
-    """Return a result as text in one of `FORMATS`, with every row shown."""
+def _format_result(outcome: Outcome, format_name: str, on_terminal: bool) -> str:
+    """Return a result as JSON, a table or CSV, with every row shown."""
     if format_name == "json":
-        return json.dumps(result.to_dict(), allow_nan=False)
+        return json.dumps(outcome.to_dict(), allow_nan=False)
     if format_name == "table":
-        return (
-            display(result, sys.maxsize).as_text()
-            if isinstance(result, Report)
-            else verdicts.as_text(result, sys.maxsize)
-        )
-    if format_name == "html":
-        body = (
-            display(result, sys.maxsize).as_html()
-            if isinstance(result, Report)
-            else verdicts.as_html(result, sys.maxsize)
-        )
-        return f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>fastmetrics</title>\n{body}'
-    table = columns(result) if isinstance(result, Report) else comparison.columns(result)
+        return parts_as_text(outcome.parts(sys.maxsize))
+    table = outcome.columns()
     values = (column if isinstance(column, list) else column.tolist() for column in table.values())
     return "\n".join(_csv_line(row, on_terminal) for row in (table, *zip(*values, strict=True)))
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import FigureBase
 
 from fastmetrics._cpu import blocks
 from fastmetrics._cpu.derived_columns import members_of
-from fastmetrics._plot.canvas import BLUE, GREY, GUIDE, new_figure, style_axes
+from fastmetrics._plot.canvas import BLUE, GREY, GUIDE, Canvas, set_title, style_axes
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._views.chunk import Chunk
 
@@ -67,16 +67,18 @@ def _draw_reliability(
     axes.plot([0, 1], [0, 1], **_IDEAL)
     axes.plot(*zip(*sorted(points.items()), strict=True), "o-", color=BLUE, clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel=labels[0], ylabel=labels[1], aspect="equal")
-    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    set_title(axes, title)
 
 
-def draw_coverage(intervals: dict[float, float], levels: dict[float, float], title: str) -> Figure:
+def draw_coverage(
+    canvas: Canvas, intervals: dict[float, float], levels: dict[float, float], title: str
+) -> FigureBase:
     """Return a figure of the observed coverage of predicted quantiles against the nominal.
 
     `intervals` maps the nominal coverage of each central interval, if any, to the observed.
     `levels` maps each quantile's level to the share of the truth at or below that quantile.
     """
-    figure = new_figure(9 if intervals else 5.5, 4.8)
+    figure = canvas(9 if intervals else 5.5, 4.8)
     panels = figure.subplots(1, 2 if intervals else 1, squeeze=False)[0]
     if intervals:
         labels = ["nominal coverage", "observed coverage"]
@@ -88,12 +90,12 @@ def draw_coverage(intervals: dict[float, float], levels: dict[float, float], tit
     return figure
 
 
-def draw_ranks(shares: Floats, title: str) -> Figure:
+def draw_ranks(canvas: Canvas, shares: Floats, title: str) -> FigureBase:
     """Return the figure of a rank histogram, from the share of the weight at each rank.
 
     Where the ranks are many, neighbours share a bar, whose height is their mean.
     """
-    figure, ranks = new_figure(8, 4.4), len(shares)
+    figure, ranks = canvas(8, 4.4), len(shares)
     edges = np.linspace(0, ranks, min(ranks, _MOST_BARS) + 1).round().astype(np.int64)
     heights, axes = np.add.reduceat(shares, edges[:-1]) / np.diff(edges), figure.subplots()
     style_axes(axes)
@@ -110,8 +112,7 @@ def draw_ranks(shares: Floats, title: str) -> Figure:
     axes.locator_params(axis="x", integer=True)
     axes.set(xlim=(-0.5, ranks - 0.5), xlabel="members below the actual value")
     axes.set_ylabel("share at each rank")
-    axes.set_title("Rank histogram", loc="left", fontsize=10, fontweight="bold")
     remark = "flat: calibrated     U: too narrow     dome: too wide     slope: biased"
-    axes.set_title(remark, loc="right", fontsize=9, color=GREY)
+    set_title(axes, "Rank histogram", remark)
     figure.suptitle(title, fontsize=10.5)
     return figure

@@ -1,10 +1,9 @@
 """The figure of one model's errors: the truth, and the residuals, against the predictions."""
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.figure import Figure
+from matplotlib.colors import LogNorm
+from matplotlib.figure import FigureBase
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from fastmetrics._plot.canvas import (
@@ -13,17 +12,17 @@ from fastmetrics._plot.canvas import (
     GUIDE,
     LITERAL,
     ORANGE,
+    SHADES,
+    Canvas,
     format_tick,
     linear_ticks,
     logarithmic_ticks,
-    new_figure,
     style_axes,
 )
 from fastmetrics._plot.histogram2d import ErrorHistograms
 from fastmetrics._plot.scales import BinnedAxis, ErrorAxes
 from fastmetrics._statistics.arithmetic import Floats
 
-_SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.22, 1, 256)))
 _SCALE_NAMES = {"linear": "", "log": " (log scale)", "asinh": " (asinh scale)"}
 _TITLES = ("Actual against predicted", "Residuals against predicted", "Distribution of residuals")
 _LEAST_SLICE_ROWS = 200
@@ -103,7 +102,7 @@ def _draw_densities(panels: tuple[Axes, Axes], weights: Floats, bins: ErrorAxes,
     norm = LogNorm(np.clip(shown.min(initial=peak) / peak, 1e-8, 0.1), 1)
     for axes, density, y_axis in zip(panels, densities, y_axes, strict=True):
         mesh = axes.pcolormesh(
-            x_axis.edges, y_axis.edges, density / peak, norm=norm, cmap=_SHADES, rasterized=True
+            x_axis.edges, y_axis.edges, density / peak, norm=norm, cmap=SHADES, rasterized=True
         )
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
     bar.set_label(f"density of {unit}, relative to its peak", fontsize=8.5)
@@ -123,6 +122,7 @@ def _draw_points(panels: tuple[Axes, Axes], rows: Floats) -> None:
 
 
 def draw(
+    canvas: Canvas,
     histograms: ErrorHistograms,
     points: Floats | None,
     bins: ErrorAxes,
@@ -130,14 +130,14 @@ def draw(
     rows: int,
     headline: str,
     unit: str,
-) -> Figure:
+) -> FigureBase:
     """Return a figure of the truth and the residuals against the predictions, and a histogram.
 
     If the rows are few, `points` has them all as (truth, prediction, weight), and they are drawn
     in place of the densities. `names` label the truth and the predictions. `rows` is the number of
     rows that were binned, and `unit` says what the bins hold: "rows" or "weight".
     """
-    figure = new_figure(13, 4.7)
+    figure = canvas(13, 4.7)
     fit, spread, distribution = panels = figure.subplots(1, 3, gridspec_kw={"wspace": 0.06})
     (actual, predicted), residual_weights = names, histograms.weights[1]
     residual = f"{actual} \u2212 {predicted}"

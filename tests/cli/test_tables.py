@@ -249,7 +249,8 @@ def test_html_by_the_extension(run):
         assert run(*options, "--output", name) == (0, "", "")
         page = Path(name).read_text(encoding="utf-8")
         assert page.startswith('<!DOCTYPE html>\n<meta charset="utf-8">')
-        assert (page.count("<tr>"), "<th>&lt;b&gt;é</th>" in page) == (103, True)
+        by_group = page.partition("By group")[2]
+        assert (by_group.count("<tr>"), "<th>&lt;b&gt;é</th>" in by_group) == (103, True)
     run(*options, "--output", "r.html", "--format", "json")
     assert json.loads(Path("r.html").read_text())["n"] == 101
     assert main(["compare", "f.csv", *COLUMNS, "--metrics", "mae", "--output", "c.html"]) == 0
