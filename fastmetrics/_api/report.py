@@ -41,6 +41,7 @@ class Groups(NamedTuple):
 
     index: "GroupIndex"  # type: ignore[assignment]
     overall: "Report"
+    window: str | None = None  # the length of any rolling window, as in "28d"
 
     def by_key(self) -> list[tuple[str, "LabelType", list[Any]]]:
         """Return each key's name, its type, and its label for each group."""

@@ -38,6 +38,8 @@ def picture(report: Report, canvas: Canvas = new_figure) -> Any:
     rows = np.ravel(report.n_pairs if outputs else report.n)
     names = " and ".join(shortened(each.name) for each in dimensions)
     headline = f"{format_rows(overall.n, overall.n_omitted)}, by {names}"
+    if report._groups and report._groups.window:
+        headline += f", in a rolling window of {report._groups.window}"
 
     # A key with one label tells no scores apart, so a note has it.
     varying = [each for each in dimensions if each.size > 1] or dimensions[:1]
