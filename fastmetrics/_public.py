@@ -1,6 +1,7 @@
 """Gathers the public names, which `fastmetrics` loads from here when one is first used."""
 
 from fastmetrics._api.accumulator import Accumulator
+from fastmetrics._api.bins import bins
 from fastmetrics._api.chunks import evaluate_chunks
 from fastmetrics._api.compare import compare, compare_table
 from fastmetrics._api.comparison import Comparison, Interval
@@ -49,6 +50,7 @@ __all__ = [
     "Interval",
     "Quantiles",
     "Report",
+    "bins",
     "compare",
     "compare_table",
     "d2_absolute_error_score",

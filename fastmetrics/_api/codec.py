@@ -22,6 +22,7 @@ from fastmetrics._engine.query import Query
 from fastmetrics._engine.state import DROPPED, SCORED, SEEN, VERSION, Plan, State, merge
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.labels import KINDS, Label, LabelType, made_plain
+from fastmetrics._groups.periods import parse_period
 from fastmetrics._inputs.arguments import check_outputs
 from fastmetrics._inputs.axes import Axes, to_axes
 from fastmetrics._inputs.naming import Naming
@@ -118,11 +119,17 @@ def encode(query: Query, own_metrics: list[OwnMetric], progress: Progress) -> by
 def _saved_key(index: GroupIndex, key: int) -> dict[str, Any]:
     """Return one key's name, type and labels for the header."""
     kind, labels = index.types[key], index.column(key)
-    saved = {"name": index.names[key], "kind": kind.kind, "labels": kind.each("saved", labels)}
+    saved: dict[str, Any] = {
+        "name": index.names[key],
+        "kind": kind.kind,
+        "labels": kind.each("saved", labels),
+    }
     optional = {
         "orders": [kind.each("saved", order) for order in sorted(kind.orders)],
         "zones": sorted(kind.zones),
     }
+    if kind.is_binned:
+        saved["bins"] = str(kind.period) if kind.edges is None else kind.edges
     return saved | {field: value for field, value in optional.items() if value}
 
 
@@ -264,7 +271,7 @@ def _state(
 
 
 def _key(
-    name: str, kind: Any, labels: Any, orders: Any = (), zones: Any = ()
+    name: str, kind: Any, labels: Any, orders: Any = (), zones: Any = (), bins: Any = None
 ) -> tuple[LabelType, list[Label]]:
     """Check one key of the header, and return its type and its labels."""
     _require(kind is None or kind in KINDS, "the kind of a key")
@@ -280,7 +287,12 @@ def _key(
 
     orders = frozenset(tuple(opened(order)) for order in orders)
     _require(all(order and None not in order for order in orders), "an order")
-    return LabelType(kind, orders, frozenset(zones)), opened(labels)
+    period, edges = parse_period(bins), tuple(bins) if type(bins) is list else None
+    if edges is not None:
+        _require(kind == "text" and all(type(edge) is str for edge in edges), "the edges of bins")
+    elif bins is not None:
+        _require(bool(period) and kind in (None, "date", "naive", "aware"), "the period of bins")
+    return LabelType(kind, orders, frozenset(zones), period, edges), opened(labels)
 
 
 def _runs(reader: _Reader, cell_count: int, runs: int, entries: int, weighted: bool) -> Runs:

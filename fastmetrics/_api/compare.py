@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastmetrics._api.comparing import run_comparison
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.options import Metrics, for_one_output, for_predictions, to_query
-from fastmetrics._api.reading import ColumnNames, prepare_tables, to_reading
+from fastmetrics._api.reading import ColumnNames, KeyColumns, prepare_tables, to_reading
 from fastmetrics._api.scoring import match_history, refuse_leak
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
@@ -19,7 +19,7 @@ from fastmetrics._intervals.buckets import Resampling
 from fastmetrics._io.columns import Name
 from fastmetrics._recognition import is_instance
 from fastmetrics._sources.models import open_models
-from fastmetrics._sources.roles import Roles, column_names, to_prediction
+from fastmetrics._sources.roles import Roles, column_names, key_names, to_prediction
 from fastmetrics._sources.tables import open_locally
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def compare_table(
     metrics: Metrics = None,
     *,
     sample_weight: Name | None = None,
-    cluster: ColumnNames | None = None,
+    cluster: KeyColumns | None = None,
     nan_policy: str = "raise",
     confidence: float | None = 0.95,
     seed: int = 0,
@@ -134,7 +134,7 @@ def compare_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    by: ColumnNames | None = None,
+    by: KeyColumns | None = None,
     block: int | None = None,
     history: "History | None" = None,
     predictions: Any = None,
@@ -159,7 +159,7 @@ def compare_table(
     """
     function = "compare_table"
     query = for_one_output(to_query(function, metrics, nan_policy=nan_policy))
-    clusters = column_names(function, "cluster", cluster, optional=True, distinct=True)
+    clusters = key_names(function, "cluster", cluster)
     options = to_resampling(function, confidence, seed, block, clusters or None)
     named = _columns_by_model(function, models, predictions)
     query = for_predictions(query, *map(form_of, named.values()))
@@ -167,7 +167,7 @@ def compare_table(
         column_names(function, "y_true", y_true, several=False),
         tuple(to_prediction(function, "models", each, several=False) for each in named.values()),
         column_names(function, "sample_weight", sample_weight, several=False, optional=True),
-        column_names(function, "by", by, optional=True, distinct=True),
+        key_names(function, "by", by),
         clusters,
     )
     reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._api import table
+from fastmetrics._api.reading import ColumnNames, to_reading
 from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch, Position
@@ -122,9 +122,9 @@ class History:
     def from_table(
         cls,
         source: Any,
-        y: table.ColumnNames,
+        y: ColumnNames,
         *,
-        by: table.ColumnNames | None = None,
+        by: ColumnNames | None = None,
         time: Name | None = None,
         season: int = 1,
         trim_zeros: bool = False,
@@ -175,7 +175,7 @@ class History:
         def read() -> Iterator[PastBatch]:
             return map(past, reader.read())
 
-        reading = table.to_reading(
+        reading = to_reading(
             function, progress, filesystem, delimiter, decimal, encoding, time_format
         )
         with open_reader(Inputs(reading, source, wanted), hold=False) as reader:

@@ -1,23 +1,25 @@
 """Validating the arguments that all calls on tables share, and preparing their tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.scoring import match_history
 from fastmetrics._engine.query import Query
 from fastmetrics._errors import invalid_parameter
+from fastmetrics._inputs.binned import Bins
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._io.columns import Name
 from fastmetrics._io.csv.dialect import to_dialect
 from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._jit import guard
-from fastmetrics._sources.roles import Roles
+from fastmetrics._sources.roles import KeyColumn, Roles
 from fastmetrics._sources.tables import to_inputs
 
 if TYPE_CHECKING:
     from fastmetrics._history.scales import Scales
 
 ColumnNames = Name | Sequence[Name]
+KeyColumns = Name | Bins | Sequence[Name | Bins] | Mapping[str, Name | Bins]
 
 
 def to_reading(
@@ -46,10 +48,18 @@ def prepare_tables(
     on: object,
     history: object,
 ) -> tuple[Inputs, Roles, "Scales | None"]:
-    """Validate a call's tables, and match any history to them. The roles then check for a leak."""
+    """Validate a call's tables, and match any history to them.
+
+    The roles then check for a leak, and have edges for any count of bins, which takes a read.
+    """
     naming = Naming.of_table(roles.y_true, roles.by)
     if scales := match_history(query, history, naming, reading.time_format):
         with guard.importing():
             from fastmetrics._history.leaks import with_leak_check
         roles = with_leak_check(roles, scales)
-    return *to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing), scales
+    inputs, roles = to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing)
+    if any(isinstance(key, KeyColumn) for key in roles.by + roles.cluster):
+        with guard.importing():
+            from fastmetrics._sources.bins import prepare_bins
+        inputs, roles = prepare_bins(inputs, roles)
+    return inputs, roles, scales

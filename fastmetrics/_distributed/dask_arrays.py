@@ -1,7 +1,6 @@
 """Validating arguments that are Dask arrays or Series, or DataArrays over them."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ from fastmetrics._distributed.dask_blocks import BlockSource
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._groups.labels import in_order_of, together
 from fastmetrics._inputs.alignment import is_data_array, named_columns, refuse_order
+from fastmetrics._inputs.binned import Bins, keys_in, values_of
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, map_arrays
+from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
 from fastmetrics._views.chunk import Chunk
 
@@ -38,14 +39,20 @@ def open_dask_arrays(
         checksums |= {k: dask.index_checksums(v.index) for k, v in in_memory.items()}
     _check_indexes(checksums, validator.like_sklearn)
     chunk = validator.to_chunk(_stand_in(y_true), _stand_in(y_pred), _stand_in(weight), first_row)
-    declared = {}
+    if first_row is None and any(isinstance(key, Bins) for key in keys_in(by)):
+        with guard.importing():
+            from fastmetrics._distributed.dask_bins import with_edges
+        by = with_edges(validator.function, by)
+    declared, rules = {}, {}
     if keys := validator.to_keys(chunk, _stand_in(by)):
-        for name, column in zip(keys.names, _columns(by), strict=True):
-            orders = (in_order_of(name, order) for order in labelling(column).orders)
+        for name, key in zip(keys.names, keys_in(by), strict=True):
+            orders = (in_order_of(name, order) for order in labelling(key).orders)
             declared[name] = together(name, orders)
+            if isinstance(key, Bins):
+                rules[name] = key.rule
     y_pred = _stacked(y_pred) if isinstance(y_pred, Uncertain) else y_pred
-    arrays = [y_true, y_pred, weight, *_columns(by)]
-    return BlockSource(validator, declared, arrays, chunk, first_row or 0), chunk
+    arrays = [y_true, y_pred, weight, *map(values_of, keys_in(by))]
+    return BlockSource(validator, declared, rules, arrays, chunk, first_row or 0), chunk
 
 
 def _unwrapped(array: Any) -> Any:
@@ -63,11 +70,6 @@ def _stacked(y_pred: Uncertain) -> Uncertain:
     ]
     whole = da.stack(parts, -1) if y_pred._axis is None else da.moveaxis(*parts, y_pred._axis, -1)
     return y_pred._with([whole], -1)
-
-
-def _columns(by: Any) -> list[Any]:
-    """List the arrays of labels in the `by` argument."""
-    return [] if by is None else list(by.values()) if isinstance(by, Mapping) else [by]
 
 
 def _stand_in(given: Any) -> Any:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from fastmetrics._engine.state import DROPPED, SCORED, SEEN, Plan, State
 from fastmetrics._engine.validation import Validator
 from fastmetrics._groups.labels import LabelType
 from fastmetrics._inputs.axes import Axes, weight_axes
+from fastmetrics._inputs.binned import Bins
 from fastmetrics._inputs.containers import as_operand
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in
 from fastmetrics._quantiles.buffer import bytes_per_cell
@@ -33,6 +34,9 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import Layout, first_argument
 from fastmetrics._statistics.sums import Sum
 from fastmetrics._views.chunk import Chunk, Grid
+
+if TYPE_CHECKING:
+    from fastmetrics._groups.binning import Rule
 
 FLAGS = Sum(first_argument).total  # counts the flagged rows, where y_true holds flags
 
@@ -43,6 +47,7 @@ class _BlockReader:
 
     validator: Validator
     declared: dict[str, LabelType]  # the names of the keys, with what is known of their types
+    rules: "dict[str, Rule]"  # of the keys that are binned
     whole_grid: Grid | None
     first_row: int
     uncertain: Uncertain | None  # with no values, which each block puts in
@@ -64,6 +69,7 @@ class _BlockReader:
             return str(position)
 
         by = dict(zip(self.declared, labels, strict=True))
+        by |= {name: Bins(by[name], rule) for name, rule in self.rules.items()}
         keys = self.validator.to_keys(chunk, by or None, self.declared)
         return [Batch(chunk, keys, first_row, describe, largest_weight=self.largest_weight)]
 
@@ -103,6 +109,7 @@ class BlockSource(Source):
         self,
         validator: Validator,
         declared: dict[str, LabelType],
+        rules: "dict[str, Rule]",
         arrays: list[Any],
         chunk: Chunk,
         first_row: int = 0,
@@ -128,7 +135,7 @@ class BlockSource(Source):
         # A block may hold only the pole of a globe, whose weights are negative by rounding.
         has_weights = grid and isinstance(arrays[2], np.ndarray) and arrays[2].dtype.kind == "f"
         largest = float(np.fmax.reduce(arrays[2], None, initial=0)) if has_weights else 0.0
-        self._reader = _BlockReader(validator, declared, grid, first_row, uncertain, largest)
+        self._reader = _BlockReader(validator, declared, rules, grid, first_row, uncertain, largest)
 
     def batches(self) -> Iterator[Batch]:
         """Compute a few blocks at a time, and yield them in this process."""
@@ -208,9 +215,8 @@ class BlockSource(Source):
             np.broadcast_to(0, flags.shape),
         )
         arrays = [flags.astype(float).rechunk({flags.ndim - 1: 2})] * 2 + [None, *cut.arrays[3:]]
-        source = BlockSource(
-            validator, self._reader.declared, arrays, validator.to_chunk(stand_in, stand_in, None)
-        )
+        chunk = validator.to_chunk(stand_in, stand_in, None)
+        source = BlockSource(validator, self._reader.declared, self._reader.rules, arrays, chunk)
         sums = measure(Plan([FLAGS]), source).in_order_of(state).values[FLAGS]
         return sums[: len(state.row_counts), 0].astype(np.int64)
 

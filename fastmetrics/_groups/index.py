@@ -160,6 +160,11 @@ class GroupIndex:
             return self
         types = []
         for name, old, new in zip(self.names, earlier.types, self.types, strict=True):
+            if old.is_binned_unlike(new):
+                raise ValueError(
+                    f"The earlier labels of {name!r} are {old.binning}, and these are "
+                    f"{new.binning}. Bin all the rows in one way."
+                )
             if not (joined := old.joined(new)):
                 raise ValueError(
                     f"The earlier labels of {name!r} are {old.rules.plural}, "

@@ -34,14 +34,18 @@ from fastmetrics._groups.labels import (
 from fastmetrics._groups.levels import Level, number_distinct, to_level
 from fastmetrics._inputs import arrow_columns
 from fastmetrics._inputs.arguments import DEFAULT_KEY
+from fastmetrics._inputs.binned import Bins, values_of
+from fastmetrics._jit import guard
 from fastmetrics._recognition import is_array_like, is_instance, is_on_gpu
 from fastmetrics._statistics.arithmetic import Integers
 
 if TYPE_CHECKING:
+    from fastmetrics._groups.binning import BinnedColumn
     from fastmetrics._views.chunk import Grid
 
 _FEW_ROWS = 256  # up to which a sort is quicker than starting the kernels that scan integers
 _PROBED_ROWS = 2**14
+_MOST_KEYS = 16  # a longer list is taken for labels without a look at each
 # The chunks of a stream have the same categories, which may far outnumber their rows.
 _RECENT_ORDERS: deque[tuple[Any, LabelType]] = deque(maxlen=4)
 
@@ -63,7 +67,8 @@ class Keys:
         unit: str = "rows",
     ) -> None:
         default_name = DEFAULT_KEY if parameter == "by" else parameter
-        columns = dict(by) if isinstance(by, Mapping) else {default_name: by}
+        given = dict(by) if isinstance(by, Mapping) else {default_name: by}
+        columns = {name: checked_values(function, parameter, key) for name, key in given.items()}
         if not columns or not all(
             isinstance(name, str) and is_array_like(column) for name, column in columns.items()
         ):
@@ -75,11 +80,28 @@ class Keys:
             [(declared or {}).get(name, LabelType()), *declared_orders(name, column)]
             for name, column in zip(self.names, self._columns, strict=True)
         ]
+        self._binned = [
+            _binned(function, name, column, key) if isinstance(key, Bins) else None
+            for name, column, key in zip(self.names, self._columns, given.values(), strict=True)
+        ]
+
+    def only(self, position: int) -> "Keys":
+        """Return the keys that have just one of these columns."""
+        keys, kept = copy.copy(self), slice(position, position + 1)
+        vars(keys).pop("encode", None)  # that of all the columns, if it was cached
+        keys.names, keys._columns = self.names[kept], self._columns[kept]
+        keys._declared, keys._binned = self._declared[kept], self._binned[kept]
+        return keys
 
     def whole_numbers(self, span: range) -> Integers | None:
         """Return the labels of a span of rows if they are one NumPy array of integers, or None."""
         column, *others = self._columns
-        if others or type(column) is not np.ndarray or column.dtype.kind not in "iu":
+        if (
+            others
+            or self._binned[0]
+            or type(column) is not np.ndarray
+            or column.dtype.kind not in "iu"
+        ):
             return None
         return np.require(column[span.start : span.stop], np.int64, ["C", "A"])
 
@@ -89,7 +111,9 @@ class Keys:
         Pass the range to `encode`, which then need not scan again.
         """
         column, *others = self._columns
-        if others or (integers := integer_view(column[span.start : span.stop])) is None:
+        if others or self._binned[0]:
+            return None
+        if (integers := integer_view(column[span.start : span.stop])) is None:
             return None
         integer_range = IntegerRange(integers)
         return integer_range if integer_range.is_light else None
@@ -135,6 +159,8 @@ class Keys:
         self, key: int, span: range, integer_range: IntegerRange | None
     ) -> tuple[Codes, Level, LabelType]:
         """Return the code of each row in one key's column, the key's level, and its type."""
+        if binned := self._binned[key]:
+            return binned.encode(span)
         name, label_type = self.names[key], NUMBERS
         codes, level = factorise(name, self._columns[key][span.start : span.stop], integer_range)
         if level.dtype.kind in "iu" and (level.dtype != np.uint64 or level.max() < 2**63):
@@ -150,6 +176,23 @@ class Keys:
         if label_type.kind:
             label_type = together(name, [label_type, *self._declared[key]])
         return codes, level, label_type
+
+
+def checked_values(function: str, parameter: str, key: Any) -> Any:
+    """Return the values of a key among arrays. Refuse bins of a column's name, or in a list."""
+    if isinstance(key, Bins) and key.names_column:
+        expected = "bins of an array; only the functions for tables take the names of columns"
+        raise invalid_parameter(parameter, function, expected, key)
+    if isinstance(key, list | tuple) and any(isinstance(item, Bins) for item in key[:_MOST_KEYS]):
+        expected = 'a dict if there are several keys, as {"size": bins(size, 10), "shop": shop}'
+        raise invalid_parameter(parameter, function, expected, key)
+    return values_of(key)
+
+
+def _binned(function: str, name: str, column: Column, key: Bins) -> "BinnedColumn":
+    with guard.importing():
+        from fastmetrics._groups.binning import binned_column
+    return binned_column(function, name, column, key.rule)
 
 
 def _unpaired(pairs: NDArray[Any], size: int) -> Integers:
@@ -243,6 +286,9 @@ class _RepeatedKeys(Keys):
     def __init__(self, keys: Keys, length: int, run: int) -> None:
         self.names, self._keys, self._length, self._run = keys.names, keys, length, run
         self._encoded: tuple[Words, GroupIndex] | None = None
+
+    def only(self, position: int) -> Keys:
+        return _RepeatedKeys(self._keys.only(position), self._length, self._run)
 
     def cheap_integer_range(self, span: range) -> IntegerRange | None:
         return None

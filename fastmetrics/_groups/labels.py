@@ -8,6 +8,7 @@ import contextlib
 import datetime
 import math
 import re
+import textwrap
 import unicodedata
 import zoneinfo
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,8 @@ from fastmetrics._recognition import is_instance
 Label = Any
 
 UUID_BYTES = 16
+# Text for a missing number or time, in any letter case. pyarrow is given just these spellings.
+MISSING_WORDS = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None", "\\N"]
 _MICROSECOND = datetime.timedelta(microseconds=1)
 NUMERAL = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,4})?", re.ASCII | re.IGNORECASE)
 # The next three are also given to Arrow and Spark, whose dialects must read them alike.
@@ -329,12 +332,29 @@ class LabelType(NamedTuple):
         return self.period is not None or self.edges is not None
 
     @property
+    def binning(self) -> str:
+        """How the labels were binned, worded for a message."""
+        if self.period:
+            return f'binned by "{self.period}"' + "".join(f" in {zone}" for zone in self.zones)
+        if self.edges is None:
+            return "not binned"
+        listed = textwrap.shorten(", ".join(self.edges), 200, placeholder=" ...")
+        return f"binned at the edges [{listed}]"
+
+    def is_binned_unlike(self, other: "LabelType") -> bool:
+        """Return whether two sets of labels were binned differently, or only one was binned."""
+        in_two_zones = bool(self.period) and len(self.zones | other.zones) > 1
+        return in_two_zones or (self.period, self.edges) != (other.period, other.edges)
+
+    @property
     def rules(self) -> Kind:
         """The rules for these labels, which are those of text while all are missing."""
         return KINDS[self.kind or _Text.name]
 
     def joined(self, other: "LabelType") -> "LabelType | None":
         """Return the type of both sets of labels together, or None if they cannot mix."""
+        if self.is_binned_unlike(other):
+            return None
         if self == other or not other.kind:
             return self
         if not self.kind:

@@ -19,6 +19,8 @@ EXAMPLES = '"15min", "6h", "1d", "1w", "1mo", "1q" or "1y"'  # for messages
 SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86400 * 10**6
 MICROSECOND = datetime.timedelta(microseconds=1)
 EPOCH = datetime.datetime(1970, 1, 1)
+FIRST_INSTANT = (datetime.datetime.min - EPOCH) // MICROSECOND
+LAST_INSTANT = (datetime.datetime.max - EPOCH) // MICROSECOND
 
 _NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _MONTHS = {"y": 12, "q": 3, "mo": 1}
@@ -56,6 +58,11 @@ class Period(NamedTuple):
         """The length, with a day as 24 hours. It is 0 for months, which have no one length."""
         days = {"D": 1, "W": 7, "M": 0}
         return self.size * (_NANOSECONDS.get(self.unit) or days[self.unit] * DAY * 1000)
+
+    @property
+    def within_hour(self) -> bool:
+        """Whether an hour is a whole number of it, so that a change of the clocks splits no bin."""
+        return Period(1, "h").is_multiple_of(self)
 
     def as_timedelta(self) -> np.timedelta64:
         """Return the period as NumPy's timedelta, in its own unit."""
@@ -100,8 +107,8 @@ def parse_period(text: object) -> Period | None:
 
 def to_microseconds(labels: Sequence[datetime.date]) -> Integers:
     """Count the microseconds from 1970 to each date or time. A date is its midnight."""
-    offsets = [_offset_of(label) for label in labels]
-    return _wall_times(labels) - np.array(offsets, np.int64)
+    offsets = [offset_of(label) for label in labels]
+    return wall_times(labels) - np.array(offsets, np.int64)
 
 
 def minus_period(
@@ -118,22 +125,22 @@ def minus_period(
     Hours are elapsed time, unless the labels are the starts of bins of over an hour, as
     `binned_by` says. Those follow the wall clock, so "12h" is then always two bins of "6h".
     """
-    on_wall_clock = period.on_calendar or (binned_by and binned_by.nanoseconds > HOUR * 1000)
+    on_wall_clock = period.on_calendar or (binned_by and not binned_by.within_hour)
     if not on_wall_clock:
         return to_microseconds(labels) - _microseconds_in(period)
     zone = _only_zone(zones) if labels and getattr(labels[0], "tzinfo", None) else None
     if zone:
         labels = [_in_zone(label, zone) for label in labels]
-    walls = _wall_times(labels)
+    walls = wall_times(labels)
     if period.unit == "M":
         earlier = _minus_months(walls, min(period.size, _MOST_DAYS // 30))
     else:
         earlier = walls - _microseconds_in(period)
-    offsets = [_offset_of(label) for label in labels]
+    offsets = [offset_of(label) for label in labels]
     for position, label in enumerate(labels if zone else ()):
         with contextlib.suppress(OverflowError):  # before the year 1
             time = EPOCH + int(earlier[position]) * MICROSECOND
-            offsets[position] = _offset_near(time.replace(tzinfo=zone), _offset_of(label))
+            offsets[position] = _offset_near(time.replace(tzinfo=zone), offset_of(label))
     return earlier - np.array(offsets, np.int64)
 
 
@@ -154,7 +161,7 @@ def _in_zone(time: Any, zone: datetime.tzinfo) -> Any:
     return time
 
 
-def _offset_of(label: datetime.date) -> int:
+def offset_of(label: datetime.date) -> int:
     """Return how many microseconds a time's clock is ahead of UTC; 0 if it has no zone."""
     offset = label.utcoffset() if isinstance(label, datetime.datetime) else None
     return offset // MICROSECOND if offset else 0
@@ -162,11 +169,12 @@ def _offset_of(label: datetime.date) -> int:
 
 def _offset_near(time: datetime.datetime, preferred: int) -> int:
     """Return the offset of a wall time in its zone. One that occurs twice has `preferred`."""
-    first, second = _offset_of(time), _offset_of(time.replace(fold=1))
+    first, second = offset_of(time), offset_of(time.replace(fold=1))
     return second if first > second == preferred else first
 
 
-def _wall_times(labels: Sequence[datetime.date]) -> Integers:
+def wall_times(labels: Sequence[datetime.date]) -> Integers:
+    """Return what the clock shows at each date or time."""
     walls = np.array([label.toordinal() for label in labels], np.int64) - EPOCH.toordinal()
     clocks = [
         ((label.hour * 60 + label.minute) * 60 + label.second) * SECOND + label.microsecond

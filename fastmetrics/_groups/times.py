@@ -63,7 +63,7 @@ def _without_zone(column: Column) -> Column | None:
     return None
 
 
-def _stored_values(column: Column) -> NDArray[Any] | None:
+def stored_values(column: Column) -> NDArray[Any] | None:
     """Return a column as one array, if it stores whole numbers or NumPy's times with no mask."""
     if is_instance(getattr(column, "dtype", None), "polars", "Time"):
         column = column.to_physical()
@@ -82,19 +82,19 @@ def _stored_values(column: Column) -> NDArray[Any] | None:
 
 def _stored_times(column: Column) -> Times | None:
     """Return a column's times with no visit to each value, or None if its type does not allow."""
-    if (values := _stored_values(column)) is None:
+    if (values := stored_values(column)) is None:
         return None
     if values.dtype.kind == "i":
         return Times(values, NUMBERS, values)
     has_gaps = values.view(np.int64).min() == np.iinfo(np.int64).min  # which is NaT
     missing = np.isnat(values) if has_gaps else None
     naive = _without_zone(column)
-    if naive is not None and (local := _stored_values(naive)) is not None:
+    if naive is not None and (local := stored_values(naive)) is not None:
         return Times(values, ZONED, local, missing)
     return Times(values, TIMES if values.dtype.kind == "M" else DURATIONS, values, missing)
 
 
-def _parse(text: str, dates: DateReader) -> float | datetime.date | None:
+def parse_time(text: str, dates: DateReader) -> float | datetime.date | None:
     """Return the number or the time that a text spells, or None."""
     text = text.strip()
     if not dates.uses_format:
@@ -151,7 +151,7 @@ def to_times(
             continue
         if ranks:
             by_code[code] = ranks[label], ranked, ranks[label]
-        elif (value := _parse(label, dates) if isinstance(label, str) else label) is not None:
+        elif (value := parse_time(label, dates) if isinstance(label, str) else label) is not None:
             by_code[code] = _time_of(value)
         else:
             raise dates.refusal(f"The time at {where(int((rows == code).argmax()))}", label)

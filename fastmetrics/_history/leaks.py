@@ -18,6 +18,7 @@ from fastmetrics._groups.times import to_times
 from fastmetrics._history.indexes import named_time
 from fastmetrics._history.scales import Scales
 from fastmetrics._io.columns import Columns, IfPresent, TableBatch
+from fastmetrics._sources.arrays import with_edges
 from fastmetrics._sources.models import scored_rows
 from fastmetrics._sources.roles import Roles
 from fastmetrics._statistics.arithmetic import Integers
@@ -54,6 +55,7 @@ def refuse_in_arguments(
 
     def series() -> Integers:
         (by,) = computed(given.by if scales.index else None)
+        by = with_edges(validator.function, "by", by)
         keys = None if by is None else Keys(validator.function, by, len(times))
         return _series_of_rows(scales, keys, len(times))
 
@@ -71,6 +73,8 @@ def refuse_in_groups(scales: Scales, state: State, series: Integers) -> None:
     """Check the labels of the groups, if one of their keys is the history's time."""
     index = state.index
     if index and scales.time_name and (keys := Columns(index.names).matching(scales.time_name)):
+        if index.types[keys[0]].is_binned:
+            return  # a period may start within the history, though its rows come after
         times, scored = index.column(keys[0]), state.row_counts[:, SCORED] > 0
         _refuse(scales, times, lambda: series, lambda: scored, lambda k: repr(index.label(k)))
 

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from fastmetrics import _threads as threads
 from fastmetrics._errors import warn_caller
+from fastmetrics._inputs.binned import values_of
 from fastmetrics._jit import guard, types
 from fastmetrics._jit.kernel import kernel
 from fastmetrics._recognition import AnyArray, PandasIndex
@@ -237,9 +238,9 @@ def named_columns(**arguments: AnyArray) -> dict[str, AnyArray]:
     columns: dict[str, AnyArray] = {}
     for parameter, given in arguments.items():
         if given is not None and isinstance(given, Mapping):  # the first test is much the quicker
-            columns |= {f"{parameter}[{key!r}]": column for key, column in given.items()}
+            columns |= {f"{parameter}[{key!r}]": values_of(column) for key, column in given.items()}
         else:
-            columns[parameter] = given
+            columns[parameter] = values_of(given)
     return columns
 
 

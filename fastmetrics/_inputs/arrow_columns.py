@@ -97,7 +97,7 @@ def without_runs(column: ArrowColumn) -> ArrowColumn:
     return decoded(column)
 
 
-def _known_zone(zone: str) -> str:
+def known_zone(zone: str) -> str:
     """Return a time zone as Python names it. An unknown one becomes UTC, which moves no instant."""
     if offset := _ZONE_OFFSET.fullmatch(zone):
         sign, hours, minutes = offset.groups("00")
@@ -122,5 +122,5 @@ def dictionary_encoded(column: ArrowColumn) -> ArrowColumn:
 def as_list(values: ArrowColumn) -> list[Any]:
     """Return a column as Python objects, even if Python does not know its time zone."""
     if zone := getattr(values.type, "tz", None):
-        values = values.cast(sys.modules["pyarrow"].timestamp(values.type.unit, _known_zone(zone)))
+        values = values.cast(sys.modules["pyarrow"].timestamp(values.type.unit, known_zone(zone)))
     return cast(list[Any], values.to_pylist())

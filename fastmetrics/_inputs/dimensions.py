@@ -11,7 +11,7 @@ import numpy as np
 from fastmetrics._errors import InvalidParameterError, suggestion
 from fastmetrics._inputs.alignment import is_data_array, named_columns
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.uncertain import refuse_dataset
+from fastmetrics._inputs.uncertain import map_arrays, refuse_dataset
 from fastmetrics._recognition import AnyArray, DataArray
 from fastmetrics._views.chunk import KeptAxes
 
@@ -66,13 +66,11 @@ def pair_data_arrays(
         return values[(*(slice(None) if dim in array.dims else None for dim in dims), ...)]
 
     def unwrapped(column: AnyArray) -> AnyArray:
-        if isinstance(column, Mapping):
-            return {name: unwrapped(inner) for name, inner in column.items()}
         return column.data if is_data_array(column) else column
 
     labelled = dims.index(_dimension_of_keys(keys, reduced)) if keys else None
     coords = _kept_coordinates(list(filter(is_data_array, scored.values())), reduced)
-    arrays = [*map(transposed, (y_true, y_pred, weight)), unwrapped(by)]
+    arrays = [*map(transposed, (y_true, y_pred, weight)), map_arrays(unwrapped, by)]
     return Axes(axes.axis, None, dims, coords, labelled), arrays
 
 

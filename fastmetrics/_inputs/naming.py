@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fastmetrics._inputs.alignment import Labels, as_names, axis_labels, check_order, is_data_array
 from fastmetrics._inputs.axes import Axes
+from fastmetrics._inputs.binned import values_of
 from fastmetrics._recognition import AnyArray
 
 _OR = " or "  # between the names that one key has had, so that it matches none of them
@@ -88,7 +89,7 @@ def _key_name(by: AnyArray) -> str | None:
     """Return the name of the key in `by`, if there is just one and it has a name."""
     if isinstance(by, Mapping):
         return str(*by) if len(by) == 1 else None
-    return name_of(by)
+    return name_of(values_of(by))
 
 
 def name_of(column: AnyArray) -> str | None:

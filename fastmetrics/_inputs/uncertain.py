@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastmetrics._errors import InvalidParameterError, invalid_parameter
+from fastmetrics._inputs.binned import Bins, values_of
 from fastmetrics._recognition import AnyArray, PandasIndex, is_instance
 from fastmetrics._statistics.columns import SAME_LEVEL, Form, describe_form
 
@@ -181,7 +182,7 @@ def arrays_in(given: AnyArray) -> list[AnyArray]:
     """Return the arrays in an argument: a dict's values, an uncertain one's parts, or itself."""
     if _is_dict(given):
         return [array for value in given.values() for array in arrays_in(value)]
-    return given._parts if isinstance(given, Uncertain) else [given]
+    return given._parts if isinstance(given, Uncertain) else [values_of(given)]
 
 
 def map_arrays(change: Callable[[AnyArray], AnyArray], given: AnyArray) -> AnyArray:
@@ -190,4 +191,4 @@ def map_arrays(change: Callable[[AnyArray], AnyArray], given: AnyArray) -> AnyAr
         return {name: map_arrays(change, value) for name, value in given.items()}
     if isinstance(given, Uncertain):
         return given._with(map(change, given._parts), given._axis)
-    return change(given)
+    return Bins(change(given.values), given.rule) if isinstance(given, Bins) else change(given)

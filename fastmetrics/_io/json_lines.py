@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmetrics import _threads as threads
+from fastmetrics._groups.labels import MISSING_WORDS
 from fastmetrics._io.arrow import read_batches
 from fastmetrics._io.columns import (
     AbsentColumnError,
@@ -46,7 +47,7 @@ _ADVICE = (
 # Words that may stand among numbers, in lower case. JSON has no NaN or infinity, so Python writes
 # those bare, and Spark writes them as text.
 _WORDS = {"infinity": math.inf, "-infinity": -math.inf} | dict.fromkeys(
-    map(str.lower, cells.MISSING)
+    map(str.lower, MISSING_WORDS)
 )
 # Not every pyarrow reads a bare NaN. This matches up to the next one that is not within text.
 _UP_TO_NAN = re.compile(rb'((?:[^"N]++|"(?:[^"\\\n]++|\\.)*+"?|N(?!aN))*+)(?:NaN|\Z)')

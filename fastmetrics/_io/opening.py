@@ -59,7 +59,7 @@ def open_source(
     `hold` says that the caller will keep the batches, so none may be overwritten by the next.
     """
     selection = Selection(UNNAMED, wanted, reading.dialect.decimal)
-    if isinstance(source, TableStream):
+    if isinstance(source, TableStream | TableBatch):
         return source
     if is_instance(source, "pandas", "DataFrame"):
         return open_pandas(source, wanted)

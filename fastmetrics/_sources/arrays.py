@@ -8,6 +8,7 @@ from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.executor import Source
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import OMIT
+from fastmetrics._inputs.binned import Bins, keys_in
 from fastmetrics._jit import guard
 from fastmetrics._views.chunk import Chunk
 
@@ -26,8 +27,18 @@ def open_arrays(
     if opened := open_if_dask(validator, given):
         return opened
     chunk = validator.to_chunk(*given[:3])
+    by = with_edges(validator.function, "by", given.by)
     advice = OMIT if chunk.grid else _OMIT_IN_EVALUATE
-    return source_of(Batch(chunk, validator.to_keys(chunk, given.by), omit_advice=advice)), chunk
+    return source_of(Batch(chunk, validator.to_keys(chunk, by), omit_advice=advice)), chunk
+
+
+def with_edges(function: str, parameter: str, by: object) -> object:
+    """Return an argument of keys in memory, with edges in place of each count of bins."""
+    if not any(isinstance(key, Bins) for key in keys_in(by)):
+        return by
+    with guard.importing():
+        from fastmetrics._engine.equal_counts import resolve_counts
+    return resolve_counts(function, parameter, by)
 
 
 def open_if_dask(

@@ -20,6 +20,7 @@ from fastmetrics._inputs.arguments import combine_predictions, to_operand
 from fastmetrics._inputs.attributes import decode_attributes, warn_of_units
 from fastmetrics._inputs.uncertain import Uncertain
 from fastmetrics._jit import guard
+from fastmetrics._sources.arrays import with_edges
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._views.chunk import Chunk
 
@@ -66,6 +67,8 @@ def open_models(
         return str(position) if name is None else f"{position} of the model {name!r}"
 
     chunk, _ = on_shared_rows(combine_predictions(chunks))
+    by = with_edges(validator.function, "by", by)
+    cluster = with_edges(validator.function, "cluster", cluster)
     keys, clusters = (
         validator.to_keys(chunk, by),
         validator.to_keys(chunk, cluster, None, "cluster"),

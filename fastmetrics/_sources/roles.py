@@ -2,7 +2,8 @@
 
 import itertools
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastmetrics._engine.batch import Batch, Position
@@ -10,16 +11,42 @@ from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import invalid_parameter
 from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._inputs.arguments import combine_predictions
+from fastmetrics._inputs.binned import Bins, keys_in, values_of
 from fastmetrics._inputs.containers import holds_lists, lists_as_matrix, side_by_side
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
-from fastmetrics._io.columns import Name, TableBatch, Wanted, cell_place
+from fastmetrics._io.columns import Column, Name, TableBatch, Wanted, cell_place
 from fastmetrics._views.chunk import Chunk, Operand
 
 if TYPE_CHECKING:
+    from fastmetrics._groups.binning import Rule
     from fastmetrics._groups.keys import Keys
 
 Names: TypeAlias = tuple[Name, ...]  # a column for each output; or one column of lists
 Prediction: TypeAlias = Names | Uncertain  # whose parts are `Names`
+
+
+class KeyColumn(NamedTuple):
+    """A table's key that is binned, or has another name than its column. `str` gives its name."""
+
+    name: str
+    column: Name
+    rule: "Rule | None" = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its column is read as numbers, and not as labels."""
+        return self.rule is not None and not hasattr(self.rule, "period")
+
+
+KeyNames: TypeAlias = tuple[Name | KeyColumn, ...]
+
+
+def key_column(key: Name | KeyColumn) -> KeyColumn:
+    """Return a key of a table as a `KeyColumn`, even if it is just a column's name."""
+    return key if isinstance(key, KeyColumn) else KeyColumn(str(key), key)
 
 
 class Roles(NamedTuple):
@@ -28,17 +55,19 @@ class Roles(NamedTuple):
     y_true: Names
     predictions: tuple[Prediction, ...]  # one for each model
     sample_weight: Names
-    by: Names
-    cluster: Names = ()
+    by: KeyNames
+    cluster: KeyNames = ()
     time: Names = ()  # a history's times, if the table has them
     check: Callable[[TableBatch, Batch], None] | None = None  # called for each batch
 
     def wanted(self) -> Wanted:
         """Return the columns to read."""
         parts = [names for prediction in self.predictions for names in arrays_in(prediction)]
-        numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight))
+        keys = list(map(key_column, self.by + self.cluster))
+        binned = (key.column for key in keys if key.is_numeric)
+        numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight, binned))
         pairs = (pair for names in parts for pair in zip(itertools.cycle(self.y_true), names))
-        labels = dict.fromkeys(self.by + self.cluster + self.time)
+        labels = dict.fromkeys((*(key.column for key in keys if not key.is_numeric), *self.time))
         return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
 
     def to_batch(self, validator: Validator, table: TableBatch) -> Batch:
@@ -58,6 +87,13 @@ class Roles(NamedTuple):
             self.check(table, batch)
         return batch
 
+    def with_dates_settled(self, tables: Iterable[TableBatch]) -> Iterable[TableBatch]:
+        """Return the same batches, held back while the dates of a binned key have two readings."""
+        for key in map(key_column, self.by + self.cluster):
+            if dates := getattr(key.rule, "dates", None):
+                tables = dates.read_ahead(tables, partial(_text_labels, key.column))
+        return tables
+
     def _describe(self, row: str, position: Position) -> str:
         """Add the name of a value's column to the description of its row."""
         argument, _, output, model, member = position
@@ -69,6 +105,12 @@ class Roles(NamedTuple):
         if names._axis is None:
             return describe_cell(row, names._parts[member], output)
         return cell_place(row, names._parts[0][member if len(names._parts[0]) > 1 else 0])
+
+
+def _text_labels(name: Name, table: TableBatch) -> Column | None:
+    """Return a column of labels, if it is of Arrow's text, as all text that comes in batches is."""
+    column = table.labels[name]
+    return column if "string" in str(getattr(column, "type", "")) else None
 
 
 def _prediction_in(table: TableBatch, names: Prediction) -> Operand | Uncertain:
@@ -96,12 +138,43 @@ def describe_cell(row: str, names: Names, output: int | None) -> str:
     return f"{cell_place(row, names[0])}, item {output}"
 
 
-def to_keys(validator: Validator, chunk: Chunk, table: TableBatch, names: Names) -> "Keys | None":
+def to_keys(
+    validator: Validator, chunk: Chunk, table: TableBatch, names: KeyNames
+) -> "Keys | None":
     """Take some columns of a table as the keys of its rows. Return None if none is named."""
-    labels = {str(name): table.labels[name] for name in names}
-    return validator.to_keys(
-        chunk, labels or None, dict.fromkeys(map(str, table.text_labels), WRITTEN)
-    )
+    labels, declared = {}, {}
+    for key in map(key_column, names):
+        column = (table.numbers if key.is_numeric else table.labels)[key.column]
+        labels[key.name] = column if key.rule is None else Bins(column, key.rule)
+        if key.column in table.text_labels:
+            declared[key.name] = WRITTEN
+    return validator.to_keys(chunk, labels or None, declared)
+
+
+def key_names(function: str, parameter: str, given: object) -> KeyNames:
+    """Validate an argument of keys: None, a column's name, `bins` of one, or a list of those.
+
+    A dict that holds `bins` gives each key a name of its own.
+    """
+    items = list(given) if isinstance(given, list | tuple) else keys_in(given)
+    if not any(isinstance(item, Bins) for item in items):
+        return column_names(function, parameter, given, optional=True, distinct=True)
+    keys: list[Name | KeyColumn] = []
+    titles = given if isinstance(given, Mapping) else [None] * len(items)
+    for title, item in zip(titles, items, strict=True):
+        if isinstance(item, Bins) and not item.names_column:
+            expected = 'bins of a column\'s name, as bins("price", 10), and not of an array'
+            raise invalid_parameter(parameter, function, expected, item)
+        (column,) = column_names(function, parameter, [values_of(item)])
+        rule = item.rule if isinstance(item, Bins) else None
+        name = str(column if title is None else title)
+        keys.append(column if rule is None and title is None else KeyColumn(name, column, rule))
+    if len(set(names := list(map(str, keys)))) < len(names):
+        raise ValueError(
+            f"A column is named twice in {parameter}: {names}. To use it in two ways, name the "
+            'keys in a dict, as {"month": bins("ts", "1mo"), "day": bins("ts", "1d")}.'
+        )
+    return tuple(keys)
 
 
 def column_names(
@@ -143,7 +216,7 @@ def to_roles(function: str, y_true: object, y_pred: object, weight: object, by: 
         column_names(function, "y_true", y_true),
         (prediction := to_prediction(function, "y_pred", y_pred),),
         column_names(function, "sample_weight", weight, several=False, optional=True),
-        column_names(function, "by", by, optional=True, distinct=True),
+        key_names(function, "by", by),
     )
     of_members = isinstance(prediction, Uncertain) and prediction._axis is not None
     for outputs in [1] if of_members else map(len, arrays_in(prediction)):

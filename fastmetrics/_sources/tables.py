@@ -1,7 +1,7 @@
 """Opening tables and files as a source, with any tables of predictions joined to the truth."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -63,11 +63,23 @@ def _joined_names(title: str, names: Names) -> Names:
 @contextlib.contextmanager
 def open_table(validator: Validator, inputs: Inputs, roles: Roles) -> Iterator[Source]:
     """Open a call's tables where they lie: on a cluster if all are Dask's or all are Spark's."""
-    library = _cluster_library(inputs.source)
-    if not library or any(_cluster_library(side.source) != library for side in inputs.sides):
+    if not is_on_cluster(inputs):
         with open_locally(validator, inputs, roles, hold=False) as source:
             yield source
         return
+    with open_partitions(inputs) as source_with:
+        yield source_with(partial(roles.to_batch, validator))
+
+
+def is_on_cluster(inputs: Inputs) -> bool:
+    """Return whether a call's tables are all Dask's or all Spark's."""
+    library = _cluster_library(inputs.source)
+    return bool(library) and all(_cluster_library(side.source) == library for side in inputs.sides)
+
+
+@contextlib.contextmanager
+def open_partitions(inputs: Inputs) -> Iterator[Callable[[Callable[[TableBatch], Batch]], Source]]:
+    """Join the frames of a cluster. Yield a function from a maker of batches to a source."""
     from tqdm import tqdm
 
     frame = inputs.source
@@ -77,7 +89,7 @@ def open_table(validator: Validator, inputs: Inputs, roles: Roles) -> Iterator[S
         frame = frame_join.joined(inputs)
     partitions = _partitions(frame, inputs.wanted)
     with tqdm(unit=" passes", disable=not inputs.reading.progress) as bar:
-        yield partitions.source(partial(roles.to_batch, validator), bar.update)
+        yield partial(partitions.source, after_each_read=bar.update)
 
 
 @contextlib.contextmanager
@@ -91,7 +103,7 @@ def open_locally(
 
         def read_batches() -> Iterator[Batch]:
             counts, checksum, is_checked = np.zeros_like(unpredicted), 0, reader.may_change_unseen
-            for table in reader.read():
+            for table in roles.with_dates_settled(reader.read()):
                 batch = roles.to_batch(validator, table)
                 chunk, lacking = on_shared_rows(batch.chunk)
                 counts += lacking
@@ -124,6 +136,27 @@ def open_reader(inputs: Inputs, hold: bool) -> Iterator[TableReader]:
         yield closing.enter_context(
             TableReader(table, inputs.wanted, inputs.reading.progress, hold)
         )
+
+
+def opened_once(inputs: Inputs) -> Inputs:
+    """Return inputs that can be opened again with no more searching, joining or warning.
+
+    Frames of a cluster are left as they are, and so are not joined to others yet.
+    """
+
+    def opened(table: object, wanted: Wanted) -> object:
+        return (
+            table if _cluster_library(table) else open_source(inputs.reading, table, wanted, False)
+        )
+
+    truth = opened(inputs.source, inputs.of_truth)
+    sides = tuple(k._replace(source=opened(k.source, inputs.of_side(k))) for k in inputs.sides)
+    inputs = inputs._replace(source=truth, sides=sides)
+    if any(map(_cluster_library, (truth, *(side.source for side in sides)))):
+        return inputs
+    return Inputs(
+        inputs.reading, _open_joined(inputs, False, contextlib.ExitStack()), inputs.wanted
+    )
 
 
 def _open_joined(

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastmetrics._groups.labels import MISSING_WORDS
 from fastmetrics._io.columns import Name, RowLocator, cell_place, quoted, setting
 from fastmetrics._io.decoding import encoding_advice
 from fastmetrics._recognition import ArrowColumn
-
-# Missing numbers may be in any letter case. pyarrow is given these spellings, to find on its own.
-MISSING = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None", "\\N"]
 
 _MARKS = {".": "point", ",": "comma"}
 _OTHER_MARK = {".": ",", ",": "."}
@@ -161,7 +159,7 @@ def is_number(cell: str) -> bool:
 def _trim(text: ArrowColumn) -> ArrowColumn:
     """Return cells without the spaces round them, and with null for each missing number."""
     text = pc.utf8_trim_whitespace(text)
-    missing = pc.is_in(pc.ascii_lower(text), pa.array([word.lower() for word in MISSING]))
+    missing = pc.is_in(pc.ascii_lower(text), pa.array([word.lower() for word in MISSING_WORDS]))
     return pc.if_else(missing, None, text)
 
 

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastmetrics import _threads as threads
+from fastmetrics._groups.labels import MISSING_WORDS
 from fastmetrics._io.columns import BATCH_VALUES, Name, RowLocator, Selection, TableBatch, quoted
 from fastmetrics._io.csv import cells, records
 from fastmetrics._io.csv.header import Header, read_header
@@ -138,7 +139,7 @@ class _Reader:
             arrow_csv.ConvertOptions(
                 column_types=kinds,
                 include_columns=list(kinds),
-                null_values=cells.MISSING if self._expects_missing or not plain else [],
+                null_values=MISSING_WORDS if self._expects_missing or not plain else [],
                 decimal_point=mark or ".",
             ),
         )
