@@ -31,7 +31,7 @@ def report(contest: Contest, rows: int) -> None:
         return fm.evaluate_table(flights, "arr_delay", "dep_delay", METRICS, by=keys, window="28d")
 
     def theirs() -> Any:
-        """Sum each day first, which is quicker than to roll over the rows."""
+        """Sum each day first, which is quicker than to roll over the rows, and stream."""
         sums = {"n": pl.len(), "squares": (error**2).sum(), "sizes": error.abs().sum()}
         sums["errors"] = error.sum()
         return (
@@ -48,7 +48,7 @@ def report(contest: Contest, rows: int) -> None:
                 mae=pl.col("sizes") / pl.col("n"),
                 bias=pl.col("errors") / pl.col("n"),
             )
-            .collect()
+            .collect(engine="streaming")
         )
 
     scores, expected = ours(), theirs().sort(keys)

@@ -159,8 +159,8 @@ def finish_reports(
         for name, scores in by_series.scores.items():
             totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
             overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
-    row_counts = state.windows.total(state.row_counts) if state.windows else state.row_counts
-    index, counts = index.take(order), [take(column, order) for column in row_counts.T]
+    columns = map(state.windows.total, state.row_counts.T) if state.windows else state.row_counts.T
+    index, counts = index.take(order), [take(column, order) for column in columns]
     by_output = take(pairs[:-1], order)
 
     def grouped_report(model: int) -> Report:

@@ -19,7 +19,7 @@ from fastmetrics._jit.kernel import jitable, kernel
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._statistics.statistic import CELL, INDEX, MATRIX, MERGE, Layout
 
-_CELLS_PER_TASK = 2**14
+_CELLS_PER_TASK = 2**11
 _call_merge = caller(MERGE)
 
 
@@ -34,10 +34,8 @@ class Windows(NamedTuple):
     ends: Integers
 
     def total(self, counts: Integers) -> Integers:
-        """Add up whole numbers, whose first axis is the group, over each group's window."""
-        before = np.zeros((len(counts) + 1, *counts.shape[1:]), np.int64)
-        np.cumsum(counts[self.order], axis=0, out=before[1:])
-        totals = np.empty_like(counts)
+        """Add up a whole number for each group over each group's window."""
+        before, totals = np.append(0, counts[self.order].cumsum()), np.empty(len(counts), np.int64)
         totals[self.order] = before[self.ends] - before[self.starts]
         return totals
 
