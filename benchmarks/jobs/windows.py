@@ -1,4 +1,4 @@
-"""RMSE, MAE and bias by carrier in a rolling 28 days of flights, beside Polars' rolling group-by."""
+"""RMSE, MAE and bias by carrier in a rolling 28 days of flights, beside Polars' group-by."""
 
 import zipfile
 from importlib import metadata

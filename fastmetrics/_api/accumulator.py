@@ -25,8 +25,9 @@ from fastmetrics._statistics.columns import Form
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
-    from fastmetrics._api.reading import ColumnNames
+    from fastmetrics._api.reading import ColumnNames, KeyColumns
     from fastmetrics._io.columns import Name
+    from fastmetrics._sources.roles import Roles
 
 
 @public
@@ -110,7 +111,7 @@ class Accumulator:
         y_pred: "ColumnNames | Uncertain",
         *,
         sample_weight: "Name | None" = None,
-        by: "ColumnNames | None" = None,
+        by: "KeyColumns | None" = None,
         progress: bool = False,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -147,6 +148,7 @@ class Accumulator:
         roles = table.roles_of_one_model(
             function, self._asked, y_true, y_pred, sample_weight, by, predictions
         )
+        _refuse_counts(roles)
         reader, earlier = self._reader, self._progress
         if not earlier.rows:
             reader, earlier = ChunkReader(for_predictions(self._asked, form_of(y_pred))), Progress()
@@ -271,6 +273,15 @@ class Accumulator:
     def __repr__(self) -> str:
         metrics = printable(", ".join(self._reader.query.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"
+
+
+def _refuse_counts(roles: "Roles") -> None:
+    """Raise ValueError if a table's key is a count of bins, whose edges later rows would move."""
+    with guard.importing():
+        from fastmetrics._groups.binning import Count, count_refusal
+    for key in roles.by:
+        if isinstance(rule := getattr(key, "rule", None), Count):
+            raise count_refusal("Accumulator takes its rows a part at a time", str(key), rule)
 
 
 def _in_any_order(option: str, value: Any) -> Any:

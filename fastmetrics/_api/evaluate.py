@@ -61,8 +61,8 @@ def evaluate(
         A weight for each row. On a grid: as many axes as the data, where a length of 1 is
         broadcast; or the shape of the reduced axes; or a DataArray.
     by : array-like of shape (n_samples,) or dict of them, optional
-        Labels: numbers, text, categoricals, dates, times or durations. Each group is scored,
-        and ``overall`` holds the scores of all rows. A missing label is the group None.
+        Labels: numbers, text, categoricals, dates, times, durations or `bins`. Each group is
+        scored, and ``overall`` holds the scores of all rows. A missing label is the group None.
         On a grid they label the first axis that `axis` or `dim` lists.
     window : str, optional
         A rolling window, such as ``"28d"``, ``"6h"`` or ``"3mo"``, over the one key that holds

@@ -165,7 +165,7 @@ def finish_reports(
 
     def grouped_report(model: int) -> Report:
         scores = {name: values[:, model] for name, values in by_group.items()}
-        groups = Groups(index, overall_report(model))
+        groups = Groups(index, overall_report(model), query.window and str(query.window.period))
         return Report(
             scores, counts[SCORED], counts[DROPPED], by_output[:, model], axes, groups, counts[SEEN]
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.options import Metrics, for_predictions, to_query
-from fastmetrics._api.reading import ColumnNames, prepare_tables, to_reading
+from fastmetrics._api.reading import ColumnNames, KeyColumns, prepare_tables, to_reading
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score
 from fastmetrics._engine.query import Query
@@ -27,7 +27,7 @@ def evaluate_table(
     metrics: Metrics = None,
     *,
     sample_weight: Name | None = None,
-    by: ColumnNames | None = None,
+    by: KeyColumns | None = None,
     window: str | None = None,
     multioutput: MultiOutput = "uniform_average",
     nan_policy: str = "raise",
@@ -60,7 +60,7 @@ def evaluate_table(
         As in `evaluate`.
     sample_weight : str, optional
         The column of weights.
-    by : str or list of str, optional
+    by : str, `bins` of a column, or list of them, optional
         The columns of labels. Those of a text file stay as they were typed.
     quantile_rtol : float, default 0
         As in `Accumulator`. Above 0, files are read once.

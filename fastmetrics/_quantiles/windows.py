@@ -19,7 +19,7 @@ from fastmetrics._quantiles.sliding import sliding_quantiles
 from fastmetrics._statistics.arithmetic import Floats, Integers, Numbers
 
 # With more windows to a value than this, on average, sorting the values is quicker than selecting.
-_MOST_OVERLAP = 48
+_MOST_OVERLAP = 200
 
 
 class _Stretches(NamedTuple):

@@ -156,6 +156,19 @@ def test_text_files_give_what_evaluate_table_does(tmp_path):
     assert_same(report, fm.evaluate_table(tmp_path, "y", "p", METRICS, window="3d", **options))
 
 
+def test_bins_in_tables():
+    by, total = [fm.bins("day", "2d"), fm.bins("p", [1])], fm.Accumulator(METRICS)
+    for part in range(2):
+        total.update_table(FRAME[part::2], "y", "p", sample_weight="w", by=by)
+    total = fm.Accumulator.from_bytes(total.to_bytes())
+    assert_same(total.result(by="day", window="4d"), expected(by[0], window="4d"))
+    assert_same(total.result(by="p"), expected(by[1]))
+    with pytest.raises(ValueError, match="no whole number"):
+        total.result(window="3d")
+    with pytest.raises(ValueError, match="Give the edges instead"):
+        fm.Accumulator().update_table(FRAME, "y", "p", by=fm.bins("p", 4))
+
+
 def test_a_table_of_quantiles_and_a_sketch():
     y_pred = fm.Quantiles({0.1: "w", 0.5: "p", 0.9: "high"})
     ordered = FRAME.assign(w=0.0, p=FRAME["y"] / 2, high=FRAME["y"])

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import fastmetrics as fm
 from fastmetrics._distributed import cluster
 from fastmetrics._engine import windows
 from fastmetrics._quantiles import buffer, on_host
-from tests.helpers import RAW
+from tests.helpers import RAW, assert_exact
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(NaN|not finite|not well-defined)")
 
@@ -19,6 +20,12 @@ QUANTILES = ["medae", "quantile_ae@0.9", "quantile_ae@0", "quantile_ae@1"]
 METRICS = ["rmse", "r2", "bias", "max_error", "d2_pinball@0.3", *QUANTILES]
 MOST_CHECKED = 30  # of the groups of a report
 FIRST_DAY = np.datetime64("2024-02-01")
+
+
+@pytest.fixture(autouse=True)
+def short_windows_slide(monkeypatch):
+    """Let windows of a few dozen days find their quantiles as far longer ones do."""
+    monkeypatch.setattr("fastmetrics._quantiles.windows._MOST_OVERLAP", 20)
 
 
 def sales(rows, days, seed=0):
@@ -149,6 +156,18 @@ def test_dask(monkeypatch):
             check(fm.evaluate(*arrays, METRICS, by=by, window="5d", **RAW), frame, 5, y=y, p=p)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_sliding_quantiles_with_ties_and_weights_of_all_sizes(seed):
+    random, days = np.random.default_rng(seed), np.arange(300)
+    errors = random.integers(2 + 10**seed, size=300).astype(float)
+    weights = random.choice([0, 0.1, 0.1, 1e-30, *[1e-15, 1e20][: seed % 3]], 300)
+    options = {"sample_weight": weights, "by": FIRST_DAY + days, "window": "100d"}
+    report = fm.evaluate(errors, 0 * errors, QUANTILES, **options)
+    for day, name in itertools.product(days[20::7], QUANTILES):
+        rows = slice(max(day - 99, 0), day + 1)
+        assert_exact(name, report[name][day], errors[rows], 0 * errors[rows], weights[rows])
+
+
 def test_a_sketch_keeps_its_bound():
     frame = sales(3000, 10)
     check(of_table(frame, 7, QUANTILES, quantile_rtol=0.01), frame, 7, rtol=0.01)
@@ -168,9 +187,9 @@ def test_dates_in_files_and_in_folder_names(tmp_path):
         np.testing.assert_allclose(report["rmse"], expected["rmse"])
 
 
-def counts(times, window):
-    zeros = np.zeros(len(times))
-    return fm.evaluate(zeros, zeros, "mae", by=times, window=window).n.tolist()
+def counts(times, window, period=None):
+    zeros, by = np.zeros(len(times)), fm.bins(times, period) if period else times
+    return fm.evaluate(zeros, zeros, "mae", by=by, window=window).n.tolist()
 
 
 def test_days_follow_the_clocks_and_hours_do_not():
@@ -179,6 +198,16 @@ def test_days_follow_the_clocks_and_hours_do_not():
         assert counts(days, "3d") == counts(days.astype(str), "3d") == [1, 2, *[3] * 10]
     hours = pd.date_range("2024-11-02", "2024-11-03 12:00", freq="h", tz="America/New_York")
     assert (counts(hours, "24h")[-1], counts(hours, "1d")[-1]) == (24, 25)
+
+
+def test_a_window_is_a_whole_number_of_bins_when_the_clocks_change():
+    for first in ("2024-03-09", "2024-11-02"):
+        hours = pd.date_range(first, periods=71, freq="h", tz="America/New_York")
+        for period, window, bins in (("6h", "12h", 2), ("6h", "1d", 4), ("1d", "48h", 2)):
+            alone = pd.Series(counts(hours, None, period))
+            assert (
+                counts(hours, window, period) == alone.rolling(bins, min_periods=1).sum().tolist()
+            )
 
 
 def test_months_are_the_calendars():
@@ -238,6 +267,8 @@ DAYS = FIRST_DAY + np.arange(2)
         (DAYS - FIRST_DAY, "7d", "needs a key of dates or times"),
         ({"a": DAYS, "b": DAYS.astype(str)}, "7d", "just one key .* 'a' and 'b' hold them"),
         (DAYS, "36h", "no whole number of the periods of 'group': those are 1d"),
+        (fm.bins(DAYS, "1w"), "1mo", "no whole number of the periods of 'group': those are 1w"),
+        (fm.bins(DAYS, "1mo"), "28d", "no whole number of the periods of 'group': those are 1mo"),
         (["01/02/2024", "02/02/2024"], "7d", "whose order is not certain"),
         (["2024-01-01 06:00Z", "2024-01-01 07:00"], "7d", "with a zone and times without"),
     ],
