@@ -162,6 +162,11 @@ def _from_polars(name: str, column: Column) -> Coded:
             (stored.cast(int).fill_null(-1) if column.null_count() else stored).to_numpy()
         )
         return _from_positions(numbers, column.gather(firsts).to_list())
+    is_time = is_instance(column.dtype, "polars", "Date", "Datetime")
+    if long and is_time and not column.null_count():  # whose counts factorise faster than Polars
+        codes, counts = of_integers(column.to_physical().to_numpy())
+        if getattr(column.dtype, "time_unit", None) != "ns" or not (counts % 1000).any():
+            return codes, object_array(type(column)(counts).cast(column.dtype).to_list())
     values = column.drop_nulls().unique(maintain_order=True)
     stored = values.to_physical()
     if getattr(column.dtype, "time_unit", None) == "ns" and (stored % 1000 != 0).any():
