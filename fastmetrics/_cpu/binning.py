@@ -17,7 +17,7 @@ BinNumbers: TypeAlias = NDArray[np.uint16]
 
 _EDGES = types.Array(types.float64, readonly=True)
 _ROWS = 512  # in a block, which is gone over several times and so must stay in the first cache
-_FEW_EDGES = 32  # up to which comparing vectors with every edge is quicker than bisection
+_FEW_EDGES = 16  # up to which comparing vectors with every edge is quicker than bisection
 
 
 @jitable

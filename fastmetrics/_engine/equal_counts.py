@@ -97,7 +97,8 @@ def resolve_counts(
             return key
         values = checked_values(function, parameter, key)
         if not (edges := (known or {}).get(key)):
-            edges = edges_in_memory(name, sliceable(name, values, len(values), "rows"), key.rule)
+            rows = len(values) if getattr(values, "ndim", 1) else 1
+            edges = edges_in_memory(name, sliceable(name, values, rows, "rows"), key.rule)
         return Bins(values, edges)
 
     if isinstance(by, Mapping):

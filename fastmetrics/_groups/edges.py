@@ -20,7 +20,7 @@ from fastmetrics._groups.levels import Level
 from fastmetrics._inputs.containers import as_operand, holds_lists
 from fastmetrics._recognition import AnyArray
 from fastmetrics._statistics.arithmetic import Floats
-from fastmetrics._views.chunk import Operand
+from fastmetrics._views.chunk import Operand, Piece
 
 Edge: TypeAlias = int | float
 
@@ -146,7 +146,23 @@ def to_numbers(name: str, column: Column) -> Operand:
     if kinds := {piece.values.dtype.kind for piece in operand.pieces} & {"m", "M"}:
         held = "times" if "M" in kinds else "durations: convert them to numbers of some unit"
         raise ValueError(f"The values of {name!r} are {held}. {advice}")
-    return operand
+    is_of_objects = isinstance(column, np.ndarray) and column.dtype == object
+    return _with_exact_integers(column, operand) if is_of_objects else operand
+
+
+def _with_exact_integers(objects: NDArray[Any], floats: Operand) -> Operand:
+    """Return objects as int64 if they are integers that `floats` has rounded, or else `floats`."""
+    values = floats.pieces[0].values
+    missing = np.isnan(values)
+    largest = np.abs(values[~missing]).max(initial=0)
+    if largest < EXACT_IN_FLOAT64:
+        return floats
+    present = objects[~missing].tolist()
+    if not all(isinstance(k, int | np.integer) and -(2**63) <= k < 2**63 for k in present):
+        return floats
+    integers = np.zeros(len(values), np.int64)
+    integers[~missing] = present
+    return floats._replace(pieces=[Piece(integers, missing)])
 
 
 class NumberBins:

@@ -208,8 +208,9 @@ def _from_objects(name: str, column: NDArray[Any]) -> Coded:
         raise TypeError(f"A label of {name!r} is not a single value: {error}.") from None
     values = list(places)
     if any(getattr(label, "tzinfo", None) for label in places):
-        # In its own zone, an hour that the clocks repeat equals its double.
-        items = [(label, getattr(label, "fold", 0)) for label in items]
+        # In its own zone, an hour that the clocks repeat equals its double. And equal times with
+        # other offsets may fall on other days.
+        items = [(label, getattr(label, "tzinfo", None) and label.utcoffset()) for label in items]
         places = {label: code for code, label in enumerate(dict.fromkeys(items))}
         values = [label for label, _ in places]
     numbers = np.fromiter(map(places.__getitem__, items), dtype=np.uint32, count=len(items))

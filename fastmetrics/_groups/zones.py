@@ -33,6 +33,11 @@ class Transitions(NamedTuple):
         """Return the position of the offset that holds at each instant."""
         return self.starts[1:].searchsorted(instants, "right")
 
+    def offsets_at(self, instants: Integers) -> Integers:
+        """Return the offset at each instant, or just one if it holds for them all."""
+        first, last = self.place_of(np.array([instants.min(), instants.max()]))
+        return self.offsets[[first] if first == last else self.place_of(instants)]
+
 
 def zone_of(column: Column) -> datetime.tzinfo | None:
     """Return the zone that the type of a column of times has, if any."""

@@ -10,16 +10,17 @@ from fastmetrics._groups.binning import Count, count_refusal
 from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.edges import Edges, to_numbers
 from fastmetrics._groups.time_bins import Periods
-from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
+from fastmetrics._io.columns import Columns, JoinedName, Name, TableBatch, Wanted
 from fastmetrics._io.opening import Inputs, TableStream
 from fastmetrics._sources.roles import KeyColumn, KeyNames, Roles, key_column
 from fastmetrics._sources.tables import is_on_cluster, open_partitions, open_reader, opened_once
 
 
-def prepare_bins(inputs: Inputs, roles: Roles) -> tuple[Inputs, Roles]:
+def prepare_bins(inputs: Inputs, roles: Roles, accumulates: bool = False) -> tuple[Inputs, Roles]:
     """Return inputs and roles whose keys are ready to be binned, a batch at a time.
 
-    All counts of bins share the reads that find their edges.
+    All counts of bins share the reads that find their edges. They are refused if the call
+    `accumulates`, since the rows of other calls would get other edges.
     """
     roles = _with_keys(roles, partial(_located, inputs, roles))
     inputs = inputs._replace(wanted=roles.wanted())
@@ -27,6 +28,8 @@ def prepare_bins(inputs: Inputs, roles: Roles) -> tuple[Inputs, Roles]:
     counts = list({(key.column, key.rule): None for key in keys if isinstance(key.rule, Count)})
     if not counts:
         return inputs, roles
+    if accumulates:
+        raise count_refusal("an Accumulator may get more rows", str(counts[0][0]), counts[0][1])
     inputs = opened_once(inputs)
     edges = dict(zip(counts, _find_edges(inputs, counts), strict=True))
 
@@ -50,11 +53,11 @@ def _with_keys(roles: Roles, change: Callable[[KeyColumn], KeyColumn]) -> Roles:
 def _located(inputs: Inputs, roles: Roles, key: KeyColumn) -> KeyColumn:
     """Give a key of times a reader of dates, and point any key of a joined prediction at it."""
     if isinstance(key.rule, Periods):
-        return key._replace(rule=key.rule._replace(dates=DateReader(inputs.reading.time_format)))
+        key = key._replace(rule=key.rule._replace(dates=DateReader(inputs.reading.time_format)))
     joined = [name for side in inputs.sides for name in side.names]
     candidates = [*joined, *roles.y_true]
     matches = Columns([*(name.original for name in joined), *roles.y_true]).matching(key.column)
-    if not (key.is_numeric and matches and matches[0] < len(joined)):
+    if not (key.rule and matches and matches[0] < len(joined)):
         return key
     if len(matches) > 1:
         second = repr(candidates[matches[1]]) + " of the truth" * (matches[1] >= len(joined))
@@ -74,8 +77,9 @@ def _find_edges(inputs: Inputs, counts: list[tuple[Name, Count]]) -> list[Edges]
         if isinstance(source, TableStream) and not source.rereadable:
             raise count_refusal("this source can be read only once", str(names[0]), counts[0][1])
     if is_on_cluster(inputs):
-        alone = inputs._replace(wanted=Wanted(tuple(dict.fromkeys(names)), ()))
-        with open_partitions(inputs if inputs.sides else alone) as source_with:
+        if not any(isinstance(name, JoinedName) for name in names):
+            inputs = Inputs(inputs.reading, table, Wanted(tuple(dict.fromkeys(names)), ()))
+        with open_partitions(inputs) as source_with:
             return equal_count_edges(lambda then: source_with(partial(_read, names, then)), sizes)
     with open_reader(inputs, hold=True) as reader:
 

@@ -14,7 +14,7 @@ from fastmetrics._inputs.arguments import combine_predictions
 from fastmetrics._inputs.binned import Bins, keys_in, values_of
 from fastmetrics._inputs.containers import holds_lists, lists_as_matrix, side_by_side
 from fastmetrics._inputs.uncertain import Uncertain, arrays_in, check_levels
-from fastmetrics._io.columns import Column, Name, TableBatch, Wanted, cell_place
+from fastmetrics._io.columns import Column, JoinedName, Name, TableBatch, Wanted, cell_place
 from fastmetrics._views.chunk import Chunk, Operand
 
 if TYPE_CHECKING:
@@ -37,8 +37,9 @@ class KeyColumn(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        """Whether its column is read as numbers, and not as labels."""
-        return self.rule is not None and not hasattr(self.rule, "period")
+        """Whether its column is read as numbers, as any joined prediction is, and not as labels."""
+        is_cut_at_edges = self.rule is not None and not hasattr(self.rule, "period")
+        return is_cut_at_edges or isinstance(self.column, JoinedName)
 
 
 KeyNames: TypeAlias = tuple[Name | KeyColumn, ...]
@@ -90,7 +91,7 @@ class Roles(NamedTuple):
     def with_dates_settled(self, tables: Iterable[TableBatch]) -> Iterable[TableBatch]:
         """Return the same batches, held back while the dates of a binned key have two readings."""
         for key in map(key_column, self.by + self.cluster):
-            if dates := getattr(key.rule, "dates", None):
+            if not key.is_numeric and (dates := getattr(key.rule, "dates", None)):
                 tables = dates.read_ahead(tables, partial(_text_labels, key.column))
         return tables
 

@@ -99,8 +99,14 @@ KINDS["ensemble"] = (
 )
 FRAME = pd.DataFrame(Y, columns=["b", 7])
 KINDS["named"] = ({}, {"y_true": FRAME, "y_pred": P, "by": pd.Series(ROW % 3, name="shop")})
+BINNED_KEYS = {
+    "size": fm.bins(GAPS[:, 0], [2.5, 10]),
+    "month": fm.bins(LATER_KEYS["zone"], "1mo"),
+    "shift": fm.bins(LATER_KEYS["zone"], "8h"),
+}
+KINDS["binned"] = ({"metrics": ["mae", "medae"]}, {**VECTORS, "by": BINNED_KEYS})
 # The first format that could hold it.
-SINCE = {"later-keys": 2, "named": 4} | dict.fromkeys(
+SINCE = {"later-keys": 2, "named": 4, "binned": 4} | dict.fromkeys(
     ["own", "axis", "dim", "quantiles", "ensemble"], 3
 )
 

@@ -220,3 +220,12 @@ def test_the_benchmark_runs(spark, capsys):
     """It comes last, since it stops the session."""
     clusters.report_spark(4000, patience=300)
     assert "x as fast (at least 1" in capsys.readouterr().out
+
+
+def test_bins(spark):
+    columns = ["sin(id) as y", "cos(id) as p", "timestamp_seconds(id * 997) as ts"]
+    frame = spark.range(3000, numPartitions=3).selectExpr(*columns)
+    arguments, by = ("y", "p", ["mae", "medae"]), [fm.bins("p", 4), fm.bins("ts", "1w")]
+    expected = fm.evaluate_table(frame.toArrow(), *arguments, by=by)
+    assert len(expected.groups) == 24
+    assert_same(fm.evaluate_table(frame, *arguments, by=by), expected)

@@ -112,6 +112,7 @@ def test_the_edges_of_a_count_are_short():
 def test_edges_compare_as_the_type_of_the_values_does():
     assert counts(np.float32([0.1, 0.2]), [0.1]) == {"(-inf, 0.1]": 1, "(0.1, inf)": 1}
     big = pa.chunked_array([[2**62, None], [2**62 + 1, 2**62 + 2]])
+    assert counts(big.to_pylist(), 2) == counts(big, [2**62 + 1])
     assert counts(big, [2**62 + 1]) == {
         f"(-inf, {2**62 + 1}]": 2,
         f"({2**62 + 1}, inf)": 1,
@@ -265,6 +266,7 @@ def test_streams_refuse_a_count():
     for call in (
         lambda: fm.Accumulator().update(Y, P, by=fm.bins(P, 10)),
         lambda: fm.Accumulator(axis=0).update(da.from_array(Y), P, by=fm.bins(P, 10)),
+        lambda: fm.Accumulator().update_table(FRAME, "y", "p", by=fm.bins("p", 10)),
         lambda: fm.evaluate_chunks([{"y_true": Y, "y_pred": P, "by": fm.bins(P, 10)}]),
         lambda: fm.evaluate_table(stream, "y", "p", by=fm.bins("p", 10)),
     ):

@@ -165,6 +165,8 @@ def test_times_with_offsets_and_no_zone():
     assert [str(start) for start, _ in counts([winter, summer], "1h")] == [
         *("2026-03-29 00:00:00+00:00", "2026-03-29 02:00:00+01:00")
     ]
+    one_instant = map(dt.datetime.fromisoformat, [winter, "2026-03-28T19:30-05:00"])
+    assert [day.day for day, _ in counts(list(one_instant), "1d")] == [28, 29]
     assert counts(["2026-03-29T00:30Z"], "6h") == [(dt.datetime(2026, 3, 29, tzinfo=dt.UTC), 1)]
 
 
@@ -175,6 +177,8 @@ def test_dates_that_are_text():
     assert in_table(csv(20260201, 20260102), "1mo", time_format="%Y%m%d") == months
     lines = [f'{{"ts": "2026-0{month}-09T10:00:00Z", "y": 1, "p": 2}}' for month in (1, 2)]
     assert in_table(io.BytesIO("\n".join(lines).encode()), "1mo") == months
+    with pytest.raises(ValueError, match="A time of 'ts' is '2026-02-30'"):
+        in_table(csv("2026-02-01", "2026-02-30"), "1mo")
     with pytest.raises(ValueError, match=r"whether the day or the month comes first.* time_format"):
         in_table(csv("01/02/2026", "02/01/2026"), "1mo")
 
@@ -199,6 +203,13 @@ def test_one_column_gives_both_the_groups_and_the_clusters():
     expected = fm.compare_table(plain, "y", "p", "mae", by="ts", cluster="day")
     found = fm.compare_table(frame, "y", "p", "mae", **keys)
     pd.testing.assert_frame_equal(found.to_pandas(), expected.to_pandas())
+
+
+def test_joined_predictions_that_are_times():
+    frame = pd.DataFrame({"id": range(len(TIMES)), "y": TIMES + pd.Timedelta("5h"), "ts": TIMES})
+    options = {"predictions": frame[["id", "ts"]], "on": "id", "by": fm.bins("ts", "1d")}
+    report = fm.evaluate_table(frame[["id", "y"]], "y", "ts", "mae", **options)
+    assert listed(report) == counts(TIMES, "1d")
 
 
 def test_a_period_may_start_within_the_history():
