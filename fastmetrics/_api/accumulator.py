@@ -159,7 +159,7 @@ class Accumulator:
             reader.query.without_scaled(), options, source, roles, predictions, on, None
         )
         with open_table(validator, inputs, roles) as opened:
-            added = reader.read(opened, Naming.of_table(roles.y_true, roles.by))
+            added = reader.read(opened, Naming.of_table(roles.y_true, roles.by), time_format)
         self._reader, self._progress = reader, reader.merge(earlier, added, "the table")
         return self
 
@@ -238,7 +238,9 @@ class Accumulator:
         >>> scores.result(by="day", window="2d")["mae"].tolist()
         [1.0, 1.5, 4.0]
         """
-        query, progress = with_window(self._reader.query, window), self._progress
+        query, progress = self._reader.query, self._progress
+        if window is not None:
+            query = with_window(query, window, progress.time_format)
         if by is not None:
             progress = keep_keys(query, progress, by, history)
         scales = match_history(query, history, progress.naming)

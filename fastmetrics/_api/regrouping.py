@@ -44,7 +44,7 @@ def keep_keys(query: Query, progress: Progress, by: object, history: object) -> 
         with guard.importing():
             from fastmetrics._history.leaks import refuse_in_groups
         refuse_in_groups(scales, state, scales.series_of(index)[ids])
-    return Progress((state.regroup(ids, index),), progress.rows, naming)
+    return progress._replace(states=(state.regroup(ids, index),), naming=naming)
 
 
 def _to_names(by: object) -> list[str]:

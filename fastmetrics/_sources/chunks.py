@@ -15,6 +15,7 @@ from fastmetrics._engine.state import SEEN, State, merge_lazily
 from fastmetrics._engine.stream import StateSource, Stream
 from fastmetrics._engine.update import states_of
 from fastmetrics._engine.validation import Arguments
+from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._inputs.alignment import is_data_array
 from fastmetrics._inputs.naming import Naming
@@ -33,12 +34,33 @@ def check_same_form(earlier: Form | None, later: Form | None) -> None:
         )
 
 
+def _has_text_in(time_format: str, state: State) -> bool:
+    """Return whether some key of a state is text whose first label fits a format of times."""
+    for labels in state.index.levels if state.index else ():
+        dates = DateReader(time_format)
+        dates.observe(labels[:2])  # one of them may be missing
+        if dates.uses_format:
+            return True
+    return False
+
+
 class Progress(NamedTuple):
     """All that has been learned from the chunks so far. It is replaced, never changed."""
 
     states: tuple[State, ...] = ()  # which wait to be merged
     rows: int = 0
     naming: Naming = Naming()
+    time_formats: frozenset[str] = frozenset()  # those given for tables with dates in a text key
+
+    @property
+    def time_format(self) -> str | None:
+        """How the dates in text keys are written. Raises ValueError if the tables differ in it."""
+        if len(self.time_formats) > 1:
+            raise ValueError(
+                f"The dates of these rows are text in several formats, {sorted(self.time_formats)}, "
+                'so a window cannot read them. Add the tables by fastmetrics.bins(column, "1d").'
+            )
+        return min(self.time_formats, default=None)
 
     @property
     def has_written_labels(self) -> bool:
@@ -79,21 +101,21 @@ class ChunkReader:
         self, progress: Progress, y_true: object, y_pred: object, weight: object, by: object
     ) -> Progress:
         """Return the progress with one more chunk."""
-        states, rows, naming = progress
+        states, rows, naming, time_formats = progress
         if len(states) == 1 and not self._validator.form:
             short = update_state(self._plan, self._validator, states[0], y_true, y_pred, weight, by)
             if short:
                 if by is not None and type(by) is not np.ndarray:  # only the key can have a name
                     naming = self.naming(naming, rows, Arguments(None, None, None, by))
-                return Progress((short[0],), rows + short[1], naming)
+                return Progress((short[0],), rows + short[1], naming, time_formats)
         given = Arguments(y_true, y_pred, weight, by)
         for batch in self.batches(rows, given):
             for state in states_of(self._plan, batch):
                 states = merge_lazily(self._plan, states, (state,))
             rows += batch.chunk.rows
-        return Progress(states, rows, self.naming(naming, progress.rows, given))
+        return Progress(states, rows, self.naming(naming, progress.rows, given), time_formats)
 
-    def read(self, source: Source, naming: Naming) -> Progress:
+    def read(self, source: Source, naming: Naming, time_format: str | None) -> Progress:
         """Reduce all the rows of a table in one read, keeping all that their quantiles need."""
         job = FirstRead(self._plan)
         if isinstance(source, LocalSource):
@@ -103,7 +125,8 @@ class ChunkReader:
             state = source.run(job)
         if state is None:
             raise ValueError("The table has no rows to score.")
-        return Progress((state,), int(state.row_counts[:, SEEN].sum()), naming)
+        formats = [time_format] if time_format and _has_text_in(time_format, state) else []
+        return Progress((state,), int(state.row_counts[:, SEEN].sum()), naming, frozenset(formats))
 
     def merge(self, progress: Progress, other: Progress, title: str = "the other") -> Progress:
         """Return the progress of two streams together. `title` names the second in messages.
@@ -113,7 +136,8 @@ class ChunkReader:
         more = tuple(state.with_layout(self._plan) for state in other.states)
         states = merge_lazily(self._plan, progress.states, more)
         naming = progress.naming.followed_by(other.naming, ("This accumulator", title))
-        return Progress(states, progress.rows + other.rows, naming)
+        time_formats = progress.time_formats | other.time_formats
+        return Progress(states, progress.rows + other.rows, naming, time_formats)
 
     def source(self, progress: Progress) -> StateSource:
         """Return the source of the rows so far."""

@@ -156,6 +156,18 @@ def test_text_files_give_what_evaluate_table_does(tmp_path):
     assert_same(report, fm.evaluate_table(tmp_path, "y", "p", METRICS, window="3d", **options))
 
 
+def test_a_window_reads_dates_in_the_format_of_their_table():
+    def written_as(layout):
+        rows = FRAME.assign(day=FRAME["day"].dt.strftime(layout))
+        options = {"sample_weight": "w", "by": KEYS, "time_format": layout}
+        return fm.Accumulator(METRICS).update_table(rows, "y", "p", **options)
+
+    total = sum([fm.Accumulator(METRICS), written_as("%Y-%d-%m")])
+    np.testing.assert_equal(total.result(by="day", window="3d").n, expected("day", window="3d").n)
+    with pytest.raises(ValueError, match="text in several formats"):
+        (total + written_as("%d%m%y")).result(window="3d")
+
+
 def test_bins_in_tables():
     by, total = [fm.bins("day", "2d"), fm.bins("p", [1])], fm.Accumulator(METRICS)
     for part in range(2):
