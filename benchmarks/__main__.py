@@ -21,6 +21,7 @@ from benchmarks import (
     processes,
     scaling,
     shapes,
+    slices,
     start_up,
     streams,
 )
@@ -36,6 +37,7 @@ PARTS = (
     "streams",
     "files",
     "intervals",
+    "slices",
     "start",
     "processes",
     "dask",
@@ -86,6 +88,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         files.report(*effort)
     if "intervals" in options.only:
         intervals.report(*effort, options.trials)
+    if "slices" in options.only:
+        slices.report(*effort, max(options.trials // 10, 1))
     if "start" in options.only:
         start_up.report(options.rounds)
     if "processes" in options.only:

@@ -6,6 +6,7 @@ from fastmetrics._api.chunks import evaluate_chunks
 from fastmetrics._api.compare import compare, compare_table
 from fastmetrics._api.comparison import Comparison, Interval
 from fastmetrics._api.evaluate import evaluate
+from fastmetrics._api.find_slices import find_slices
 from fastmetrics._api.history import History
 from fastmetrics._api.patch import patch_sklearn, unpatch_sklearn
 from fastmetrics._api.plot import plot
@@ -60,6 +61,7 @@ __all__ = [
     "evaluate_chunks",
     "evaluate_table",
     "explained_variance_score",
+    "find_slices",
     "get_metric_names",
     "get_num_threads",
     "get_scorer",

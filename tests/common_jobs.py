@@ -109,6 +109,9 @@ def tables(y, p, w):
     pyarrow.parquet.write_table(table, "rows.parquet")
     for source, by in itertools.product([table, "rows.csv", "rows.parquet"], [None, "shop"]):
         fm.evaluate_table(source, "y", "p", METRICS, sample_weight=weight, by=by)
+    for metric in ("mae", "rmse", "mape", "pinball@0.9"):
+        fm.find_slices(table, "y", "p", ["shop", "y"], metric, sample_weight=weight)
+    fm.evaluate_table("rows.parquet", "y", "p", "mae", by=fm.bins("p", 10))
     fm.compare_table("rows.parquet", "y", ["p", "w"], sample_weight=weight)
 
 

@@ -15,7 +15,7 @@ def test_the_tables_and_the_chart(tmp_path, capsys):
     main([*effort, "--chart", str(chart), "--only", *parts])
     tables = capsys.readouterr().out
     assert all(f"| {case.name} |" in tables for case in CASES)
-    assert tables.count("\n## ") == 18
+    assert tables.count("\n## ") == 20
     assert "<svg" in chart.read_text()
 
 

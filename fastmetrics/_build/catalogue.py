@@ -24,6 +24,7 @@ from fastmetrics._metrics.names import example_metrics
 from fastmetrics._quantiles.bracket import Bracket
 from fastmetrics._quantiles.radix import Histogram
 from fastmetrics._quantiles.runs import copy_kernel
+from fastmetrics._slices.losses import loss_kernel, summed_loss
 from fastmetrics._statistics.columns import Form
 from fastmetrics._statistics.fingerprint import Fingerprint
 from fastmetrics._statistics.grouped_moments import make_row_adder
@@ -91,6 +92,8 @@ def common_kernels() -> dict[str, Kernel]:
     for aggregate, weighted in itertools.product(aggregates, (False, True)):
         if not isinstance(aggregate, Summary):
             copy_kernel(aggregate.row_function, weighted)
+    for loss in filter(None, map(summed_loss, metrics)):
+        loss_kernel(loss.row_function)
     for column in filter(None, map(derived_column_of, aggregates)):
         column.derive()
     Form((0.5,)).point.derive()

@@ -80,7 +80,10 @@ class Codes(NamedTuple):
 
     def renumbered(self, new_ids: Integers, size: int) -> "Codes":
         """Return the same rows with group g in group `new_ids[g]`, of `size` groups."""
-        return Codes(self.to_array(), size, ranks=new_ids.astype(np.uint32), edges=self.edges)
+        if (new_ids == np.arange(len(new_ids))).all():
+            return self._replace(size=size)
+        ranks = new_ids.take(self.ranks, mode="clip") if len(self.ranks) else new_ids
+        return self._replace(size=size, ranks=ranks.astype(np.uint32))
 
     def paired_with(self, other: "Codes") -> NDArray[Any]:
         """Return for each row its id here times `other.size`, plus its id in `other`."""
@@ -101,11 +104,14 @@ class Codes(NamedTuple):
         for_each_tile(fill, len(pairs))
         return pairs
 
-    def per_row(self) -> Words:
+    def per_row(self, out: Words | None = None) -> Words:
         """Return an array with the group id of each row, expanding any runs."""
-        return (
-            self.to_array() if self.edges is None else self.to_array().repeat(np.diff(self.edges))
-        )
+        if self.edges is None:
+            return self.to_array(out)
+        ids = self.to_array().repeat(np.diff(self.edges))
+        if out is not None:
+            out[:] = ids
+        return ids
 
 
 @subroutine

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -61,7 +62,7 @@ class Partitions:
 def _read_batches(
     to_batch: Callable[[TableBatch], Batch], read: ReadColumns, number: int, data: Any
 ) -> Iterator[Batch]:
-    return map(to_batch, read(number, data))
+    return (replace(to_batch(table), partition=number) for table in read(number, data))
 
 
 def _read_pandas(wanted: Wanted, number: int, frame: Any) -> Iterator[TableBatch]:

@@ -58,6 +58,7 @@ class Batch:
     is_whole_source: bool = False
     only_model: int | None = None  # if the others are measured apart
     largest_weight: float = 0.0  # in the whole source, where that is known beforehand
+    partition: int = 0  # the number of the Dask or Spark partition that has these rows
     _row_counts: tuple[int, int] | None = field(default=None, init=False)
 
     @property

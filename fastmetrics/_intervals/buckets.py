@@ -215,7 +215,9 @@ class _Assigner:
         self, batch: Batch, index: GroupIndex, starts: Integers, group_rows: Integers
     ) -> tuple[Codes, Integers]:
         """Return each grouped row's bucket, and the buckets' labels. Count it in `group_rows`."""
-        groups, ranks = group_of_rows(batch, index), np.empty(batch.chunk.rows, np.int64)
+        assert batch.keys
+        groups = group_of_rows(batch.keys, batch.chunk.span, index)
+        ranks = np.empty(batch.chunk.rows, np.int64)
         cuts = threads.slices_for_threads(len(groups))
         # The padding keeps each task's counts off its neighbour's cache lines.
         counts = np.zeros((len(cuts) + 1, len(index) + 2 * LINE), np.int64)[:, : len(index)]
@@ -304,13 +306,12 @@ def _find_runs(
         ranks[i] = latest[groups[i]] = run
 
 
-def group_of_rows(batch: Batch, index: GroupIndex) -> Words:
+def group_of_rows(keys: Keys, span: range, index: GroupIndex, out: Words | None = None) -> Words:
     """Return the id of each row's group in the index of an earlier read."""
-    assert batch.keys
-    codes, present = batch.keys.encode(batch.chunk.span)
+    codes, present = keys.encode(span)
     if (ids := index.find(present)).min() < 0:
         raise _groups_changed()
-    return codes.renumbered(ids, len(index)).per_row()
+    return codes.renumbered(ids, len(index)).per_row(out)
 
 
 def _groups_changed() -> ValueError:

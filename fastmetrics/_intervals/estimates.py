@@ -10,7 +10,7 @@ from fastmetrics._intervals.dependence import Blocks, widening
 from fastmetrics._statistics.arithmetic import Floats
 
 UNDEFINED = "the score is undefined"
-_FEWEST_UNITS = 8
+FEWEST_UNITS = 8
 _FEWEST_IN_TAIL = 2  # resamples
 
 
@@ -53,8 +53,8 @@ def percentiles_for(
     between them widens the interval, as far as the resamples reach.
     """
     counted = "blocks" if blocks.are_merged else units
-    if not worth >= _FEWEST_UNITS:
-        return Percentiles(note=f"too few {counted}: it takes about {_FEWEST_UNITS} of like weight")
+    if not worth >= FEWEST_UNITS:
+        return Percentiles(note=f"too few {counted}: it takes about {FEWEST_UNITS} of like weight")
     tail = resampling.tail_share(confidence, worth)
     if tail * resampling.MOST_RESAMPLES < 1:
         return Percentiles(note=f"too few {counted} for so high a confidence")

@@ -83,15 +83,20 @@ def tail_share(confidence: float, count: float, widening: float = 1.0) -> float:
     The interval is made wider by the factor `widening`.
 
     Plain percentiles are too narrow for few buckets, as the normal is beside Student's t. This is
-    Hesterberg's expansion, with the t quantile from its series in 1 / degrees of freedom.
+    Hesterberg's expansion.
     """
-    z, inverse = NormalDist().inv_cdf(0.5 + confidence / 2), 1 / (count - 1)
-    t = z + inverse * (
+    t = student_quantile(NormalDist().inv_cdf(0.5 + confidence / 2), count - 1)
+    return math.erfc(widening * t * math.sqrt(count / (count - 1) / 2)) / 2
+
+
+def student_quantile(z: float, freedom: float) -> float:
+    """Return the quantile of Student's t where the normal has z, by its series in 1 / freedom."""
+    inverse = 1 / freedom
+    return z + inverse * (
         (z**3 + z) / 4
         + inverse * (5 * z**5 + 16 * z**3 + 3 * z) / 96
         + inverse**2 * (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
     )
-    return math.erfc(widening * t * math.sqrt(count * inverse / 2)) / 2
 
 
 def resamples_for(tail: float) -> int:

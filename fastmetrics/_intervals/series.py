@@ -34,10 +34,11 @@ def resampling_units(
         return units
     parts, first_row = [], 0
     for batch in source.batches():
+        assert batch.keys
         positions = np.arange(first_row, first_row + batch.chunk.rows, dtype=np.int64)
         numbers, owners = (
             unit_of_rows(batch, positions, options),
-            series[group_of_rows(batch, index)],
+            series[group_of_rows(batch.keys, batch.chunk.span, index)],
         )
         parts.append((owners[has_score[owners]], numbers[has_score[owners]]))
         first_row += batch.chunk.rows

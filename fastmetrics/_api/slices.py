@@ -1,0 +1,199 @@
+"""`Slices`: the result of `find_slices`, with its conversions and its printed form."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from fastmetrics._api.display import (
+    Table,
+    format_level,
+    format_number,
+    format_rows,
+    parts_as_html,
+    parts_as_text,
+)
+from fastmetrics._api.frames import to_arrow, to_pandas
+from fastmetrics._api.report import strict
+from fastmetrics._errors import require
+from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.labels import LabelType
+from fastmetrics._intervals.estimates import FEWEST_UNITS
+from fastmetrics._jit import guard
+from fastmetrics._slices.search import Findings
+from fastmetrics._slices.selection import MOST_TURNED_DOWN
+
+
+class Slice(NamedTuple):
+    """Some rows in which a model does worse than in the others.
+
+    With two models, `value` and `rest` are the second's score less the first's.
+    """
+
+    where: dict[str, Any]  # the label that its rows have, in each of a few columns
+    n: int  # its rows
+    value: float  # the score on those
+    rest: float  # the score on all other rows
+    low: float  # with `high`, the bounds of `value - rest`
+    high: float
+
+
+class Slices(Sequence[Slice]):
+    """The slices that `find_slices` has found, highest first. It is empty if there were none.
+
+    Attributes
+    ----------
+    metric : str
+    models : list
+        The name of the model, or those of the baseline and the other.
+    n, n_omitted : int
+        The rows that were scored, and those that were left out.
+    overall : float
+        The value on all rows.
+    searched : int
+        How many slices were searched.
+    confidence : float
+        The chance that the bounds of all the searched slices hold together.
+    """
+
+    def __init__(
+        self,
+        findings: Findings,
+        labels: Sequence[GroupIndex],
+        metric: str,
+        models: list[Hashable],
+        confidence: float,
+        rows: int,
+    ) -> None:
+        self.metric, self.models, self.confidence = metric, models, confidence
+        self.n, self.n_omitted = findings.n, rows - findings.n
+        self.overall, self.searched, self._findings = findings.overall, findings.searched, findings
+        self._types = {index.names[0]: index.types[0] for index in labels}
+        self._slices = [
+            Slice({labels[k].names[0]: labels[k].label(id_) for k, id_ in each[0]}, *each[1:])
+            for each in findings.listed
+        ]
+
+    @overload
+    def __getitem__(self, position: int) -> Slice: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> list[Slice]: ...
+
+    def __getitem__(self, position: int | slice) -> Slice | list[Slice]:
+        return self._slices[position]
+
+    def __len__(self) -> int:
+        return len(self._slices)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values for strict JSON."""
+        slices = [
+            {name: strict(value) for name, value in each._asdict().items()}
+            | {"where": {k: self._types[k].each("as_json", [v])[0] for k, v in each.where.items()}}
+            for each in self
+        ]
+        names = "metric", "models", "confidence", "n", "n_omitted", "overall", "searched"
+        return {name: strict(getattr(self, name)) for name in names} | {
+            "slices": slices,
+            "notes": notes(self),
+        }
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each slice, whose conditions are given as text."""
+        return to_pandas(columns(self), "Slices.to_pandas")
+
+    def to_polars(self) -> Any:
+        """Return the table of `to_pandas`, as a Polars DataFrame."""
+        polars = require("polars", "Slices.to_polars")
+        return polars.DataFrame(columns(self), schema_overrides={"slice": polars.String})
+
+    def to_arrow(self) -> Any:
+        """Return the table of `to_pandas`, as a pyarrow Table."""
+        names = require("pyarrow", "Slices.to_arrow").array(describe(self), "string")
+        return to_arrow(columns(self) | {"slice": names}, "Slices.to_arrow")
+
+    def plot(self) -> Any:
+        """Draw each slice's score beside that of the other rows, as a matplotlib Figure."""
+        require("matplotlib", "Slices.plot")
+        with guard.importing():
+            from fastmetrics._plot.slices import Mark, draw
+
+        marks = [Mark(name, *each[1:]) for name, each in zip(describe(self), self, strict=True)]
+        whole = self.n, self.overall, self.confidence
+        return draw(marks, self.metric, self.models, *whole, notes(self))
+
+    def __repr__(self) -> str:
+        return parts_as_text(self._parts())
+
+    def _repr_html_(self) -> str:
+        return parts_as_html(self._parts())
+
+    def _parts(self) -> list[Table | str]:
+        return [display(self), *notes(self)] if self else [*notes(self)]
+
+
+def _condition(name: str, label: Any, label_type: LabelType) -> str:
+    if label is None:
+        return f"{name} is missing"
+    text = label_type.rules.as_text(label)
+    if label_type.period:
+        return f"{name} in {label_type.period} from {text}"
+    return f"{name} {'in' if label_type.edges is not None else '='} {text}"
+
+
+def describe(slices: Slices) -> list[str]:
+    """Return each slice's conditions as text."""
+    return [
+        ", ".join(
+            _condition(name, label, slices._types[name]) for name, label in each.where.items()
+        )
+        for each in slices
+    ]
+
+
+def columns(slices: Slices) -> dict[str, Any]:
+    """Return the slices as the columns of a table."""
+    table: dict[str, Any] = {"slice": describe(slices)}
+    for name in Slice._fields[1:]:
+        dtype = np.int64 if name == "n" else np.float64
+        table[name] = np.array([getattr(each, name) for each in slices], dtype)
+    return table
+
+
+def display(slices: Slices) -> Table:
+    """Lay the slices out for people."""
+    rows = [
+        [name, *map(format_number, each[1:])]
+        for name, each in zip(describe(slices), slices, strict=True)
+    ]
+    return Table([["slice", *Slice._fields[1:]], *rows], 1)
+
+
+def notes(slices: Slices) -> list[str]:
+    """Return the sentences that say what was searched, and what was found."""
+    findings, (first, *second) = slices._findings, slices.models
+    subject = f"{second[0]} less that of {first}" if second else first
+    sentences = [
+        f"The {slices.metric} of {subject} is {format_number(slices.overall)} on all "
+        f"{format_rows(slices.n, slices.n_omitted)}. Slices searched: {slices.searched:,}."
+    ]
+    if slices:
+        level = format_level(slices.confidence)
+        sentences.append(
+            f"low and high bound value - rest, with {level} confidence for all at once."
+        )
+    else:
+        sentences.append("Nothing was found: no slice is worse than the rest beyond chance.")
+    if count := findings.with_few_units:
+        sentences.append(
+            f"Not tested: {count:,} slice(s) that lie in fewer than about {FEWEST_UNITS} clusters or "
+            "blocks, or leave fewer for the rest."
+        )
+    if count := findings.with_correlated_runs:
+        sentences.append(
+            f"Left out: {count:,} slice(s) that could be chance, as neighbouring rows are correlated."
+        )
+    if findings.was_cut_short:
+        sentences.append(f"The search stopped once it had turned down {MOST_TURNED_DOWN:,} slices.")
+    return sentences

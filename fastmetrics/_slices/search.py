@@ -1,0 +1,83 @@
+"""The search: add up all slices, choose those that explain the errors, and rank them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmetrics._engine.jobs import rows_changed
+from fastmetrics._engine.metric import Metric
+from fastmetrics._engine.stream import Stream
+from fastmetrics._slices.chance import GapTest
+from fastmetrics._slices.layers import Listed
+from fastmetrics._slices.losses import ROWS, WEIGHT, Scoring
+from fastmetrics._slices.reading import BY_ROW, SliceRead
+from fastmetrics._slices.selection import Selection, highest_first
+from fastmetrics._statistics.arithmetic import Floats
+
+
+class Findings(NamedTuple):
+    """What a search has found."""
+
+    listed: list[Listed]
+    n: int
+    overall: float
+    searched: int
+    with_few_units: int  # the slices that had too few clusters or blocks to be tested
+    with_correlated_runs: int  # those that were turned down only since rows are correlated
+    was_cut_short: bool
+
+
+@np.errstate(all="ignore")  # a slice, or its rest, may have no weight
+def search(
+    source: Stream, first: SliceRead, metric: Metric, models: int, min_rows: int, top: int
+) -> Findings:
+    """List at most `top` slices of a source, starting with a read that has no guesses.
+
+    A slice may rank high only because it overlaps others, even ones that rank below it. So slices
+    are chosen by their scores among the rows that are left, and only then put in order of rank.
+    """
+    first_result = _run(source, first)
+    all_rows, sums = first_result[1][0].sum(axis=0), first.tables.by_slice(first_result[0][0])
+    total = all_rows[BY_ROW].sum(axis=0)
+    if not total[WEIGHT]:
+        raise ValueError("No row has a weight, a true value and both predictions.")
+    is_searched = (sums[:, ROWS] >= min_rows) & first.tables.are_distinct(sums)
+    scoring, searched = Scoring.near(metric, models, total), int(is_searched.sum())
+    test, scores = (
+        GapTest(scoring, first.reader.options, searched),
+        scoring.rank_scores(sums, total),
+    )
+
+    def completed(selection: Selection) -> Selection:
+        selection.decide(first, *first_result)
+        while read := selection.next_read(first):
+            selection.decide(read, *_run(source, read, total[ROWS]))
+        return selection
+
+    numbers = np.flatnonzero(is_searched & (scores > test.least_score(all_rows)))
+    chosen = completed(Selection(test, numbers, sums[numbers], top))
+    listed = chosen.listed
+    numbers = np.array([first.tables.number(each.conditions) for each in listed], np.int64)
+    ranked = numbers[highest_first(scores[numbers])]
+    if (ranked != numbers).any():  # each must then pass again, without the rows of those above it
+        listed = completed(Selection(test, ranked, sums[ranked], top, in_order=True)).listed
+    failed = [gap for gap in chosen.turned_down if not gap.is_beyond_chance]
+    return Findings(
+        listed,
+        int(total[ROWS]),
+        float(scoring.value(total)),
+        searched,
+        sum(gap.has_few_units for gap in failed),
+        sum(gap.has_correlated_runs for gap in failed),
+        chosen.was_cut_short,
+    )
+
+
+def _run(source: Stream, read: SliceRead, rows: float | None = None) -> tuple[Floats, Floats]:
+    """Make a read, and check that it scored so many rows, which the survey found to be finite."""
+    if (result := source.run(read)) is None or not np.isfinite(result.values).all():
+        raise rows_changed()
+    tables, by_bucket = read.split(result.values)
+    if rows not in (None, by_bucket[0, :, BY_ROW, :, ROWS].sum()):
+        raise rows_changed()
+    return tables, by_bucket

@@ -1,0 +1,118 @@
+"""Choosing slices one by one, each among the rows that the earlier ones leave.
+
+A slice must be worse than all other rows beyond chance; and it must still be so once the rows of
+the slices chosen before it are taken out. That could take a read for each slice that is chosen.
+Instead, a read guesses which will be chosen next, and puts their rows in layers of their own. It
+then serves for as long as the guesses hold.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmetrics._slices.chance import Gap, GapTest
+from fastmetrics._slices.layers import Layers, Listed
+from fastmetrics._slices.losses import FIELDS
+from fastmetrics._slices.reading import BY_ROW, SliceRead
+from fastmetrics._slices.survey import MOST_CELLS
+from fastmetrics._slices.tables import Conditions
+from fastmetrics._statistics.arithmetic import Floats, Integers
+
+MOST_TURNED_DOWN = 1000  # by the full test, after which a selection stops
+_MOST_GUESSES, _MOST_TESTED = 10, 128  # in one read
+_MOST_CONSIDERED = 2000  # for those
+
+
+def highest_first(scores: Floats) -> Integers:
+    """Return the order of positive scores. Those that differ only by rounding keep their places."""
+    return np.argsort(-(scores / scores.max(initial=0)).astype(np.float32), kind="stable")
+
+
+def _is_echo(conditions: Conditions, other: Conditions) -> bool:
+    """Return whether two slices share a condition, and may share rows."""
+    labels = dict(other)
+    shared = [labels[column] == label for column, label in conditions if column in labels]
+    return bool(shared) and all(shared)
+
+
+class Selection:
+    """Chooses at most `top` of some slices, given their numbers and their sums.
+
+    The next is the one that scores highest among the rows that are left; or with `in_order`, the
+    next that is given. `decide` must be called for the first read, and for each `next_read`.
+    """
+
+    def __init__(
+        self, test: GapTest, numbers: Integers, sums: Floats, top: int, in_order: bool = False
+    ) -> None:
+        self.listed: list[Listed] = []
+        self.turned_down: list[Gap] = []  # the gap of each, among all rows
+        self._test, self._top, self._in_order = test, top, in_order
+        self._numbers, self._sums = numbers, sums  # of the undecided, without any listed rows
+        self._expected: list[Conditions] = []  # to be chosen next, as far as the last read shows
+        self._echoes: list[Conditions] = []  # of those, which have their turn if those fail
+        self._gaps: dict[Conditions, Gap] = {}  # among all rows, of the slices tested so far
+
+    @property
+    def was_cut_short(self) -> bool:
+        return bool(self._expected) and len(self.turned_down) >= MOST_TURNED_DOWN
+
+    def next_read(self, first: SliceRead) -> SliceRead | None:
+        """Return a read like the first, for the slices that are expected next. None is the end."""
+        if not self._expected or self.was_cut_short:
+            return None
+        fitting = max(MOST_CELLS * FIELDS // first.tables.size, 1)
+        guesses = self._expected[: min(self._top - len(self.listed), _MOST_GUESSES, fitting)]
+        # Any others can only be turned down, which is worth their time once some have been.
+        count = min(len(guesses) + 8 * len(self.turned_down), _MOST_TESTED)
+        untested = (each for each in self._echoes if each not in self._gaps)
+        tested = [*self._expected, *untested][:count]
+        listed = [each.conditions for each in self.listed]
+        return replace(first, listed=listed, guesses=guesses, tested=tested)
+
+    def decide(self, read: SliceRead, tables: Floats, by_bucket: Floats) -> None:
+        """Decide on slices in turn, for as long as a read's layers allow; then only expect them."""
+        layers, sums = Layers(self._test, read, by_bucket), self._sums
+        is_unseen, is_undecided = np.ones((2, len(sums)), bool)
+        taken_out: list[Conditions] = []  # the guesses that have passed
+        left_in: list[Conditions] = []  # any others that have passed, or may
+        self._expected, self._echoes = [], []
+        queue = self._queue(sums, is_unseen, layers.rows_left([]))
+        while len(self.listed) < self._top and len(self._expected) < _MOST_TESTED and queue:
+            place = queue.pop()
+            conditions, is_unseen[place] = read.tables.conditions(self._numbers[place]), False
+            if conditions in read.tested:
+                gap = self._gaps[conditions] = self._gaps.get(conditions) or layers.gap(conditions)
+                if not (
+                    gap.is_beyond_chance and layers.gap(conditions, taken_out).is_beyond_chance
+                ):
+                    if not (self._expected and gap.is_beyond_chance):  # else it may pass yet
+                        is_undecided[place] = False
+                        self.turned_down.append(gap)
+                    continue
+            if any(_is_echo(conditions, other) for other in left_in):
+                self._echoes.append(conditions)
+                continue
+            is_next_layer = conditions in read.guesses[len(taken_out) :][:1]
+            if conditions in read.guesses:
+                table = tables[read.guesses.index(conditions)]
+                sums = sums - read.tables.by_slice(table)[self._numbers]
+                taken_out.append(conditions)
+                queue = self._queue(sums, is_unseen, layers.rows_left(taken_out))
+            else:
+                left_in.append(conditions)
+            if is_next_layer and not self._expected:
+                self.listed.append(layers.listed(conditions, gap))
+                self._sums, is_undecided[place] = sums, False
+            else:
+                self._expected.append(conditions)
+        self._numbers, self._sums = self._numbers[is_undecided], self._sums[is_undecided]
+
+    def _queue(self, sums: Floats, is_unseen: NDArray[np.bool_], left: Floats) -> list[int]:
+        """Return the places of the unseen slices that have any chance, with the next one last."""
+        scores = self._test.scoring.rank_scores(sums, left[BY_ROW].sum(axis=0))
+        places = np.flatnonzero(is_unseen & (scores > self._test.least_score(left)))
+        places = places if self._in_order else places[highest_first(scores[places])]
+        queue: list[int] = places[:_MOST_CONSIDERED][::-1].tolist()
+        return queue
