@@ -93,6 +93,15 @@ class Keys:
         keys._declared, keys._binned = self._declared[kept], self._binned[kept]
         return keys
 
+    def categorical(self) -> frozenset[str]:
+        """Return the names of the columns whose type says that they hold categories."""
+        return frozenset(
+            name
+            for name, column in zip(self.names, self._columns, strict=True)
+            if is_instance(column, "pandas", "Categorical")
+            or is_instance(getattr(column, "type", None), "pyarrow", "DictionaryType")
+        )
+
     def whole_numbers(self, span: range) -> Integers | None:
         """Return the labels of a span of rows if they are one NumPy array of integers, or None."""
         column, *others = self._columns
