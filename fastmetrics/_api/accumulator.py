@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from fastmetrics._api.history import History
     from fastmetrics._api.reading import ColumnNames, KeyColumns
     from fastmetrics._io.columns import Name
-    from fastmetrics._sources.roles import Roles
 
 
 @public
@@ -148,7 +147,6 @@ class Accumulator:
         roles = table.roles_of_one_model(
             function, self._asked, y_true, y_pred, sample_weight, by, predictions
         )
-        _refuse_counts(roles)
         reader, earlier = self._reader, self._progress
         if not earlier.rows:
             reader, earlier = ChunkReader(for_predictions(self._asked, form_of(y_pred))), Progress()
@@ -275,15 +273,6 @@ class Accumulator:
     def __repr__(self) -> str:
         metrics = printable(", ".join(self._reader.query.metrics))
         return f"<Accumulator of {metrics}: {self._progress.rows:,} rows>"
-
-
-def _refuse_counts(roles: "Roles") -> None:
-    """Raise ValueError if a table's key is a count of bins, whose edges later rows would move."""
-    with guard.importing():
-        from fastmetrics._groups.binning import Count, count_refusal
-    for key in roles.by:
-        if isinstance(rule := getattr(key, "rule", None), Count):
-            raise count_refusal("Accumulator takes its rows a part at a time", str(key), rule)
 
 
 def _in_any_order(option: str, value: Any) -> Any:

@@ -83,7 +83,7 @@ class Window(NamedTuple):
         others = [other for other in range(len(index.names)) if other != key]
         series = (index.select(others)[1] if others else 0) * (len(distinct) + 1)
         lasts, firsts = (series + each[index.codes[key]] for each in (last_ranks, first_ranks))
-        order = lasts.argsort(kind="stable")
+        order = lasts.argsort()
         lasts = lasts[order]
         starts, ends = lasts.searchsorted(firsts[order]), lasts.searchsorted(lasts, "right")
         return index, Windows(order, starts, ends)

@@ -57,7 +57,7 @@ class Progress(NamedTuple):
         """How the dates in text keys are written. Raises ValueError if the tables differ in it."""
         if len(self.time_formats) > 1:
             raise ValueError(
-                f"The dates of these rows are text in several formats, {sorted(self.time_formats)}, "
+                f"The dates here are text in several formats, {sorted(self.time_formats)}, "
                 'so a window cannot read them. Add the tables by fastmetrics.bins(column, "1d").'
             )
         return min(self.time_formats, default=None)
