@@ -187,12 +187,12 @@ def notes(slices: Slices) -> list[str]:
         sentences.append("Nothing was found: no slice is worse than the rest beyond chance.")
     if count := findings.with_few_units:
         sentences.append(
-            f"Not tested: {count:,} slice(s) that lie in fewer than about {FEWEST_UNITS} clusters or "
-            "blocks, or leave fewer for the rest."
+            f"Not tested: {count:,} slice(s) that lie in fewer than about {FEWEST_UNITS} clusters "
+            "or blocks, or leave fewer for the rest."
         )
     if count := findings.with_correlated_runs:
         sentences.append(
-            f"Left out: {count:,} slice(s) that could be chance, as neighbouring rows are correlated."
+            f"Left out: {count:,} slice(s) that may be chance, as neighbouring rows are correlated."
         )
     if findings.was_cut_short:
         sentences.append(f"The search stopped once it had turned down {MOST_TURNED_DOWN:,} slices.")

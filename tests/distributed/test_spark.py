@@ -16,6 +16,7 @@ from benchmarks import clusters
 from fastmetrics._distributed import cluster
 from fastmetrics._quantiles.buffer import Budget
 from tests.helpers import EVERY_NAME, assert_same, manual
+from tests.slices.helpers import FEATURES, assert_same_slices, noise, planted
 
 pytest.importorskip("pyspark", reason="`nox -s spark` installs Spark")
 
@@ -215,13 +216,6 @@ def test_keys_of_two_types_in_spark(spark):
         scored((1, 2), (3, 4), nan_policy="omit")
 
 
-# It stops Spark's session, so must come last.
-def test_the_benchmark_runs(spark, capsys):
-    """It comes last, since it stops the session."""
-    clusters.report_spark(4000, patience=300)
-    assert "x as fast (at least 1" in capsys.readouterr().out
-
-
 def test_bins(spark):
     columns = ["sin(id) as y", "cos(id) as p", "timestamp_seconds(id * 997) as ts"]
     frame = spark.range(3000, numPartitions=3).selectExpr(*columns)
@@ -229,3 +223,27 @@ def test_bins(spark):
     expected = fm.evaluate_table(frame.toArrow(), *arguments, by=by)
     assert len(expected.groups) == 24
     assert_same(fm.evaluate_table(frame, *arguments, by=by), expected)
+
+
+def test_windows_and_an_accumulator(spark):
+    day = "date_add(date'2024-01-01', cast(id % 5 as int)) as day"
+    columns = [day, "id % 2 as shop", "sin(id) as y", "cos(3 * id) as p"]
+    frame = spark.range(400_000, numPartitions=2).selectExpr(*columns)
+    metrics, by = ["rmse", "medae", "d2_pinball"], ["shop", "day"]
+    expected = fm.evaluate_table(frame.toArrow(), "y", "p", metrics, by=by, window="3d")
+    assert_same(fm.evaluate_table(frame, "y", "p", metrics, by=by, window="3d"), expected)
+    total = fm.Accumulator(metrics).update_table(frame, "y", "p", by=by)
+    assert_same(total.result(window="3d"), expected)
+
+
+def test_slices(spark):
+    table = planted().assign(size=RANDOM.random(30_000), old=noise().p)
+    frame, over = spark.createDataFrame(pa.table(table)), [*FEATURES, "size"]
+    expected = fm.find_slices(table, "y", ["old", "p"], over)
+    assert_same_slices(fm.find_slices(frame, "y", ["old", "p"], over), expected)
+
+
+def test_the_benchmark_runs(spark, capsys):
+    """It comes last, since it stops the session."""
+    clusters.report_spark(4000, patience=300)
+    assert "x as fast (at least 1" in capsys.readouterr().out
