@@ -370,7 +370,7 @@ class LabelType(NamedTuple):
 
 
 NUMBERS, TEXT, WRITTEN = LabelType(_Number.name), LabelType(_Text.name), LabelType(_Written.name)
-_PLAIN_ALREADY = {str: TEXT, int: NUMBERS}
+_PLAIN_ALREADY = {str: TEXT, int: NUMBERS, datetime.date: LabelType(_Date.name)}
 
 
 def together(key: str, types: Iterable[LabelType]) -> LabelType:
