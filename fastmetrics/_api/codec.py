@@ -106,6 +106,8 @@ def encode(query: Query, own_metrics: list[OwnMetric], progress: Progress) -> by
         naming = progress.naming
         outputs = naming.outputs and [naming.outputs[0], naming.output_names]
         header["names"] = {"outputs": outputs, "key": naming.key, "lost": naming.is_lost}
+        if progress.time_formats:
+            header["time_formats"] = sorted(progress.time_formats)
 
     text = json.dumps(header, separators=(",", ":")).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]
@@ -175,7 +177,10 @@ def decode(
         if header["totals"] is not None:
             state = _state(for_predictions(query, form), reader, **header["totals"])
             naming = _naming(**header["names"]) if version >= 4 else Naming(is_lost=True)
-            progress = Progress((state,), int(state.row_counts[:, SEEN].sum()), naming)
+            formats = header.get("time_formats", [])
+            _require(type(formats) is list and {*map(type, formats)} <= {str}, "a format of times")
+            rows = int(state.row_counts[:, SEEN].sum())
+            progress = Progress((state,), rows, naming, frozenset(formats))
         _require(not reader.left, "its length")
     return (
         query,

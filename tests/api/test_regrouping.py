@@ -163,6 +163,7 @@ def test_a_window_reads_dates_in_the_format_of_their_table():
         return fm.Accumulator(METRICS).update_table(rows, "y", "p", **options)
 
     total = sum([fm.Accumulator(METRICS), written_as("%Y-%d-%m")])
+    total = fm.Accumulator.from_bytes(total.to_bytes())
     np.testing.assert_equal(total.result(by="day", window="3d").n, expected("day", window="3d").n)
     with pytest.raises(ValueError, match="text in several formats"):
         (total + written_as("%d%m%y")).result(window="3d")
