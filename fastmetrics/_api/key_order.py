@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._groups.dates import DateReader
+from fastmetrics._groups.dates import DateReader, read_dates
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.labels import NUMERAL, Label, LabelType
-from fastmetrics._groups.levels import _BIN, Level, level_order
+from fastmetrics._groups.levels import BIN, Level, level_order
 from fastmetrics._groups.texts import unpack
 from fastmetrics._statistics.arithmetic import Integers
 
@@ -39,7 +39,7 @@ def are_ordered_categories(label_type: LabelType, level: Level) -> bool:
 
     def are_bins(labels: Level) -> bool:
         texts = [label for label in unpack(labels).tolist() if label is not None]
-        return bool(texts) and all(type(text) is str and _BIN.fullmatch(text) for text in texts)
+        return bool(texts) and all(type(text) is str and BIN.fullmatch(text) for text in texts)
 
     return are_bins(level[:2]) and are_bins(level)
 
@@ -75,11 +75,7 @@ def _values(level: Level) -> list[Any] | None:
         return labels
     if all(map(NUMERAL.fullmatch, labels)):
         return [float(label.replace(",", ".")) for label in labels]
-    dates = DateReader()
-    dates.observe(labels)
-    times = [time[0] for time in map(dates.try_read, labels) if time]
-    are_comparable = len({time.tzinfo is None for time in times}) == 1
-    return times if are_comparable and len(times) == len(labels) else None
+    return read_dates(labels)
 
 
 def in_key_order(keys: list[SortedKey], groups: list[int]) -> list[int]:

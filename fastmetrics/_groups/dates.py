@@ -157,6 +157,20 @@ class DateReader:
         )
 
 
+def read_dates(texts: list[str | None]) -> list[datetime.datetime | None] | None:
+    """Read a whole column's distinct texts as times, leaving any None as it is.
+
+    Return None unless each has one reading, and all or none have a zone.
+    """
+    dates = DateReader()
+    dates.observe(texts)
+    read = {text: dates.try_read(text) for text in texts if text is not None}
+    times = {text: found[0] for text, found in read.items() if found}
+    if len(times) < len(read) or len({time.tzinfo is None for time in times.values()}) != 1:
+        return None
+    return [None if text is None else times[text] for text in texts]
+
+
 def _time_from(
     year: str,
     month: str,

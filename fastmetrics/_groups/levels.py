@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmetrics._cpu.tiles import copied, take
+from fastmetrics._groups.dates import DateReader, read_dates
 from fastmetrics._groups.distinct import of_array
 from fastmetrics._groups.factorising import object_array
 from fastmetrics._groups.hash_table import HashTable
@@ -28,7 +29,8 @@ from fastmetrics._statistics.arithmetic import Integers
 Level: TypeAlias = NDArray[Any]
 
 _FEW_LABELS = 256  # up to which a Python loop is quicker than several calls of NumPy
-_BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
+BIN = re.compile(rf"[(\[](-inf|{NUMERAL.pattern}), \S+[)\]]", re.ASCII)  # as `pandas.cut` writes
+_SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?", re.ASCII)  # ISO 8601
 
 
 def to_level(labels: Sequence[Label]) -> Level:
@@ -116,13 +118,13 @@ class LabelNumbering:
 def level_order(level: Level, label_type: LabelType, numerals: bool) -> Integers:
     """Return the order that sorts a level: by its ordered categories, or else by value.
 
-    A missing label comes last. With `numerals`, numbers written as text sort by their values.
+    A missing label comes last. With `numerals`, numbers and dates in text sort by their values.
     """
     if level.dtype == np.int64 and not label_type.orders:
         return level.argsort(kind="stable")
     if level.dtype.kind == "S" and not label_type.orders:
         sample = unpack(level[:2]).tolist()  # any label that is no bin or numeral rules those out
-        if _sort_keys(sample, numerals) is sample:
+        if _sort_keys(sample, numerals) is sample and not (numerals and _may_be_dates(sample)):
             return order_of_packed(level)
     labels = unpack(level).tolist()
     sort_keys: Sequence[Any]
@@ -140,15 +142,25 @@ def level_order(level: Level, label_type: LabelType, numerals: bool) -> Integers
 
 
 def _sort_keys(labels: list[Label], numerals: bool) -> Sequence[Any]:
-    """Return what labels sort by: their values if all are bins or numerals, or else themselves."""
-    for pattern in (_BIN, NUMERAL) if numerals else (_BIN,):
+    """Return what labels sort by: the values of bins, numerals or dates, or else themselves."""
+    for pattern in (BIN, NUMERAL) if numerals else (BIN,):
         if all(text is None or (type(text) is str and pattern.fullmatch(text)) for text in labels):
             lefts = (text and text[1:].split(", ")[0] for text in labels)
             return [
                 text and (decimal.Decimal(number.replace(",", ".")), text)
-                for number, text in zip(lefts if pattern is _BIN else labels, labels, strict=True)
+                for number, text in zip(lefts if pattern is BIN else labels, labels, strict=True)
             ]
+    if numerals and _may_be_dates(labels) and (times := read_dates(labels)):
+        return [text and (time, text) for time, text in zip(times, labels, strict=True)]
     return labels
+
+
+def _may_be_dates(labels: Sequence[Label]) -> bool:
+    """Return whether the first label is a date whose text would not sort in time order."""
+    first = next((label for label in labels if label is not None), None)
+    if type(first) is not str or _SORTS_AS_TEXT.fullmatch(first):
+        return False
+    return DateReader().has_zone(first) is not None
 
 
 def _sorted(labels: set[Label], numerals: bool) -> list[Label]:

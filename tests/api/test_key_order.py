@@ -47,6 +47,15 @@ def test_other_keys_stay_plain_columns():
     assert report.to_arrow()["k"].type == "string"
 
 
+@pytest.mark.parametrize("written", ["%d/%m/%Y", "%b %d %Y", "%Y-%m-%d"])
+@pytest.mark.parametrize("days", [40, 3000])
+def test_the_dates_of_a_table_are_in_time_order(written, days):
+    texts = pd.date_range("2026-01-01", periods=days).strftime(written).tolist()
+    frame = pd.DataFrame({"day": texts[::-1], "y": 1, "p": 2})
+    for source in (frame, io.BytesIO(frame.to_csv().encode())):
+        assert fm.evaluate_table(source, "y", "p", "mae", by="day").groups == texts
+
+
 def compared(labels, worse=()):
     """Compare two models in groups, in the given ones of which the second is far worse."""
     group = ROW % len(labels)
