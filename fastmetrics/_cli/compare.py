@@ -9,7 +9,8 @@ from fastmetrics._api.compare import compare_table
 from fastmetrics._api.comparison import columns
 from fastmetrics._api.options import to_query
 from fastmetrics._cli import forecasts, pictures, requirements, results
-from fastmetrics._cli.models import to_models
+from fastmetrics._cli.models import shared_arguments, to_models
+from fastmetrics._cli.keys import to_keys
 from fastmetrics._cli.outcome import Outcome
 from fastmetrics._cli.page import listed
 from fastmetrics._engine.state import derived_column_of
@@ -32,19 +33,9 @@ def run(options: argparse.Namespace) -> Outcome:
         options.true[0],
         models.columns,
         names,
-        sample_weight=options.weight,
-        cluster=options.cluster,
-        nan_policy=options.nan_policy,
-        progress=sys.stderr.isatty(),
-        delimiter=options.delimiter,
-        decimal=options.decimal,
-        encoding=options.encoding,
-        by=options.by,
-        block=options.block,
+        by=to_keys(options.by, options.bins),
         history=forecasts.history(options, to_query("fastmetrics compare", names)),
-        predictions=models.sources,
-        on=options.on,
-        time_format=options.time_format,
+        **shared_arguments(options, models),
     )
     baseline, *others = models.names
     subject = (

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
+from fastmetrics._cli.keys import to_keys
 from fastmetrics._engine.query import Query
 from fastmetrics._inputs.uncertain import Ensemble, Quantiles, checked_levels
 from fastmetrics._io import paths
@@ -35,7 +36,8 @@ def history(options: argparse.Namespace, query: Query) -> "History | None":
         return None
     if not scaled:
         raise ValueError("--history is for mase, rmsse and msis. Name one in --metrics.")
-    keys = [key for key in options.by or () if key != options.time]
+    unbinned = [key for key in to_keys(options.by, options.bins) or () if isinstance(key, str)]
+    keys = [key for key in unbinned if key != options.time]
     if not (keys or options.time or options.step == "rows"):
         raise ValueError(
             "The history may hold several series. Name their column with --by, or that of the "

@@ -1,11 +1,12 @@
-"""The flags that name several models: their columns, and any files that hold those."""
+"""The flags that `compare` and `slices` share: the models, and how their rows are read."""
 
 import argparse
 import glob
 import itertools
 import os
 import re
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 
 class Models(NamedTuple):
@@ -57,3 +58,13 @@ def to_models(options: argparse.Namespace) -> Models:
     ):
         raise ValueError("To compare several files, name each: --predictions NAME=FILE.")
     return Models(columns, sources)
+
+
+def shared_arguments(options: argparse.Namespace, models: Models) -> dict[str, Any]:
+    """Return the keyword arguments that `compare_table` and `find_slices` both take."""
+    same = ("cluster", "block", "nan_policy", "delimiter", "decimal", "encoding", "on", "time_format")
+    return {name: getattr(options, name) for name in same} | {
+        "sample_weight": options.weight,
+        "predictions": models.sources,
+        "progress": sys.stderr.isatty(),
+    }

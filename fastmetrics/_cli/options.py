@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
@@ -11,10 +12,13 @@ from fastmetrics._errors import printable, without_credentials
 
 FORMATS = ("table", "json", "csv", "html")
 
+AddArgument = Callable[..., argparse.Action]  # of a group of options
+
 _SCORE_EXAMPLES = """\
   fastmetrics score sales.csv --true sold --pred forecast --by store --nan-policy omit
   fastmetrics score "runs/*.parquet" --true y --pred p --metrics rmse,pinball@0.9 --format json
   cat test.csv.gz | fastmetrics score - --true y --pred p --require "rmse<=12.5"
+  fastmetrics score sales.csv --true sold --pred forecast --bins day=1d --window 28d --plot a.png
   fastmetrics score truth.npy pred.npy --plot errors.png
   fastmetrics score truth.npy pred.npy --axis 0 --metrics rmse,bias --format csv
   fastmetrics score test.csv --true y --pred p --by series --metrics mase --history train.csv
@@ -24,6 +28,10 @@ _SCORE_EXAMPLES = """\
 _COMPARE_EXAMPLES = """\
   fastmetrics compare sales.csv --true sold --pred old --pred new --cluster store
   fastmetrics compare sales.csv --true sold --pred old --pred new --by store --fail-if worse
+"""
+_SLICES_EXAMPLES = """\
+  fastmetrics slices sales.csv --true sold --pred old --over store --over price --metric rmse
+  fastmetrics slices sales.csv --true sold --pred old --pred new --over store --output slices.html
 """
 
 _METRICS = """\
@@ -38,9 +46,10 @@ _OF_UNCERTAIN = """\
   with --member:    crps  crps_fair  spread"""
 
 
-def _epilog(examples: str, gate: str) -> str:
+def _epilog(examples: str, gate: str | None = None) -> str:
     """Return the end of a help page: examples, and the exit statuses with the flag that gives 1."""
-    return f"examples:\n{examples}\nexit status: 0 done, 1 failed {gate}, 2 bad input or usage"
+    failed = f"1 failed {gate}, " if gate else ""
+    return f"examples:\n{examples}\nexit status: 0 done, {failed}2 bad input or usage"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -91,101 +100,69 @@ def _add_history_options(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
-    """Add the arguments of `score`, or with `comparing` those of `compare`, to a subcommand."""
+def _add_files(command: argparse.ArgumentParser, more: str = "") -> None:
+    """Add the input files to a subcommand. `more` ends their help."""
     files = "Parquet, Arrow IPC, JSON Lines, CSV or TSV (also .gz, .zst); a glob, folder or URI of "
     files += "them; or - for standard input"
-    npy = "" if comparing else ". Or two .npy files: true values, then predictions"
-    command.add_argument("files", nargs="+", metavar="FILE", help=files + npy)
+    command.add_argument("files", nargs="+", metavar="FILE", help=files + more)
 
-    add = command.add_argument_group("columns").add_argument
-    add("--true", action="append", required=comparing, metavar="COL", help="the true values")
-    predictions = (
-        "a model's predictions (repeatable; the first is the baseline)"
-        if comparing
-        else "the predictions"
-    )
-    add("--pred", action="append", required=comparing, metavar="COL", help=predictions)
-    if not comparing:
-        add(
-            "--quantile",
-            action="append",
-            type=_parse_quantile,
-            metavar="LEVEL=COL",
-            help="a predicted quantile, in place of --pred (repeatable)",
-        )
-        member = "a member of an ensemble (repeatable), or a column of lists of them"
-        add("--member", action="append", metavar="COL", help=member)
+
+def _add_models(add: AddArgument, predictions: str) -> None:
+    """Add the columns of a subcommand that resamples rows. `predictions` is the help of --pred."""
+    add("--true", action="append", required=True, metavar="COL", help="the true values")
+    add("--pred", action="append", required=True, metavar="COL", help=predictions)
     add("--weight", metavar="COL", help="the weight of each row")
-    if comparing:
-        add(
-            "--cluster",
-            action="append",
-            metavar="COL",
-            help="labels of rows that depend on each other (repeatable)",
-        )
-        add(
-            "--block",
-            type=int,
-            metavar="N",
-            help="resample runs of N rows; 1 for independent rows (default: chosen from the data)",
-        )
-    add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
-
-    add = command.add_argument_group("predictions in other files").add_argument
-    named = "; NAME=FILE is a model of its own" if comparing else ""
+    dependent = "labels of rows that depend on each other (repeatable)"
+    add("--cluster", action="append", metavar="COL", help=dependent)
     add(
-        "--predictions",
-        action="append",
-        metavar="FILE",
-        help=f"where --pred is{named} (repeatable)",
+        "--block",
+        type=int,
+        metavar="N",
+        help="resample runs of N rows; 1 for independent rows (default: chosen from the data)",
     )
+
+
+def _add_bins(add: AddArgument, verb: str) -> None:
+    """Add --bins. `verb` says what the subcommand does with a key."""
+    add(
+        "--bins",
+        action="append",
+        metavar="COL=SPEC",
+        help=f"{verb} a column's bins: a count, as price=10; edges, as price=-5,0,2.5 or "
+        "price=500, for one; or a period, as day=1w (repeatable)",
+    )
+
+
+def _add_groups(add: AddArgument) -> None:
+    """Add the keys by which `score` and `compare` group the rows."""
+    add("--by", action="append", metavar="COL", help="score each group too (repeatable)")
+    _add_bins(add, "group by")
+
+
+def _add_join_options(command: argparse.ArgumentParser, of_models: bool) -> None:
+    """Add the options for predictions in other files, each of which may be a model if so told."""
+    add = command.add_argument_group("predictions in other files").add_argument
+    named = "; NAME=FILE is a model of its own" if of_models else ""
+    where = f"where --pred is{named} (repeatable)"
+    add("--predictions", action="append", metavar="FILE", help=where)
     add("--on", action="append", metavar="COL", help="the key that matches rows (repeatable)")
 
-    add = command.add_argument_group("scores").add_argument
-    add(
-        "--metrics",
-        action="append",
-        metavar="NAMES",
-        help=f"separated by commas (default: {', '.join(THE_SIX)})",
-    )
-    add(
-        "--nan-policy",
-        choices=NAN_POLICIES,
-        default="raise",
-        help="refuse a missing value (the default), or leave its row out",
-    )
-    if comparing:
-        gate = "exit 1 if any pooled verdict is worse or missing, or unless every one is better"
-        add("--fail-if", choices=("worse", "not-better"), help=gate)
-    else:
-        add(
-            "--axis",
-            type=_parse_axes,
-            metavar="N,N",
-            help="reduce these axes of .npy files, and score each cell of the others",
-        )
-        add(
-            "--quantile-rtol",
-            type=float,
-            default=0.0,
-            metavar="X",
-            help="allow quantiles this relative error, from 1e-4 to 0.5 (default: exact)",
-        )
-        add(
-            "--require",
-            action="append",
-            default=[],
-            metavar="TEST",
-            help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
-        )
 
-    _add_history_options(command)
+def _add_metrics(add: AddArgument) -> None:
+    names = f"separated by commas (default: {', '.join(THE_SIX)})"
+    add("--metrics", action="append", metavar="NAMES", help=names)
 
+
+def _add_nan_policy(add: AddArgument) -> None:
+    policies = "refuse a missing value (the default), or leave its row out"
+    add("--nan-policy", choices=NAN_POLICIES, default="raise", help=policies)
+
+
+def _add_output_and_text_options(command: argparse.ArgumentParser, drawn: str) -> None:
+    """Add the options for the result and for delimited text. `drawn` is what --plot shows."""
     add = command.add_argument_group("output").add_argument
     add("--format", choices=FORMATS, help="(default: the extension of --output, or else table)")
     add("--output", metavar="PATH", help="write to this file, whole or not at all")
-    drawn = "the intervals" if comparing else "the errors"
     add("--plot", metavar="PATH", help=f"draw {drawn} in a .png, .svg or .pdf file")
 
     add = command.add_argument_group("delimited text (default: detected)").add_argument
@@ -195,12 +172,95 @@ def _add_options(command: argparse.ArgumentParser, comparing: bool) -> None:
     add("--time-format", metavar="FORMAT", help="how dates are written, as in %%d/%%m/%%Y")
 
 
+def _add_score_options(command: argparse.ArgumentParser) -> None:
+    _add_files(command, ". Or two .npy files: true values, then predictions")
+    add = command.add_argument_group("columns").add_argument
+    add("--true", action="append", metavar="COL", help="the true values")
+    add("--pred", action="append", metavar="COL", help="the predictions")
+    add(
+        "--quantile",
+        action="append",
+        type=_parse_quantile,
+        metavar="LEVEL=COL",
+        help="a predicted quantile, in place of --pred (repeatable)",
+    )
+    member = "a member of an ensemble (repeatable), or a column of lists of them"
+    add("--member", action="append", metavar="COL", help=member)
+    add("--weight", metavar="COL", help="the weight of each row")
+    _add_groups(add)
+    window = "give each time among the groups the rows of so long a period up to it, as in 28d"
+    add("--window", metavar="PERIOD", help=window)
+    _add_join_options(command, of_models=False)
+
+    add = command.add_argument_group("scores").add_argument
+    _add_metrics(add)
+    _add_nan_policy(add)
+    add(
+        "--axis",
+        type=_parse_axes,
+        metavar="N,N",
+        help="reduce these axes of .npy files, and score each cell of the others",
+    )
+    add(
+        "--quantile-rtol",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="allow quantiles this relative error, from 1e-4 to 0.5 (default: exact)",
+    )
+    add(
+        "--require",
+        action="append",
+        default=[],
+        metavar="TEST",
+        help='exit 1 unless the pooled score passes, as in "r2>=0.8" (repeatable)',
+    )
+    _add_history_options(command)
+    _add_output_and_text_options(command, "the errors, and the scores of any groups or axes,")
+
+
+def _add_compare_options(command: argparse.ArgumentParser) -> None:
+    _add_files(command)
+    add = command.add_argument_group("columns").add_argument
+    _add_models(add, "a model's predictions (repeatable; the first is the baseline)")
+    _add_groups(add)
+    _add_join_options(command, of_models=True)
+
+    add = command.add_argument_group("scores").add_argument
+    _add_metrics(add)
+    _add_nan_policy(add)
+    gate = "exit 1 if any pooled verdict is worse or missing, or unless every one is better"
+    add("--fail-if", choices=("worse", "not-better"), help=gate)
+    _add_history_options(command)
+    _add_output_and_text_options(command, "the intervals")
+
+
+def _add_slices_options(command: argparse.ArgumentParser) -> None:
+    _add_files(command)
+    add = command.add_argument_group("columns").add_argument
+    _add_models(add, "the predictions; give a second to find where it is worse than the first")
+    over = "a column to search; one of many numbers is cut into 10 bins (repeatable)"
+    add("--over", action="append", metavar="COL", help=over)
+    _add_bins(add, "search")
+    _add_join_options(command, of_models=True)
+
+    add = command.add_argument_group("the search").add_argument
+    add("--metric", metavar="NAME", help="a mean of a loss, or its root (default: mae)")
+    add("--depth", type=int, metavar="N", help="the most columns in a slice, up to 3 (default: 2)")
+    add("--min-rows", type=int, metavar="N", help="the fewest rows in a slice (default: 30)")
+    add("--top", type=int, metavar="N", help="the most slices to list (default: 10)")
+    level = "the level of the intervals, and of the test for chance (default: 0.95)"
+    add("--confidence", type=float, metavar="X", help=level)
+    _add_nan_policy(add)
+    _add_output_and_text_options(command, "the slices")
+
+
 def parser() -> argparse.ArgumentParser:
-    """Build the parser for the whole command, with its three subcommands."""
+    """Build the parser for the whole command, with its subcommands."""
     root = _Parser(
         prog="fastmetrics",
         description="Fast and exact regression metrics.",
-        epilog=_epilog(_SCORE_EXAMPLES + _COMPARE_EXAMPLES, "--require or --fail-if"),
+        epilog=_epilog(_SCORE_EXAMPLES + _COMPARE_EXAMPLES + _SLICES_EXAMPLES, "--require or --fail-if"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -229,8 +289,17 @@ def parser() -> argparse.ArgumentParser:
         description="Score models, with 95% intervals for the scores and for their differences.",
         epilog=f"{_METRICS}\n\n{_epilog(_COMPARE_EXAMPLES, '--fail-if')}",
     )
-    _add_options(score, comparing=False)
-    _add_options(compare, comparing=True)
-    for command in (demo, score, compare):
+    slices = scoring(
+        "slices",
+        help="find where a model is wrong, or where a new one is worse",
+        usage="%(prog)s FILE... --true COL --pred COL [--pred COL] --over COL... [options]",
+        description="Find the values of columns, and their combinations, whose rows score worse "
+        "than\nthe rest by more than chance.",
+        epilog=_epilog(_SLICES_EXAMPLES),
+    )
+    _add_score_options(score)
+    _add_compare_options(compare)
+    _add_slices_options(slices)
+    for command in (demo, score, compare, slices):
         command.add_argument("--threads", type=int, metavar="N", help="use at most N threads")
     return root

@@ -34,7 +34,7 @@ def can_draw() -> bool:
 
 def draw(options: argparse.Namespace, for_page: bool, drawings: Mapping[str, Drawing]) -> Pictures:
     """Draw the pictures that the options ask for. `drawings` are keyed by what they show."""
-    if not (options.plot or for_page):
+    if not (drawings and (options.plot or for_page)):
         return Pictures()
     if not can_draw():
         return Pictures(notes=["This page has no pictures, because matplotlib is not installed."])

@@ -16,6 +16,7 @@ from fastmetrics._api.plot import plot_arrays, plot_query, plot_rows
 from fastmetrics._api.reading import prepare_tables, to_reading
 from fastmetrics._api.report import Report, columns, display
 from fastmetrics._cli import forecasts, pictures, requirements, results
+from fastmetrics._cli.keys import to_keys
 from fastmetrics._cli.outcome import Outcome
 from fastmetrics._cli.page import file_name, listed
 from fastmetrics._cli.pictures import Drawing, Pictures
@@ -39,6 +40,8 @@ _FOR_TABLES = (
     "member",
     "weight",
     "by",
+    "bins",
+    "window",
     "history",
     "predictions",
     "on",
@@ -129,7 +132,7 @@ def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tupl
         raise ValueError("--axis is for two .npy files. For tables, --by gives groups.")
     if not (options.true and y_pred):
         raise ValueError("Name the columns with --true and --pred, or give two .npy files.")
-    roles = to_roles(_COMMAND, options.true, y_pred, options.weight, options.by)
+    roles = to_roles(_COMMAND, options.true, y_pred, options.weight, to_keys(options.by, options.bins))
     if options.plot and len(roles.y_true) > 1 and not roles.by:
         raise ValueError("--plot takes one output: one --true and one --pred.")
     text = options.delimiter, options.decimal, options.encoding, options.time_format
@@ -171,7 +174,7 @@ def run(options: argparse.Namespace) -> Outcome:
         tests.append(requirements.parse(text, names))
         names.append(tests[-1].metric)
     axes = to_axes(_COMMAND, options.axis, None)
-    query = to_query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes)
+    query = to_query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes, options.window, options.time_format)
     query = replace(query, lenient=frozenset(() if options.metrics or form else THE_SIX))
     results.check_destinations(options, [*(options.predictions or ()), *(options.history or ())])
     report, drawn = _score_files(query, y_pred, options)
