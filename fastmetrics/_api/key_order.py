@@ -50,9 +50,11 @@ def sorted_keys(index: GroupIndex) -> list[SortedKey]:
     for key, (name, label_type) in enumerate(zip(index.names, index.types, strict=True)):
         level, codes = index.stored(key)
         order, values = level_order(level, label_type, numerals=True), None
-        if not label_type.orders and _may_have_value(unpack(level[order[:1]]).item()):
+        if _may_have_value(unpack(level[order[:1]]).item()):
             values = _values(level[order])
-        if values and isinstance(values[0], datetime.date):
+        if values and label_type.orders:  # a declared order overrules that of the values
+            values = values if values == sorted(values) else None
+        elif values and isinstance(values[0], datetime.date):
             by_time = sorted(range(len(values)), key=values.__getitem__)
             order[: len(values)], values = order[by_time], [values[k] for k in by_time]
         keys.append(SortedKey(name, label_type, level[order], order.argsort()[codes], values))

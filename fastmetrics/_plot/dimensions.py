@@ -1,6 +1,7 @@
 """`Dimension`: a key or an axis along which scores lie, and the drawing of it as a panel's side."""
 
 import datetime
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from fastmetrics._plot.canvas import LITERAL, format_tick, shortened
 from fastmetrics._statistics.arithmetic import Floats, Integers
 
 _LONGEST_TICK = 24
-_CHARACTER_INCHES, _LINE_INCHES = 0.075, 0.17  # of a tick's label
+_CHARACTER_INCHES, _LINE_INCHES = 0.072, 0.17  # of a tick's label
 _SLANTED_INCHES = 0.3  # that a slanted label takes along the axis
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 _CALENDAR = dates.date2num([datetime.datetime(1, 1, 2), datetime.datetime(9999, 12, 30)])
@@ -85,7 +86,8 @@ def _set_labels(axis: Axis, dimension: Dimension, inches: float) -> None:
     step = math.ceil(dimension.size * (_SLANTED_INCHES if is_across else _LINE_INCHES) / inches)
     ticks = range(0, dimension.size, step)
     labels = [shortened(dimension.label(tick), _LONGEST_TICK) for tick in ticks]
-    is_crowded = _CHARACTER_INCHES * (max(map(len, labels)) + 1) * len(ticks) > inches
+    longest = max(((len(a) + len(b)) / 2 for a, b in itertools.pairwise(labels)), default=0)
+    is_crowded = _CHARACTER_INCHES * (longest + 1) * len(ticks) > inches
     axis.set_ticks(ticks, labels, **LITERAL, **(_SLANTED if is_across and is_crowded else {}))
 
 

@@ -66,6 +66,15 @@ def test_times_give_a_line_in_their_order(written):
     np.testing.assert_allclose(line.get_ydata(), abs(Y - P).reshape(-1, 30).mean(axis=1))
 
 
+def test_a_window_is_named():
+    days = pd.DatetimeIndex(DAY).strftime("%d/%m/%Y")
+    report = fm.evaluate(Y, P, "mae", by={"day": days}, window="7d")
+    figure = report.plot()
+    assert figure.get_suptitle() == "600 rows, by day, in a rolling window of 7d"
+    (line,) = lines(figure.axes[0])
+    assert line.get_xydata().tolist() == np.c_[date2num(np.unique(DAY)), report["mae"]].tolist()
+
+
 def test_times_are_labelled_in_their_own_zone():
     hours = pd.date_range("2026-01-01 09:00", periods=6, freq="h", tz="Asia/Tokyo")
     labels = rendered(fm.evaluate(Y, P, "mae", by=hours[ROW % 6])).axes[0].get_xticklabels()
