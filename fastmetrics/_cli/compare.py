@@ -1,7 +1,6 @@
 """``fastmetrics compare``."""
 
 import argparse
-import sys
 from functools import partial
 
 from fastmetrics._api import verdicts
@@ -9,8 +8,8 @@ from fastmetrics._api.compare import compare_table
 from fastmetrics._api.comparison import columns
 from fastmetrics._api.options import to_query
 from fastmetrics._cli import forecasts, pictures, requirements, results
-from fastmetrics._cli.models import shared_arguments, to_models
 from fastmetrics._cli.keys import to_keys
+from fastmetrics._cli.models import shared_arguments, to_models
 from fastmetrics._cli.outcome import Outcome
 from fastmetrics._cli.page import listed
 from fastmetrics._engine.state import derived_column_of

@@ -46,7 +46,7 @@ def _folded(column: str) -> str:
 
 
 def to_keys(columns: list[str] | None, binnings: list[str] | None) -> list[Any] | None:
-    """Return the keys: the columns, with bins in place of any that has them, and other bins last."""
+    """Return the keys: each column or else its bins, and then the bins of other columns."""
     names: list[str] = list(columns or ())
     keys: list[Any] = names.copy()
     for column, binned in map(_parse, binnings or ()):

@@ -62,7 +62,16 @@ def to_models(options: argparse.Namespace) -> Models:
 
 def shared_arguments(options: argparse.Namespace, models: Models) -> dict[str, Any]:
     """Return the keyword arguments that `compare_table` and `find_slices` both take."""
-    same = ("cluster", "block", "nan_policy", "delimiter", "decimal", "encoding", "on", "time_format")
+    same = (
+        "cluster",
+        "block",
+        "nan_policy",
+        "delimiter",
+        "decimal",
+        "encoding",
+        "on",
+        "time_format",
+    )
     return {name: getattr(options, name) for name in same} | {
         "sample_weight": options.weight,
         "predictions": models.sources,

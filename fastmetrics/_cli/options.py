@@ -31,8 +31,10 @@ _COMPARE_EXAMPLES = """\
 """
 _SLICES_EXAMPLES = """\
   fastmetrics slices sales.csv --true sold --pred old --over store --over price --metric rmse
-  fastmetrics slices sales.csv --true sold --pred old --pred new --over store --output slices.html
+  fastmetrics slices sales.csv --true sold --pred old --pred new --over store --output a.html
 """
+
+_PIPE = "; or - for standard input"
 
 _METRICS = """\
 metrics include:
@@ -100,10 +102,10 @@ def _add_history_options(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_files(command: argparse.ArgumentParser, more: str = "") -> None:
+def _add_files(command: argparse.ArgumentParser, more: str = _PIPE) -> None:
     """Add the input files to a subcommand. `more` ends their help."""
     files = "Parquet, Arrow IPC, JSON Lines, CSV or TSV (also .gz, .zst); a glob, folder or URI of "
-    files += "them; or - for standard input"
+    files += "them"
     command.add_argument("files", nargs="+", metavar="FILE", help=files + more)
 
 
@@ -128,8 +130,8 @@ def _add_bins(add: AddArgument, verb: str) -> None:
         "--bins",
         action="append",
         metavar="COL=SPEC",
-        help=f"{verb} a column's bins: a count, as price=10; edges, as price=-5,0,2.5 or "
-        "price=500, for one; or a period, as day=1w (repeatable)",
+        help=f"{verb} a column's bins: a count, as price=10; edges, as price=-5,0,2.5 (for "
+        "one, price=500.0); or a period, as day=1w (repeatable)",
     )
 
 
@@ -173,7 +175,7 @@ def _add_output_and_text_options(command: argparse.ArgumentParser, drawn: str) -
 
 
 def _add_score_options(command: argparse.ArgumentParser) -> None:
-    _add_files(command, ". Or two .npy files: true values, then predictions")
+    _add_files(command, f"{_PIPE}. Or two .npy files: true values, then predictions")
     add = command.add_argument_group("columns").add_argument
     add("--true", action="append", metavar="COL", help="the true values")
     add("--pred", action="append", metavar="COL", help="the predictions")
@@ -236,10 +238,10 @@ def _add_compare_options(command: argparse.ArgumentParser) -> None:
 
 
 def _add_slices_options(command: argparse.ArgumentParser) -> None:
-    _add_files(command)
+    _add_files(command, "")
     add = command.add_argument_group("columns").add_argument
     _add_models(add, "the predictions; give a second to find where it is worse than the first")
-    over = "a column to search; one of many numbers is cut into 10 bins (repeatable)"
+    over = "a column to search, in 10 bins if it has many numbers (repeatable)"
     add("--over", action="append", metavar="COL", help=over)
     _add_bins(add, "search")
     _add_join_options(command, of_models=True)
@@ -260,7 +262,9 @@ def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="fastmetrics",
         description="Fast and exact regression metrics.",
-        epilog=_epilog(_SCORE_EXAMPLES + _COMPARE_EXAMPLES + _SLICES_EXAMPLES, "--require or --fail-if"),
+        epilog=_epilog(
+            _SCORE_EXAMPLES + _COMPARE_EXAMPLES + _SLICES_EXAMPLES, "--require or --fail-if"
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

@@ -132,7 +132,9 @@ def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tupl
         raise ValueError("--axis is for two .npy files. For tables, --by gives groups.")
     if not (options.true and y_pred):
         raise ValueError("Name the columns with --true and --pred, or give two .npy files.")
-    roles = to_roles(_COMMAND, options.true, y_pred, options.weight, to_keys(options.by, options.bins))
+    roles = to_roles(
+        _COMMAND, options.true, y_pred, options.weight, to_keys(options.by, options.bins)
+    )
     if options.plot and len(roles.y_true) > 1 and not roles.by:
         raise ValueError("--plot takes one output: one --true and one --pred.")
     text = options.delimiter, options.decimal, options.encoding, options.time_format
@@ -174,7 +176,16 @@ def run(options: argparse.Namespace) -> Outcome:
         tests.append(requirements.parse(text, names))
         names.append(tests[-1].metric)
     axes = to_axes(_COMMAND, options.axis, None)
-    query = to_query(_COMMAND, names, None, options.nan_policy, options.quantile_rtol, axes, options.window, options.time_format)
+    query = to_query(
+        _COMMAND,
+        names,
+        None,
+        options.nan_policy,
+        options.quantile_rtol,
+        axes,
+        options.window,
+        options.time_format,
+    )
     query = replace(query, lenient=frozenset(() if options.metrics or form else THE_SIX))
     results.check_destinations(options, [*(options.predictions or ()), *(options.history or ())])
     report, drawn = _score_files(query, y_pred, options)

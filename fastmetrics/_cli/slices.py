@@ -3,8 +3,8 @@
 import argparse
 from functools import partial
 
-from fastmetrics._api.slices import columns, display, notes
-from fastmetrics._api.slices_search import find_slices
+from fastmetrics._api.find_slices import find_slices
+from fastmetrics._api.slices import columns
 from fastmetrics._cli import pictures, results
 from fastmetrics._cli.keys import to_keys
 from fastmetrics._cli.models import shared_arguments, to_models
@@ -33,6 +33,6 @@ def run(options: argparse.Namespace) -> Outcome:
         f"Where {finding} as a prediction of {truth}",
         found.to_dict,
         partial(columns, found),
-        lambda _: [*notes(found), *([display(found)] if found else [])],
+        lambda _: found._parts(),
         pictures.draw(options, results.is_page(options), drawings),
     )
