@@ -64,7 +64,7 @@ def to_rule(spec: object) -> Rule:
 def binned_column(function: str, name: str, column: Column, rule: Rule) -> BinnedColumn:
     """Pair a key's column with its rule. Raise ValueError for a count, which has no edges yet."""
     if isinstance(rule, Count):
-        raise count_refusal(f"{function} takes its rows a part at a time", name, rule)
+        raise count_refusal(f"{function} does not have them all at once", name, rule)
     return (
         NumberBins(name, column, rule) if isinstance(rule, Edges) else TimeBins(name, column, rule)
     )

@@ -120,7 +120,7 @@ class InstantReader(NamedTuple):
 
     def _to_time(self, value: Any) -> datetime.date:
         """Return one value as a date or a time, or raise ValueError."""
-        time = value
+        time = value.start_time if is_instance(value, "pandas", "Period") else value
         if isinstance(value, str) and (time := parse_time(value, self.dates)) is None:
             raise self.dates.refusal(f"A time of {self.name!r}", value)
         if isinstance(value, np.datetime64):

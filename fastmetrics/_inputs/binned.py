@@ -1,18 +1,17 @@
 """`Bins`, which stands where a key does, and the helpers that look inside it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from fastmetrics._recognition import AnyArray
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Bins:
     """A key whose labels are the bins that a rule puts its values in."""
 
-    values: AnyArray  # or for a table, the name of a column
-    rule: Any  # a `Rule` of `_groups/binning.py`, which this layer only passes on
+    def __init__(self, values: AnyArray, rule: Any) -> None:
+        self.values = values  # or for a table, the name of a column
+        self.rule = rule  # a `Rule` of `_groups/binning.py`, which this layer only passes on
 
     @property
     def names_column(self) -> bool:

@@ -70,7 +70,7 @@ def test_edges_are_closed_on_the_right_and_drop_no_row():
         assert list(counts(values, edges).items()) == list(expected.items())
 
 
-@pytest.mark.parametrize("edges", [3, 4, 31, 32, 33, 64, 1000])
+@pytest.mark.parametrize("edges", [3, 4, 15, 16, 17, 64, 1000])
 def test_any_number_of_edges(edges):
     cuts = np.sort(RANDOM.choice(P, edges, replace=False))
     report = fm.evaluate(Y, P, METRICS, by=fm.bins(P, cuts))

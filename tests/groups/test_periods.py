@@ -111,6 +111,7 @@ def test_zoned_times_in_any_container(container, period):
         lambda days: days.astype(str),
         np.ndarray.tolist,
         list,
+        lambda days: pd.DatetimeIndex(days).to_period("D"),
         pl.Series,
         pa.array,
     ],
