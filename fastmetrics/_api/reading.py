@@ -61,5 +61,5 @@ def prepare_tables(
     if any(isinstance(key, KeyColumn) for key in roles.by + roles.cluster):
         with guard.importing():
             from fastmetrics._sources.bins import prepare_bins
-        inputs, roles = prepare_bins(inputs, roles)
+        inputs, roles = prepare_bins(inputs, roles, query.validator.function == "Accumulator")
     return inputs, roles, scales

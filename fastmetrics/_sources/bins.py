@@ -16,10 +16,11 @@ from fastmetrics._sources.roles import KeyColumn, KeyNames, Roles, key_column
 from fastmetrics._sources.tables import is_on_cluster, open_partitions, open_reader, opened_once
 
 
-def prepare_bins(inputs: Inputs, roles: Roles) -> tuple[Inputs, Roles]:
+def prepare_bins(inputs: Inputs, roles: Roles, accumulates: bool = False) -> tuple[Inputs, Roles]:
     """Return inputs and roles whose keys are ready to be binned, a batch at a time.
 
-    All counts of bins share the reads that find their edges.
+    All counts of bins share the reads that find their edges. They are refused if the call
+    `accumulates`, since the rows of other calls would get other edges.
     """
     roles = _with_keys(roles, partial(_located, inputs, roles))
     inputs = inputs._replace(wanted=roles.wanted())
@@ -27,6 +28,8 @@ def prepare_bins(inputs: Inputs, roles: Roles) -> tuple[Inputs, Roles]:
     counts = list({(key.column, key.rule): None for key in keys if isinstance(key.rule, Count)})
     if not counts:
         return inputs, roles
+    if accumulates:
+        raise count_refusal("an Accumulator may get more rows", str(counts[0][0]), counts[0][1])
     inputs = opened_once(inputs)
     edges = dict(zip(counts, _find_edges(inputs, counts), strict=True))
 
