@@ -1,13 +1,14 @@
 """Finding the edges of bins with equal counts, for columns of any source.
 
-The executor finds the quantiles. One more read finds the next value above each, so that the edge
-can be the number between the two that has the fewest digits.
+The executor finds the quantiles. Each edge is then the number with the fewest digits between its
+quantile and the next value above. Those take one more read, unless the rows are in memory and the
+quantiles are not tied.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +21,7 @@ from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.executor import LocalSource, Source, measure
 from fastmetrics._engine.jobs import Job
 from fastmetrics._engine.metric import truth
-from fastmetrics._engine.state import Aggregate, Plan
+from fastmetrics._engine.state import Plan
 from fastmetrics._engine.stream import Stream
 from fastmetrics._errors import InputError
 from fastmetrics._groups.binning import Count
@@ -30,8 +31,9 @@ from fastmetrics._groups.keys import checked_values, sliceable
 from fastmetrics._inputs.arguments import DEFAULT_KEY
 from fastmetrics._inputs.binned import Bins
 from fastmetrics._inputs.containers import as_operand, side_by_side
-from fastmetrics._quantiles.search import Quantile
+from fastmetrics._quantiles.search import PartialResult, Quantile
 from fastmetrics._statistics.arithmetic import Floats
+from fastmetrics._statistics.sums import row_count
 from fastmetrics._views.chunk import Chunk, Operand
 
 ToBatch: TypeAlias = Callable[[list[Operand]], Batch]  # from some rows of each column; it pickles
@@ -45,12 +47,35 @@ _LARGEST = np.finfo(np.float64).max.item()
 _ROUNDING = 2**11  # the most by which a 64-bit integer differs from its float
 
 
-class _Minima(NamedTuple):
-    """What one column holds between its quantiles."""
+@dataclass(frozen=True)
+class _Retained(Quantile):
+    """A quantile of one column in memory, which retains the values that were gathered round it."""
 
-    values: Floats  # the least in each bin, or NaN
+    synopses: list[Any] = field(default_factory=list, compare=False)  # only the last read's
+
+    def partial_result(self, synopsis: Any, cells: Any = slice(None)) -> PartialResult:
+        self.synopses[:] = [synopsis.copy()]
+        return super().partial_result(synopsis, cells)
+
+    def next_value(self, rows: float) -> float:
+        """Return the value that ranks next after the quantile, or NaN if that takes a read."""
+        values, unresolved = self.synopses[0].narrow(min(self.level + 1 / max(rows, 1), 1.0))
+        return math.nan if unresolved else float(values[0])
+
+
+class _Minima(NamedTuple):
+    """What one column holds beyond its quantiles."""
+
+    values: Floats  # the least above each quantile, or NaN if there is none
     itemsize: int  # of the narrowest type of float in any batch, or 8
     are_long_integers: bool  # in every batch
+
+    @classmethod
+    def of(cls, column: Operand, values: Floats) -> "_Minima":
+        """Return the minima of one batch of a column, with the facts of its type."""
+        dtype = column.pieces[0].values.dtype
+        itemsize = min(dtype.itemsize, 8) if dtype.kind == "f" else 8
+        return cls(values, itemsize, dtype in (np.int64, np.uint64))
 
     def merged(self, other: "_Minima") -> "_Minima":
         return _Minima(
@@ -79,9 +104,7 @@ class _FindMinima(Job[list[_Minima]]):
 
 
 def _minima_of(column: Operand, quantiles: Floats) -> _Minima:
-    dtype = column.pieces[0].values.dtype
-    itemsize = min(dtype.itemsize, 8) if dtype.kind == "f" else 8
-    return _Minima(least_in_bins(column, quantiles), itemsize, dtype in (np.int64, np.uint64))
+    return _Minima.of(column, least_in_bins(column, quantiles)[1:])
 
 
 def resolve_counts(
@@ -124,48 +147,59 @@ def equal_count_edges(open_columns: OpenColumns, counts: Sequence[int]) -> list[
 
     Edges that are tied become one, so no bin is empty. Missing values and weights do not count.
     """
-    quantiles = _quantiles(open_columns, counts)
+    quantiles, following = _quantiles(open_columns, counts)
     source, job = open_columns(_as_predictions), _FindMinima(quantiles)
-    if isinstance(source, LocalSource):
-        found = job.reduce(source.batches())
-    else:
+    if not isinstance(source, LocalSource):
         assert isinstance(source, Stream)
         found = source.run(job)
+    elif following is None:
+        found = job.reduce(source.batches())
+    else:
+        (batch,) = source.batches()
+        found = [_Minima.of(batch.chunk.truth, following)]
     assert found
     edges = []
     for column, (lowers, minima) in enumerate(zip(quantiles, found, strict=True)):
         if minima.are_long_integers and (np.abs(lowers) >= EXACT_IN_FLOAT64).any():
             edges.append(_of_long_integers(open_columns, column, counts[column], lowers))
             continue
-        # The value above a quantile is in the next bin, unless it is the greatest of all.
-        pairs = zip(lowers.tolist(), minima.values[1:].tolist(), strict=True)
+        pairs = zip(lowers.tolist(), minima.values.tolist(), strict=True)
         dtype = np.dtype(f"f{minima.itemsize}")
         edges.append(Edges(short_edge(*pair, dtype) for pair in pairs if not math.isnan(pair[1])))
     return edges
 
 
-def _quantiles(open_columns: OpenColumns, counts: Sequence[int]) -> list[Floats]:
-    """Return the distinct quantiles that cut each column into its count of bins."""
+def _quantiles(
+    open_columns: OpenColumns, counts: Sequence[int]
+) -> tuple[list[Floats], Floats | None]:
+    """Return the distinct quantiles that cut each column into its count of bins.
+
+    For one column in memory, also return the next value above each, if the search has shown them.
+    """
     levels = [[k / count - _BELOW_TIE for k in range(1, count)] for count in counts]
-    wanted = [Quantile(truth, level) for level in sorted({*itertools.chain(*levels)})]
-    source = open_columns(_as_outputs)
-    values: dict[Aggregate, Floats] = {}
+    wanted, source = sorted({*itertools.chain(*levels)}), open_columns(_as_outputs)
+    retains = source.in_memory and len(counts) == 1
     step = _LEVELS_PER_PASS if source.in_memory else max(len(wanted), 1)
+    found: dict[float, Floats] = {}
+    following: list[float] = []
     for first in range(0, len(wanted), step):
-        plan = Plan(wanted[first : first + step])
+        searches = [(_Retained if retains else Quantile)(truth, k) for k in wanted[first:][:step]]
         try:
-            values |= measure(plan, source).overall
+            values = measure(Plan(searches), source).overall
         except InputError as error:
             if error.argument != "y_true":
                 raise
             # Only an infinity is refused so. It can be binned like the largest float.
             source = open_columns(partial(_as_outputs, clip=True))
-            values |= measure(plan, source).overall
-    by_column = (
-        np.array([values[Quantile(truth, level)][0, column] for level in own], np.float64)
-        for column, own in enumerate(levels)
-    )
-    return [np.unique(each[each < _LARGEST]) for each in by_column]
+            values = measure(Plan(searches), source).overall
+        found |= {search.level: values[search][0] for search in searches}
+        rows = values[row_count].max()
+        following += [each.next_value(rows) for each in searches if isinstance(each, _Retained)]
+    by_column = [np.array([found[k][column] for k in own]) for column, own in enumerate(levels)]
+    distinct = [np.unique(each[each < _LARGEST]) for each in by_column]
+    nexts = np.array(following)
+    is_known = retains and ((by_column[0] < nexts) & (nexts < _LARGEST)).all()
+    return distinct, np.unique(nexts) if is_known else None
 
 
 def _as_outputs(columns: list[Operand], clip: bool = False) -> Batch:
@@ -191,7 +225,7 @@ def _of_long_integers(open_columns: OpenColumns, column: int, count: int, rounde
     def open_ranked(to_batch: ToBatch) -> Source:
         return open_columns(partial(_ranked, column, starts, to_batch))
 
-    (ranks,) = _quantiles(open_ranked, [count])
+    (ranks,), _ = _quantiles(open_ranked, [count])
     places = (divmod(int(rank), 4 * _ROUNDING) for rank in ranks)
     return Edges(starts[near] + offset for near, offset in places)
 

@@ -120,9 +120,14 @@ def test_edges_compare_as_the_type_of_the_values_does():
     }
 
 
-def test_many_rows_and_many_bins(set_threads):
+@pytest.mark.parametrize("rows", [500_000, 100_003, 4])
+def test_edges_in_memory_are_those_of_a_stream(rows, set_threads):
     set_threads(3)
-    assert set(counts(RANDOM.normal(size=500_000), 25).values()) == {20_000}
+    values = RANDOM.normal(size=rows)
+    found = counts(values, 25)
+    assert max(found.values()) - min(found.values()) <= bool(rows % 25)
+    lazy = pl.LazyFrame({"y": values, "p": values})
+    assert fm.evaluate_table(lazy, "y", "p", "mae", by=fm.bins("p", 25)).groups == list(found)
 
 
 @pytest.mark.parametrize(
