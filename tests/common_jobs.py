@@ -59,6 +59,8 @@ def groups(y, p, w):
     text = (rows % 3).astype(str)
     for by in (rows % 5, rows // 40, rows % (len(y) // 4) * 10**9, text, pa.array(text)):
         fm.evaluate(y, p, METRICS, sample_weight=w, by=by)
+    for window in ("7d", "2y"):
+        fm.evaluate(y, p, METRICS, sample_weight=w, by=(rows % 600).astype("M8[D]"), window=window)
     twice = [v if v is None else np.tile(v, 2) for v in (y, p, w, rows % 5)]
     fm.evaluate(*twice[:2], "r2", sample_weight=twice[2], by=twice[3])
 

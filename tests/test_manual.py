@@ -63,7 +63,8 @@ def shell(command):
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.slow
 def test_each_command(command):
-    FRAME.assign(sold=Y, forecast=P, old=P, new=(Y + P) / 2).to_csv("sales.csv")
+    sales = FRAME.assign(day=pd.date_range("2026-01-01", periods=200), price=W)
+    sales.assign(sold=Y, forecast=P, old=P, new=(Y + P) / 2).to_csv("sales.csv")
     Path("test.csv.gz").write_bytes(gzip.compress(FRAME.to_csv().encode()))
     FRAME.assign(series=FRAME["store"], day=range(200)).to_csv("test.csv")
     FRAME.assign(series=FRAME["store"], day=range(-200, 0)).to_csv("train.csv")
@@ -76,9 +77,9 @@ def test_each_command(command):
     printed = shell(command)
     for option, name in re.findall(r"--(output|plot) (\S+)", command):
         written = Path(name).read_bytes()
-        assert written.startswith(b"{" if option == "output" else b"\x89PNG")
+        assert written.startswith((b"{", b"<!DOCTYPE") if option == "output" else b"\x89PNG")
         printed += written.decode() if option == "output" else ""
-    assert re.search("rmse|mase|wql", printed)
+    assert re.search("rmse|mae|mase|wql", printed)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for sh")

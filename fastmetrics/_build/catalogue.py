@@ -21,6 +21,7 @@ from fastmetrics._intervals.quantiles import WeightBelow, squared_weights
 from fastmetrics._io.csv import scanning  # noqa: F401
 from fastmetrics._jit.kernel import DEFINED, Kernel
 from fastmetrics._metrics.names import example_metrics
+from fastmetrics._quantiles import windows  # noqa: F401
 from fastmetrics._quantiles.bracket import Bracket
 from fastmetrics._quantiles.radix import Histogram
 from fastmetrics._quantiles.runs import copy_kernel

@@ -170,7 +170,8 @@ def test_ties_give_bounds_among_the_values():
 
 
 def test_verdicts_know_which_way_is_good():
-    assert set(verdicts(fm.compare(Y, MODELS, set(SMOOTH) - {"bias"}))) == {"better"}
+    one_way = set(SMOOTH) - {"bias", "mean_true", "mean_pred"}
+    assert set(verdicts(fm.compare(Y, MODELS, one_way))) == {"better"}
     assert set(verdicts(fm.compare(Y, dict(reversed(MODELS.items()))))) == {"worse"}
     base = Y + NOISE[0] - NOISE[0].mean()
     shifts = {"first": -1, "nearer": 0.5, "over": 2, "under": -2, "mirrored": 1, "same": -1}
