@@ -36,7 +36,8 @@ def picture(report: Report, canvas: Canvas = new_figure) -> Any:
         )
     panels, overall = _panels(report), report.overall
     rows = np.ravel(report.n_pairs if outputs else report.n)
-    names = " and ".join(shortened(each.name) for each in dimensions)
+    *earlier, last = (shortened(each.name) for each in dimensions)
+    names = f"{', '.join(earlier)} and {last}" if earlier else last
     headline = f"{format_rows(overall.n, overall.n_omitted)}, by {names}"
     if report._groups and report._groups.window:
         headline += f", in a rolling window of {report._groups.window}"

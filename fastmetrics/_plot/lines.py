@@ -17,6 +17,7 @@ from fastmetrics._statistics.arithmetic import Floats, Integers
 _COLOURS = (BLUE, ORANGE, "#2b9348", "#8e44ad", "#e0a100", "#17a2b8", "#d6559b", "#7f5539")
 _FAINT = "#c8c8c8"
 _MOST_LINES = 100
+_MOST_SHADES = 12  # lines of an ordered key, all of which then have colours
 _MOST_MARKED = 60  # points of a line, each with a dot
 _GAP = 5  # times the usual step of a line in time, beyond which it is broken
 
@@ -46,7 +47,8 @@ def _lines_by_label(
 ) -> tuple[list[_Line], list[str], list[str]]:
     """Return the lines to draw, the labels of the first few that have colours, and any notes."""
     largest = np.argsort(-np.bincount(series.positions, rows), kind="stable")[:_MOST_LINES]
-    named, others = np.sort(largest[: len(_COLOURS)]), largest[len(_COLOURS) :]
+    count = series.size if series.is_ordered and series.size <= _MOST_SHADES else len(_COLOURS)
+    named, others = np.sort(largest[:count]), largest[count:]
     colours: list[Any] = list(_COLOURS[: len(named)])
     if series.is_ordered and len(named) > 2:
         colours = list(colormaps["viridis"](np.linspace(0.85, 0, len(named))))

@@ -130,6 +130,11 @@ def test_only_the_largest_of_many_lines_are_named():
     assert "Of 16 lines" in figure.get_supxlabel()
 
 
+def test_all_the_deciles_of_a_second_key_are_named():
+    report = fm.evaluate(Y, P, "mae", by={"p": fm.bins(P, 10), "week": fm.bins(DAY, "1w")})
+    assert texts(report.plot().legends[0].get_texts()) == [*report.to_pandas()["p"].cat.categories]
+
+
 def test_the_two_means_share_a_panel():
     report = fm.evaluate(Y, P, ["mean_pred", "mae", "mean_true"], by=pd.qcut(P, 5))
     means, _ = report.plot().axes
