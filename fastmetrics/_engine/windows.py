@@ -10,6 +10,7 @@ from fastmetrics._engine.state import SCORED, Plan, State
 from fastmetrics._errors import BY, InputError, Option, invalid_parameter
 from fastmetrics._groups.dates import TIME_FORMAT, DateReader
 from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.instants import is_missing_time
 from fastmetrics._groups.labels import TEXT, WRITTEN
 from fastmetrics._groups.periods import (
     DAY,
@@ -19,6 +20,8 @@ from fastmetrics._groups.periods import (
     minus_period,
     parse_period,
     to_microseconds,
+    wall_times,
+    walls_minus,
 )
 from fastmetrics._statistics.arithmetic import Integers
 
@@ -46,7 +49,7 @@ class Window(NamedTuple):
 
     def check_first(self, index: GroupIndex | None) -> None:
         """Raise ValueError if the groups of a stream's first rows already rule out this window."""
-        if not index or all(label_type.kind for label_type in index.types):
+        if not index or not any(all(map(is_missing_time, level)) for level in index.levels):
             self._time_key(index)
 
     def applied_to(self, state: State, plan: Plan) -> State:
@@ -65,23 +68,28 @@ class Window(NamedTuple):
         """
         key = self._time_key(index)
         labels, label_type = index.levels[key].tolist(), index.types[key]
-        present = [code for code, label in enumerate(labels) if label is not None]
-        times = known = [labels[code] for code in present]
-        if label_type.kind in _KINDS_OF_TEXT:
+        is_text = label_type.kind in _KINDS_OF_TEXT
+        is_missing = np.array([k is None or (is_text and is_missing_time(k)) for k in labels])
+        present, missing = np.flatnonzero(~is_missing), np.flatnonzero(is_missing)
+        times = known = index.levels[key][present].tolist()
+        if is_text:
             times = self._read_dates(index.names[key], known)
         instants = to_microseconds(times)
-        if times is not known:
-            index = _sorted_as(index, key, [known[k] for k in instants.argsort(kind="stable")])
+        if is_text:
+            in_order = [known[k] for k in instants.argsort(kind="stable")]
+            in_order += sorted(labels[code] for code in missing if labels[code] is not None)
+            index = _sorted_as(index, key, in_order)
 
         # For each label: its rank among the distinct times, and that of the first in its window.
         distinct, ranks = np.unique(instants, return_inverse=True)
-        last_ranks, first_ranks = np.full((2, len(labels)), len(distinct), np.int64)
+        last_ranks, first_ranks = np.empty((2, len(labels)), np.int64)
+        last_ranks[missing] = first_ranks[missing] = len(distinct) + np.arange(len(missing))
         last_ranks[present] = ranks
         bounds = self._lower_bounds(times, instants, label_type.zones, label_type.period)
         first_ranks[present] = np.minimum(distinct.searchsorted(bounds, "right"), ranks)
 
         others = [other for other in range(len(index.names)) if other != key]
-        series = (index.select(others)[1] if others else 0) * (len(distinct) + 1)
+        series = (index.select(others)[1] if others else 0) * len(labels)
         lasts, firsts = (series + each[index.codes[key]] for each in (last_ranks, first_ranks))
         order = lasts.argsort()
         lasts = lasts[order]
@@ -125,15 +133,16 @@ class Window(NamedTuple):
         kind = index.types[key].kind
         if kind not in _KINDS_OF_TEXT:
             return kind in _KINDS_OF_TIME
-        dates, texts = DateReader(self.time_format), index.levels[key]
-        return all(text is None or dates.has_zone(text) is not None for text in texts)
+        dates = DateReader(self.time_format)
+        zones = (dates.has_zone(text) for text in index.levels[key] if not is_missing_time(text))
+        return next(zones, None) is not None and None not in zones
 
     def _no_time_key(self, index: GroupIndex) -> InputError:
         """Return the error for keys of which none holds times. It shows why each does not."""
         reasons = []
         for name, labels in zip(index.names, index.levels, strict=True):
             dates = DateReader(self.time_format)
-            present = (label for label in labels if label is not None)
+            present = (label for label in labels if not is_missing_time(label))
             others = (k for k in present if not isinstance(k, str) or dates.has_zone(k) is None)
             other = next(others, None)
             shown = repr(other) if isinstance(other, str) else str(other)
@@ -171,19 +180,31 @@ class Window(NamedTuple):
         self, times: list[Any], instants: Integers, zones: frozenset[str], step: Period | None
     ) -> Integers:
         """Return the instant after which each time's window begins."""
-        bounds = minus_period(times, self.period, zones, step)
+        has_offsets = bool(getattr(times[0], "tzinfo", None))
+        if has_offsets and step and not step.within_hour:
+            return self._bounds_on_wall_clock(wall_times(times), instants, step)
+        bounds = minus_period(times, self.period, zones)
         if not self.period.on_calendar:
             return bounds
-        has_offsets = bool(getattr(times[0], "tzinfo", None))
-        walls = (
-            to_microseconds([t.replace(tzinfo=None) for t in times]) if has_offsets else instants
-        )
+        walls = wall_times(times) if has_offsets else instants
         offsets = walls - instants
         if self.period.unit == "M" and not step:
             bounds = bounds + _days_to_month_end(walls, bounds + offsets) * DAY
         if len(zones) != 1 and 0 < np.ptp(offsets) <= HOUR:
             # These are the summer and winter times of a zone that has no name, as in a text file.
             bounds = bounds + offsets - offsets[_nearest(instants, bounds)]
+        return bounds
+
+    def _bounds_on_wall_clock(self, walls: Integers, instants: Integers, step: Period) -> Integers:
+        """Return the start of the last bin before each window, for bins that follow the wall clock.
+
+        So "12h" is two bins of "6h", even when the clocks change.
+        """
+        walls = walls - walls % (step.nanoseconds // 1000)  # where the clocks skipped a start
+        order = instants.argsort()
+        ascending = np.minimum.accumulate(walls[order][::-1])[::-1]
+        bins_before = ascending.searchsorted(walls_minus(walls, self.period), "right")
+        bounds: Integers = np.append(instants.min() - 1, instants[order])[bins_before]
         return bounds
 
 

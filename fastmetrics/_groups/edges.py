@@ -64,7 +64,8 @@ class Edges:
         edges, dtype = self._floats, column.pieces[0].values.dtype
         if dtype.kind == "f" and dtype.itemsize < 8:  # so the float32 that prints as 0.1 is <= 0.1
             with np.errstate(over="ignore"):
-                edges = edges.astype(dtype).astype(np.float64)
+                rounded = edges.astype(dtype).astype(np.float64)
+            edges = np.where(np.isinf(rounded), edges, rounded)  # an infinity stays beyond them all
         found = bin_numbers(column, span, edges)
         if len(edges) and max(-edges[0], edges[-1]) >= EXACT_IN_FLOAT64:
             for rows, integers in long_integers(column, span):

@@ -77,6 +77,9 @@ def factorise(name: str, column: Column, integer_range: IntegerRange | None = No
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         return _from_arrow(name, column)
     numbers, values = column.factorize()
+    if is_instance(values, "pandas.arrays", "DatetimeArray") and not values.tz:
+        with contextlib.suppress(ValueError):  # beyond Python's years
+            values = values if values.nanosecond.any() else values.to_pydatetime()  # far quicker
     return _from_positions(numbers, values.tolist())
 
 

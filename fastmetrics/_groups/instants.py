@@ -68,9 +68,9 @@ class InstantReader(NamedTuple):
     def of_values(self, values: list[Any]) -> Instants:
         """Convert the distinct values of a column of objects or text."""
         walls, offsets = np.full(len(values), NAT), np.zeros(len(values), np.int64)
-        self.dates.observe(next(([value] for value in values if not _is_missing(value)), []))
+        self.dates.observe(next(([value] for value in values if not is_missing_time(value)), []))
         is_read, examples = self._read_iso(values, walls, offsets)
-        rest = [k for k in np.flatnonzero(~is_read).tolist() if not _is_missing(values[k])]
+        rest = [k for k in np.flatnonzero(~is_read).tolist() if not is_missing_time(values[k])]
         others = [values[k] for k in rest]
         self.dates.observe(others)
         times = list(map(self._to_time, others))
@@ -147,7 +147,8 @@ class InstantReader(NamedTuple):
         )
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing_time(value: Any) -> bool:
+    """Return whether a value stands for no time, as None, NaT and the text "NA" do."""
     if isinstance(value, str):
         return value.strip().lower() in _MISSING
     return value is None or is_instance(value, "pandas.api.typing", "NAType") or value != value

@@ -177,7 +177,7 @@ class Keys:
         elif level.dtype.kind == "S":
             label_type = TEXT
         else:
-            labels, label_type = made_plain(name, list(level))
+            labels, label_type = made_plain(name, level)
             level = to_level(labels)
             if len(set(labels)) < len(labels):  # as when NaN and None have both become None
                 numbers, level = number_distinct(level)

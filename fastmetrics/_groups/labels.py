@@ -16,6 +16,7 @@ from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._groups.periods import Period
 from fastmetrics._recognition import is_instance
@@ -370,7 +371,12 @@ class LabelType(NamedTuple):
 
 
 NUMBERS, TEXT, WRITTEN = LabelType(_Number.name), LabelType(_Text.name), LabelType(_Written.name)
-_PLAIN_ALREADY = {str: TEXT, int: NUMBERS, datetime.date: LabelType(_Date.name)}
+_PLAIN_ALREADY = {
+    str: TEXT,
+    int: NUMBERS,
+    datetime.date: LabelType(_Date.name),
+    datetime.timedelta: LabelType(_Duration.name),
+}
 
 
 def together(key: str, types: Iterable[LabelType]) -> LabelType:
@@ -384,12 +390,29 @@ def together(key: str, types: Iterable[LabelType]) -> LabelType:
     return total
 
 
-def made_plain(key: str, values: Sequence[Any]) -> tuple[Sequence[Label], LabelType]:
+def _as_python_times(times: NDArray[Any]) -> list[Any] | None:
+    """Convert NumPy's dates, times or durations all at once; None if that would lose any of one."""
+    unit, is_duration = np.datetime_data(times.dtype)[0], times.dtype.kind == "m"
+    if unit not in ("D", "h", "m", "s", "ms", "us", "ns"):
+        return None
+    with contextlib.suppress(OverflowError):
+        converted = times.astype("m8[us]" if is_duration else "M8[D]" if unit == "D" else "M8[us]")
+        if np.array_equal(converted.astype(times.dtype), times, equal_nan=True):
+            labels: list[Any] = converted.tolist()
+            return None if int in set(map(type, labels)) else labels  # beyond Python's years
+    return None
+
+
+def made_plain(key: str, values: Sequence[Any] | NDArray[Any]) -> tuple[Sequence[Label], LabelType]:
     """Return a plain label for each of a user's values, and the labels' type.
 
     Unequal values, such as NaN and None, may get equal labels. `key` is for messages.
     """
+    if isinstance(values, np.ndarray):
+        values = (_as_python_times(values) if values.dtype.kind in "mM" else None) or list(values)
     classes = set(map(type, values)) - {type(None)}
+    if classes == {datetime.datetime} and not any(time and time.tzinfo for time in values):
+        return values, LabelType(_Naive.name)
     if len(classes) == 1 and (known := _PLAIN_ALREADY.get(classes.pop())):
         return values, known
     labels, kinds, zones = [], list(KINDS.values()), set()

@@ -29,6 +29,7 @@ _SPELLING = re.compile(
     rf"([1-9]\d{{0,8}})({'|'.join([*_NANOSECONDS, *_MONTHS, *_UNITS])}|D|W)", re.ASCII
 )
 _MOST_DAYS = 3_652_059  # from the year 1 to the year 9999
+_LEAST_OFFSET = -12 * HOUR  # of any zone from UTC
 _FIRST_MONDAY = 4  # in days from 1970
 
 
@@ -112,36 +113,59 @@ def to_microseconds(labels: Sequence[datetime.date]) -> Integers:
 
 
 def minus_period(
-    labels: Sequence[datetime.date],
-    period: Period,
-    zones: frozenset[str] = frozenset(),
-    binned_by: Period | None = None,
+    labels: Sequence[datetime.date], period: Period, zones: frozenset[str] = frozenset()
 ) -> Integers:
     """Return each date or time less a period, counted as `to_microseconds` counts.
 
     Days and months are taken off the wall time, in the labels' zone if `zones` names just one,
     and otherwise at each label's own offset. A month before 31 March is the last of February.
-
-    Hours are elapsed time, unless the labels are the starts of bins of over an hour, as
-    `binned_by` says. Those follow the wall clock, so "12h" is then always two bins of "6h".
+    Hours are elapsed time.
     """
-    on_wall_clock = period.on_calendar or (binned_by and not binned_by.within_hour)
-    if not on_wall_clock:
+    if not period.on_calendar:
         return to_microseconds(labels) - _microseconds_in(period)
     zone = _only_zone(zones) if labels and getattr(labels[0], "tzinfo", None) else None
     if zone:
         labels = [_in_zone(label, zone) for label in labels]
-    walls = wall_times(labels)
-    if period.unit == "M":
-        earlier = _minus_months(walls, min(period.size, _MOST_DAYS // 30))
-    else:
-        earlier = walls - _microseconds_in(period)
+    earlier = walls_minus(wall_times(labels), period)
     offsets = [offset_of(label) for label in labels]
     for position, label in enumerate(labels if zone else ()):
         with contextlib.suppress(OverflowError):  # before the year 1
             time = EPOCH + int(earlier[position]) * MICROSECOND
             offsets[position] = _offset_near(time.replace(tzinfo=zone), offset_of(label))
     return earlier - np.array(offsets, np.int64)
+
+
+def walls_minus(walls: Integers, period: Period) -> Integers:
+    """Return each wall time less a period."""
+    if period.unit == "M":
+        return _minus_months(walls, min(period.size, _MOST_DAYS // 30))
+    return walls - _microseconds_in(period)
+
+
+def bin_ends(
+    starts: Sequence[datetime.date], period: Period, zones: frozenset[str] | None
+) -> Integers:
+    """Return the instant by which each bin of a period has ended, from the labels of their starts.
+
+    The ends are in UTC, with `zones` as `LabelType` has them; or with None, they are wall times.
+    Where the labels do not settle an end, this gives the latest that it can be.
+    """
+    walls = wall_times(starts)
+    if period.unit == "M":
+        ends = _minus_months(walls, -min(period.size, _MOST_DAYS // 30))
+    else:
+        ends = walls + _microseconds_in(period)
+    ends = np.minimum(ends, LAST_INSTANT)
+    if zones is None:
+        return ends
+    if period.within_hour and getattr(starts[0], "tzinfo", None):
+        offsets = [offset_of(start) for start in starts]
+    elif zone := _only_zone(zones):
+        times = [time.replace(tzinfo=zone) for time in ends.view("M8[us]").tolist()]
+        offsets = [offset_of(time) for time in times]
+    else:
+        offsets = [_LEAST_OFFSET] * len(starts)
+    return ends - np.array(offsets, np.int64)
 
 
 def _microseconds_in(period: Period) -> int:

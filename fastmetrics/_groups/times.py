@@ -143,7 +143,7 @@ def to_times(
     dates = time_format if isinstance(time_format, DateReader) else DateReader(time_format)
     ranked = f"categories in some order ({zlib.crc32(repr(ranks).encode()):x})"
     codes, distinct_values = factorise("time", column)
-    rows, labels = codes.per_row(), made_plain("time", list(unpack(distinct_values)))[0]
+    rows, labels = codes.per_row(), made_plain("time", unpack(distinct_values))[0]
     dates.observe(labels)
     by_code = {}
     for code, label in enumerate(labels):

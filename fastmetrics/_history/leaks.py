@@ -1,5 +1,6 @@
 """Refusing to score a row that its own history already holds, since that would flatter it."""
 
+import datetime
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,8 +14,12 @@ from fastmetrics._engine.state import SCORED, State
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import place
 from fastmetrics._groups.dates import DateReader
+from fastmetrics._groups.edges import Edges
+from fastmetrics._groups.factorising import object_array
 from fastmetrics._groups.keys import Keys, sliceable
-from fastmetrics._groups.times import to_times
+from fastmetrics._groups.labels import Label, LabelType
+from fastmetrics._groups.periods import FIRST_INSTANT, LAST_INSTANT, bin_ends
+from fastmetrics._groups.times import NUMBERS, ZONED, Times, to_times
 from fastmetrics._history.indexes import named_time
 from fastmetrics._history.scales import Scales
 from fastmetrics._io.columns import Columns, IfPresent, TableBatch
@@ -73,10 +78,43 @@ def refuse_in_groups(scales: Scales, state: State, series: Integers) -> None:
     """Check the labels of the groups, if one of their keys is the history's time."""
     index = state.index
     if index and scales.time_name and (keys := Columns(index.names).matching(scales.time_name)):
-        if index.types[keys[0]].is_binned:
-            return  # a period may start within the history, though its rows come after
-        times, scored = index.column(keys[0]), state.row_counts[:, SCORED] > 0
-        _refuse(scales, times, lambda: series, lambda: scored, lambda k: repr(index.label(k)))
+        key, scored = keys[0], state.row_counts[:, SCORED] > 0
+        label_type, prefix = index.types[key], ""
+        times: Any = index.column(key)
+        if label_type.is_binned:  # a bin may start within the history, though its rows come after
+            assert scales.ends
+            latest = _latest_in_bins(index.levels[key].tolist(), label_type, scales.ends)
+            if latest is None:
+                return
+            times, prefix = latest[index.codes[key]], "the latest in the group "
+
+        def where(group: int) -> str:
+            return f"{prefix}{index.label(group)!r}"
+
+        _refuse(scales, times, lambda: series, lambda: scored, where)
+
+
+def _latest_in_bins(labels: list[Label], label_type: LabelType, ends: Times) -> NDArray[Any] | None:
+    """Return the latest time that each bin can hold, in the kind of times that a history has.
+
+    It is None for the missing label and for a bin with no end. Return None if the kinds differ.
+    """
+    latest: dict[Label, Any]
+    starts = [label for label in labels if label is not None]
+    if label_type.edges is not None and ends.kind == NUMBERS:
+        edges = [float(edge) if set(edge) & {".", "e"} else int(edge) for edge in label_type.edges]
+        latest = dict(zip(Edges(edges).labels, edges, strict=False))
+    elif label_type.period and ends.are_dates and starts:
+        zones = label_type.zones if ends.kind == ZONED else None
+        last = (bin_ends(starts, label_type.period, zones) - 1).clip(FIRST_INSTANT, LAST_INSTANT)
+        unit = "M8[D]" if ends.values.dtype == "M8[D]" else "M8[us]"  # a date is its whole day
+        times = last.view("M8[us]").astype(unit).tolist()
+        if ends.kind == ZONED:
+            times = [time.replace(tzinfo=datetime.UTC) for time in times]
+        latest = dict(zip(starts, times, strict=True))
+    else:
+        return None
+    return object_array([latest.get(label) for label in labels])
 
 
 def _series_of_rows(scales: Scales, keys: Keys | None, rows: int) -> Integers:

@@ -3,6 +3,7 @@
 pyarrow is not imported here, since whoever has such a column has loaded it.
 """
 
+import contextlib
 import json
 import re
 import sys
@@ -123,4 +124,7 @@ def as_list(values: ArrowColumn) -> list[Any]:
     """Return a column as Python objects, even if Python does not know its time zone."""
     if zone := getattr(values.type, "tz", None):
         values = values.cast(sys.modules["pyarrow"].timestamp(values.type.unit, known_zone(zone)))
+    elif str(values.type) == "timestamp[ns]":  # which would become pandas' times, far more slowly
+        with contextlib.suppress(ValueError):  # if some has nanoseconds
+            values = values.cast("timestamp[us]")
     return cast(list[Any], values.to_pylist())

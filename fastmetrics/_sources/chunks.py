@@ -20,6 +20,7 @@ from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._inputs.alignment import is_data_array
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import arrays_in, form_of
+from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
 from fastmetrics._sources.arrays import open_if_dask
 from fastmetrics._statistics.columns import Form, are_alike, describe_form
@@ -36,9 +37,11 @@ def check_same_form(earlier: Form | None, later: Form | None) -> None:
 
 def _has_text_in(time_format: str, state: State) -> bool:
     """Return whether some key of a state is text whose first label fits a format of times."""
+    with guard.importing():
+        from fastmetrics._groups.instants import is_missing_time
     for labels in state.index.levels if state.index else ():
         dates = DateReader(time_format)
-        dates.observe(labels[:2])  # one of them may be missing
+        dates.observe(next(([label] for label in labels if not is_missing_time(label)), []))
         if dates.uses_format:
             return True
     return False

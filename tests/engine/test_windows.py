@@ -294,3 +294,28 @@ def test_a_further_pass_over_too_many_windows_is_refused(monkeypatch):
     assert fm.evaluate(y, 0 * y, "medae", **options)["medae"][-1] == 1499.5
     with pytest.raises(ValueError, match=r"Each row lies in 1,500 windows .* limit is 1,000"):
         fm.evaluate(y, 0 * y, "d2_absolute_error", **options)
+
+
+@pytest.mark.parametrize("minutes", [40, 45, 90, 120, 360])
+@pytest.mark.parametrize(
+    ("zone", "day"), [("America/New_York", "2021-03-13"), ("America/Sao_Paulo", "2017-10-14")]
+)
+def test_a_window_holds_whole_bins_when_the_clocks_skip_a_start(zone, day, minutes):
+    times = pd.date_range(day, periods=600, freq="5min", tz=zone)
+    y, step = np.arange(600), pd.Timedelta(minutes=minutes)
+    key = fm.bins(times, f"{minutes}min")
+    report = fm.evaluate(y, 0 * y, "medae", by=key, window=f"{2 * minutes}min")
+    starts = times.tz_localize(None).floor(step)
+    expected = [np.median(y[(starts <= k) & (starts > k - 2 * step)]) for k in starts.unique()]
+    assert report["medae"].tolist() == expected
+
+
+@pytest.mark.parametrize("time_format", [None, "%d/%m/%Y"])
+def test_text_that_marks_a_missing_time_is_in_no_other_window(time_format):
+    text = b"day,s,y,p\nNA,a,2,0\n,a,3,0\n31/01/2026,a,1,0\n01/02/2026,a,7,0\n01/02/2026,b,5,0\n"
+    options = {"by": ["s", "day"], "time_format": time_format}
+    state = fm.Accumulator("mae").update_table(io.BytesIO(text), "y", "p", **options)
+    direct = fm.evaluate_table(io.BytesIO(text), "y", "p", "mae", window="2d", **options)
+    for report in (direct, state.result(window="2d")):
+        assert [day for _, day in report.groups[:4]] == ["31/01/2026", "01/02/2026", "NA", None]
+        assert report["mae"].tolist() == [1, 4, 2, 3, 5]

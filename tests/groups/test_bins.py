@@ -382,3 +382,9 @@ def test_values_that_are_no_array_or_are_in_another_order_are_refused():
         fm.bins(None, 2)
     with pytest.raises(ValueError, match="same labels in their index, but in another order"):
         fm.evaluate(FRAME["y"], FRAME["p"], by=fm.bins(FRAME["size"][::-1], 2))
+
+
+def test_an_infinity_is_beyond_an_edge_that_its_type_cannot_hold():
+    values = np.array([-np.inf, 6e4, np.inf], np.float16)
+    report = fm.evaluate([1, 2, 3], [0, 0, 0], "mae", by=fm.bins(values, [-1e5, 1e5]))
+    assert report.groups == ["(-inf, -100000]", "(-100000, 100000]", "(100000, inf)"]

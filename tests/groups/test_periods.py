@@ -221,3 +221,58 @@ def test_a_period_may_start_within_the_history():
     assert fm.evaluate_table(frame[3:], "y", "p", "mase", **options)["mase"].tolist() == [2]
     with pytest.raises(ValueError, match="would leak"):
         fm.evaluate_table(frame[2:], "y", "p", "mase", **options)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo", "America/New_York"])
+@pytest.mark.parametrize("period", ["1h", "6h", "1d", "1w", "1mo"])
+def test_a_state_refuses_a_bin_that_lies_within_the_history(period, zone):
+    times = pd.date_range("2026-05-20", "2026-06-10", freq="h", tz=zone)
+    frame = pd.DataFrame({"ts": times, "y": np.arange(len(times)) * 2, "p": 0})
+    past = frame[frame["ts"] <= pd.Timestamp("2026-06-01", tz=zone)]  # every period starts then
+    history = fm.History.from_table(past, "y", time="ts")
+
+    def mase(rows, **options):
+        state = fm.Accumulator("mase").update_table(rows, "y", "p", by=fm.bins("ts", period))
+        return state.result(history=history, **options)
+
+    future = frame[len(past) :]
+    assert mase(future).overall["mase"] == pytest.approx(future["y"].mean() / 2)
+    for options in ({}, {"by": []}):
+        with pytest.raises(ValueError, match=r"at the latest in the group .* would leak"):
+            mase(frame[len(past) - 2 :], **options)
+
+
+@pytest.mark.parametrize(
+    ("times", "spec"),
+    [(np.arange("2026-01-01", "2026-01-06", dtype="M8[D]"), "1d"), (np.arange(5), [1.5, 2, 3])],
+)
+def test_the_last_day_or_step_of_a_history_leaks_into_its_own_bin(times, spec):
+    table = pa.table({"t": times, "y": [0, 2, 4, 6, 10], "p": [0] * 5})
+    history = fm.History.from_table(table[:3], "y", time="t")
+    later, overlapping = (
+        fm.Accumulator("mase").update_table(table[first:], "y", "p", by=fm.bins("t", spec))
+        for first in (3, 2)
+    )
+    assert later.result(history=history)["mase"].tolist() == [3, 5]
+    with pytest.raises(ValueError, match="would leak"):
+        overlapping.result(history=history)
+
+
+@pytest.mark.parametrize("unit", ["D", "h", "s", "us", "ns"])
+def test_numpy_times_become_the_labels_that_each_would_alone(unit):
+    for kind in "Mm":
+        times = np.array([-3, 2, "NaT", 2], f"{kind}8[D]").astype(f"{kind}8[{unit}]")
+        together, alone = (
+            fm.evaluate([1, 2, 3, 4], [0] * 4, "mae", by=key) for key in (times, list(times))
+        )
+        assert listed(together) == listed(alone)
+        assert together["mae"].tolist() == [1, 3, 3]
+
+
+@pytest.mark.parametrize("library", [np.asarray, pd.Series, pa.array, pl.Series])
+def test_nanoseconds_are_never_dropped_from_labels(library):
+    times = np.array([-1000, 2000], "M8[ns]")
+    report = fm.evaluate([1, 2], [0, 0], "mae", by=library(times))
+    assert report.groups == times.astype("M8[us]").tolist()
+    with pytest.raises(ValueError, match="whole microseconds"):
+        fm.evaluate([1, 2], [0, 0], "mae", by=library(times + np.timedelta64(1, "ns")))
