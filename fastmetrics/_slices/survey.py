@@ -20,6 +20,10 @@ from fastmetrics._statistics.statistic import Layout
 MOST_NUMBERS, BINS = 32, 10  # a column with more distinct numbers is cut into so many bins
 MOST_CELLS, MOST_TABLES = 2_000_000, 5_000
 _CODE = re.compile(r"0\d+")  # such as a postcode
+# A number with a fraction, thousands separators or a unit, as a code hardly ever is written.
+_QUANTITY = re.compile(
+    r"[-+]?[$€£¥]? ?(\d{1,3}([,.'\s]\d{3})+([.,]\d+)?|\d+[.,]\d+|(?<=[$€£¥])\d+|\d+(?= ?%)) ?[%€]?"
+)
 _OVER, _DEPTH = Option("`over`", "--over"), Option("`depth`", "--depth")
 
 
@@ -129,6 +133,15 @@ def _needs_bins(index: GroupIndex, is_categorical: bool) -> bool:
         text = (label or "").strip()
         if NUMERAL.fullmatch(text) and not _CODE.fullmatch(text):
             numbers.add(label_type.rules.meaning(text))
-        elif text.lower() not in missing:
-            return False
+        elif text.lower() not in missing and not text.startswith("#"):  # as in #DIV/0!
+            return _are_mostly_quantities(index.column(0))
     return len(numbers) > MOST_NUMBERS
+
+
+def _are_mostly_quantities(labels: list[str | None]) -> bool:
+    """Return whether a file's column is one of numbers, though some are not written plainly.
+
+    As labels they would in effect not be searched. As numbers, each is read or else refused.
+    """
+    quantities = sum(bool(_QUANTITY.fullmatch((label or "").strip())) for label in labels)
+    return quantities > max(MOST_NUMBERS, len(labels) / 2)

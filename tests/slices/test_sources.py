@@ -159,3 +159,17 @@ def test_too_many_cells_are_refused_before_the_later_rows_are_read():
     table = table.assign(two=table.one, p=table.p.where(table.index < 5000))
     with pytest.raises(ValueError, match=r"limit is 2,000,000.*'two', which has 4,096 or more"):
         fm.find_slices(table, "y", "p", ["one", "two"])
+
+
+def test_a_files_numbers_are_never_taken_for_labels_because_of_how_they_are_written():
+    table = TABLE.assign(price=TABLE["size"] * 5000, y=0.0, p=np.where(TABLE["size"] > 0.9, 5, 1))
+
+    def search(prices):
+        file = io.BytesIO(table.assign(price=prices).to_csv().encode())
+        return fm.find_slices(file, "y", "p", "price")
+
+    plain = table["price"].map("{:.2f}".format)
+    assert wheres(search(table["price"].map("{:,.2f}".format))) == wheres(search(plain)) != []
+    for prices in ("$" + plain, plain.mask(table.index == 5, "about 3")):
+        with pytest.raises(ValueError, match="is not a number"):
+            search(prices)
