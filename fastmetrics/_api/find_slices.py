@@ -1,7 +1,7 @@
 """`find_slices`: searching a table for the rows in which a model does worst."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,11 +27,19 @@ from fastmetrics._slices.rows import RowReader, encoded_once
 from fastmetrics._slices.search import search
 from fastmetrics._slices.survey import BINS, Survey, Surveyed, check_tables
 from fastmetrics._slices.tables import MOST_DEPTH, Tables
-from fastmetrics._sources.roles import Roles, column_names, key_column, key_names, to_prediction
+from fastmetrics._sources.roles import (
+    KeyColumn,
+    Roles,
+    column_names,
+    key_column,
+    key_names,
+    to_prediction,
+)
 from fastmetrics._sources.tables import open_table
 from fastmetrics._statistics.sums import Sum, negative_weights
 
 _FUNCTION = "find_slices"
+_CATEGORICAL = Option("`categorical`", "--categorical")
 
 
 def find_slices(
@@ -44,6 +52,7 @@ def find_slices(
     depth: int = 2,
     min_rows: int = 30,
     top: int = 10,
+    categorical: ColumnNames | None = None,
     sample_weight: Name | None = None,
     cluster: KeyColumns | None = None,
     block: int | None = None,
@@ -84,6 +93,8 @@ def find_slices(
         The fewest rows in a slice.
     top : int, default 10
         The most slices to list.
+    categorical : str or list of str, optional
+        Those of `over` whose numbers are ids, and are never cut into bins.
     sample_weight, cluster, block, nan_policy
         As in `compare_table`.
     confidence : float, default 0.95
@@ -119,6 +130,10 @@ def find_slices(
     clusters, columns = key_names(_FUNCTION, "cluster", cluster), key_names(_FUNCTION, "over", over)
     if not columns:
         raise invalid_parameter("over", _FUNCTION, "a column's name or a list of names", over)
+    ids = frozenset(map(str, column_names(_FUNCTION, "categorical", categorical, optional=True)))
+    if strays := ids - {str(key) for key in columns if not key_column(key).rule}:
+        stray = f" names {min(strays)!r}, which is not a plain column of "
+        raise InputError(_CATEGORICAL, stray, Option("`over`", "--over"), ".")
     check_tables(len(columns), depth)
     if not (options := to_resampling(_FUNCTION, confidence, 0, block, clusters or None)):
         raise invalid_parameter("confidence", _FUNCTION, "between 0 and 1, as 0.95", confidence)
@@ -146,13 +161,20 @@ def find_slices(
         inputs, roles, _ = prepare_tables(query, reading, source, roles, predictions, on, None)
         return open_table(query.validator, inputs, roles)
 
-    with _surveyed(open_source, roles, Survey(query.plan, depth)) as (stream, surveyed):
+    with _surveyed(open_source, roles, Survey(query.plan, depth, ids)) as (stream, surveyed):
         _check_scores(query, surveyed.state)
         labels = [_without_variants(index) for index in surveyed.labels.values() if index]
         reader = RowReader(query.plan, loss, labels, surveyed.partition_rows, options)
         first = SliceRead(reader, Tables(list(map(len, labels)), depth))
         findings = search(stream, first, definition, len(named), min_rows, top)
-    return Slices(findings, labels, name, list(named), options.confidence, reader.rows)
+    by_name = dict(zip(map(_name_of, columns), labels, strict=True))
+    return Slices(findings, by_name, name, list(named), options.confidence, reader.rows)
+
+
+def _name_of(key: Name | KeyColumn) -> Name:
+    """Return a key's name as the caller gave it, which may be an integer."""
+    name, column, _ = key_column(key)
+    return column if name == str(column) else name
 
 
 def _loss_of(query: Query) -> Sum:
@@ -187,25 +209,50 @@ def _surveyed(
     open_source: Callable[[Roles], AbstractContextManager[Source]], roles: Roles, survey: Survey
 ) -> Iterator[tuple[Stream, Surveyed]]:
     """Open and survey a source; and again, with bins, while any columns turn out to need them."""
+    binned: list[str] = []
     while True:
-        with open_source(roles) as source:
-            assert isinstance(source, Stream)
-            if not source.rereadable:
-                raise ValueError(
-                    "A search for slices reads its source several times, and this one can be read "
-                    "only once. Write it to a file, or collect it in a table."
-                )
-            stream = encoded_once(source)
+        with ExitStack() as closing:
+            with _saying_why_binned(binned):
+                stream = _rereadable(closing.enter_context(open_source(roles)))
             if not (surveyed := stream.run(survey)):
                 raise ValueError("The table has no rows to score.")
             if all(surveyed.labels.values()):
                 yield stream, surveyed
                 return
+        binned = [name for name, index in surveyed.labels.items() if not index]
         keys = (
             key if index else key_column(key)._replace(rule=Count(BINS))
             for key, index in zip(roles.by, surveyed.labels.values(), strict=True)
         )
         roles = roles._replace(by=tuple(keys))
+
+
+@contextmanager
+def _saying_why_binned(names: list[str]) -> Iterator[None]:
+    """Add to any refusal of a value that these columns were read as numbers unasked."""
+    try:
+        yield
+    except ValueError as error:
+        if not names:
+            raise
+        raise InputError(
+            *getattr(error, "parts", [str(error)]),
+            f" Having many numbers, {', '.join(map(repr, names))} had to be cut into bins. To "
+            "search a column's values as they are, name it in ",
+            _CATEGORICAL,
+            ".",
+        ) from None
+
+
+def _rereadable(source: Source) -> Stream:
+    """Return a source to be read several times, or raise ValueError if it cannot be."""
+    assert isinstance(source, Stream)
+    if not source.rereadable:
+        raise ValueError(
+            "A search for slices reads its source several times, and this one can be read only "
+            "once. Write it to a file, or collect it in a table."
+        )
+    return encoded_once(source)
 
 
 def _check_scores(query: Query, state: State) -> None:

@@ -1,6 +1,6 @@
 """`Slices`: the result of `find_slices`, with its conversions and its printed form."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -22,6 +22,7 @@ from fastmetrics._intervals.estimates import FEWEST_UNITS
 from fastmetrics._jit import guard
 from fastmetrics._slices.search import Findings
 from fastmetrics._slices.selection import MOST_TURNED_DOWN
+from fastmetrics._slices.tables import Conditions
 
 
 class Slice(NamedTuple):
@@ -30,7 +31,7 @@ class Slice(NamedTuple):
     With two models, `value` and `rest` are the second's score less the first's.
     """
 
-    where: dict[str, Any]  # the label that its rows have, in each of a few columns
+    where: dict[Any, Any]  # the label that its rows have, in each of a few columns
     n: int  # its rows
     value: float  # the score on those
     rest: float  # the score on all other rows
@@ -59,7 +60,7 @@ class Slices(Sequence[Slice]):
     def __init__(
         self,
         findings: Findings,
-        labels: Sequence[GroupIndex],
+        labels: Mapping[Any, GroupIndex],
         metric: str,
         models: list[Hashable],
         confidence: float,
@@ -68,11 +69,14 @@ class Slices(Sequence[Slice]):
         self.metric, self.models, self.confidence = metric, models, confidence
         self.n, self.n_omitted = findings.n, rows - findings.n
         self.overall, self.searched, self._findings = findings.overall, findings.searched, findings
-        self._types = {index.names[0]: index.types[0] for index in labels}
-        self._slices = [
-            Slice({labels[k].names[0]: labels[k].label(id_) for k, id_ in each[0]}, *each[1:])
-            for each in findings.listed
-        ]
+        self._types = {name: index.types[0] for name, index in labels.items()}
+        names = list(labels)
+
+        def where(conditions: Conditions) -> dict[Any, Any]:
+            return {names[k]: labels[names[k]].label(number) for k, number in conditions}
+
+        self._slices = [Slice(where(each.conditions), *each[1:]) for each in findings.listed]
+        self._masked = list(map(where, findings.masked))
 
     @overload
     def __getitem__(self, position: int) -> Slice: ...
@@ -142,14 +146,13 @@ def _condition(name: str, label: Any, label_type: LabelType) -> str:
     return f"{name} {'in' if label_type.edges is not None else '='} {text}"
 
 
+def _as_text(where: dict[Any, Any], slices: Slices) -> str:
+    return ", ".join(_condition(name, label, slices._types[name]) for name, label in where.items())
+
+
 def describe(slices: Slices) -> list[str]:
     """Return each slice's conditions as text."""
-    return [
-        ", ".join(
-            _condition(name, label, slices._types[name]) for name, label in each.where.items()
-        )
-        for each in slices
-    ]
+    return [_as_text(each.where, slices) for each in slices]
 
 
 def columns(slices: Slices) -> dict[str, Any]:
@@ -183,8 +186,17 @@ def notes(slices: Slices) -> list[str]:
         sentences.append(
             f"low and high bound value - rest, with {level} confidence for all at once."
         )
-    else:
+    elif slices.searched:
         sentences.append("Nothing was found: no slice is worse than the rest beyond chance.")
+    else:
+        sentences.append("Nothing was found: each slice has too few rows, or all of them.")
+    if masked := "; ".join(_as_text(where, slices) for where in slices._masked):
+        sentences.append(f"Worse only once the rows of higher slices are taken out: {masked}.")
+    if findings.has_wild_rows:
+        sentences.append(
+            "One row, or a few, hold most of the variance of the loss, and may hide slices. Look "
+            "for wild errors, or choose a metric that weighs them less."
+        )
     if count := findings.with_few_units:
         sentences.append(
             f"Not tested: {count:,} slice(s) that lie in fewer than about {FEWEST_UNITS} clusters "
@@ -192,7 +204,8 @@ def notes(slices: Slices) -> list[str]:
         )
     if count := findings.with_correlated_runs:
         sentences.append(
-            f"Left out: {count:,} slice(s) that may be chance, as neighbouring rows are correlated."
+            f"Left out: {count:,} slice(s) that may be chance, as neighbouring rows are "
+            "correlated. Name the clusters; or if the order means nothing, set the block to 1."
         )
     if findings.was_cut_short:
         sentences.append(f"The search stopped once it had turned down {MOST_TURNED_DOWN:,} slices.")

@@ -243,6 +243,8 @@ def _add_slices_options(command: argparse.ArgumentParser) -> None:
     _add_models(add, "the predictions; give a second to find where it is worse than the first")
     over = "a column to search, in 10 bins if it has many numbers (repeatable)"
     add("--over", action="append", metavar="COL", help=over)
+    ids = "one of --over whose numbers are ids, and are never cut into bins (repeatable)"
+    add("--categorical", action="append", metavar="COL", help=ids)
     _add_bins(add, "search")
     _add_join_options(command, of_models=True)
 

@@ -10,7 +10,7 @@ from fastmetrics._cli.keys import to_keys
 from fastmetrics._cli.models import shared_arguments, to_models
 from fastmetrics._cli.outcome import Outcome
 
-_OF_THE_SEARCH = ("metric", "depth", "min_rows", "top", "confidence")
+_OF_THE_SEARCH = ("metric", "depth", "min_rows", "top", "categorical", "confidence")
 
 
 def run(options: argparse.Namespace) -> Outcome:

@@ -38,6 +38,10 @@ SCIENTIFIC_NUMERAL = re.compile(r"-?[1-9](?:[.,]\d+[eE][-+]?|[eE][-+])\d\d?", re
 OTHER_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
 
 
+class InfiniteLabelError(ValueError):
+    """An infinite number among a key's labels."""
+
+
 def plainest_spelling(text: str) -> str:
     """Return the spelling that text from a file shares with other ways to write the same value."""
     if not text.isascii():
@@ -426,7 +430,9 @@ def made_plain(key: str, values: Sequence[Any] | NDArray[Any]) -> tuple[Sequence
                 if (label := kind.plain(value)) is not None:
                     break
             else:
-                raise ValueError(
+                raise (
+                    InfiniteLabelError if isinstance(value, float | np.floating) else ValueError
+                )(
                     f"{value!r} cannot be a label of {key!r}. Labels are finite numbers, text, "
                     "dates, or times and durations in whole microseconds: convert others to text."
                 )

@@ -10,13 +10,14 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmetrics._intervals.buckets import Resampling
 from fastmetrics._intervals.dependence import Blocks, choose_blocks, widening
 from fastmetrics._intervals.estimates import FEWEST_UNITS
 from fastmetrics._intervals.resampling import block_starts, student_quantile
 from fastmetrics._quantiles.ranks import effective_count
-from fastmetrics._slices.losses import FIRST_LOSS, ROWS, WEIGHT, Scoring
+from fastmetrics._slices.losses import FIRST_LOSS, ROWS, SECOND_LOSS, WEIGHT, Scoring
 from fastmetrics._slices.reading import BUCKETS, BY_ROW, BY_UNIT
 from fastmetrics._statistics.arithmetic import Floats
 
@@ -51,16 +52,42 @@ class GapTest:
         self.scoring, self._options = scoring, options
         self._z = -NormalDist().inv_cdf((1 - options.confidence) / 2 / max(searched, 1))
 
-    def least_score(self, all_rows: Floats) -> float:
-        """Return the score that a slice must exceed to have any chance of passing `gap`."""
-        return self._z * self._deviation(all_rows[BY_ROW])
+    def screen(self, slices: Floats, all_rows: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return the scores that slices are ranked by, and which have any chance to pass `gap`.
+
+        `slices` has their plain sums. A score is the gap in mean loss, times sqrt(n (N - n) / N).
+        """
+        total, mean = all_rows[BY_ROW].sum(axis=0), self.scoring.mean_loss(slices)
+        rest, least = total - slices, self._z * self._deviation(all_rows[BY_ROW])
+        size = np.sqrt(slices[:, ROWS] * rest[:, ROWS] / total[ROWS])
+        scores = (mean - self.scoring.mean_loss(rest)) * size
+        may_pass = (scores > least) & (slices[:, WEIGHT] > 0) & (rest[:, WEIGHT] > 0)
+        return scores, may_pass & (self.scoring.models == 1 or mean * size > least)
+
+    def has_wild_rows(self, all_rows: Floats) -> bool:
+        """Return whether one bucket of rows at random holds most of the loss's variance."""
+        residuals = self._residuals(all_rows[BY_ROW])
+        is_many = all_rows[BY_ROW, :, ROWS].sum() > BUCKETS
+        return bool(is_many and np.abs(residuals).max() > math.sqrt(0.5) * math.hypot(*residuals))
 
     def gap(self, part: Floats, rest: Floats, background: Floats) -> Gap:
-        """Bound the gap between two sets of rows. Each margin is the widest of several.
+        """Bound the gap between a slice and other rows.
 
         `background` has those of the rest that are in no suspected slice. They show how much whole
-        runs of rows vary by chance.
+        runs of rows vary by chance. With two models, the second must be worse than the first in the
+        slice beyond chance too: it may merely be better in the rest.
         """
+        deviation = self._deviation(part[BY_ROW] + rest[BY_ROW])
+        gap = self._bounded(part, rest, background, deviation)
+        if gap.is_beyond_chance and self.scoring.models == 2:
+            unchanged = rest.copy()
+            unchanged[..., SECOND_LOSS] = rest[..., FIRST_LOSS]
+            if not (own := self._bounded(part, unchanged, background, deviation)).is_beyond_chance:
+                return own
+        return gap
+
+    def _bounded(self, part: Floats, rest: Floats, background: Floats, deviation: float) -> Gap:
+        """Bound a gap by the widest of several margins. `deviation` is that of all rows' losses."""
         scoring, totals = self.scoring, (part[BY_ROW].sum(axis=0), rest[BY_ROW].sum(axis=0))
         gap = Gap(scoring.score_sign * float(scoring.value(totals[0]) - scoring.value(totals[1])))
         loss_gap = float(scoring.mean_loss(totals[0]) - scoring.mean_loss(totals[1]))
@@ -73,7 +100,6 @@ class GapTest:
         # Rows whose loss has a standard deviation of 1 give the gap this standard error.
         unit_error = math.sqrt(1 / totals[0][ROWS] + 1 / totals[1][ROWS]) * scale
         # A small slice may by chance lack the rare large losses, and so understate its variance.
-        deviation = self._deviation(part[BY_ROW] + rest[BY_ROW])
         pooled = student_quantile(self._z, BUCKETS - 1) * deviation * unit_error
         size = max(np.abs(each[FIRST_LOSS:] / each[WEIGHT]).max() for each in totals)
         pooled = max(pooled, _ROUNDING * size * scale)

@@ -39,7 +39,7 @@ class Layers:
             self._suspects.remove(failing)
 
     def rows_left(self, taken_out: Sequence[Conditions]) -> Floats:
-        """Return the sums of the rows that are neither listed nor in these guesses' layers."""
+        """Return the sums of the rows that are neither chosen nor in these guesses' layers."""
         return self._without(self._all_rows, taken_out)
 
     def gap(self, conditions: Conditions, taken_out: Sequence[Conditions] | None = None) -> Gap:
@@ -64,6 +64,6 @@ class Layers:
         return not self.gap(conditions).is_beyond_chance
 
     def _without(self, by_layer: Floats, guesses: Sequence[Conditions]) -> Floats:
-        """Add up the layers, but for that of the listed slices and those of some guesses."""
+        """Add up the layers, but for that of the chosen slices and those of some guesses."""
         layers = [0, *(1 + self._guesses.index(each) for each in guesses)]
         return np.asarray(np.delete(by_layer, layers, axis=0).sum(axis=0))

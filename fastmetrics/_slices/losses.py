@@ -102,17 +102,6 @@ class Scoring(NamedTuple):
     def mean_loss(self, sums: Floats) -> Floats:
         return self.loss(sums) / sums[..., WEIGHT]
 
-    def rank_scores(self, slices: Floats, total: Floats) -> Floats:
-        """Return each slice's gap in mean loss from the other rows, times sqrt(n (N - n) / N).
-
-        It is NaN if either has no weight; or with two models, unless the second is the worse there.
-        """
-        rest, mean = total - slices, self.mean_loss(slices)
-        rows = slices[:, ROWS] * rest[:, ROWS] / total[ROWS]
-        counts = (rows > 0) & (slices[:, WEIGHT] > 0) & (rest[:, WEIGHT] > 0)
-        counts &= self.models == 1 or mean > 0
-        return np.where(counts, (mean - self.mean_loss(rest)) * np.sqrt(rows), np.nan)
-
 
 @cache
 def loss_kernel(row_function: RowFunction) -> Kernel:

@@ -47,7 +47,7 @@ class Sums(NamedTuple):
 class SliceRead(Job[Sums]):
     """Divides the rows into layers, and adds up those of each layer.
 
-    Layer 0 has the rows of the `listed` slices. Each of the `guesses` has a layer for those of its
+    Layer 0 has the rows of the `chosen` slices. Each of the `guesses` has a layer for those of its
     rows that are in no earlier one, and the last layer has all other rows.
 
     Tables are filled for each guess's layer; or if there are no guesses, for all rows. Sums by
@@ -56,7 +56,7 @@ class SliceRead(Job[Sums]):
 
     reader: RowReader
     tables: Tables
-    listed: Sequence[Conditions] = ()
+    chosen: Sequence[Conditions] = ()
     guesses: Sequence[Conditions] = ()
     tested: Sequence[Conditions] = ()
 
@@ -84,8 +84,8 @@ class SliceRead(Job[Sums]):
 
     def reduce(self, batches: Iterable[Batch]) -> Sums:
         zeros, guesses = len(self.reader.labels), len(self.guesses)
-        numbers = [0] * len(self.listed) + list(range(1, guesses + 1))
-        layers = to_lines([*self.listed, *self.guesses], numbers, zeros)
+        numbers = [0] * len(self.chosen) + list(range(1, guesses + 1))
+        layers = to_lines([*self.chosen, *self.guesses], numbers, zeros)
         slices = to_lines([(), *self.tested], range(1 + len(self.tested)), zeros)
         tables, by_bucket = self.split(sums := self._zeros())
         for rows in self.reader.read(batches):

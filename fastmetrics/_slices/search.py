@@ -12,6 +12,7 @@ from fastmetrics._slices.layers import Listed
 from fastmetrics._slices.losses import ROWS, WEIGHT, Scoring
 from fastmetrics._slices.reading import BY_ROW, SliceRead
 from fastmetrics._slices.selection import Selection, highest_first
+from fastmetrics._slices.tables import Conditions
 from fastmetrics._statistics.arithmetic import Floats
 
 
@@ -19,12 +20,14 @@ class Findings(NamedTuple):
     """What a search has found."""
 
     listed: list[Listed]
+    masked: list[Conditions]  # worse than the rows that higher slices leave, but not than all
     n: int
     overall: float
     searched: int
     with_few_units: int  # the slices that had too few clusters or blocks to be tested
     with_correlated_runs: int  # those that were turned down only since rows are correlated
     was_cut_short: bool
+    has_wild_rows: bool
 
 
 @np.errstate(all="ignore")  # a slice, or its rest, may have no weight
@@ -43,10 +46,8 @@ def search(
         raise ValueError("No row has a weight, a true value and both predictions.")
     is_searched = (sums[:, ROWS] >= min_rows) & first.tables.are_distinct(sums)
     scoring, searched = Scoring.near(metric, models, total), int(is_searched.sum())
-    test, scores = (
-        GapTest(scoring, first.reader.options, searched),
-        scoring.rank_scores(sums, total),
-    )
+    test = GapTest(scoring, first.reader.options, searched)
+    scores, may_be_listed = test.screen(sums, all_rows)
 
     def completed(selection: Selection) -> Selection:
         selection.decide(first, *first_result)
@@ -54,22 +55,24 @@ def search(
             selection.decide(read, *_run(source, read, total[ROWS]))
         return selection
 
-    numbers = np.flatnonzero(is_searched & (scores > test.least_score(all_rows)))
-    chosen = completed(Selection(test, numbers, sums[numbers], top))
+    numbers = np.flatnonzero(is_searched)
+    chosen = completed(Selection(test, sums, may_be_listed, numbers, top))
     listed = chosen.listed
     numbers = np.array([first.tables.number(each.conditions) for each in listed], np.int64)
     ranked = numbers[highest_first(scores[numbers])]
-    if (ranked != numbers).any():  # each must then pass again, without the rows of those above it
-        listed = completed(Selection(test, ranked, sums[ranked], top, in_order=True)).listed
-    failed = [gap for gap in chosen.turned_down if not gap.is_beyond_chance]
+    # Each must pass without the rows of just those above it, which only the same order has shown.
+    if len(listed) > 1 and (chosen.masked or (ranked != numbers).any()):
+        listed = completed(Selection(test, sums, may_be_listed, ranked, top, in_order=True)).listed
     return Findings(
         listed,
+        chosen.masked,
         int(total[ROWS]),
         float(scoring.value(total)),
         searched,
-        sum(gap.has_few_units for gap in failed),
-        sum(gap.has_correlated_runs for gap in failed),
+        sum(gap.has_few_units for gap in chosen.turned_down),
+        sum(gap.has_correlated_runs for gap in chosen.turned_down),
         chosen.was_cut_short,
+        test.has_wild_rows(all_rows),
     )
 
 

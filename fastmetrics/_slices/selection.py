@@ -1,7 +1,7 @@
 """Choosing slices one by one, each among the rows that the earlier ones leave.
 
-A slice must be worse than all other rows beyond chance; and it must still be so once the rows of
-the slices chosen before it are taken out. That could take a read for each slice that is chosen.
+A slice is chosen if it is worse than the other rows beyond chance, once the rows of the slices
+chosen before it are taken out. That could take a read for each slice that is chosen.
 Instead, a read guesses which will be chosen next, and puts their rows in layers of their own. It
 then serves for as long as the guesses hold.
 """
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastmetrics._slices.chance import Gap, GapTest
 from fastmetrics._slices.layers import Layers, Listed
 from fastmetrics._slices.losses import FIELDS
-from fastmetrics._slices.reading import BY_ROW, SliceRead
+from fastmetrics._slices.reading import SliceRead
 from fastmetrics._slices.survey import MOST_CELLS
 from fastmetrics._slices.tables import Conditions
 from fastmetrics._statistics.arithmetic import Floats, Integers
@@ -37,22 +37,39 @@ def _is_echo(conditions: Conditions, other: Conditions) -> bool:
 
 
 class Selection:
-    """Chooses at most `top` of some slices, given their numbers and their sums.
+    """Chooses at most `top` of some slices.
 
     The next is the one that scores highest among the rows that are left; or with `in_order`, the
     next that is given. `decide` must be called for the first read, and for each `next_read`.
+
+    A slice that has a chance among all rows is chosen only if it passes there too, and is `listed`.
+    One that has none has been `masked` by the earlier ones. Its rows are still taken out, or the
+    slices that overlap it would take its place.
     """
 
     def __init__(
-        self, test: GapTest, numbers: Integers, sums: Floats, top: int, in_order: bool = False
+        self,
+        test: GapTest,
+        sums: Floats,
+        may_be_listed: NDArray[np.bool_],
+        numbers: Integers,
+        top: int,
+        in_order: bool = False,
     ) -> None:
+        """Choose among these `numbers`. `sums` and `may_be_listed` are those of all slices."""
+        self._may_be_listed = may_be_listed
         self.listed: list[Listed] = []
-        self.turned_down: list[Gap] = []  # the gap of each, among all rows
+        self.masked: list[Conditions] = []
+        self.turned_down: list[Gap] = []
         self._test, self._top, self._in_order = test, top, in_order
-        self._numbers, self._sums = numbers, sums  # of the undecided, without any listed rows
+        self._numbers, self._sums = numbers, sums[numbers]  # undecided; less chosen rows
         self._expected: list[Conditions] = []  # to be chosen next, as far as the last read shows
         self._echoes: list[Conditions] = []  # of those, which have their turn if those fail
-        self._gaps: dict[Conditions, Gap] = {}  # among all rows, of the slices tested so far
+        self._tested: set[Conditions] = set()
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.listed) >= self._top or len(self.masked) >= max(self._top, _MOST_GUESSES)
 
     @property
     def was_cut_short(self) -> bool:
@@ -63,13 +80,14 @@ class Selection:
         if not self._expected or self.was_cut_short:
             return None
         fitting = max(MOST_CELLS * FIELDS // first.tables.size, 1)
-        guesses = self._expected[: min(self._top - len(self.listed), _MOST_GUESSES, fitting)]
+        guesses = self._expected[: min(_MOST_GUESSES, fitting)]
         # Any others can only be turned down, which is worth their time once some have been.
         count = min(len(guesses) + 8 * len(self.turned_down), _MOST_TESTED)
-        untested = (each for each in self._echoes if each not in self._gaps)
+        untested = (each for each in self._echoes if each not in self._tested)
         tested = [*self._expected, *untested][:count]
-        listed = [each.conditions for each in self.listed]
-        return replace(first, listed=listed, guesses=guesses, tested=tested)
+        self._tested.update(tested)
+        chosen = [*(each.conditions for each in self.listed), *self.masked]
+        return replace(first, chosen=chosen, guesses=guesses, tested=tested)
 
     def decide(self, read: SliceRead, tables: Floats, by_bucket: Floats) -> None:
         """Decide on slices in turn, for as long as a read's layers allow; then only expect them."""
@@ -79,17 +97,19 @@ class Selection:
         left_in: list[Conditions] = []  # any others that have passed, or may
         self._expected, self._echoes = [], []
         queue = self._queue(sums, is_unseen, layers.rows_left([]))
-        while len(self.listed) < self._top and len(self._expected) < _MOST_TESTED and queue:
+        while queue and not self._is_full and len(self._expected) < _MOST_TESTED:
             place = queue.pop()
             conditions, is_unseen[place] = read.tables.conditions(self._numbers[place]), False
             if conditions in read.tested:
-                gap = self._gaps[conditions] = self._gaps.get(conditions) or layers.gap(conditions)
-                if not (
-                    gap.is_beyond_chance and layers.gap(conditions, taken_out).is_beyond_chance
-                ):
-                    if not (self._expected and gap.is_beyond_chance):  # else it may pass yet
+                gap = layers.gap(conditions, taken_out)
+                whole = (
+                    layers.gap(conditions) if self._may_be_listed[self._numbers[place]] else None
+                )
+                fails_for_good = whole and not whole.is_beyond_chance
+                if fails_for_good or not gap.is_beyond_chance:
+                    if fails_for_good or not self._expected:
                         is_undecided[place] = False
-                        self.turned_down.append(gap)
+                        self.turned_down.append(whole if whole and fails_for_good else gap)
                     continue
             if any(_is_echo(conditions, other) for other in left_in):
                 self._echoes.append(conditions)
@@ -103,16 +123,23 @@ class Selection:
             else:
                 left_in.append(conditions)
             if is_next_layer and not self._expected:
-                self.listed.append(layers.listed(conditions, gap))
+                self._choose(conditions, whole, layers)
                 self._sums, is_undecided[place] = sums, False
             else:
                 self._expected.append(conditions)
         self._numbers, self._sums = self._numbers[is_undecided], self._sums[is_undecided]
 
+    def _choose(self, conditions: Conditions, whole: Gap | None, layers: Layers) -> None:
+        """List a slice, given its gap among all rows; or if it has none, note it as masked."""
+        if whole:
+            self.listed.append(layers.listed(conditions, whole))
+        else:
+            self.masked.append(conditions)
+
     def _queue(self, sums: Floats, is_unseen: NDArray[np.bool_], left: Floats) -> list[int]:
         """Return the places of the unseen slices that have any chance, with the next one last."""
-        scores = self._test.scoring.rank_scores(sums, left[BY_ROW].sum(axis=0))
-        places = np.flatnonzero(is_unseen & (scores > self._test.least_score(left)))
+        scores, may_pass = self._test.screen(sums, left)
+        places = np.flatnonzero(is_unseen & may_pass)
         places = places if self._in_order else places[highest_first(scores[places])]
         queue: list[int] = places[:_MOST_CONSIDERED][::-1].tolist()
         return queue

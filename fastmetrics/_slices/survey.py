@@ -13,13 +13,15 @@ from fastmetrics._engine.state import Plan, State, merge
 from fastmetrics._engine.update import states_of
 from fastmetrics._errors import InputError, Option
 from fastmetrics._groups.index import GroupIndex
-from fastmetrics._groups.labels import MISSING_WORDS, NUMBERS, NUMERAL, WRITTEN
+from fastmetrics._groups.keys import Keys
+from fastmetrics._groups.labels import MISSING_WORDS, NUMBERS, NUMERAL, WRITTEN, InfiniteLabelError
 from fastmetrics._slices.rows import pieces
 from fastmetrics._statistics.statistic import Layout
 
 MOST_NUMBERS, BINS = 32, 10  # a column with more distinct numbers is cut into so many bins
 MOST_CELLS, MOST_TABLES = 2_000_000, 5_000
 _CODE = re.compile(r"0\d+")  # such as a postcode
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 # A number with a fraction, thousands separators or a unit, as a code hardly ever is written.
 _QUANTITY = re.compile(
     r"[-+]?[$€£¥]? ?(\d{1,3}([,.'\s]\d{3})+([.,]\d+)?|\d+[.,]\d+|(?<=[$€£¥])\d+|\d+(?= ?%)) ?[%€]?"
@@ -33,7 +35,7 @@ class Surveyed(NamedTuple):
     state: State  # of the rows together
     labels: dict[str, GroupIndex | None]  # of each column, or None if it must be cut into bins
     partition_rows: Counter[int]
-    categorical: frozenset[str]  # the columns that are declared to hold categories
+    categorical: frozenset[str]  # the columns that are not to be binned
 
 
 def check_tables(columns: int, depth: int) -> None:
@@ -75,6 +77,7 @@ class Survey(Job[Surveyed]):
 
     plan: Plan
     depth: int
+    categorical: frozenset[str]  # the columns that the caller says hold categories
 
     def reduce(self, batches: Iterable[Batch]) -> Surveyed | None:
         total = None
@@ -83,10 +86,12 @@ class Survey(Job[Surveyed]):
             labels: dict[str, GroupIndex | None] = dict.fromkeys(piece.keys.names)
             for column, name in enumerate(labels):
                 if not total or total.labels[name]:
-                    labels[name] = piece.keys.only(column).encode(piece.chunk.span)[1]
+                    labels[name] = self._labels_of(piece.keys.only(column), piece.chunk.span)
             state = merge(list(states_of(self.plan, replace(piece, keys=None))))
+            # A text file's labels come as a dictionary, whatever they are.
+            declared = {k for k in piece.keys.categorical() if not _is_written(labels[k])}
             rows = Counter({piece.partition: piece.chunk.rows})
-            found = Surveyed(state, labels, rows, piece.keys.categorical())
+            found = Surveyed(state, labels, rows, self.categorical | declared)
             is_first, total = not total, self._united(total, found)
             if is_first and not all(total.labels.values()):
                 break
@@ -104,6 +109,15 @@ class Survey(Job[Surveyed]):
     def unpack(self, result: Surveyed) -> Surveyed:
         return result._replace(state=result.state._replace(layout=self.plan))
 
+    def _labels_of(self, key: Keys, span: range) -> GroupIndex | None:
+        """Return a column's labels, or None if it has an infinity, which only a bin can hold."""
+        try:
+            return key.encode(span)[1]
+        except InfiniteLabelError:
+            if key.names[0] in self.categorical:
+                raise
+            return None
+
     def _united(self, total: Surveyed | None, found: Surveyed) -> Surveyed:
         """Add what some rows showed to the total, and drop the labels of columns that need bins."""
         state, labels, rows, categorical = found
@@ -112,7 +126,7 @@ class Survey(Job[Surveyed]):
             pairs = ((name, total.labels[name], new) for name, new in labels.items())
             labels = {k: old and new and GroupIndex.union([old, new])[0] for k, old, new in pairs}
         labels = {
-            name: None if index and _needs_bins(index, name in categorical) else index
+            name: None if index and name not in categorical and _needs_bins(index) else index
             for name, index in labels.items()
         }
         sizes = [len(index) if index else BINS for index in labels.values()]
@@ -120,18 +134,22 @@ class Survey(Job[Surveyed]):
         return Surveyed(state, labels, rows, categorical)
 
 
-def _needs_bins(index: GroupIndex, is_categorical: bool) -> bool:
+def _is_written(index: GroupIndex | None) -> bool:
+    return not index or index.types[0].kind in (WRITTEN.kind, None)
+
+
+def _needs_bins(index: GroupIndex) -> bool:
     """Return whether a column's labels are numbers, and too many to search one by one."""
     (label_type,) = index.types
     if len(index) <= MOST_NUMBERS:
         return False
     if label_type.kind != WRITTEN.kind:
-        is_numeric = label_type.rules.plural == NUMBERS.rules.plural and not is_categorical
+        is_numeric = label_type.rules.plural == NUMBERS.rules.plural
         return is_numeric and len({*index.column(0)} - {None}) > MOST_NUMBERS
     numbers, missing = set(), {text.lower() for text in MISSING_WORDS}
     for label in index.levels[0]:
         text = (label or "").strip()
-        if NUMERAL.fullmatch(text) and not _CODE.fullmatch(text):
+        if (NUMERAL.fullmatch(text) and not _CODE.fullmatch(text)) or _INFINITY.fullmatch(text):
             numbers.add(label_type.rules.meaning(text))
         elif text.lower() not in missing and not text.startswith("#"):  # as in #DIV/0!
             return _are_mostly_quantities(index.column(0))

@@ -31,6 +31,7 @@ def test_slices_are_found_in_a_table_that_is_sorted_by_them(stores, bad):
     found = fm.find_slices(table, "y", "p", ["store", "a"])
     assert sorted(each.where["store"] for each in found) == sorted(f"s{k}" for k in bad)
     assert all(len(each.where) == 1 for each in found)
+    assert wheres(fm.find_slices(table, "y", "p", ["store", "a"], top=1)) == wheres(found)[:1]
 
 
 def test_a_small_slice_that_is_far_worse_is_found():
@@ -43,7 +44,10 @@ def test_a_small_slice_that_is_far_worse_is_found():
 def test_a_single_wild_row_makes_no_slice():
     table = noise()
     table.loc[5, "p"] = 1e6
-    assert not fm.find_slices(table, "y", "p", FEATURES)
+    found = fm.find_slices(table, "y", "p", FEATURES)
+    assert not found
+    assert "wild errors" in repr(found)
+    assert "wild errors" not in repr(fm.find_slices(noise(), "y", "p", FEATURES))
 
 
 def test_clusters_tell_a_bad_region_from_bad_luck_in_its_stores():

@@ -90,6 +90,24 @@ def test_regressions_between_two_models(metric):
     assert not fm.find_slices(table.assign(new=table.p), "y", ["p", "new"], FEATURES, metric)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_an_improvement_in_one_slice_makes_no_regression_of_the_others(seed):
+    table = noise(seed=seed)
+    table["new"] = table.y + np.random.default_rng([seed, 1]).normal(size=len(table))
+    table = worsened(table, {"c": 0}, 0.2, "new")
+    assert not fm.find_slices(table, "y", ["p", "new"], FEATURES)
+    table = worsened(table, where := {"a": 1, "b": 1}, 2, "new")
+    assert wheres(fm.find_slices(table, "y", ["p", "new"], FEATURES)) == [where]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slice_that_a_far_worse_one_masks_is_named_and_has_no_stand_ins(seed):
+    table = worsened(worsened(noise(seed=seed), {"a": 1, "b": 1}, 100), {"a": 2, "d": 1}, 3)
+    found = fm.find_slices(table, "y", "p", FEATURES)
+    assert wheres(found) == [{"a": 1, "b": 1}]
+    assert "taken out: a = 2, d = 1." in repr(found)
+
+
 def test_a_row_that_one_model_lacks_is_omitted_for_both():
     table = TABLE.assign(old=noise().p)
     table.loc[::7, "old"] = table.loc[::11, "p"] = table.loc[::13, "w"] = np.nan
@@ -113,7 +131,7 @@ def by_brute_force(table, top):
             return 0
         return (own.mean() - others.mean()) * math.sqrt(len(own) * len(others) / among.sum())
 
-    slices, left, chosen = [k for k in slices if score(k[1], everywhere) > 0], everywhere, []
+    left, chosen = everywhere, []
     while len(chosen) < top:
         chosen.append(max(slices, key=lambda each: score(each[1], left)))
         left = left & ~chosen[-1][1]

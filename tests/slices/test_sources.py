@@ -51,6 +51,31 @@ def test_categories_and_codes_are_not_binned(tmp_path):
     assert fm.find_slices(tmp_path / "codes.csv", "y", "p", "k").searched == 50
 
 
+def test_ids_are_searched_as_they_are_on_request(tmp_path):
+    table = worsened(noise().assign(k=np.arange(30_000) % 100), {"k": 17}, 3)
+    assert wheres(fm.find_slices(table, "y", "p", "k", categorical="k")) == [{"k": 17}]
+    table.assign(k=table.k.astype(str).mask(table.index == 9000, "A12")).to_csv(tmp_path / "k.csv")
+    with pytest.raises(ValueError, match=r"'A12' is not a number.*`categorical`"):
+        fm.find_slices(tmp_path / "k.csv", "y", "p", "k")
+    assert wheres(fm.find_slices(tmp_path / "k.csv", "y", "p", "k", categorical="k")) == [
+        {"k": "17"}
+    ]
+
+
+@pytest.mark.parametrize("row", [50, 9000])
+def test_an_infinite_feature_goes_in_the_last_bin(row, tmp_path):
+    table = TABLE.assign(size=TABLE["size"].mask(TABLE.index == row, np.inf))
+    table.to_csv(tmp_path / "rows.csv")
+    for source in (table, tmp_path / "rows.csv"):
+        (found,) = fm.find_slices(source, "y", "p", "size")
+        assert found.where["size"].endswith("inf)")
+
+
+def test_columns_that_are_named_by_integers_keep_those_names():
+    table = planted().rename(columns=dict(zip(FEATURES, range(4), strict=True)))
+    assert wheres(fm.find_slices(table, "y", "p", [0, 1, 2, 3]))[:2] == [{0: 1, 2: 4}, {1: 2}]
+
+
 def test_bins_of_times_and_of_the_prediction():
     table = noise().assign(day=np.datetime64("2025-01-01") + np.arange(30_000) % 90)
     table = worsened(table.assign(month=table.day.dt.month), {"month": 2}, 2)
@@ -129,6 +154,7 @@ def test_memory_does_not_follow_the_rows_and_a_bar_follows_each_read(tmp_path, c
         ({"over": ["a", "a"]}, "named twice"),
         ({"over": ["a", "sise"]}, "'size'"),
         ({"over": [f"k{k}" for k in range(101)]}, "5,050 combinations"),
+        ({"categorical": "w"}, "'w', which is not a plain column"),
         ({"models": ["p", "w", "size"]}, "3 models"),
         ({"cluster": "a", "block": 3}, "not both"),
         ({"source": TABLE[:0]}, "no rows"),
