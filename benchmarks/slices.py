@@ -44,6 +44,7 @@ def _ours(source: Any) -> Any:
 def _beside_duckdb(contest: Contest, table: pa.Table) -> None:
     """DuckDB only takes the means, from a table of its own: it neither ranks nor tests them."""
     database = duckdb.connect()
+    database.sql("SET enable_progress_bar = false")
     database.from_arrow(table).create("rows")
     sets = [names for depth in (1, 2) for names in itertools.combinations(_FEATURES, depth)]
     listed = ", ".join(f"({', '.join(names)})" for names in sets)

@@ -51,10 +51,17 @@ def report(contest: Contest, rows: int) -> None:
             .collect(engine="streaming")
         )
 
+    def over_rows() -> Any:
+        scores = {"rmse": (error**2).mean().sqrt(), "mae": error.abs().mean(), "bias": error.mean()}
+        rolling = flights.lazy().sort(keys).rolling("day", period="28d", group_by="carrier")
+        return rolling.agg(**scores).unique(keys).collect()
+
     scores, expected = ours(), theirs().sort(keys)
     assert scores.groups == expected.select(keys).rows()
     np.testing.assert_array_equal(scores.n, expected["n"])
     for name in METRICS:
         np.testing.assert_allclose(scores[name], expected[name], rtol=1e-12, atol=1e-12)
+        np.testing.assert_allclose(scores[name], over_rows().sort(keys)[name], atol=1e-9)
     work = f"RMSE, MAE and bias by carrier in a rolling 28 days of {len(flights):,} flights"
-    contest.as_fast(work, ours, "Polars", theirs, 1)
+    contest.as_fast(work, ours, "Polars, rolling over rows", over_rows, 1)
+    contest.as_fast(work, ours, "Polars, over daily sums", theirs, 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmetrics import _threads as threads
-from fastmetrics._cpu.codes import WORDS, Words
+from fastmetrics._cpu.codes import Words
 from fastmetrics._cpu.program import aligned_empty
 from fastmetrics._cpu.tiles import take
 from fastmetrics._engine.batch import Batch
@@ -88,14 +88,14 @@ class SliceRead(Job[Sums]):
         layers = to_lines([*self.chosen, *self.guesses], numbers, zeros)
         slices = to_lines([(), *self.tested], range(1 + len(self.tested)), zeros)
         tables, by_bucket = self.split(sums := self._zeros())
+        places = np.empty((2, self.reader.most_rows), np.uint32)
         for rows in self.reader.read(batches):
-            places = self._places(rows, layers)
+            self._write_places(rows, layers, places)
             tasks = _bucket_tasks(rows, slices, places, by_bucket.reshape(len(slices), -1))
             ids, fields, offsets = rows.ids, rows.fields, rows.ids[zeros]
             if guesses:
                 ids, fields, offsets = self._guessed(rows, places)
-            tasks += self.tables.tasks(ids, fields, offsets, tables.ravel())
-            threads.run_in_order(tasks)
+            threads.run_in_order(tasks + self.tables.tasks(ids, fields, offsets, tables.ravel()))
         return Sums(sums)
 
     def merge(self, results: Iterable[Sums]) -> Sums:
@@ -113,39 +113,42 @@ class SliceRead(Job[Sums]):
         values[result.positions] = result.values
         return Sums(values)
 
-    def _places(self, rows: Rows, layers: Integers) -> Words:
-        """Return the two places that each row is added to, within any slice's sums by bucket."""
-        places, units = np.empty((2, len(rows.fields)), np.uint32), self._units(rows)
+    def _write_places(self, rows: Rows, layers: Integers, places: Words) -> None:
+        """Write the two places that each row is added to, within any slice's sums by bucket."""
+        size = len(rows.fields)
+        self._write_units(rows, places[BY_UNIT, :size])
 
         def place(cut: slice) -> None:
             origin = cut.start, cut.stop, rows.position, len(self.guesses) + 1
-            _place_rows.run(rows.ids, layers, units, origin, places)
+            _place_rows.run(rows.ids, layers, origin, places)
 
-        threads.run_slices(place, len(units), len(units))
-        return places
+        threads.run_slices(place, size, size)
 
-    def _units(self, rows: Rows) -> Words:
-        """Return the bucket of each row's run, cluster or block."""
-        options, size = self.reader.options, len(rows.fields)
+    def _write_units(self, rows: Rows, units: Words) -> None:
+        """Write the bucket of each row's run, cluster or block."""
+        options = self.reader.options
         if options.is_automatic:
-            starts = block_starts(self.reader.rows, BUCKETS)
-            lengths = np.diff((starts - rows.position).clip(0, size), append=size)
-            return np.arange(BUCKETS, dtype=np.uint32).repeat(lengths)
-        positions = np.arange(rows.position, rows.position + size, dtype=np.int64)
-        numbers = unit_of_rows(rows.batch, positions, options)
-        return hash_and_count(numbers, GOLDEN, _BUCKET_BITS, None)
+            starts = (block_starts(self.reader.rows, BUCKETS) - rows.position).clip(0).tolist()
+            for bucket, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
+                units[start:end] = bucket
+        else:
+            positions = np.arange(rows.position, rows.position + len(units), dtype=np.int64)
+            numbers = unit_of_rows(rows.batch, positions, options)
+            units[:] = hash_and_count(numbers, GOLDEN, _BUCKET_BITS, None)
 
     def _guessed(self, rows: Rows, places: Words) -> tuple[Words, Floats, Words]:
         """Copy the ids and fields of the rows in the guesses' layers, and find their tables."""
-        guess = places[BY_ROW] // _LAYER_SIZE - 1  # which wraps round for layer 0
-        chosen = np.flatnonzero(guess < len(self.guesses))
+        place = places[BY_ROW, : len(rows.fields)]
+        chosen = np.flatnonzero(
+            (place >= _LAYER_SIZE) & (place < (len(self.guesses) + 1) * _LAYER_SIZE)
+        )
         ids = np.empty((len(rows.ids), len(chosen)), np.uint32)
 
         def gather(column: int) -> None:
             rows.ids[column].take(chosen, out=ids[column], mode="clip")
 
         threads.run_tasks(gather, len(ids))
-        return ids, take(rows.fields, chosen), guess[chosen] * self.tables.size
+        return ids, take(rows.fields, chosen), (place[chosen] // _LAYER_SIZE - 1) * self.tables.size
 
 
 def _bucket_tasks(rows: Rows, slices: Integers, places: Words, sums: Floats) -> list[Task]:
@@ -164,13 +167,14 @@ def _mark_rows(ids: Words, line: Integers, start: int, size: int, marks: Flags) 
         marks[i] = (first[i] == wanted[0]) & (second[i] == wanted[1]) & (third[i] == wanted[2])
 
 
-@kernel(types.void(IDS, LINES, WORDS, types.UniTuple(types.int64, 4), IDS))
+@kernel(types.void(IDS, LINES, types.UniTuple(types.int64, 4), IDS))
 def _place_rows(
-    ids: Words, layers: Integers, units: Words, origin: tuple[int, int, int, int], places: Words
+    ids: Words, layers: Integers, origin: tuple[int, int, int, int], places: Words
 ) -> None:
     """Write the two places, within any slice's sums, that each of some rows is added to.
 
     `origin` has the first row and the end, the position of row 0 in the table, and the last layer.
+    The second place starts as the bucket of the row's unit.
     """
     first, end, position, last_layer = origin
     marks, layer = stack_array(ROOM, np.uint8), stack_array(ROOM, np.uint8)
@@ -182,11 +186,11 @@ def _place_rows(
             number = np.uint8(layers[k, 6])
             for i in range(size):
                 layer[i] = number if marks[i] else layer[i]
-        by_row, by_unit, unit = places[BY_ROW, start:], places[BY_UNIT, start:], units[start:]
+        by_row, by_unit = places[BY_ROW, start:], places[BY_UNIT, start:]
         for i in range(size):
             hashed = random_bits(position + start + i, np.uint64(0), np.uint64(64 - _BUCKET_BITS))
             by_row[i] = ((2 * layer[i] + BY_ROW) * BUCKETS + np.int64(hashed)) * FIELDS
-            by_unit[i] = ((2 * layer[i] + BY_UNIT) * BUCKETS + unit[i]) * FIELDS
+            by_unit[i] = ((2 * layer[i] + BY_UNIT) * BUCKETS + by_unit[i]) * FIELDS
 
 
 @kernel(types.void(IDS, LINES, IDS, MATRIX, MATRIX))

@@ -3,12 +3,14 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmetrics import _threads as threads
 from fastmetrics._cpu.codes import Words
 from fastmetrics._cpu.program import aligned_empty
 from fastmetrics._engine.batch import Batch
@@ -16,13 +18,14 @@ from fastmetrics._engine.jobs import rows_changed
 from fastmetrics._engine.state import Plan
 from fastmetrics._engine.stream import BatchStream, Stream
 from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.keys import Keys
 from fastmetrics._intervals.buckets import Resampling, group_of_rows
 from fastmetrics._slices.losses import FIELDS, write_fields
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._statistics.sums import Sum
 
 _FIRST_ROWS = 2**12  # in a piece; so few that a column with too many labels is refused at once
-_MOST_ROWS, _MOST_IDS = 2**19, 2**23  # in a piece
+_MOST_ROWS, _MOST_IDS = 2**20, 2**24  # in a piece
 _PADDING = 80  # ids; at a power of two apart, the columns would share a few cache sets
 
 
@@ -39,6 +42,26 @@ def pieces(batches: Iterable[Batch]) -> Iterator[Batch]:
         while start < batch.chunk.rows:
             yield batch.slice(start, start + min(size, most))
             start, size = start + min(size, most), min(8 * size, most)
+
+
+def for_each_key(task: Callable[[int, Keys], None], piece: Batch) -> None:
+    """Call `task` with the position and the keys of each column, on a thread each if that pays.
+
+    A thread for each column costs far less waiting than all threads for each in turn.
+    """
+    keys = piece.keys
+    assert keys
+
+    def run(column: int) -> None:
+        with threads.single_threaded():
+            task(column, keys.only(column))
+
+    columns = range(len(keys.names))
+    if 1 < threads.threads_for(piece.chunk.rows) <= len(columns):
+        threads.run_in_order(partial(run, column) for column in columns)
+    else:
+        for column in columns:
+            task(column, keys.only(column))
 
 
 def encoded_once(source: Stream) -> Stream:
@@ -76,23 +99,25 @@ class RowReader:
     def rows(self) -> int:
         return self.partition_rows.total()
 
+    @property
+    def most_rows(self) -> int:
+        """The most rows in a piece."""
+        return min(_most_rows(len(self.labels)), self.rows)
+
     def read(self, batches: Iterable[Batch]) -> Iterator[Rows]:
         """Yield the rows of some batches, a piece at a time."""
-        columns = len(self.labels)
-        size = min(_most_rows(columns), self.rows)
-        ids, fields = (
-            np.zeros((columns + 1, size + _PADDING), np.uint32),
-            aligned_empty(size, FIELDS),
-        )
+        size = self.most_rows
+        ids = np.zeros((len(self.labels) + 1, size + _PADDING), np.uint32)
+        fields = aligned_empty(size, FIELDS)
         for partition, some in itertools.groupby(pieces(batches), lambda piece: piece.partition):
             position = sum(rows for k, rows in self.partition_rows.items() if k < partition)
             for piece in some:
-                assert piece.keys
                 if (rows := piece.chunk.rows) > size:
                     raise rows_changed()
-                for column, index in enumerate(self.labels):
-                    keys = piece.keys.only(column)
-                    group_of_rows(keys, piece.chunk.span, index, ids[column, :rows])
+                for_each_key(partial(self._write_ids, piece.chunk.span, ids[:, :rows]), piece)
                 write_fields(self.plan, self.loss, piece, fields[:rows])
                 yield Rows(piece, position, ids, fields[:rows])
                 position += rows
+
+    def _write_ids(self, span: range, ids: Words, column: int, keys: Keys) -> None:
+        group_of_rows(keys, span, self.labels[column], ids[column])

@@ -15,7 +15,7 @@ from fastmetrics._errors import InputError, Option
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.keys import Keys
 from fastmetrics._groups.labels import MISSING_WORDS, NUMBERS, NUMERAL, WRITTEN, InfiniteLabelError
-from fastmetrics._slices.rows import pieces
+from fastmetrics._slices.rows import for_each_key, pieces
 from fastmetrics._statistics.statistic import Layout
 
 MOST_NUMBERS, BINS = 32, 10  # a column with more distinct numbers is cut into so many bins
@@ -83,10 +83,7 @@ class Survey(Job[Surveyed]):
         total = None
         for piece in pieces(batches):
             assert piece.keys
-            labels: dict[str, GroupIndex | None] = dict.fromkeys(piece.keys.names)
-            for column, name in enumerate(labels):
-                if not total or total.labels[name]:
-                    labels[name] = self._labels_of(piece.keys.only(column), piece.chunk.span)
+            labels = self._labels_in(piece, total)
             state = merge(list(states_of(self.plan, replace(piece, keys=None))))
             # A text file's labels come as a dictionary, whatever they are.
             declared = {k for k in piece.keys.categorical() if not _is_written(labels[k])}
@@ -109,14 +106,22 @@ class Survey(Job[Surveyed]):
     def unpack(self, result: Surveyed) -> Surveyed:
         return result._replace(state=result.state._replace(layout=self.plan))
 
-    def _labels_of(self, key: Keys, span: range) -> GroupIndex | None:
-        """Return a column's labels, or None if it has an infinity, which only a bin can hold."""
-        try:
-            return key.encode(span)[1]
-        except InfiniteLabelError:
-            if key.names[0] in self.categorical:
-                raise
-            return None
+    def _labels_in(self, piece: Batch, total: Surveyed | None) -> dict[str, GroupIndex | None]:
+        """Return each column's labels in a piece, but None for any that is known to need bins."""
+        assert piece.keys
+        labels: dict[str, GroupIndex | None] = dict.fromkeys(piece.keys.names)
+
+        def encode(_: int, key: Keys) -> None:
+            (name,) = key.names
+            try:
+                if not total or total.labels[name]:
+                    labels[name] = key.encode(piece.chunk.span)[1]
+            except InfiniteLabelError:  # which only a bin can hold
+                if name in self.categorical:
+                    raise
+
+        for_each_key(encode, piece)
+        return labels
 
     def _united(self, total: Surveyed | None, found: Surveyed) -> Surveyed:
         """Add what some rows showed to the total, and drop the labels of columns that need bins."""

@@ -26,9 +26,9 @@ Task: TypeAlias = Callable[[], None]
 
 MOST_DEPTH = 3
 IDS, LINES = types.Array(types.uint32, 2), types.Array(types.int64, 2)
-_BLOCK_ROWS = 512  # whose fields and ids then stay in the first cache
+_BLOCK_ROWS = 4096  # whose fields and ids stay in cache from one table to the next
+_TASKS_PER_THREAD = 2  # so that threads end together, whichever had other tasks first
 _MOST_WIDENED_CELLS, _CACHED_CELLS = 1500, 2**16  # in one table, and in all
-_TASKS_PER_THREAD = 2
 
 
 class _Packing:
@@ -66,10 +66,8 @@ class Tables:
 
     def tasks(self, ids: Words, fields: Floats, offsets: Words, sums: Floats) -> list[Task]:
         """Return tasks that add each row to its cells, in the tables that start at its offset."""
-        count = threads.threads_for(len(self._lines) * len(fields))
-        cuts = threads.even_slices(
-            len(self._lines), min(_TASKS_PER_THREAD * count, len(self._lines))
-        )
+        count = _TASKS_PER_THREAD * threads.threads_for(len(self._lines) * len(fields))
+        cuts = threads.even_slices(len(self._lines), min(count, len(self._lines)))
         return [
             partial(_add_to_tables.run, ids, self._lines[k], offsets, fields, sums) for k in cuts
         ]

@@ -124,8 +124,8 @@ def test_predictions_in_other_tables():
 
 @pytest.mark.slow
 def test_memory_does_not_follow_the_rows_and_a_bar_follows_each_read(tmp_path, capsys):
-    table, peaks = planted(600_000), []
-    for copies in (1, 2, 6):
+    table, peaks = planted(1_100_000), []
+    for copies in (2, 5):
         for number in range(copies):
             table.to_parquet(tmp_path / f"{number}.parquet")
         tracemalloc.start()
@@ -133,7 +133,7 @@ def test_memory_does_not_follow_the_rows_and_a_bar_follows_each_read(tmp_path, c
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert wheres(found) == PLANTED
-    assert peaks[2] < 1.2 * peaks[1]
+    assert peaks[1] < 1.2 * peaks[0]
     assert "read 3" in capsys.readouterr().err
 
 
