@@ -25,7 +25,7 @@ from fastmetrics._statistics.columns import Form
 
 if TYPE_CHECKING:
     from fastmetrics._api.history import History
-    from fastmetrics._api.reading import ColumnNames, KeyColumns
+    from fastmetrics._api.reading import ColumnNames, JoinKeys, KeyColumns, MissingValues
     from fastmetrics._io.columns import Name
 
 
@@ -116,9 +116,10 @@ class Accumulator:
         decimal: str | None = None,
         encoding: str | None = None,
         predictions: Any = None,
-        on: "ColumnNames | None" = None,
+        on: "JoinKeys | None" = None,
         filesystem: Any = None,
         time_format: str | None = None,
+        missing: "MissingValues | None" = None,
     ) -> Self:
         """Add the rows of a table, of files, or of a Dask or Spark DataFrame, in one read.
 
@@ -142,7 +143,7 @@ class Accumulator:
                 "This Accumulator is for grids, since it has axis or dim, and a table has only "
                 "rows. Make one with neither, or pass arrays to update."
             )
-        text = delimiter, decimal, encoding, time_format
+        text = delimiter, decimal, encoding, time_format, missing
         options = reading.to_reading(function, progress, filesystem, *text)
         roles = table.roles_of_one_model(
             function, self._asked, y_true, y_pred, sample_weight, by, predictions

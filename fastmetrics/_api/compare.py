@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 from fastmetrics._api.comparing import run_comparison
 from fastmetrics._api.comparison import Comparison
 from fastmetrics._api.options import Metrics, for_one_output, for_predictions, to_query
-from fastmetrics._api.reading import ColumnNames, KeyColumns, prepare_tables, to_reading
+from fastmetrics._api.reading import (
+    ColumnNames,
+    JoinKeys,
+    KeyColumns,
+    MissingValues,
+    prepare_tables,
+    to_reading,
+)
 from fastmetrics._api.scoring import match_history, refuse_leak
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
@@ -138,9 +145,10 @@ def compare_table(
     block: int | None = None,
     history: "History | None" = None,
     predictions: Any = None,
-    on: ColumnNames | None = None,
+    on: JoinKeys | None = None,
     filesystem: Any = None,
     time_format: str | None = None,
+    missing: MissingValues | None = None,
 ) -> Comparison:
     """Compare models whose predictions are columns of a table or of files, on one machine.
 
@@ -170,7 +178,9 @@ def compare_table(
         key_names(function, "by", by),
         clusters,
     )
-    reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
+    reading = to_reading(
+        function, progress, filesystem, delimiter, decimal, encoding, time_format, missing
+    )
     inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)
     with open_locally(
         query.validator, inputs, roles, hold=bool(options or query.plan.quantiles)

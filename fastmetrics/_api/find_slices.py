@@ -9,7 +9,14 @@ import numpy as np
 from fastmetrics._api.compare import _columns_by_model as columns_by_model
 from fastmetrics._api.compare import to_resampling
 from fastmetrics._api.options import MetricLike, for_one_output, for_predictions, to_query
-from fastmetrics._api.reading import ColumnNames, KeyColumns, prepare_tables, to_reading
+from fastmetrics._api.reading import (
+    ColumnNames,
+    JoinKeys,
+    KeyColumns,
+    MissingValues,
+    prepare_tables,
+    to_reading,
+)
 from fastmetrics._api.slices import Slices
 from fastmetrics._engine.executor import Source, execute
 from fastmetrics._engine.finish import finish
@@ -63,9 +70,10 @@ def find_slices(
     decimal: str | None = None,
     encoding: str | None = None,
     predictions: Any = None,
-    on: ColumnNames | None = None,
+    on: JoinKeys | None = None,
     filesystem: Any = None,
     time_format: str | None = None,
+    missing: MissingValues | None = None,
 ) -> Slices:
     """Find the slices of a table in which a model does worse than elsewhere, beyond chance.
 
@@ -99,7 +107,7 @@ def find_slices(
         As in `compare_table`.
     confidence : float, default 0.95
         That of the bounds, which hold for all the searched slices at once.
-    progress, delimiter, decimal, encoding, predictions, on, filesystem, time_format
+    progress, delimiter, decimal, encoding, predictions, on, filesystem, time_format, missing
         As in `compare_table`.
 
     Returns
@@ -151,7 +159,9 @@ def find_slices(
         columns,
         clusters,
     )
-    reading = to_reading(_FUNCTION, progress, filesystem, delimiter, decimal, encoding, time_format)
+    reading = to_reading(
+        _FUNCTION, progress, filesystem, delimiter, decimal, encoding, time_format, missing
+    )
     files: list[BinaryIO] = []
     source, predictions = (_reusable(each, files) for each in (source, predictions))
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmetrics._api.reading import ColumnNames, to_reading
+from fastmetrics._api.reading import ColumnNames, MissingValues, to_reading
 from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch, Position
@@ -135,11 +135,13 @@ class History:
         filesystem: Any = None,
         step: str | float | timedelta | None = None,
         time_format: str | None = None,
+        missing: MissingValues | None = None,
     ) -> Self:
         """Make a history from the named columns of any source that `evaluate_table` takes.
 
         If each series' rows come in time order, it takes one read, and memory for the series
-        alone. Otherwise the rows are read again, held and sorted.
+        alone. Otherwise the rows are read again, held and sorted. `missing` lists further values
+        of `y` that mean missing, as in `evaluate_table`.
         """
         function = "History.from_table"
         options = _options(function, season, trim_zeros, step)._replace(time_format=time_format)
@@ -176,7 +178,7 @@ class History:
             return map(past, reader.read())
 
         reading = to_reading(
-            function, progress, filesystem, delimiter, decimal, encoding, time_format
+            function, progress, filesystem, delimiter, decimal, encoding, time_format, missing
         )
         with open_reader(Inputs(reading, source, wanted), hold=False) as reader:
             errors, ends = measure_naive_errors(_PLAN, read, reader.rereadable, options)

@@ -10,6 +10,7 @@ from fastmetrics._inputs.binned import Bins
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._io.columns import Name
 from fastmetrics._io.csv.dialect import to_dialect
+from fastmetrics._io.missing import to_markers
 from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._jit import guard
 from fastmetrics._sources.roles import KeyColumn, Roles
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 ColumnNames = Name | Sequence[Name]
 KeyColumns = Name | Bins | Sequence[Name | Bins] | Mapping[str, Name | Bins]
+JoinKeys = Name | Mapping[Any, Name] | Sequence[Name | Mapping[Any, Name]]
+MissingValues = float | str | Sequence[float | str]
 
 
 def to_reading(
@@ -30,13 +33,15 @@ def to_reading(
     decimal: str | None,
     encoding: str | None,
     time_format: str | None,
+    missing: MissingValues | None = None,
 ) -> ReadOptions:
     """Validate the options that say how tables are read."""
     if not (time_format is None or (isinstance(time_format, str) and "%" in time_format)):
         expected = "a format as strptime takes it, such as '%d/%m/%Y'"
         raise invalid_parameter("time_format", function, expected, time_format)
     dialect = to_dialect(function, delimiter, decimal, encoding)
-    return ReadOptions(function, dialect, filesystem, progress, time_format)
+    markers = to_markers(function, missing)
+    return ReadOptions(function, dialect, filesystem, progress, time_format, markers)
 
 
 def prepare_tables(

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastmetrics._api.options import Metrics, for_predictions, to_query
-from fastmetrics._api.reading import ColumnNames, KeyColumns, prepare_tables, to_reading
+from fastmetrics._api.reading import (
+    ColumnNames,
+    JoinKeys,
+    KeyColumns,
+    MissingValues,
+    prepare_tables,
+    to_reading,
+)
 from fastmetrics._api.report import Report
 from fastmetrics._api.scoring import score
 from fastmetrics._engine.query import Query
@@ -38,9 +45,10 @@ def evaluate_table(
     encoding: str | None = None,
     history: "History | None" = None,
     predictions: Any = None,
-    on: ColumnNames | None = None,
+    on: JoinKeys | None = None,
     filesystem: Any = None,
     time_format: str | None = None,
+    missing: MissingValues | None = None,
 ) -> Report:
     """Score columns of a table, or of files that may be larger than memory.
 
@@ -70,15 +78,20 @@ def evaluate_table(
         For delimited text, these overrule what is detected.
     predictions : source, optional
         Where the columns of `y_pred` are, if not in `source`.
-    on : str or list of str, optional
-        The columns by which its rows are matched to the truth's. No key may repeat or be
-        missing. Truth with no prediction is a missing value, and predictions with no truth
-        are left out, with a warning.
+    on : str, dict or list of them, optional
+        The columns by which its rows are matched to the truth's. A dict is for keys with two
+        names: ``{"date": "target_end_date"}`` gives the truth's and then the predictions'.
+        No key may be missing or repeat, but predictions may share one if they differ in a column
+        of `by` that only they have, such as the lead time. Truth with no prediction is a missing
+        value, and predictions with no truth are left out, with a warning.
     filesystem : pyarrow or fsspec file system, optional
         That of all the paths.
     time_format : str, optional
         How dates that are text are written, as for `strptime`: ``"%d/%m/%Y"``. It is needed
         only where a key of a join or of a window, or the history's time, could be read in two ways.
+    missing : number, str or list of them, optional
+        Further values that mean missing in the scored columns, such as ``[-999, "."]``.
+        `nan_policy` says what becomes of their rows.
 
     Returns
     -------
@@ -98,7 +111,9 @@ def evaluate_table(
     query = to_query(
         function, metrics, multioutput, nan_policy, quantile_rtol, None, window, time_format
     )
-    reading = to_reading(function, progress, filesystem, delimiter, decimal, encoding, time_format)
+    reading = to_reading(
+        function, progress, filesystem, delimiter, decimal, encoding, time_format, missing
+    )
     roles = roles_of_one_model(function, query, y_true, y_pred, sample_weight, by, predictions)
     query = for_predictions(query, form_of(y_pred))
     inputs, roles, scales = prepare_tables(query, reading, source, roles, predictions, on, history)

@@ -22,6 +22,7 @@ from fastmetrics._io.columns import (
 )
 from fastmetrics._io.csv.dialect import Dialect
 from fastmetrics._io.mismatches import Side
+from fastmetrics._io.missing import Markers
 from fastmetrics._jit import guard
 from fastmetrics._recognition import ArrowTable, is_instance
 
@@ -49,6 +50,7 @@ class ReadOptions(NamedTuple):
     filesystem: Any = None
     progress: bool = False
     time_format: str | None = None  # how keys and times that are text write their dates
+    missing: Markers | None = None
 
 
 def open_source(
