@@ -28,8 +28,18 @@ from fastmetrics._jit import guard
 
 if TYPE_CHECKING:  # only tables and pictures need it
     from fastmetrics._api.key_order import SortedKey
+    from fastmetrics._api.leaderboard import Leaderboard
+    from fastmetrics._metrics.own import OwnMetric
 
 BETTER, WORSE, ALIKE = "better", "worse", "not distinguishable"
+
+
+def badness(better: Better, ideal: float, scores: Any) -> Any:
+    """Return numbers that order scores from the best to the worst."""
+    if better is Better.NEARER:
+        distances = abs(scores - ideal)
+        return np.round(distances, 12) if ideal else distances  # 0.7 and 0.9 tie about 0.8
+    return -scores if better is Better.HIGHER else scores
 
 
 def regression(better: Better, ideal: float, score: Any, baseline: Any) -> Any:
@@ -164,6 +174,46 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return MappingProxyType(
             {name: self._combined(name, new[name], old[name], -1) for name in new}
         )
+
+    def leaderboard(
+        self, metric: "str | OwnMetric | None" = None, baseline: Any = None
+    ) -> "Leaderboard":
+        """Rank the models by one metric, best first, with any that score NaN last.
+
+        Parameters
+        ----------
+        metric : str, optional
+            One of the comparison's. The default is the first that has a better direction.
+        baseline : optional
+            The model whose score divides each in ``relative``. The default is the first.
+
+        Returns
+        -------
+        Leaderboard
+            A mapping from each model to its ``model``, ``value``, ``low``, ``high``, ``relative``
+            and ``win_rate``. The last is the share of groups and rival models that it beats, where
+            a tie is half; it is NaN without groups or rivals. A leaderboard has ``to_dict``,
+            ``to_pandas``, ``to_arrow`` and ``plot``.
+
+        Raises
+        ------
+        KeyError
+            If the comparison has no such metric or model.
+        ValueError
+            If the metric has no better direction, as ``mean_pred`` has none.
+
+        Examples
+        --------
+        >>> from fastmetrics import compare
+        >>> models = {"old": [4, 4, 1], "new": [1, 1, 2.5]}
+        >>> board = compare([0, 0, 0], models, "mae", by=["a", "b", "c"]).leaderboard()
+        >>> list(board), board["new"].relative, round(board["new"].win_rate, 2)
+        (['new', 'old'], 0.5, 0.67)
+        """
+        with guard.importing():
+            from fastmetrics._api.leaderboard import Leaderboard
+
+        return Leaderboard(self, metric, baseline)
 
     def _combined(self, metric: str, new: Estimate, old: Estimate, sign: int) -> Interval:
         """Return the interval of new - old if `sign` is -1, and else of new + old - 2 ideal."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, regression
+from fastmetrics._api.comparison import BETTER, WORSE, Comparison, Row, badness, regression
 from fastmetrics._api.display import (
     Table,
     format_level,
@@ -96,12 +96,9 @@ def _regressions(comparison: Comparison, model: Any, metric: str) -> Floats:
     """Return a model's `regression` in each group; or for the baseline, how bad its score is."""
     (better, ideal), number = comparison._better[metric], list(comparison).index(model)
     scores, baseline = (comparison._reports[k][metric] for k in (number, 0))
-    if number:
-        found = regression(better, ideal, scores, baseline)
-    elif better is Better.NEARER:
-        found = abs(scores - ideal)
-    else:
-        found = -scores if better is Better.HIGHER else scores
+    found = (
+        regression(better, ideal, scores, baseline) if number else badness(better, ideal, scores)
+    )
     return np.where(np.isnan(found), -np.inf, found)
 
 

@@ -68,10 +68,10 @@ def _draw_along(axes: Axes, panel: Panel, along: Dimension, has_intervals: bool)
         axes.axhline(0, zorder=0, **GUIDE)
 
 
-def _draw_rows(axes: Axes, panel: Panel, has_intervals: bool) -> None:
+def draw_rows(axes: Axes, panel: Panel, has_intervals: bool, remarks: bool = True) -> None:
     """Draw each mark as a dot on the line of its interval, coloured and labelled by its verdict.
 
-    With `has_intervals`, a mark that lacks its interval is hollow, and says so.
+    With `has_intervals`, a mark that lacks its interval is hollow, and with `remarks` says so.
     """
     marks, labels = panel.marks, panel.rows
     label_rows(axes, labels)
@@ -96,7 +96,7 @@ def _draw_rows(axes: Axes, panel: Panel, has_intervals: bool) -> None:
                 markerfacecolor="white" if lacks_interval else colour,
             )
         remark = mark.verdict or ("no interval" if math.isfinite(mark.value) else "undefined")
-        if mark.verdict or lacks_interval:
+        if remarks and (mark.verdict or lacks_interval):
             remark_on_row(axes, row, remark, colour)
     axes.tick_params(labelleft=not panel.shares_rows)
     if panel.is_difference:
@@ -118,7 +118,7 @@ def draw(panels: list[list[Panel]], caption: str, has_intervals: bool) -> Figure
         if panel.along:
             _draw_along(axes, panel, panel.along, has_intervals)
         else:
-            _draw_rows(axes, panel, has_intervals)
+            draw_rows(axes, panel, has_intervals)
         weight = "normal" if panel.is_difference else "bold"
         axes.set_title(panel.title, loc="left", fontsize=10, fontweight=weight, **LITERAL)
     figure.supxlabel(caption, fontsize=9, color=GREY)

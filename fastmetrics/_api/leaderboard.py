@@ -1,0 +1,262 @@
+"""`Leaderboard`: the models of a comparison, ranked by one metric."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmetrics._api.comparison import Comparison, badness
+from fastmetrics._api.display import (
+    Table,
+    format_level,
+    format_number,
+    format_rows,
+    format_span,
+    parts_as_html,
+    parts_as_text,
+    shown_positions,
+)
+from fastmetrics._api.frames import to_arrow, to_pandas
+from fastmetrics._api.report import strict
+from fastmetrics._engine.metric import Better
+from fastmetrics._errors import require
+from fastmetrics._jit import guard
+from fastmetrics._metrics.own import OwnMetric
+from fastmetrics._statistics.arithmetic import Floats
+
+_MOST_MODELS_SHOWN = 40
+
+
+class Standing(NamedTuple):
+    """One model's row of a leaderboard. A number that has no meaning is NaN."""
+
+    model: Any
+    value: float
+    low: float
+    high: float
+    relative: float
+    win_rate: float
+
+
+class WinRates(NamedTuple):
+    """How often each model beats the others, and the groups in which that was counted."""
+
+    rates: list[float]
+    groups: int = 0  # those in which any model has a score
+    incomplete: int = 0  # those of them in which some model has none
+    unscored: int = 0  # the other groups
+
+
+def rankable_metrics(comparison: Comparison) -> list[str]:
+    """Return the metrics of a comparison by which one score is better than another."""
+    return [k for k, (better, _) in comparison._better.items() if better is not Better.NEITHER]
+
+
+def _chosen_metric(comparison: Comparison, metric: str | OwnMetric | None) -> str:
+    """Validate the metric to rank by. The default is the first that has a direction."""
+    names, rankable = list(comparison._better), rankable_metrics(comparison)
+    if metric is None:
+        metric = (rankable or names)[0]
+    name = metric.__name__ if isinstance(metric, OwnMetric) else metric
+    if name not in names:
+        raise KeyError(f"{name!r} is not among the comparison's metrics, {names}.")
+    if name not in rankable:
+        advice = f"Name one of {rankable}" if rankable else "Compare them by an error, such as mae"
+        raise ValueError(
+            f"{name} cannot rank the models, since neither a higher nor a lower one is better. "
+            f"{advice}."
+        )
+    return name
+
+
+def _win_rates(losses: Floats) -> WinRates:
+    """Count each model's wins in an array of models by groups, in which lower is better.
+
+    A tie is half a win. NaN loses to a score, so that failing in a hard group cannot help a model.
+    """
+    (models, groups), is_absent = losses.shape, np.isnan(losses)
+    unscored = int(np.count_nonzero(is_absent.all(axis=0)))
+    incomplete = int(np.count_nonzero(is_absent.any(axis=0))) - unscored
+    if models == 1 or unscored == groups:
+        return WinRates([math.nan] * models, groups - unscored, incomplete, unscored)
+    losses = np.where(is_absent, np.inf, losses)
+    lead = np.zeros(models)  # wins less defeats, to which ties and unscored groups add nothing
+    for model, own in enumerate(losses[:-1]):
+        rivals = losses[model + 1 :]
+        margins = (own < rivals).sum(axis=1) - (own > rivals).sum(axis=1)
+        lead[model] += margins.sum()
+        lead[model + 1 :] -= margins
+    contests = (groups - unscored) * (models - 1)
+    rates = (contests + lead) / (2 * contests)
+    return WinRates(rates.tolist(), groups - unscored, incomplete, unscored)
+
+
+def _relative(value: float, baseline: float, better: Better) -> float:
+    """Return a score over the baseline's, or NaN where that ratio would mislead.
+
+    Of two negative scores the lower has the higher ratio, which suits only a distance from 0.
+    """
+    if better is Better.NEARER and baseline < 0:
+        value, baseline = -value, -baseline
+    return abs(value) / baseline if 0 < baseline < math.inf and value >= 0 else math.nan
+
+
+class Leaderboard(Mapping[Any, Standing]):
+    """A read-only mapping from model to its row, best first, made by `Comparison.leaderboard`."""
+
+    def __init__(
+        self, comparison: Comparison, metric: str | OwnMetric | None, baseline: Any
+    ) -> None:
+        self._metric = name = _chosen_metric(comparison, metric)
+        self._baseline = next(iter(comparison)) if baseline is None else baseline
+        self._better, self._ideal = better, ideal = comparison._better[name]
+        self._confidence = comparison._settings.confidence
+        self._n, self._n_omitted = comparison.n, comparison.n_omitted
+        reference = comparison._model(self._baseline)[name].value
+        scores = [comparison[model][name] for model in comparison]
+        self._wins = WinRates([math.nan] * len(scores))
+        if comparison._groups:
+            by_group = np.stack([np.ravel(report[name]) for report in comparison._reports])
+            self._wins = _win_rates(badness(better, ideal, by_group))
+        rows = [
+            Standing(model, k.value, k.low, k.high, _relative(k.value, reference, better), rate)
+            for model, k, rate in zip(comparison, scores, self._wins.rates, strict=True)
+        ]
+        losses = badness(better, ideal, np.array([score.value for score in scores]))
+        ranked = [rows[position] for position in np.argsort(losses, kind="stable")]
+        self._rows: dict[Any, Standing] = {row.model: row for row in ranked}
+        self._interval_notes = [
+            f"{'No interval for' if math.isnan(score.low) else 'For'} {name}: {score.note}."
+            for score in scores
+            if score.note
+        ]
+
+    def __getitem__(self, model: Any) -> Standing:
+        if model not in self._rows:
+            raise KeyError(f"There is no model {model!r}. The models are {list(self)}.")
+        return self._rows[model]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Leaderboard):
+            return NotImplemented
+        return self.to_dict() == other.to_dict()
+
+    @property
+    def metric(self) -> str:
+        """The name of the metric that ranks the models."""
+        return self._metric
+
+    @property
+    def baseline(self) -> Any:
+        """The model whose score divides each in `relative`."""
+        return self._baseline
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values for strict JSON. A number that is not finite becomes None."""
+        rows = [dict(zip(Standing._fields, map(strict, row), strict=True)) for row in self.values()]
+        return {
+            "metric": self._metric,
+            "baseline": self._baseline,
+            "n": self._n,
+            "n_omitted": self._n_omitted,
+            "n_groups": self._wins.groups,
+            "confidence": self._confidence,
+            "rows": rows,
+        }
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each model, best first."""
+        return to_pandas(columns(self), "Leaderboard.to_pandas")
+
+    def to_arrow(self) -> Any:
+        """Return the table of `to_pandas`, as a pyarrow Table."""
+        table = columns(self)
+        if len({isinstance(model, str) for model in self}) > 1:  # a column has one type
+            table["model"] = list(map(str, self))
+        return to_arrow(table, "Leaderboard.to_arrow")
+
+    def plot(self) -> Any:
+        """Draw each model's score with its interval, and its win rate, as a matplotlib Figure."""
+        require("matplotlib", "Leaderboard.plot")
+        with guard.importing():
+            from fastmetrics._plot.intervals import Mark
+            from fastmetrics._plot.leaderboard import Entry, draw
+
+        entries = [
+            Entry(str(row.model), Mark(row.value, row.low, row.high, None), row.win_rate)
+            for row in self.values()
+        ]
+        level = f"{format_level(self._confidence)} intervals" if self._confidence else "Scores"
+        notes = [f"{level} from {format_rows(self._n, self._n_omitted)}.", *self._win_notes()]
+        baseline = entries[list(self).index(self._baseline)]
+        return draw(self._ranking(), entries, baseline, notes, bool(self._confidence))
+
+    def __repr__(self) -> str:
+        return parts_as_text(self._parts())
+
+    def _repr_html_(self) -> str:
+        return parts_as_html(self._parts())
+
+    def _ranking(self) -> str:
+        """Name the metric and the way in which it improves."""
+        ways = {Better.LOWER: "lower", Better.HIGHER: "higher"}
+        return f"{self._metric} ({ways.get(self._better, f'nearer {self._ideal:g}')} is better)"
+
+    def _win_notes(self) -> list[str]:
+        """Say what the win rates count. Without any there is nothing to say."""
+        wins = self._wins
+        if math.isnan(wins.rates[0]):
+            return []
+        groups = f"{wins.groups:,} group{'s' * (wins.groups != 1)}"
+        notes = [f"win_rate is the share of wins against each other model in each of {groups}."]
+        if wins.incomplete:
+            notes.append(f"In {wins.incomplete:,} of them a model has no score, and so loses.")
+        if wins.unscored:
+            notes.append(f"Groups that are left out, as no model has a score: {wins.unscored:,}.")
+        return notes
+
+    def _parts(self, most: int = _MOST_MODELS_SHOWN, alone: bool = True) -> list[Table | str]:
+        """Lay out at most so many rows, with the notes that explain them.
+
+        Unless it stands `alone`, the notes on intervals are left to the comparison's own table.
+        """
+        rows, win_notes = list(self.values()), self._win_notes()
+        spans = [f"{format_level(self._confidence)} interval"] if self._confidence else []
+        header = ["model", "value", *spans, "relative", *["win_rate"] * bool(win_notes)]
+
+        def cells(row: Standing) -> Sequence[str]:
+            return [
+                str(row.model),
+                format_number(row.value),
+                *[format_span(row.low, row.high)] * len(spans),
+                "-" if math.isnan(row.relative) else f"{row.relative:#.4g}",
+                *[f"{row.win_rate:.3f}"] * bool(win_notes),
+            ]
+
+        lines = [
+            ["..."] * len(header) if position is None else cells(rows[position])
+            for position in shown_positions(len(rows), most)
+        ]
+        lacks_ratio = any(math.isnan(row.relative) and not math.isnan(row.value) for row in rows)
+        no_ratio = (
+            "No ratio is given to a baseline of 0 or with no score, or where signs would mislead."
+        )
+        return [
+            f"Ranked by {self._ranking()}, relative to {self._baseline}:",
+            Table([header, *lines], 1),
+            *win_notes,
+            *[no_ratio] * lacks_ratio,
+            *(dict.fromkeys(self._interval_notes) if alone else ()),
+        ]
+
+
+def columns(board: Leaderboard) -> dict[str, list[Any]]:
+    """Return a leaderboard as the columns of a table."""
+    return dict(zip(Standing._fields, map(list, zip(*board.values(), strict=True)), strict=True))
