@@ -20,6 +20,9 @@ from fastmetrics._api.reading import (
 from fastmetrics._api.scoring import match_history, refuse_leak
 from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
+from fastmetrics._inputs.arguments import UNIFORM
+from fastmetrics._inputs.axes import Axis, Dim, to_axes
+from fastmetrics._jit import guard
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._intervals.buckets import Resampling
@@ -66,6 +69,8 @@ def compare(
     by: Any = None,
     block: int | None = None,
     history: "History | None" = None,
+    axis: Axis = None,
+    dim: Dim = None,
 ) -> Comparison:
     """Score models on the same rows, with intervals for the scores and their differences.
 
@@ -92,6 +97,14 @@ def compare(
     block : int, optional
         The rows are in time order, and runs of so many are resampled together. It excludes
         `cluster`. Within a group, the runs are of its own rows. 1 declares the rows independent.
+    axis : int or tuple of int, optional
+        The axes to reduce, where the arrays are grids. Each cell of the others is a group, and
+        `plot` draws a scorecard. The first axis listed is resampled, with all that lies at each
+        of its places: `cluster` labels those places, and `block` counts them. `sample_weight`
+        and `by` are as in `evaluate`.
+    dim : str or list of str, optional
+        The same by name, for xarray's DataArrays. Cells are keyed by their coordinates. Models
+        may have dimensions that `y_true` lacks, such as the lead time.
 
     Returns
     -------
@@ -105,7 +118,9 @@ def compare(
     >>> result.difference("new", "old")["mae"].high < 0
     True
     """
-    query = for_one_output(to_query("compare", metrics, nan_policy=nan_policy))
+    axes = to_axes("compare", axis, dim)
+    # On a grid each cell becomes a group of one output, so there is nothing to average.
+    query = to_query("compare", metrics, UNIFORM, nan_policy, axes=axes if axes.are_given else None)
     options = to_resampling("compare", confidence, seed, block, cluster)
     if is_instance(models, "pandas", "DataFrame") and len(set(models)) == len(list(models)):
         models = dict(models.items())
@@ -117,6 +132,16 @@ def compare(
         )
         raise invalid_parameter("models", "compare", expected, models)
     query = for_predictions(query, *map(form_of, models.values()))
+    if axes.are_given:
+        with guard.importing():
+            from fastmetrics._api.grid_comparison import compare_grids
+        return compare_grids(query, y_true, models, sample_weight, cluster, by, options)
+    if len(shape := getattr(y_true, "shape", ())) > 2:
+        raise ValueError(
+            f"y_true has shape {tuple(shape)}. Tell compare which axes to reduce, with the one to "
+            'resample first, as in axis=(0, 1) or dim=["time", "lat"].'
+        )
+    query = for_one_output(query)
     scales = match_history(query, history, Naming.of_arrays(None, y_true, None, by))
     source = open_models(query.validator, y_true, models, sample_weight, cluster, by)
     (batch,) = source.batches()

@@ -11,6 +11,7 @@ from fastmetrics._api.key_order import SortedKey, sorted_keys
 from fastmetrics._api.report import label_as_text
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.labels import made_plain
+from fastmetrics._intervals.places import axis_index
 from fastmetrics._plot.dimensions import Dimension
 from fastmetrics._statistics.arithmetic import Floats
 from fastmetrics._views.chunk import KeptAxes
@@ -63,13 +64,5 @@ def _zone(key: SortedKey) -> datetime.tzinfo:
 
 def of_axis(axes: KeptAxes, axis: int) -> tuple[Dimension, bool]:
     """Return a kept axis's dimension, and whether it has the labels of an xarray coordinate."""
-    size, name = axes.shape[axis], str(axes.dims[axis]) if axes.dims else f"dim_{axis}"
-    index = GroupIndex.from_integers(name, np.arange(size))
-    is_labelled = False
-    if axes.dims and axes.coords is not None and axes.dims[axis] in axes.coords:
-        with contextlib.suppress(ValueError):  # a coordinate may hold anything
-            labels, kind = made_plain(name, list(axes.coords[axes.dims[axis]].values))
-            labelled, _ = GroupIndex.from_columns((name,), (kind,), [list(labels)])
-            if is_labelled := len(labelled) == size:
-                index = labelled
+    index, is_labelled = axis_index(axes, axis)
     return of_key(*sorted_keys(index)), is_labelled

@@ -10,7 +10,7 @@ from fastmetrics._inputs.alignment import align_predictions, check_order_on_grid
 from fastmetrics._inputs.arguments import UNIFORM, Averaging, check_outputs, to_chunk
 from fastmetrics._inputs.attributes import decode_attributes, warn_of_units
 from fastmetrics._inputs.axes import Axes
-from fastmetrics._inputs.uncertain import Uncertain
+from fastmetrics._inputs.uncertain import Uncertain, arrays_in
 from fastmetrics._jit import guard
 from fastmetrics._statistics.columns import Form
 from fastmetrics._views.chunk import Chunk
@@ -27,6 +27,19 @@ class Arguments(NamedTuple):
     y_pred: Any
     sample_weight: Any = None
     by: Any = None
+
+
+def _with_repeated_truth(axes: Axes, given: Arguments, multioutput: object) -> Arguments:
+    """Repeat a DataArray of true values along any dimensions that only the prediction has."""
+    arrays = list(filter(is_data_array, arrays_in(given.y_pred)))
+    if not arrays or arrays[0].ndim <= given.y_true.ndim:
+        return given
+    if not axes.are_given and arrays[0].ndim <= 2:  # rows by outputs, where a column is a vector
+        return given
+    with guard.importing():
+        from fastmetrics._inputs.extra_dimensions import extra_sizes, repeated
+    sizes = extra_sizes(axes, given.y_true, given.y_pred, multioutput)
+    return given._replace(y_true=repeated(given.y_true, sizes))
 
 
 class Validator(NamedTuple):
@@ -63,6 +76,8 @@ class Validator(NamedTuple):
 
         The validator that is returned has the numbers of any axes that `dim` named.
         """
+        if self.axes and is_data_array(given.y_true):
+            given = _with_repeated_truth(self.axes, given, multioutput)
         y_true, y_pred, weight, by = given
         if self.form and isinstance(y_pred, Uncertain):
             with guard.importing():
@@ -125,9 +140,10 @@ class Validator(NamedTuple):
                 "multioutput. Say which axes to reduce, as in axis=0 or axis=(0, 1)."
             )
         if self.one_output and len(chunk.outputs) > 1:
+            by_axis = ", or axis=0 to compare in each" * (self.function == "compare")
             raise ValueError(
                 f"{self.function} takes one output, and y_true has {len(chunk.outputs)}. "
-                "Pass one column at a time."
+                f"Pass one column at a time{by_axis}."
             )
         if chunk.rows:
             check_outputs(self.averaging, len(chunk.outputs), chunk.kept_axes)

@@ -87,10 +87,10 @@ def chunk_of_operands(
     if any(operand.on_gpu for operand in operands):
         check_same_device(operands)
     scored = in_one_unit(scored)
-    if grid:
+    if axes and grid:
         with guard.importing():
             from fastmetrics._inputs import flattening
-        grid, scored, weight = flattening.flatten_all(grid, scored, weight)
+        grid, scored, weight = flattening.flatten_all(grid, scored, weight, axes.order)
     truth, *predictions = scored
     span, outputs = range(truth.shape[0]), range(truth.outputs)
     return Chunk(truth, tuple(predictions), weight, span, outputs, omit_missing, grid=grid)

@@ -20,6 +20,7 @@ class Axes(NamedTuple):
     dims: tuple[Hashable, ...] | None = None  # the name of every axis
     coords: Any = None  # xarray's Coordinates along the kept axes
     labelled: int | None = None  # the axis along which `by` lies
+    order: tuple[int, ...] | None = None  # of the reduced axes in the rows, if it is not free
 
     @property
     def are_given(self) -> bool:

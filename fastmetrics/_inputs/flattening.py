@@ -54,6 +54,11 @@ def _strided_arrays(operand: Operand) -> list[Any]:
     return [piece.values] if piece.missing is None else [piece.values, piece.missing]
 
 
+def is_strided(operand: Operand) -> bool:
+    """Return whether an operand is one array, and not columns or chunks."""
+    return bool(_strided_arrays(operand))
+
+
 def _strides(operand: Operand, grid: Grid, along: Sequence[int]) -> list[list[int]]:
     """Return the strides of an operand's array and any mask, along each axis of the grid.
 
@@ -68,18 +73,21 @@ def _strides(operand: Operand, grid: Grid, along: Sequence[int]) -> list[list[in
 
 
 def flatten_all(
-    grid: Grid, scored: list[Operand], weight: Operand | None
+    grid: Grid, scored: list[Operand], weight: Operand | None, order: tuple[int, ...] | None
 ) -> tuple[Grid, list[Operand], Operand | None]:
     """Choose an order of rows that suits the operands' memory, and flatten each in that order.
 
-    `scored` has the truth and any prediction. The grid that is returned holds the order.
+    `scored` has the truth and any prediction. The grid that is returned holds the order, which
+    is `order` if that is given.
     """
     every_axis = tuple(range(len(grid.shape)))
     weight_along = weight_axes(grid, weight.shape) if weight else ()
     if not grid.size(grid.reduced):
         empty = [Operand(operand.name, (0,), []) for operand in scored]
         return grid, empty, weight and Operand(weight.name, (0,), [])
-    if all(map(_strided_arrays, scored)):
+    if order is not None:
+        grid = grid._replace(order=order)
+    elif all(map(is_strided, scored)):
         strides = [steps for operand in scored for steps in _strides(operand, grid, every_axis)]
         strides += _strides(weight, grid, weight_along) if weight else []
         grid = grid._replace(order=_best_order(grid, strides))
@@ -105,7 +113,7 @@ def flatten(operand: Operand, grid: Grid, along: tuple[int, ...]) -> Operand:
 
     One that is broadcast along all the kept axes becomes a vector.
     """
-    if not _strided_arrays(operand):
+    if not is_strided(operand):
         if columns := _flatten_columns(operand, grid, along):
             return columns
         copy = cpu.read_whole(operand).reshape(operand.shape)

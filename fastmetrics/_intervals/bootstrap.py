@@ -86,6 +86,7 @@ def estimate(
         {key: values[..., 0].T for key, values in aggregates.items()},
         {name: values.reshape(groups, models).T for name, values in scores.items()},
         options,
+        buckets.places,
     )
     by_group = bootstrap.run(buckets, quantiles)
     row_counts = np.add.reduceat(state.row_counts, buckets.edges[:-1])
@@ -138,10 +139,12 @@ class _Bootstrap:
         totals: Mapping[Aggregate, Floats],
         scores: Mapping[str, Floats],
         options: Resampling,
+        places: Integers | None,
     ) -> None:
         self._metrics = {name: each for name, each in metrics.items() if not _is_maximum(each)}
         self._proxies, self._totals, self._scores, self._options = proxies, totals, scores, options
         models, groups = totals[row_count].shape
+        self._units = totals[row_count][0] if places is None else places  # of each group
         # Every metric gets its place now, to keep their order.
         places = dict.fromkeys(metrics, Estimate(math.nan))
         self._estimates = [[places.copy() for _ in range(models)] for _ in range(groups)]
@@ -223,7 +226,7 @@ class _Bootstrap:
         }
 
     def _percentiles(self, group: int, worth: float, blocks: Blocks) -> Percentiles:
-        options, rows = self._options, int(self._totals[row_count].item(0, group))
+        options, rows = self._options, int(self._units.item(group))
         return percentiles_for(options.confidence, worth, options.units, blocks, rows)
 
     def _resample_blocks(

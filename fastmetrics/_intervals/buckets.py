@@ -6,6 +6,7 @@ finer buckets at first, and `State.regroup` merges those at the end.
 """
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -35,12 +36,12 @@ from fastmetrics._statistics.sums import Domain, total_weight
 BUCKETS, FEWER_BUCKETS = 1024, 256
 _MANY_ROWS = 2**20  # from which hashed rows get fewer buckets, which stay in cache
 _MOST_RUNS = 2048
-_RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
+RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 _SLICE_ROWS = 2**22
 _PROBED_ROWS = 2048  # which show whether clusters are worth a scan for their runs
-_PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
+PLACE_BITS = 48  # the low bits of a label, which hold the place within the group
 
 
 class Resampling(NamedTuple):
@@ -51,11 +52,13 @@ class Resampling(NamedTuple):
     block: int | None = None
     clustered: bool = False
     buckets: int = BUCKETS  # the most that are resampled
+    along: str | None = None  # on a grid, the axis whose places are resampled, as messages name it
 
     @property
     def units(self) -> str:
         """What is resampled, as messages call it."""
-        return "blocks" if self.block else "clusters" if self.clustered else "rows"
+        rows = f"places along {self.along}" if self.along else "rows"
+        return "blocks" if self.block else "clusters" if self.clustered else rows
 
     @property
     def is_automatic(self) -> bool:
@@ -85,7 +88,7 @@ class BucketPlan(Plan):
     def initial_cells(self, index: GroupIndex, model: int, outputs: int) -> Floats:
         if len(self._initial) == 1:
             return np.asarray(self._initial[0, model])
-        return take(self._initial[:, model], index.integers() >> _PLACE_BITS)
+        return take(self._initial[:, model], index.integers() >> PLACE_BITS)
 
 
 class Buckets(NamedTuple):
@@ -94,6 +97,27 @@ class Buckets(NamedTuple):
     state: State
     edges: Integers  # where each group's buckets begin, and then where the last group's end
     clusters: int  # the distinct clusters or blocks, counted only so far, and only without groups
+    places: Integers | None = None  # on a grid, those of each group along the resampled axis
+
+
+class BucketSource(LocalSource):
+    """A source that knows which of its rows go together, and so makes its own buckets."""
+
+    @abstractmethod
+    def read_buckets(
+        self, plan: BucketPlan, options: Resampling, first_state: State | None
+    ) -> Buckets:
+        """Do as the function `read_buckets` does."""
+
+
+def run_length(rows: int, runs: int) -> int:
+    """Return the least power of two that cuts so many rows into at most so many runs."""
+    return 1 << (max(rows - 1, 0) // runs).bit_length()
+
+
+def salt_of(seed: int) -> np.uint64:
+    """Return the salt with which a seed hashes clusters to buckets."""
+    return np.uint64(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def read_buckets(
@@ -103,6 +127,8 @@ def read_buckets(
 
     If a few runs hold all of a group's weight, as when most rows are omitted, they are cut afresh.
     """
+    if isinstance(source, BucketSource):
+        return source.read_buckets(plan, options, first_state)
     assigner = _Assigner(options, first_state)
     groups = len(first_state.row_counts) if first_state else 1
     for recuts_left in range(_MOST_RECUTS, -1, -1):
@@ -110,7 +136,7 @@ def read_buckets(
         state = assigner.in_order(state)
         assert state.index
         labels = state.index.integers()
-        edges = labels.searchsorted(np.arange(groups + 1, dtype=np.int64) << _PLACE_BITS)
+        edges = labels.searchsorted(np.arange(groups + 1, dtype=np.int64) << PLACE_BITS)
         if (edges[1:] == edges[:-1]).any():
             raise _groups_changed()
         buckets = Buckets(state, edges.astype(np.int64), len(assigner.clusters))
@@ -130,8 +156,8 @@ class _Assigner:
     def __init__(self, options: Resampling, first_state: State | None) -> None:
         self._options, self._index = options, first_state and first_state.index
         self._group_rows = first_state.row_counts[:, SEEN] if first_state else None
-        self._salt = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0]
-        self._runs = min(_RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
+        self._salt = salt_of(options.seed)
+        self._runs = min(RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
         self._recut: dict[int, Integers] = {}  # the starts of a group's runs, where they are uneven
         self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
 
@@ -143,14 +169,14 @@ class _Assigner:
         sizes = [rows] if self._group_rows is None else self._group_rows.tolist()
         places: Integers
         if self._options.is_automatic:
-            lengths = [1 << (max(size - 1, 0) // self._runs).bit_length() for size in sizes]
+            lengths = [run_length(size, self._runs) for size in sizes]
             places = np.outer(lengths, np.arange(self._runs, dtype=np.int64))
             for group, recut in self._recut.items():
                 places[group] = recut
         else:
             count = FEWER_BUCKETS if rows > _MANY_ROWS else self._options.buckets
             places = np.arange(count, dtype=np.int64) * (BUCKETS // count)
-        return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << _PLACE_BITS) + places)
+        return np.asarray((np.arange(len(sizes), dtype=np.int64)[:, None] << PLACE_BITS) + places)
 
     def in_order(self, state: State) -> State:
         """Sort the buckets that a whole read has filled, and merge any that are too fine."""
@@ -198,7 +224,7 @@ class _Assigner:
         """Return the bucket of each ungrouped row, from its cluster or its block."""
         rows, block = batch.chunk.rows, self._options.block or 1
         if batch.clusters:
-            numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
+            numbers, of_rows = number_clusters(batch.clusters, batch.chunk.span)
             hashes = self._hash(numbers, buckets)
             codes = Codes(hashes, buckets)
             if of_rows:
@@ -232,7 +258,7 @@ class _Assigner:
         labels = starts.ravel()
         if self._options.is_automatic:  # runs beyond a group's rows would leave holes in the ids
             reached = starts[starts <= starts[:, :1] + (group_rows[:, None] - 1).clip(0)]
-            labels = np.append(reached, starts[-1, 0] + 2**_PLACE_BITS)
+            labels = np.append(reached, starts[-1, 0] + 2**PLACE_BITS)
 
         def assign(task: int) -> None:
             own, own_ranks = groups[cuts[task]], ranks[cuts[task]]
@@ -264,7 +290,7 @@ class _Assigner:
             runs = slice(*buckets.edges[group : group + 2])
             if effective_count(weights[runs]) < enough[group]:
                 # Take each old run's weight to be spread evenly over its rows.
-                edges = np.append(labels[runs] - (group << _PLACE_BITS), counts[group, SEEN])
+                edges = np.append(labels[runs] - (group << PLACE_BITS), counts[group, SEEN])
                 before = np.append(0, weights[runs].cumsum())
                 targets = (np.arange(1, self._runs) - 0.5) * (before[-1] / self._runs)
                 self._recut[group] = np.append(0, np.interp(targets, before, edges)).astype(
@@ -322,11 +348,11 @@ def unit_of_rows(batch: Batch, positions: Integers, options: Resampling) -> Inte
     """Return a number for each row's cluster; or without clusters, for its position's block."""
     if not batch.clusters:
         return positions // (options.block or 1)
-    numbers, of_rows = _number_clusters(batch.clusters, batch.chunk.span)
+    numbers, of_rows = number_clusters(batch.clusters, batch.chunk.span)
     return numbers[of_rows.per_row()] if of_rows else numbers
 
 
-def _number_clusters(clusters: Keys, span: range) -> tuple[Integers, Codes | None]:
+def number_clusters(clusters: Keys, span: range) -> tuple[Integers, Codes | None]:
     """Return a number for each cluster that is the same in any batch, and each row's cluster.
 
     Integer labels serve as they are: then the numbers are those of their runs if those are long,

@@ -100,14 +100,12 @@ def scored_rows(chunk: Chunk) -> NDArray[np.bool_]:
     return np.asarray(present.any(axis=1))
 
 
-def on_shared_rows(chunk: Chunk) -> tuple[Chunk, Integers]:
-    """Mask the truth wherever any model's prediction is omitted, in a whole chunk of one output.
+def missing_in_any(chunk: Chunk) -> tuple[NDArray[np.bool_], Integers]:
+    """Flag the rows whose truth or any prediction is missing, in a whole chunk of one output.
 
     Also count the rows that each model lacks, though the truth and the first model have them.
     """
     lacking = np.zeros((-(-chunk.rows // _TASK_ROWS), len(chunk.predictions)), np.int64)
-    if len(chunk.predictions) == 1 or not chunk.omit_missing:
-        return chunk, lacking.sum(axis=0)
     mask = np.empty(chunk.rows, dtype=bool)
 
     def mask_some_rows(task: int) -> None:
@@ -122,10 +120,18 @@ def on_shared_rows(chunk: Chunk) -> tuple[Chunk, Integers]:
         omitted &= ~np.isinf(truth)  # which must still raise
 
     threads.run_tasks(mask_some_rows, len(lacking))
+    return mask, lacking.sum(axis=0)
+
+
+def on_shared_rows(chunk: Chunk) -> tuple[Chunk, Integers]:
+    """Mask the truth wherever any model's prediction is omitted. Count as `missing_in_any` does."""
+    if len(chunk.predictions) == 1 or not chunk.omit_missing:
+        return chunk, np.zeros(len(chunk.predictions), np.int64)
+    mask, lacking = missing_in_any(chunk)
     if not mask.any():
-        return chunk, lacking.sum(axis=0)
+        return chunk, lacking
     pieces = [
         piece._replace(missing=mask[piece.row :][: len(piece.values)].reshape(piece.values.shape))
         for piece in chunk.truth.pieces
     ]
-    return chunk._replace(truth=chunk.truth._replace(pieces=pieces)), lacking.sum(axis=0)
+    return chunk._replace(truth=chunk.truth._replace(pieces=pieces)), lacking

@@ -43,6 +43,10 @@ class Grid(NamedTuple):
         """Return the number of positions along some axes together."""
         return math.prod(self.shape[axis] for axis in axes)
 
+    def name_of(self, axis: int) -> str:
+        """Return an axis as a message names it."""
+        return repr(self.dims[axis]) if self.dims else f"axis {axis}"
+
     def place(self, row: int, output: int) -> str:
         """Return the index in the caller's array of a row and an output, worded for a message."""
         index = list(self.origin or [0] * len(self.shape))

@@ -1,0 +1,39 @@
+"""Running a comparison on a grid, whose kept cells are its groups."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastmetrics._api.comparing import MOST_INTERVALS, run_comparison
+from fastmetrics._api.comparison import Comparison
+from fastmetrics._engine.query import Query
+from fastmetrics._intervals.buckets import Resampling
+from fastmetrics._intervals.grids import GridSource, Models
+from fastmetrics._sources.grid_models import GridModels
+
+
+def compare_grids(
+    query: Query,
+    y_true: Any,
+    models: Mapping[Any, Any],
+    weight: Any,
+    cluster: Any,
+    by: Any,
+    options: Resampling | None,
+) -> Comparison:
+    """Compare models in each cell and over all cells, resampling the first reduced axis."""
+    if query.scaled:
+        raise ValueError(
+            f"With axis or dim, compare takes no scaled error such as {query.scaled[0]}. Use "
+            "evaluate for each model; or put the series in one column, and name them with by."
+        )
+    given = GridModels(query.validator, y_true, models, weight, cluster, by)
+    along = given.grid.name_of(given.grid.reduced[0])
+    options = options and options._replace(along=along)
+    source = GridSource(Models(given.grid, given.keeping, given.by, given.clusters), options)
+    if source.groups * len(models) > MOST_INTERVALS:
+        source.keep_no_buckets()
+    comparison = run_comparison(
+        query, source, list(models), options, source.groups > 0, None, numerals=False
+    )
+    comparison._resampled_axis = along
+    return comparison

@@ -1,0 +1,111 @@
+"""Grouping a grid's rows by their places along its axes, with no label for each value.
+
+Each of some axes has a number for every place along it, and a value's *code* is the sum of those
+of its places. Cells, the groups of `by` and buckets are all told by such codes.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from fastmetrics._cpu.codes import SHORTEST_RUNS, Codes, IntegerRange
+from fastmetrics._groups.factorising import of_integers
+from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.keys import Keys
+from fastmetrics._groups.labels import made_plain
+from fastmetrics._statistics.arithmetic import Integers
+from fastmetrics._views.chunk import Grid, KeptAxes
+
+Terms: TypeAlias = Mapping[int, Integers]  # by axis, what each place adds to a code
+
+
+def axis_index(axes: KeptAxes, axis: int) -> tuple[GroupIndex, bool]:
+    """Index the places along a kept axis. Also return whether a coordinate labels them.
+
+    Without a coordinate of distinct labels, they are labelled by their positions.
+    """
+    size, name = axes.shape[axis], str(axes.dims[axis]) if axes.dims else f"dim_{axis}"
+    if axes.dims and axes.coords is not None and axes.dims[axis] in axes.coords:
+        with contextlib.suppress(ValueError):  # a coordinate may hold anything
+            labels, kind = made_plain(name, list(axes.coords[axes.dims[axis]].values))
+            labelled, _ = GroupIndex.from_columns((name,), (kind,), [list(labels)])
+            if len(labelled) == size:
+                return labelled, True
+    return GroupIndex.from_integers(name, np.arange(size)), False
+
+
+def product(indexes: list[GroupIndex]) -> GroupIndex:
+    """Index every combination of the groups of several indexes, with the last varying fastest."""
+    places = np.indices(list(map(len, indexes)), np.int64).reshape(len(indexes), -1)
+    levels, codes = [], []
+    for index, ids in zip(indexes, places, strict=True):
+        for level, key_codes in map(index.stored, range(len(index.names))):
+            levels.append(level)
+            codes.append(ids if isinstance(key_codes, slice) else key_codes[ids])
+    names = tuple(name for index in indexes for name in index.names)
+    return GroupIndex(names, tuple(k for index in indexes for k in index.types), levels, codes)
+
+
+def codes_of_outputs(grid: Grid, terms: Terms) -> Integers:
+    """Return what the kept axes add to the codes of each output."""
+    codes = np.zeros(1, np.int64)
+    for axis in grid.kept:
+        codes = np.add.outer(codes, terms[axis]).ravel()
+    return codes
+
+
+class PlaceKeys(Keys):
+    """Keys that group a grid's rows by the codes of their reduced axes.
+
+    `label` gives the index of some distinct codes.
+    """
+
+    def __init__(self, grid: Grid, terms: Terms, label: Callable[[Integers], GroupIndex]) -> None:
+        self.names, self._label = label(np.zeros(1, np.int64)).names, label
+        # For each axis, outermost first: its terms, and the rows from one place to the next.
+        self._axes = [
+            (terms[axis], grid.size(grid.order[position + 1 :]))
+            for position, axis in enumerate(grid.order)
+            if axis in terms and grid.shape[axis] > 1
+        ] or [(np.zeros(1, np.int64), grid.size(grid.order))]
+        inner, step = self._axes[-1]
+        self._period = step * len(inner)  # the rows after which the innermost axis starts again
+        self._changes = step * np.append(0, np.flatnonzero(inner[1:] != inner[:-1]) + 1)
+        self._constant = sum(
+            terms[axis].item() for axis in grid.order if axis in terms and grid.shape[axis] == 1
+        )
+
+    @property
+    def has_short_runs(self) -> bool:
+        """Whether the code changes so often that the rows must be sorted."""
+        return SHORTEST_RUNS * len(self._changes) > self._period
+
+    def cheap_integer_range(self, span: range) -> IntegerRange | None:
+        return None
+
+    def expected_groups(self, span: range) -> int:
+        return 0
+
+    def _run_starts(self, span: range) -> Integers:
+        """Return the rows of a span at which the code may change, with the first."""
+        first, end = span.start // self._period, -(-span.stop // self._period)
+        rounds = self._period * np.arange(first, end, dtype=np.int64)
+        starts = np.add.outer(rounds, self._changes).ravel()
+        starts = starts[starts.searchsorted(span.start, "right") - 1 : starts.searchsorted(span.stop)]
+        starts[0] = span.start
+        return starts
+
+    def encode(
+        self, span: range, integer_range: IntegerRange | None = None
+    ) -> tuple[Codes, GroupIndex]:
+        starts = self._run_starts(span)
+        of_runs = np.full(len(starts), self._constant, np.int64)
+        for terms, step in self._axes:
+            of_runs += terms[starts // step % len(terms)]
+        ids, occurring = of_integers(of_runs)
+        codes = Codes(ids.per_row(), ids.size, edges=np.append(starts, span.stop) - span.start)
+        if self.has_short_runs:
+            codes = Codes(codes.per_row(), codes.size)
+        return codes, self._label(occurring.astype(np.int64))
