@@ -22,11 +22,11 @@ from fastmetrics._engine.validation import Arguments
 from fastmetrics._errors import InputError, Option, invalid_parameter, whole_number
 from fastmetrics._inputs.arguments import UNIFORM
 from fastmetrics._inputs.axes import Axis, Dim, to_axes
-from fastmetrics._jit import guard
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import Uncertain, form_of
 from fastmetrics._intervals.buckets import Resampling
 from fastmetrics._io.columns import Name
+from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
 from fastmetrics._sources.models import open_models
 from fastmetrics._sources.roles import Roles, column_names, key_names, to_prediction

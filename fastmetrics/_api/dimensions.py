@@ -9,8 +9,6 @@ from matplotlib.dates import date2num
 
 from fastmetrics._api.key_order import SortedKey, sorted_keys
 from fastmetrics._api.report import label_as_text
-from fastmetrics._groups.index import GroupIndex
-from fastmetrics._groups.labels import made_plain
 from fastmetrics._intervals.places import axis_index
 from fastmetrics._plot.dimensions import Dimension
 from fastmetrics._statistics.arithmetic import Floats

@@ -37,9 +37,8 @@ def _with_repeated_truth(axes: Axes, given: Arguments, multioutput: object) -> A
     if not axes.are_given and arrays[0].ndim <= 2:  # rows by outputs, where a column is a vector
         return given
     with guard.importing():
-        from fastmetrics._inputs.extra_dimensions import extra_sizes, repeated
-    sizes = extra_sizes(axes, given.y_true, given.y_pred, multioutput)
-    return given._replace(y_true=repeated(given.y_true, sizes))
+        from fastmetrics._inputs.extra_dimensions import repeated_for
+    return given._replace(y_true=repeated_for(axes, given.y_true, given.y_pred, multioutput))
 
 
 class Validator(NamedTuple):

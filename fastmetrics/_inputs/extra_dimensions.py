@@ -73,6 +73,17 @@ def _doubt(dim: Hashable, axes: Axes, multioutput: AnyArray) -> str | None:
     return None
 
 
+def repeated_for(
+    axes: Axes, y_true: DataArray, y_pred: AnyArray, multioutput: AnyArray
+) -> DataArray:
+    """Repeat the truth along a prediction's own dimensions, and with Dask in its chunks."""
+    sizes = extra_sizes(axes, y_true, y_pred, multioutput)
+    y_true, array = repeated(y_true, sizes), next(filter(is_data_array, arrays_in(y_pred)))
+    if sizes and y_true.chunks and array.chunks:  # the truth's chunks decide the blocks
+        return y_true.chunk({dim: array.variable.chunksizes[dim] for dim in sizes})
+    return y_true
+
+
 def repeated(array: DataArray, sizes: Mapping[Hashable, int]) -> DataArray:
     """Return a view of a DataArray with any of these dimensions that it lacks, after its own."""
     new = {dim: size for dim, size in sizes.items() if dim not in array.dims}

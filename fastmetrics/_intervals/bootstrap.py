@@ -146,8 +146,8 @@ class _Bootstrap:
         models, groups = totals[row_count].shape
         self._units = totals[row_count][0] if places is None else places  # of each group
         # Every metric gets its place now, to keep their order.
-        places = dict.fromkeys(metrics, Estimate(math.nan))
-        self._estimates = [[places.copy() for _ in range(models)] for _ in range(groups)]
+        blank = dict.fromkeys(metrics, Estimate(math.nan))
+        self._estimates = [[blank.copy() for _ in range(models)] for _ in range(groups)]
         self._open: list[_OpenIntervals] = []
 
     def run(self, buckets: Buckets, quantiles: QuantileFinder) -> list[list[dict[str, Estimate]]]:

@@ -190,7 +190,7 @@ class GridSource(BucketSource):
         return terms
 
     def _read_by_outputs(self, plan: Plan, terms: Terms) -> State:
-        """Reduce the values by their codes, with the cells as outputs. The codes index the state."""
+        """Reduce the values to a state that their codes index, reading the cells as outputs."""
         grid = self._models.grid
         batch = self._models.keeping(grid.kept)
         assert batch.chunk.grid
@@ -210,7 +210,9 @@ class GridSource(BucketSource):
         row_counts = np.column_stack([scored, seen - scored, seen])
         assert batch.chunk.grid
         codes = np.add.outer(codes_of_outputs(batch.chunk.grid, terms), _codes(state)).ravel()
-        return _merged(State(plan, cells, row_counts, unit=state.unit, crossed=state.crossed), codes)
+        return _merged(
+            State(plan, cells, row_counts, unit=state.unit, crossed=state.crossed), codes
+        )
 
     def read_buckets(
         self, plan: BucketPlan, options: Resampling, first_state: State | None

@@ -93,9 +93,11 @@ class PlaceKeys(Keys):
         first, end = span.start // self._period, -(-span.stop // self._period)
         rounds = self._period * np.arange(first, end, dtype=np.int64)
         starts = np.add.outer(rounds, self._changes).ravel()
-        starts = starts[starts.searchsorted(span.start, "right") - 1 : starts.searchsorted(span.stop)]
+        starts = starts[
+            starts.searchsorted(span.start, "right") - 1 : starts.searchsorted(span.stop)
+        ]
         starts[0] = span.start
-        return starts
+        return np.asarray(starts)
 
     def encode(
         self, span: range, integer_range: IntegerRange | None = None

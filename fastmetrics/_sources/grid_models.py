@@ -83,8 +83,10 @@ class GridModels:
         self._weight = given.sample_weight
 
         axes = self._validator.axes
-        assert axes and axes.axis is not None
-        if any(each.axes and each.axes.dims not in (None, axes.dims) for each, _ in paired.values()):
+        assert axes
+        if any(
+            each.axes and each.axes.dims not in (None, axes.dims) for each, _ in paired.values()
+        ):
             raise ValueError(
                 "The models' dimensions are in different orders, and y_true names none. Pass it as "
                 "a DataArray too."
