@@ -96,6 +96,8 @@ class Interval:
 class Comparison(Mapping[Any, Mapping[str, Interval]]):
     """A read-only mapping from model to metric to `Interval`, made by `compare`."""
 
+    _resampled_axis: str | None = None  # on a grid, as a message names it
+
     def __init__(
         self,
         settings: Settings,

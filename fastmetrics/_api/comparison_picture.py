@@ -6,6 +6,7 @@ from typing import Any
 
 from fastmetrics._api.comparison import WORSE, Comparison, Row
 from fastmetrics._api.dimensions import of_key
+from fastmetrics._api.scorecard_picture import scorecard
 from fastmetrics._api.verdicts import by_chance, compared, level_of, worst_first, worst_groups
 from fastmetrics._intervals.hashing import MOST_COUNTED
 from fastmetrics._plot.canvas import shortened
@@ -19,6 +20,8 @@ _MOST_ALONG = 2000
 
 def picture(comparison: Comparison) -> Any:
     """Draw a row of panels for each metric: its scores, its differences, and its groups."""
+    if comparison._resampled_axis and comparison._groups and len(comparison) > 1:
+        return scorecard(comparison)
     models, level = list(comparison), level_of(comparison)
     by_group, pooled = [group._rows() for group in comparison._each_group()], comparison._rows()
     panels: dict[str, list[Panel]] = {}
