@@ -226,7 +226,8 @@ class Accumulator:
             The names of the keys to keep, in the order wanted. The groups that differ only in
             other keys are pooled, and an empty list pools them all. The default keeps every key.
         window, history
-            As in `evaluate`. They apply to the keys that are kept.
+            As in `evaluate`. A window applies to the keys that are kept. The history's keys must
+            be among the accumulator's, but need not be kept.
 
         Examples
         --------
@@ -240,9 +241,10 @@ class Accumulator:
         query, progress = self._reader.query, self._progress
         if window is not None:
             query = with_window(query, window, progress.time_format)
-        if by is not None:
-            progress = keep_keys(query, progress, by, history)
-        scales = match_history(query, history, progress.naming)
+        if by is None:
+            scales = match_history(query, history, progress.naming)
+        else:
+            progress, scales = keep_keys(query, progress, by, history)
         return score(query, self._reader.source(progress), scales, progress.has_written_labels)
 
     def reset(self) -> None:

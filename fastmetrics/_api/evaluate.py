@@ -81,7 +81,7 @@ def evaluate(
         What to do with a NaN, null or masked entry. ``"omit"`` drops the pair, output by
         output. Infinity always raises.
     history : History, optional
-        The past of each series, by which mase, rmsse and msis are scaled.
+        The past of each series, by which mase, rmsse, msis and sql are scaled.
 
     Returns
     -------

@@ -11,9 +11,8 @@ from fastmetrics._api.reading import ColumnNames, MissingValues, to_reading
 from fastmetrics._cuda.arrays import refuse_gpu
 from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch, Position
-from fastmetrics._engine.executor import Measurement
 from fastmetrics._engine.metric import absolute_errors, squared_errors_for_root
-from fastmetrics._engine.state import Plan
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._engine.validation import Arguments, Validator
 from fastmetrics._errors import (
     InputError,
@@ -24,7 +23,9 @@ from fastmetrics._errors import (
     whole_number,
 )
 from fastmetrics._groups.keys import sliceable
+from fastmetrics._groups.selecting import select_keys
 from fastmetrics._groups.times import Times
+from fastmetrics._history.cutoffs import read_cutoffs
 from fastmetrics._history.indexes import time_in_index
 from fastmetrics._history.scales import Scales
 from fastmetrics._history.series import Options, PastBatch, measure_naive_errors
@@ -35,7 +36,7 @@ from fastmetrics._inputs.axes import Axes
 from fastmetrics._inputs.naming import Naming, name_of
 from fastmetrics._inputs.uncertain import refuse_dataset
 from fastmetrics._io.columns import Columns, Name, TableBatch, Wanted
-from fastmetrics._io.opening import Inputs
+from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._sources import roles
 from fastmetrics._sources.tables import open_reader
 from fastmetrics._statistics.sums import row_count
@@ -47,7 +48,7 @@ _VALIDATOR = Validator("History", omit_missing=True)
 
 
 class History:
-    """The past of one or more series, which scales ``mase``, ``rmsse`` and ``msis``.
+    """The past of one or more series, which scales ``mase``, ``rmsse``, ``msis`` and ``sql``.
 
     It keeps two numbers for each series: the means of abs(d) and of d², where d is a value less
     that of a season before. A d with a missing end is left out. It pickles, and serves any
@@ -71,6 +72,10 @@ class History:
         The interval between times, such as ``"1d"``, ``"1mo"`` or 5. A step that has no row is
         then a gap. ``"rows"`` counts rows, whatever their times. By default the times of each
         series must advance evenly: by a fixed interval, by calendar months, or by weekdays.
+    cutoffs : table or dict, optional
+        For a backtest: a column ``cutoff``, and any of the series' keys. Rows may repeat, so the
+        scored table itself will do. Each series gets a scale for each of its cutoffs, from its
+        rows up to and including that time. ``cutoff`` is then one of the history's keys.
 
     Examples
     --------
@@ -81,6 +86,9 @@ class History:
     a          1          0   0.5
     b          1          0     2
     (overall)  2          0  1.25
+    >>> history = History([1, 3, 5, 11], time=[1, 2, 3, 4], cutoffs={"cutoff": [2, 4]})
+    >>> evaluate([5, 20], [4, 10], "mase", by={"cutoff": [2, 4]}, history=history)["mase"].tolist()
+    [0.5, 3.0]
     """
 
     def __init__(
@@ -92,6 +100,7 @@ class History:
         season: int = 1,
         trim_zeros: bool = False,
         step: str | float | timedelta | None = None,
+        cutoffs: Any = None,
     ) -> None:
         options = _options("History", season, trim_zeros, step)
         refuse_dataset("y", y)
@@ -114,6 +123,9 @@ class History:
         chunk = validator.to_chunk(operand, operand, None)
         batch = Batch(chunk, validator.to_keys(chunk, by))
         time = time_in_index(labelled, batch, options.step == ROWS) if time is None else time
+        if cutoffs is not None:
+            keys = [naming.key] if naming.key else batch.keys.names if batch.keys else ()
+            options = options._replace(cutoffs=read_cutoffs(ReadOptions("History"), cutoffs, keys))
         past = _past(batch, time, lambda row: place(row, None), options)
         errors, ends = measure_naive_errors(_PLAN, lambda: [past], True, options)
         self._keep(errors, ends, options, naming, name_of(time), axes=chunk.kept_axes)
@@ -136,12 +148,14 @@ class History:
         step: str | float | timedelta | None = None,
         time_format: str | None = None,
         missing: MissingValues | None = None,
+        cutoffs: Any = None,
     ) -> Self:
         """Make a history from the named columns of any source that `evaluate_table` takes.
 
         If each series' rows come in time order, it takes one read, and memory for the series
         alone. Otherwise the rows are read again, held and sorted. `missing` lists further values
-        of `y` that mean missing, as in `evaluate_table`.
+        of `y` that mean missing, as in `evaluate_table`. Any files of `cutoffs` are read with the
+        same options as `source`.
         """
         function = "History.from_table"
         options = _options(function, season, trim_zeros, step)._replace(time_format=time_format)
@@ -180,6 +194,8 @@ class History:
         reading = to_reading(
             function, progress, filesystem, delimiter, decimal, encoding, time_format, missing
         )
+        if cutoffs is not None:
+            options = options._replace(cutoffs=read_cutoffs(reading, cutoffs, keys))
         with open_reader(Inputs(reading, source, wanted), hold=False) as reader:
             errors, ends = measure_naive_errors(_PLAN, read, reader.rereadable, options)
         history, naming = cls.__new__(cls), Naming.of_table(names, keys)
@@ -189,7 +205,7 @@ class History:
 
     def _keep(
         self,
-        errors: Measurement,
+        errors: State,
         ends: Times | None,
         options: Options,
         naming: Naming,
@@ -198,25 +214,30 @@ class History:
         axes: KeptAxes | None = None,
     ) -> None:
         """Keep the scales that the naive errors give, with all that matches them to a call."""
-        sums = errors.by_group
         with np.errstate(all="ignore"):
-            means = np.array([sums[total][:, 0] for total in _TOTALS]) / sums[row_count][:, 0]
+            totals = np.array([errors.value_of(total)[:, 0] for total in _TOTALS])
+            means = totals / errors.value_of(row_count)[:, 0]
         self._season = options.season
         self._scales = Scales(
             values=means,
-            index=errors.state.index,
+            index=errors.index,
             naming=naming,
-            unit=errors.state.unit,
+            unit=errors.unit,
             axes=axes,
             time_name=time_name if ends and isinstance(time_name, str) else None,
             ends=ends,
             unchecked_columns=unchecked_columns,
+            has_cutoffs=bool(options.cutoffs),
         )
 
     def __repr__(self) -> str:
-        return (
-            f"<History of {self._scales.values[0].size:,} series, with a season of {self._season}>"
-        )
+        scales = self._scales
+        count, outputs = scales.values.shape[1:]
+        held = f"{count * outputs:,} series"
+        if scales.has_cutoffs and scales.index:
+            series, _ = select_keys(scales.index, range(len(scales.index.names) - 1))
+            held = f"{(len(series) if series else 1) * outputs:,} series at {count:,} cutoffs in all"
+        return f"<History of {held}, with a season of {self._season}>"
 
 
 def _options(function: str, season: Any, trim_zeros: Any, step: Any) -> Options:
@@ -231,9 +252,11 @@ def _past(batch: Batch, time: Any, where: Callable[[int], str], options: Options
     """Put a batch together with its times, if it has any."""
     if time is not None:
         return PastBatch(batch, sliceable("time", time, batch.chunk.rows, "rows"), where)
+    time = Option("the history's `time`", "--time")
     if isinstance(options.step, Step):
-        time = Option("the history's `time`", "--time")
         raise InputError(f"A step of {options.step.given!r} needs ", time, ".")
+    if options.cutoffs:
+        raise InputError("Cutoffs need ", time, ", which tells the rows that come before each.")
     return PastBatch(batch, None, where)
 
 
@@ -246,5 +269,5 @@ def scales_of(function: str, history: object, default_metrics: bool) -> Scales:
             "This History was pickled by another release. Make it again from its rows."
         )
     if default_metrics:
-        warn_caller("The default metrics make no use of a history. Name mase, rmsse or msis.")
+        warn_caller("The default metrics make no use of a history. Name mase, rmsse, msis or sql.")
     return history._scales

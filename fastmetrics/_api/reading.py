@@ -55,12 +55,15 @@ def prepare_tables(
 ) -> tuple[Inputs, Roles, "Scales | None"]:
     """Validate a call's tables, and match any history to them.
 
-    The roles then check for a leak, and have edges for any count of bins, which takes a read.
+    The roles then have the history's keys, check for a leak, and have edges for any count of bins,
+    which takes a read.
     """
     naming = Naming.of_table(roles.y_true, roles.by)
     if scales := match_history(query, history, naming, reading.time_format):
         with guard.importing():
             from fastmetrics._history.leaks import with_leak_check
+            from fastmetrics._history.table_keys import with_history_keys
+        roles, scales = with_history_keys(roles, scales, bool(query.window))
         roles = with_leak_check(roles, scales)
     inputs, roles = to_inputs(reading, source, roles, predictions, on, query.validator.omit_missing)
     if any(isinstance(key, KeyColumn) for key in roles.by + roles.cluster):

@@ -34,13 +34,7 @@ from fastmetrics._views.chunk import Chunk
 
 if TYPE_CHECKING:  # a call without a history does not wait for this to load
     from fastmetrics._history.scales import Scales
-
-
-class SeriesScores(NamedTuple):
-    """The scaled errors of each series of a history, over all the groups that it has."""
-
-    of_groups: Integers  # the series of each group, both in sorted order
-    scores: dict[str, Floats]  # each shaped (series, models), or with raw values (..., outputs)
+    from fastmetrics._history.scores import SeriesScores
 
 
 class Scored(NamedTuple):
@@ -49,7 +43,7 @@ class Scored(NamedTuple):
     reports: list[Report]  # one for each model
     caveats: list[Caveat]
     order: Integers | slice = slice(None)  # which sorts the measurement's groups
-    series: SeriesScores | None = None
+    series: "SeriesScores | None" = None
 
 
 def score_arrays(
@@ -108,10 +102,15 @@ def score(
     query: Query, source: Source, scales: "Scales | None" = None, numerals: bool = False
 ) -> Report:
     """Score a source of one model, and warn of any score that is not a number."""
-    measurement = execute(query, source, needs_weight=source.in_memory)
+    measurement = execute(with_kept_keys(query, scales), source, needs_weight=source.in_memory)
     scored = finish_reports(query, measurement, scales, numerals)
     warn(scored.caveats)
     return scored.reports[0]
+
+
+def with_kept_keys(query: Query, scales: "Scales | None") -> Query:
+    """Tell a query which of the rows' keys are the caller's, if a history has added its own."""
+    return replace(query, kept_keys=scales.kept_keys) if scales else query
 
 
 def finish_reports(
@@ -122,24 +121,15 @@ def finish_reports(
     With `numerals`, as for a table, text labels that are all numbers sort as numbers.
     """
     _, state, outside_domain = measurement
-    index, scales_by_kind, late_caveats = state.index, {}, crossing_caveats(state.crossed)
+    index, late_caveats, scaled = state.index, crossing_caveats(state.crossed), None
+    pooled = query.without_scaled() if scales else query
+    overall, caveats = finish(pooled, measurement.overall, outside_domain)
     if scales:
         with guard.importing():
-            from fastmetrics._history.leaks import refuse_in_groups
-        series, scale_values, scale_caveats = scales.of_groups(
-            state, query.scaled, query.validator.omit_missing
-        )
-        refuse_in_groups(scales, state, series)
-        _refuse_windows_over_series(state, series)
-        scales_by_kind = dict(
-            zip(Scale, scale_values[:, :, None] if index else scale_values, strict=True)
-        )
-        late_caveats = scale_caveats + late_caveats
-
-    pooled = query
-    if scales and index:  # the overall scaled error is then the mean of those of the series
-        pooled = query.without_scaled()
-    overall, caveats = finish(pooled, measurement.overall, outside_domain, scales_by_kind)
+            from fastmetrics._history.scores import score_scaled
+        scaled = score_scaled(query, measurement, scales)
+        overall, late_caveats = overall | scaled.overall, scaled.caveats + late_caveats
+    by_series = scaled.series if scaled else None
     pairs, axes = copied(measurement.values[row_count], np.int64), state.kept_axes
     scored, dropped, seen = _total_rows(state.row_counts)
 
@@ -149,16 +139,13 @@ def finish_reports(
 
     models = range(pairs.shape[1])
     if not index:
-        return Scored([overall_report(model) for model in models], caveats + late_caveats)
+        reports = [overall_report(model) for model in models]
+        return Scored(reports, caveats + late_caveats, series=by_series)
 
-    by_group, more = finish(query, measurement.by_group, outside_domain, scales_by_kind)
-    order, by_series = index.sort_order(numerals), None
-    by_group = {name: take(scores, order) for name, scores in by_group.items()}
-    if scales:
-        by_series = _score_series(query, measurement, order, series, scales_by_kind, by_group)
-        for name, scores in by_series.scores.items():
-            totals = [measurement.overall[each] for each in query.metrics[name].aggregates]
-            overall[name] = _mean_over_series(scores, np.asarray(~np.isfinite(totals).all(axis=0)))
+    by_group, more = finish(pooled, measurement.by_group, outside_domain)
+    by_group |= scaled.by_group if scaled else {}
+    order = index.sort_order(numerals)
+    by_group = {name: take(by_group[name], order) for name in query.metrics}
     columns = map(state.windows.total, state.row_counts.T) if state.windows else state.row_counts.T
     index, counts = index.take(order), [take(column, order) for column in columns]
     by_output = take(pairs[:-1], order)
@@ -175,20 +162,6 @@ def finish_reports(
     )
 
 
-def _refuse_windows_over_series(state: State, series: Integers) -> None:
-    """Raise ValueError if some window has the groups of several series, and so no one scale."""
-    if windows := state.windows:
-        in_order = series[windows.order]
-        changes = np.append(0, in_order[1:] != in_order[:-1]).cumsum()
-        if (changes[windows.starts] != changes[windows.ends - 1]).any():
-            raise InputError(
-                "The key of times is also one of the history's keys, so a window would mix series "
-                "of different scales. Leave out ",
-                Option("`window`", "--window"),
-                ", or the scaled errors.",
-            )
-
-
 def _total_rows(row_counts: Integers) -> list[int]:
     """Return the rows that were scored, dropped and seen in all groups together."""
     by_tile = for_each_tile(
@@ -196,42 +169,3 @@ def _total_rows(row_counts: Integers) -> list[int]:
         len(row_counts),
     )
     return list(map(sum, zip(*by_tile, strict=True)))
-
-
-def _score_series(
-    query: Query,
-    measurement: Measurement,
-    order: Integers | slice,
-    series: Integers,
-    scales: dict[Scale, Floats],
-    by_group: dict[str, Floats],
-) -> SeriesScores:
-    """Score each series over all its groups. Every aggregate of a scaled error is a plain sum.
-
-    `series` and `scales` have those of each group, which `order` sorts as `by_group` is sorted.
-    """
-    _, firsts, numbers = np.unique(series[order], return_index=True, return_inverse=True)
-    if len(firsts) == len(series):
-        scores = {name: by_group[name] for name in query.scaled}
-        return SeriesScores(np.arange(len(series), dtype=np.int64), scores)
-    numbers, firsts = firsts.argsort().argsort()[numbers], np.sort(firsts)
-    scaled, window = {name: query.metrics[name] for name in query.scaled}, query.window
-    query = replace(query, metrics=scaled, window=None)
-    sums: dict[Any, Floats] = {}
-    for summary in query.plan.summaries:
-        values = measurement.values[without_window(summary) if window else summary][:-1][order]
-        sums[summary] = np.zeros((len(firsts), *values.shape[1:]))
-        np.add.at(sums[summary], numbers, values)
-    of_series = {scale: values[order][firsts] for scale, values in scales.items()}
-    return SeriesScores(numbers, finish(query, sums, {}, of_series)[0])
-
-
-def _mean_over_series(scores: Floats, overflows: NDArray[np.bool_]) -> Floats:
-    """Average the series that have a score, for each model and any raw output.
-
-    `overflows` flags the (models, outputs) whose sums left float64. Their mean is NaN, since
-    leaving out the series that overflowed would flatter the model.
-    """
-    mean = mean_over_groups(scores)
-    overflows = overflows if mean.ndim > 1 else np.asarray(overflows.any(axis=1))
-    return np.where(overflows & np.isfinite(mean), np.nan, mean)

@@ -64,8 +64,11 @@ def evaluate_table(
         The names of columns. Lists give several outputs. Where no name is exactly the
         same, letter case and stray spaces are ignored. A column of lists of one length is
         so many outputs. `y_pred` may be `Quantiles` or an `Ensemble` of names.
-    metrics, window, multioutput, nan_policy, history
+    metrics, window, multioutput, nan_policy
         As in `evaluate`.
+    history : History, optional
+        As in `evaluate`. Its keys are read from the table, so `by` need not have them. A group's
+        scaled error is the mean, over the series in it, of each one's score on its rows there.
     sample_weight : str, optional
         The column of weights.
     by : str, `bins` of a column, or list of them, optional

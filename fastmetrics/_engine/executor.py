@@ -109,6 +109,10 @@ class LocalSource(Source, ABC):
         """Return a source of the same rows with no keys."""
         return self
 
+    def with_first_keys(self, count: int) -> "LocalSource":
+        """Return a source of the same rows with only the first so many of any keys."""
+        return self
+
 
 def execute(query: Query, source: Source, needs_weight: bool = False) -> Measurement:
     """Measure a source for a query. Raises ValueError if a value is outside a metric's domain.

@@ -26,6 +26,7 @@ class Caveat(NamedTuple):
     text: str
     too_few_rows: bool = False  # whether it takes scikit-learn's class of warning
     is_refusal: bool = False  # whether it is an error, where the call has one result to give
+    is_of_no_rows: bool = False  # whether it says that some cells have nothing to score
 
 
 def crossing_caveats(pairs: int) -> list[Caveat]:
@@ -80,7 +81,8 @@ def finish(
             caveats.append(Caveat(text, is_refusal=fault is _Fault.OUT_OF_RANGE and not may_be_nan))
     if any(each.any_empty for each in findings.values()):
         link = " where there are" if weight.any() else ":"
-        caveats.insert(0, Caveat(f"Scores are NaN{link} no rows or no weight to score."))
+        text = f"Scores are NaN{link} no rows or no weight to score."
+        caveats.insert(0, Caveat(text, is_of_no_rows=True))
     return scores, caveats
 
 

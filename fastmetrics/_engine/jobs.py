@@ -176,12 +176,15 @@ class FurtherRead(Job[Filtered]):
     cells_per_group: int
     has_fingerprints: bool
     windows: "Windows | None" = None
+    has_further_keys: bool = False  # whether the rows have keys after those of `index`
 
     def reduce(self, batches: Iterable[Batch]) -> Filtered:
         quantiles = [request.aggregate for request in self.requests]
         plan = Plan([*quantiles, fingerprint] if self.has_fingerprints else quantiles)
         total, width = self._empty(), self.cells_per_group
         for state in (each for batch in batches for each in states_of(plan, batch)):
+            if self.has_further_keys and state.index:
+                state = state.keep_first_keys(len(self.index.names) if self.index else 0)
             ids = self._ids_of(state)
             np.add.at(total.checksums, ids, checksums(state))
             values = {

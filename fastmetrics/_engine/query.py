@@ -26,13 +26,14 @@ class Query:
     quantile_rtol: float = 0.0
     has_default_metrics: bool = False
     window: "Window | None" = None
+    kept_keys: int | None = None  # how many keys are the caller's, if those of a history follow
 
     @property
     def plan(self) -> Plan:
         # Rounding to so many significant bits keeps a value within `quantile_rtol`.
         bits = math.ceil(-math.log2(self.quantile_rtol)) if self.quantile_rtol else 0
         lenient = tuple([name in self.lenient for name in self.metrics])
-        return _plan(tuple(self.metrics.values()), lenient, bits, self.window)
+        return _plan(tuple(self.metrics.values()), lenient, bits, self.window, self.kept_keys)
 
     @property
     def scaled(self) -> list[str]:
@@ -42,7 +43,7 @@ class Query:
     def without_scaled(self) -> "Query":
         """Return the query for the metrics that need no history."""
         metrics = {name: metric for name, metric in self.metrics.items() if not metric.scale}
-        return replace(self, metrics=metrics)
+        return replace(self, metrics=metrics, kept_keys=None)
 
 
 @lru_cache(maxsize=256)
@@ -51,6 +52,7 @@ def _plan(
     lenient: tuple[bool, ...],
     sketch_bits: int,
     window: "Window | None",
+    kept_keys: int | None = None,
 ) -> Plan:
     domains = [
         (cast(Summary, metric.aggregates[0]), metric.domain)
@@ -63,4 +65,4 @@ def _plan(
         aggregates += map(
             without_window, _plan(tuple(scaled), (True,) * len(scaled), 0, None).summaries
         )
-    return Plan(aggregates, domains, sketch_bits, window=window)
+    return Plan(aggregates, domains, sketch_bits, window=window, kept_keys=kept_keys)

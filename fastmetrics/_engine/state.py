@@ -63,7 +63,8 @@ class Plan(Layout):
     `domains` pairs a sum with the values that it accepts, where any other value must raise. With
     `sketch_bits`, a stream rounds its values for quantiles to so many bits. With `groups`,
     the result has those groups in that order, as a level for each cell needs. With `window`,
-    each group's aggregates are those of its rolling window. A plan pickles.
+    each group's aggregates are those of its rolling window. With `kept_keys`, the result is
+    grouped by only the first so many of the rows' keys: see `State.finer`. A plan pickles.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Plan(Layout):
         sketch_bits: int = 0,
         groups: "GroupIndex | None" = None,
         window: "Window | None" = None,
+        kept_keys: int | None = None,
     ) -> None:
         distinct = dict.fromkeys((*COUNTS, *aggregates))
         self.summaries = [each for each in distinct if isinstance(each, Summary)]
@@ -80,7 +82,7 @@ class Plan(Layout):
         # What a stream must buffer for each row. Quantiles at several levels share a buffer.
         self.buffered = list(dict.fromkeys(quantile.row_function for quantile in self.quantiles))
         self.domains, self.sketch_bits, self.groups = list(domains), sketch_bits, groups
-        self.window = window
+        self.window, self.kept_keys = window, kept_keys
         super().__init__(summary.statistic for summary in self.summaries)
 
     @property
@@ -125,6 +127,7 @@ class State(NamedTuple):
     known_total: Floats | None = None  # the cells of all groups together, if a pass gave them
     # Set once all rows are read, to summarise by window. The fields above keep each row once.
     windows: "Windows | None" = None
+    finer: "Finer | None" = None  # set by `keep_first_keys`, once all rows are read
 
     @classmethod
     def empty(cls, layout: Layout, outputs: int) -> "State":
@@ -157,6 +160,15 @@ class State(NamedTuple):
         cells, row_counts = self._allocate(groups)
         target = self._replace(cells=cells, row_counts=row_counts, buffers={}, index=index)
         return _merge_into(target._replace(crossed=0), [self], [new_ids])
+
+    def keep_first_keys(self, count: int) -> "State":
+        """Regroup by the first so many keys, and keep the sums of the present groups as `finer`."""
+        with guard.importing():
+            from fastmetrics._groups.selecting import select_keys
+        assert self.index
+        index, ids = select_keys(self.index, range(count))
+        finer = Finer(self._replace(buffers={}), ids)
+        return self.regroup(ids, index)._replace(finer=finer)
 
     def _total_cells(self) -> Floats:
         """Return the cells of all groups together, as one group."""
@@ -222,6 +234,13 @@ class State(NamedTuple):
 
         threads.run_slices(fill, groups, _FIELD_COST * cells.size)
         return cells, row_counts
+
+
+class Finer(NamedTuple):
+    """The rows of a state by further keys, as scaled errors need them by series."""
+
+    state: State
+    ids: Integers  # the coarser group of each of its groups
 
 
 def _pool_groups(layout: Layout, cells: Floats) -> Floats:

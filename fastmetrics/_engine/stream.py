@@ -24,6 +24,7 @@ from fastmetrics._engine.jobs import (
     with_total,
 )
 from fastmetrics._engine.state import Plan, State, merge
+from fastmetrics._jit import guard
 from fastmetrics._quantiles.buffer import Budget, QuantileBuffer
 from fastmetrics._quantiles.search import PartialResult, RefinementRequest, Searchable
 from fastmetrics._statistics.fingerprint import CHECKSUM_MASK, fingerprint
@@ -62,6 +63,8 @@ class Stream(Source, ABC):
         state = self.run(job) or State.empty(plan, self.outputs)
         if merged := state.index and state.index.without_variants():
             state = state.regroup(merged[1], merged[0])
+        if plan.kept_keys is not None and state.index:
+            state = state.keep_first_keys(plan.kept_keys)
         if plan.groups and state.index:
             if (new_ids := plan.groups.find(state.index)).min() < 0:
                 raise rows_changed()
@@ -89,7 +92,13 @@ class Stream(Source, ABC):
         """Answer requests from the rows themselves. Raises ValueError if those have changed."""
         first, budget = self._state, self.budgets()[1].shared(len(requests))
         job = FurtherRead(
-            requests, budget, first.index, first.cells_per_group, not self.in_memory, first.windows
+            requests,
+            budget,
+            first.index,
+            first.cells_per_group,
+            not self.in_memory,
+            first.windows,
+            has_further_keys=bool(first.finer),
         )
         result = self.run(job)
         if result is None or ((result.checksums - checksums(first)) & CHECKSUM_MASK).any():
@@ -122,7 +131,7 @@ class BatchStream(Stream, LocalSource):
 
     def split(self, plan: Plan) -> Split | None:
         """Take the models of a batch in memory in turn, if together they would need a sketch."""
-        if not (self.in_memory and plan.quantiles):
+        if not (self.in_memory and plan.quantiles) or plan.kept_keys is not None:
             return None
         (batch,) = self.read_batches()
         chunk, models = batch.chunk, batch.models
@@ -141,6 +150,18 @@ class BatchStream(Stream, LocalSource):
         if self.in_memory:
             return source_of(*read_batches())
         return replace(self, read_batches=read_batches)
+
+    def with_first_keys(self, count: int) -> LocalSource:
+        def read_batches() -> Iterable[Batch]:
+            return (_with_first_keys(batch, count) for batch in self.read_batches())
+
+        return replace(self, read_batches=read_batches)
+
+
+def _with_first_keys(batch: Batch, count: int) -> Batch:
+    with guard.importing():
+        from fastmetrics._groups.selecting import first_keys
+    return replace(batch, keys=batch.keys and first_keys(batch.keys, count))
 
 
 class StateSource(Stream):

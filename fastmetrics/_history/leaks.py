@@ -19,9 +19,10 @@ from fastmetrics._groups.factorising import object_array
 from fastmetrics._groups.keys import Keys, sliceable
 from fastmetrics._groups.labels import Label, LabelType
 from fastmetrics._groups.periods import FIRST_INSTANT, LAST_INSTANT, bin_ends
-from fastmetrics._groups.times import NUMBERS, ZONED, Times, to_times
+from fastmetrics._groups.times import NUMBERS, ZONED, Times, stored_values, to_times
 from fastmetrics._history.indexes import named_time
 from fastmetrics._history.scales import Scales
+from fastmetrics._history.steps import as_numbers
 from fastmetrics._io.columns import Columns, IfPresent, TableBatch
 from fastmetrics._sources.arrays import with_edges
 from fastmetrics._sources.models import scored_rows
@@ -42,8 +43,26 @@ def with_leak_check(roles: Roles, scales: Scales) -> Roles:
 
 def _in_batch(scales: Scales, dates: DateReader, table: TableBatch, batch: Batch) -> None:
     if (times := table.labels.get(str(scales.time_name))) is not None:
+        if scales.has_cutoffs and _all_after(times, table.labels.get(scales.key_names[-1]), scales):
+            return
         series = partial(_series_of_rows, scales, batch.keys, table.rows)
         _refuse(scales, times, series, partial(scored_rows, batch.chunk), table.where, dates)
+
+
+def _all_after(times: Any, cutoffs: Any, scales: Scales) -> bool:
+    """Return whether two columns plainly show each time to be after its row's cutoff.
+
+    That spares looking up the series of the rows. It takes columns of one type that NumPy has.
+    """
+    kinds = [getattr(each, "dtype", getattr(each, "type", None)) for each in (times, cutoffs)]
+    if cutoffs is None or not len(times) or str(kinds[0]) != str(kinds[1]):
+        return False
+    assert scales.ends
+    columns = (sliceable("time", each, len(times), "rows") for each in (times, cutoffs))
+    later, earlier = map(stored_values, columns)
+    if later is None or earlier is None or scales.ends.are_categories:
+        return False
+    return bool((as_numbers(later) > as_numbers(earlier)).all())
 
 
 def refuse_in_arguments(
@@ -160,6 +179,13 @@ def _refuse(
         early &= (of_rows >= 0) & ~ends.missing[of_rows] & (times.values <= ends.values[of_rows])
     if early.any() and (early := early & scored()).any():
         row = int(early.argmax())
+        if scales.has_cutoffs and scales.index:
+            raise ValueError(
+                f"{name} is {times.shown(times.values[row])} at {where(row)}, which is not after "
+                f"its cutoff in {scales.index.label(int(of_rows[row]))!r}, so what is scored would "
+                "leak into its own scale. A cutoff is the last time that a forecast could see: "
+                "give those, or leave out such rows."
+            )
         named = f" of the series {scales.index.label(int(of_rows[row]))!r}" if scales.index else ""
         raise ValueError(
             f"The history{named} runs to {ends.shown(ends.values[of_rows[row]])}, and "

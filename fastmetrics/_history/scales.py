@@ -1,6 +1,6 @@
 """The scales of a history's series, and matching them to the keys and outputs of a call."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from fastmetrics._engine.finish import Caveat
 from fastmetrics._engine.metric import Scale
 from fastmetrics._engine.state import State
-from fastmetrics._errors import BY, OMIT, TIME, InputError
+from fastmetrics._errors import BY, OMIT, TIME, InputError, Option
 from fastmetrics._groups.index import GroupIndex
+from fastmetrics._groups.selecting import select_keys
 from fastmetrics._groups.times import Times
 from fastmetrics._inputs import dimensions
 from fastmetrics._inputs.arguments import DEFAULT_KEY
@@ -35,11 +36,14 @@ class Scales:
     unit: str | None
     axes: KeptAxes | None
     time_name: str | None
-    ends: Times | None  # the time of each series' last value
+    ends: Times | None  # the time of each series' last value, or of its cutoff
     # The unused columns of its table, where no times show that its keys tell its series apart.
     unchecked_columns: Sequence[Any] = ()
     time_format: str | None = None  # how the call's table writes its dates
     call: Naming = Naming()  # noqa: RUF009 - it is immutable
+    # Whether the last key of `index` is a cutoff. Each cutoff of a series then counts as a series.
+    has_cutoffs: bool = False
+    kept_keys: int | None = None  # how many of the call's keys are its own, if ours were added
 
     def for_call(self, call: Naming, time_format: str | None = None) -> "Scales":
         """Put the outputs in the call's order: by name if they share any, and else by position."""
@@ -73,6 +77,7 @@ class Scales:
             absent, _ = state.index.take(np.flatnonzero(series < 0)).select(keys)
             missing = f"The history has no series {absent.label(0)!r}; its first is "
             missing += f"{self.index.label(0)!r}. It lacks {len(absent):,} in all."
+            missing += " Its cutoffs must list every one that is scored." * self.has_cutoffs
             if omit:
                 raise ValueError(f"{missing} None matches, so write the keys alike in both.")
             raise InputError(f"{missing} To score them as NaN, use ", OMIT, ".")
@@ -82,12 +87,17 @@ class Scales:
         if not unusable.any():
             return series, scales, []
         group, output = np.argwhere(unusable)[0].tolist()
-        first = [repr(state.index.label(group))] if state.index else []
+        named = state.index
+        if named and self.kept_keys is not None:  # count and name the series, and not the groups
+            named, ids = select_keys(named, self._key_positions(named))
+            group, unusable = int(ids[group]), unusable[np.unique(ids, return_index=True)[1]]
+        first = [repr(named.label(group))] if named else []
         first += [f"output {output}"] if state.outputs > 1 else []
         why = "is absent, " if series.min() < 0 else ""
+        what = "cutoffs of series" if self.has_cutoffs else "series"
         text = (
             f"{' and '.join(metrics)} {'are' if len(metrics) > 1 else 'is'} NaN for "
-            f"{unusable.sum():,} of {unusable.size:,} series, whose history {why}is constant or "
+            f"{unusable.sum():,} of {unusable.size:,} {what}, whose history {why}is constant or "
             "has no two values a season apart."
         )
         return (
@@ -101,28 +111,86 @@ class Scales:
         keys = self._key_positions(groups)
         if not (groups and self.index):
             return np.zeros(len(groups) if groups else 1, np.int64)
-        series, ids = groups.select(keys)
+        series, ids = select_keys(groups, keys)
+        assert series
         return self.index.find(series, self.time_format)[ids]
+
+    @property
+    def key_names(self) -> list[str]:
+        """The names of the history's keys, with any cutoff last."""
+        names = list(self.index.names) if self.index else []
+        return [self.naming.key, *names[1:]] if self.naming.key else names
+
+    @property
+    def _has_bare_key(self) -> bool:
+        """Whether the series' one key came as a bare array, which stands in for any other."""
+        return len(self.key_names) - self.has_cutoffs == 1 and not self.naming.key
+
+    def keys_to_add(self, call_keys: Mapping[str, bool]) -> list[str]:
+        """Return the history's keys that a call lacks. `call_keys` tells which of its own are bins.
+
+        A key that came as a bare array has no name to be looked for.
+        """
+        types = self.index.types if self.index else ()
+        unbinned = Columns(name for name, is_binned in call_keys.items() if not is_binned)
+        keys = list(zip(self.key_names, types, strict=True))[self._has_bare_key :]
+        return [
+            name
+            for name, label_type in keys
+            if not (Columns(call_keys) if label_type.is_binned else unbinned).matching(name)
+        ]
+
+    def with_keys_added(self, kept_keys: int, added: Sequence[str], has_window: bool) -> "Scales":
+        """Return the scales for a call whose own keys are followed by some of the history's."""
+        if has_window:
+            raise InputError(
+                "A window of a scaled error lies within one series. Add "
+                f"{' and '.join(map(repr, added))} to ",
+                BY,
+                "; or leave out ",
+                Option("`window`", "--window"),
+                ", or the scaled errors.",
+            )
+        call = self.call if kept_keys + len(added) == 1 else self.call._replace(key=None)
+        return replace(self, kept_keys=kept_keys, call=call)
+
+    def series_keys(self, groups: GroupIndex) -> list[int]:
+        """Return the positions of those keys of a call that name its series, and not a cutoff."""
+        positions = self._key_positions(groups)
+        return sorted(positions[: len(positions) - self.has_cutoffs])
+
+    def _matches(self, groups: GroupIndex | None) -> list[list[int]]:
+        """Return, for each of the history's keys, the positions of the call's that it could be."""
+        ours, theirs = self.key_names, self._call_names(groups)
+        if groups and groups.names == (DEFAULT_KEY,) and not self.call.key and len(ours) == 1:
+            return [[0]]  # a bare array of the call's stands in for a key of any name too
+        types = groups.types if groups else ()
+        unbinned = Columns(
+            None if k.is_binned else name for name, k in zip(theirs, types, strict=True)
+        )
+        matches = [unbinned.matching(key) or Columns(theirs).matching(key) for key in ours]
+        others = list(range(len(theirs)))
+        if self.has_cutoffs:  # the start of a bin is no cutoff, even if it equals one
+            matches[-1] = unbinned.matching(ours[-1])
+            others = [position for position in others if position not in matches[-1]]
+        if self._has_bare_key and len(others) == 1:
+            matches[0] = others
+        return matches
+
+    def _call_names(self, groups: GroupIndex | None) -> list[str]:
+        names = list(groups.names) if groups else []
+        return [self.call.key] if self.call.key and len(names) == 1 else names
 
     def _key_positions(self, groups: GroupIndex | None) -> list[int]:
         """Find the history's keys among those of a call. Raises ValueError if that is in doubt."""
         names, types = (groups.names, groups.types) if groups else ((), ())
-        ours, theirs = list(self.index.names if self.index else ()), list(names)
-        if len(ours) == len(theirs) == 1:
-            # A key that came as a bare array is called "group", and stands in for any other.
-            ours, theirs = [self.naming.key or ""], [self.call.key or names[0]]
-            if not ours[0] or (not self.call.key and names[0] == DEFAULT_KEY):
-                return [0]
-        elif len(theirs) > 1 and self.naming.key:
-            ours = [self.naming.key]
-        matches = [Columns(theirs).matching(key) for key in ours]
+        matches = self._matches(groups)
         if not all(len(positions) == 1 for positions in matches):
-            grouping: list[Any] = (
-                [f"is grouped by {', '.join(map(repr, theirs))}"] if names else ["has no ", BY]
-            )
+            theirs = ", ".join(map(repr, self._call_names(groups)[: self.kept_keys]))
+            grouping: list[Any] = [f"is grouped by {theirs}"] if theirs else ["has no ", BY]
             raise InputError(
-                f"The series of the history are named by {', '.join(map(repr, ours))}, and "
-                "this call ",
+                f"The series of the history are named by {', '.join(map(repr, self.key_names))}, "
+                "and this call ",
                 *grouping,
                 ". Group it by the history's keys, under the same names.",
             )

@@ -15,13 +15,14 @@ import numpy as np
 from fastmetrics._cpu.codes import Codes, Words
 from fastmetrics._cpu.lags import Lags, enlarge
 from fastmetrics._engine.batch import Batch, GroupIds
-from fastmetrics._engine.executor import Measurement, measure
-from fastmetrics._engine.state import Plan
+from fastmetrics._engine.state import Plan, State
 from fastmetrics._engine.stream import BatchStream
 from fastmetrics._errors import BY, InputError
 from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.index import GroupIndex, GroupNumbering
 from fastmetrics._groups.times import Times, to_times
+from fastmetrics._history.cutoffs import Cutoffs
+from fastmetrics._history.segments import Segments
 from fastmetrics._history.ordering import Slice, by_series, by_series_and_time
 from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._io.columns import setting
@@ -39,6 +40,7 @@ class Options(NamedTuple):
     trim_zeros: bool
     step: Step | str | None
     time_format: str | None = None
+    cutoffs: Cutoffs | None = None
 
 
 class PastBatch(NamedTuple):
@@ -65,6 +67,7 @@ class _NaiveForecaster:
         self._kinds: dict[str, str] = {}
         self.unit: str | None = None
         self.ends: Times | None = None  # the time of each series' last value
+        self.segments = options.cutoffs and Segments(options.cutoffs)
 
     @property
     def index(self) -> GroupIndex | None:
@@ -90,6 +93,8 @@ class _NaiveForecaster:
         if times.missing is not None:
             raise ValueError(f"The time is missing at {where(int(times.missing.argmax()))}.")
         self._check_same("times", f"{times.kind} of {times.values.dtype}")
+        if self.segments:
+            self.segments.meet_times(times, column)
         return times
 
     def _check_same(self, what: str, kind: str) -> None:
@@ -101,10 +106,14 @@ class _NaiveForecaster:
         if batch.keys:
             codes, index = batch.keys.encode(batch.chunk.span)
             series = self._numbering.add(index)
+            if self.segments:
+                self.segments.meet_series(index, series)
             if not (series[1:] > series[:-1]).all():  # two codes may also spell one label
                 series, ids = np.unique(series, return_inverse=True)
                 codes = codes.renumbered(ids, len(series))
             return codes, series.astype(np.uint32)
+        if self.segments:
+            self.segments.meet_series(None, np.zeros(1, np.int64))
         only, edges = np.zeros(1, np.uint32), np.array([0, batch.chunk.rows], np.int64)
         return Codes(only, 1, edges=edges), only
 
@@ -116,8 +125,8 @@ class _NaiveForecaster:
         return f"{rows.where(row)}{self._in_series(int(rows.series[rows.codes.per_row()[row]]))}"
 
     def forecasts(self, slices: Iterable[Slice]) -> Iterator[Batch]:
-        """Yield each slice with its naive forecast, grouped by the numbers of its series."""
-        season, trim_zeros, step, _ = self._options
+        """Yield each slice with its naive forecast, grouped by its series or their segments."""
+        season, trim_zeros, step, *_ = self._options
         lags, clock, self.ends = None, None, None
         off_step: ValueError | None = None  # which may only mean that a later row is out of order
 
@@ -138,7 +147,11 @@ class _NaiveForecaster:
             lagged, last_rows = lags.lagged(chunk.truth, chunk.span, count, runs, skips)
             self.ends = times and _update_ends(self.ends, times, last_rows)
             naive = chunk.truth._replace(pieces=[Piece(lagged, row=chunk.span.start)])
-            group_ids = GroupIds(codes, GroupIndex.from_integers("series", series.astype(np.int64)))
+            if self.segments and times:
+                group_ids = self.segments.of_rows(times, runs)
+            else:
+                numbers = GroupIndex.from_integers("series", series.astype(np.int64))
+                group_ids = GroupIds(codes, numbers)
             return replace(batch, chunk=chunk._replace(predictions=(naive,)), group_ids=group_ids)
 
         for batch in map(forecast, slices):
@@ -176,10 +189,11 @@ def _update_ends(ends: Times | None, times: Times, last_rows: Integers) -> Times
 
 def measure_naive_errors(
     plan: Plan, read: Callable[[], Iterable[PastBatch]], rereadable: bool, options: Options
-) -> tuple[Measurement, Times | None]:
+) -> tuple[State, Times | None]:
     """Measure the naive forecast by series. Also return the time of each series' last value.
 
-    Rows with no keys are one group, and the measurement's state then has no index.
+    With cutoffs, each group is a series up to one of them, whose time is returned. Without those
+    or keys the rows are one group, and the state then has no index.
     """
     forecaster = _NaiveForecaster(options)
 
@@ -190,20 +204,22 @@ def measure_naive_errors(
             row -= past.batch.chunk.rows
         return past.where(row)
 
-    def measure_slices(slices: Iterable[Slice]) -> Measurement:
-        return measure(plan, BatchStream(partial(forecaster.forecasts, slices), rereadable=False))
+    def measure_slices(slices: Iterable[Slice]) -> State:
+        return BatchStream(partial(forecaster.forecasts, slices), rereadable=False).read(plan)[0]
 
-    measurement = None
+    state = None
     try:
-        measurement = measure_slices(map(by_series, forecaster.slices(read())))
+        state = measure_slices(map(by_series, forecaster.slices(read())))
     except _OutOfOrderError as error:
         if not rereadable:
             raise ValueError(
                 f"The history goes back in time at {error.place()}, and cannot be read again to be "
                 "sorted. Sort it by time, or pass a file or a table in memory."
             ) from None
-    if not measurement:  # the error has now let go of its slice
-        measurement = measure_slices([by_series_and_time(forecaster.slices(read()), where)])
+    if not state:  # the error has now let go of its slice
+        state = measure_slices([by_series_and_time(forecaster.slices(read()), where)])
+    if forecaster.segments and state.index:
+        state = state._replace(unit=forecaster.unit)
+        return forecaster.segments.up_to_cutoffs(state, forecaster.index)
     # The series were numbered as they first appeared, which is also the order of the groups.
-    state = measurement.state._replace(index=forecaster.index, unit=forecaster.unit)
-    return measurement._replace(state=state), forecaster.ends
+    return state._replace(index=forecaster.index, unit=forecaster.unit), forecaster.ends

@@ -59,39 +59,57 @@ def resampling_units(
 
 
 def over_series(
-    values: Sequence[float], scores: Floats, units: Integers, options: Resampling
+    values: Sequence[float], totals: Floats, counts: Floats, units: Integers, options: Resampling
 ) -> list[Estimate]:
-    """Give an interval to each model's mean of its `scores`, which are shaped (models, series)."""
-    finite = np.isfinite(values)
-    scored = ~np.isnan(scores[finite]).all(axis=0) if finite.any() else np.zeros(len(units), bool)
-    scores, count = scores[:, scored], int(scored.sum())
-    if count < 2:
+    """Give an interval to each model's mean score, resampling whole series.
+
+    A series has a score for each of its cutoffs. `totals` and `counts` have the sum and the number
+    of those, shaped (models, series).
+    """
+    scored = counts[np.isfinite(values)].any(axis=0)
+    if not scored.all():
+        totals, counts = totals[:, scored], counts[:, scored]
+    if (count := int(scored.sum())) < 2:
         return [Estimate(v, note=ONE_SERIES if np.isfinite(v) else UNDEFINED) for v in values]
+    weights = counts.max(axis=0)
 
     if options.is_automatic:  # the series are in the order of their labels
         edges = np.array([0, count], np.int64)
-        (blocks,) = choose_blocks(scores, np.ones(count), edges, options.buckets)
+        with np.errstate(all="ignore"):  # what each series adds to the mean, but for a constant
+            shares = totals - np.array(values)[:, None] * (counts - 1)
+        (blocks,) = choose_blocks(shares, weights, edges, options.buckets)
         sizes = np.diff(resampling.block_starts(count, blocks.number), append=count)
         buckets = np.arange(blocks.number, dtype=np.int64).repeat(sizes)
+        counted = "series"
     else:
         distinct, codes = np.unique(units[scored], return_inverse=True)
         blocks = Blocks(min(len(distinct), options.buckets))
         buckets = (
             np.random.default_rng(options.seed).permutation(len(distinct))[codes] % blocks.number
         )
-    worth = float(effective_count(np.bincount(buckets).astype(float)))
-    counted = options.units if len(np.unique(units[scored])) < count else "series"
+        counted = options.units if len(distinct) < count else "series"
+    worth = float(effective_count(np.bincount(buckets, weights).astype(float)))
     tail, resamples, note = percentiles_for(options.confidence, worth, counted, blocks, count)
 
-    def estimate(value: float, by_series: Floats) -> Estimate:
+    def estimate(value: float, *by_series: Floats) -> Estimate:
         if not (resamples and np.isfinite(value)):
             return Estimate(value, note=note if np.isfinite(value) else UNDEFINED)
-        present = ~np.isnan(by_series)
-        table = np.array(
-            [np.bincount(buckets, k) for k in (np.where(present, by_series, 0), present)], float
-        )
-        totals, counts = resampling.resampled_sums(table, options.seed, resamples)
-        draws = totals / counts
+        table = np.array([np.bincount(buckets, each) for each in by_series], float)
+        sums, numbers = resampling.resampled_sums(table, options.seed, resamples)
+        draws = sums / numbers
         return Estimate(value, *resampling.bounds(value, draws, tail), note, draws, tail)
 
-    return list(map(estimate, values, scores))
+    return list(map(estimate, values, totals, counts))
+
+
+def sum_by_series(scores: Floats, series: Integers, count: int) -> tuple[Floats, Floats]:
+    """Add up and count each series' scores that are not NaN, given as (scores, models).
+
+    `series` has that of each score, among so many. The results are shaped (models, series).
+    """
+    totals, counts = np.empty((2, scores.shape[1], count))
+    for model, own in enumerate(np.ascontiguousarray(scores.T)):
+        is_present = ~np.isnan(own)
+        totals[model] = np.bincount(series, np.where(is_present, own, 0.0), count)
+        counts[model] = np.bincount(series, is_present, count)
+    return totals, counts

@@ -45,7 +45,8 @@ def nan_for_constant(metric: Metric, title: str) -> Metric:
     )
 
 
-register("r2", "r2_score", nan_for_constant(R2, "R^2"))
+_NAMED_R2 = register("r2", "r2_score", nan_for_constant(R2, "R^2"))
+register("nse", None, _NAMED_R2)  # hydrology's Nash-Sutcliffe efficiency
 register(
     "explained_variance",
     "explained_variance_score",

@@ -1,4 +1,4 @@
-"""Defines MASE, RMSSE and MSIS: errors in units of a series' past seasonal naive errors."""
+"""Defines MASE, RMSSE, MSIS and SQL: errors in units of a series' past seasonal naive errors."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -7,7 +7,7 @@ from fastmetrics._engine.metric import Metric, Scale
 from fastmetrics._metrics.absolute import MAE
 from fastmetrics._metrics.names import register, register_family
 from fastmetrics._metrics.squared import RMSE
-from fastmetrics._metrics.uncertain import COVERAGE, winkler
+from fastmetrics._metrics.uncertain import COVERAGE, WIS, winkler
 from fastmetrics._statistics.arithmetic import Numbers, sqrt
 
 
@@ -21,6 +21,11 @@ def _root_scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
     return sqrt(total / weight) / sqrt(scale)
 
 
+def _twice_scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
+    return 2 * _scaled(total, weight, scale)
+
+
+register("sql", None, replace(WIS, finish=_twice_scaled, scale=Scale.ABSOLUTE))
 register("mase", None, replace(MAE, finish=_scaled, scale=Scale.ABSOLUTE))
 register("rmsse", None, replace(RMSE, finish=_root_scaled, scale=Scale.SQUARED))
 

@@ -52,6 +52,7 @@ register(
         undefined="y_true is 0 in every row that has weight",
     ),
 )
+WIS = register("wis", None, Metric((_column_total(_PINBALL), total_weight), _twice_the_quotient))
 
 
 @jitable
