@@ -11,7 +11,6 @@ from fastmetrics._api.scoring import finish_reports, with_kept_keys
 from fastmetrics._engine.executor import LocalSource, Measurement, execute
 from fastmetrics._engine.finish import warn
 from fastmetrics._engine.query import Query
-from fastmetrics._errors import InputError, Option
 from fastmetrics._groups.selecting import select_keys
 from fastmetrics._intervals.bootstrap import estimate
 from fastmetrics._intervals.buckets import FEWER_BUCKETS, Resampling

@@ -236,7 +236,9 @@ class History:
         held = f"{count * outputs:,} series"
         if scales.has_cutoffs and scales.index:
             series, _ = select_keys(scales.index, range(len(scales.index.names) - 1))
-            held = f"{(len(series) if series else 1) * outputs:,} series at {count:,} cutoffs in all"
+            held = (
+                f"{(len(series) if series else 1) * outputs:,} series at {count:,} cutoffs in all"
+            )
         return f"<History of {held}, with a season of {self._season}>"
 
 

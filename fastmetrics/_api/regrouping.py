@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from fastmetrics._history.scales import Scales
 
 
-def keep_keys(query: Query, progress: Progress, by: object, history: object) -> tuple[Progress, "Scales | None"]:
+def keep_keys(
+    query: Query, progress: Progress, by: object, history: object
+) -> tuple[Progress, "Scales | None"]:
     """Return the same rows, grouped by the keys that `by` names and then by any history's.
 
     Also return the history's scales for them.

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastmetrics._api.options import for_predictions
 from fastmetrics._api.report import Groups, Report
@@ -15,20 +14,17 @@ from fastmetrics._engine.finish import (
     as_score,
     crossing_caveats,
     finish,
-    mean_over_groups,
     warn,
 )
-from fastmetrics._engine.metric import Scale
 from fastmetrics._engine.query import Query
 from fastmetrics._engine.short import score_short
-from fastmetrics._engine.state import DROPPED, SCORED, SEEN, State, without_window
+from fastmetrics._engine.state import DROPPED, SCORED, SEEN
 from fastmetrics._engine.validation import Arguments
-from fastmetrics._errors import InputError, Option
 from fastmetrics._inputs.naming import Naming
 from fastmetrics._inputs.uncertain import form_of
 from fastmetrics._jit import guard
 from fastmetrics._sources.arrays import open_arrays
-from fastmetrics._statistics.arithmetic import Floats, Integers
+from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.sums import row_count
 from fastmetrics._views.chunk import Chunk
 

@@ -1,5 +1,6 @@
 """The ``cutoffs`` of a history: reading them, and comparing them with the history's times."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from fastmetrics._groups.selecting import codes_of
 from fastmetrics._groups.times import Times, to_times
 from fastmetrics._io.columns import AbsentColumnError, IfPresent, Wanted, locate
 from fastmetrics._io.opening import Inputs, ReadOptions
-from fastmetrics._recognition import is_array_like
+from fastmetrics._recognition import is_array_like, is_instance
 from fastmetrics._sources.tables import open_reader
 
 CUTOFF = "cutoff"
@@ -106,7 +107,7 @@ def rounded_down(cutoffs: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if cutoffs.dtype == dtype or dtype.kind == "f":
         return cutoffs.astype(dtype, copy=False)
     if dtype.kind == "i":
-        return np.floor(cutoffs).clip(-(2.0**63), np.nextafter(2.0**63, 0)).astype(dtype)
+        return np.asarray(np.floor(cutoffs).clip(-(2.0**63), np.nextafter(2.0**63, 0)), dtype)
     if np.can_cast(cutoffs.dtype, dtype):  # a finer unit has a narrower range
         farthest = np.array([2**63 - 1]).view(dtype).astype(cutoffs.dtype).view(np.int64)[0]
         cutoffs = cutoffs.view(np.int64).clip(-farthest, farthest).view(cutoffs.dtype)
@@ -159,9 +160,7 @@ def _keys_in_dict(reading: ReadOptions, source: Any, wanted: Wanted) -> Iterator
 
 def _keys_in_table(reading: ReadOptions, source: Any, wanted: Wanted) -> Iterator[tuple[Keys, int]]:
     """Yield the wanted columns of each batch of a table as keys, with their number of rows."""
-    if isinstance(source, np.ndarray | range) or (
-        isinstance(source, list | tuple) and source and not _names_file(source[0])
-    ):
+    if _is_one_column(source):
         expected = 'a table with a column "cutoff", or a dict such as {"cutoff": [30, 60]}'
         raise invalid_parameter("cutoffs", reading.function, expected, source)
     with open_reader(Inputs(reading, source, wanted), hold=False) as reader:
@@ -171,5 +170,13 @@ def _keys_in_table(reading: ReadOptions, source: Any, wanted: Wanted) -> Iterato
             yield Keys(reading.function, columns, table.rows, "cutoffs", declared), table.rows
 
 
-def _names_file(item: object) -> bool:
-    return isinstance(item, str) or hasattr(item, "__fspath__") or hasattr(item, "read")
+def _is_one_column(source: Any) -> bool:
+    """Return whether an argument is a mere column of values, and not a table or a list of files."""
+    if isinstance(source, list | tuple):
+        return not all(isinstance(k, str | os.PathLike) or hasattr(k, "read") for k in source)
+    return (
+        isinstance(source, np.ndarray | range)
+        or is_instance(source, "pandas", "Series", "Index")
+        or is_instance(source, "polars", "Series")
+        or is_instance(source, "pyarrow", "Array", "ChunkedArray")
+    )

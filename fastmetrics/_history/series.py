@@ -22,8 +22,8 @@ from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.index import GroupIndex, GroupNumbering
 from fastmetrics._groups.times import Times, to_times
 from fastmetrics._history.cutoffs import Cutoffs
-from fastmetrics._history.segments import Segments
 from fastmetrics._history.ordering import Slice, by_series, by_series_and_time
+from fastmetrics._history.segments import Segments
 from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._io.columns import setting
 from fastmetrics._statistics.arithmetic import Integers

@@ -26,6 +26,7 @@ from tests.helpers.forecasts import (
     OF_ENSEMBLES,
     OF_QUANTILES,
     naive_scales,
+    scaled_quantile_loss,
     uncertain_scores,
 )
 from tests.helpers.grids import GRID_METRICS, check_grid, grids
@@ -68,6 +69,7 @@ __all__ = [
     "manual",
     "moved",
     "naive_scales",
+    "scaled_quantile_loss",
     "pair",
     "run",
     "start",

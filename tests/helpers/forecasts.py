@@ -6,7 +6,16 @@ from fractions import Fraction
 
 import numpy as np
 
-OF_QUANTILES = ["wql", "coverage@0.8", "width@0.8", "winkler@0.8", "pinball@0.9", "mae", "medae"]
+OF_QUANTILES = [
+    "wql",
+    "wis",
+    "coverage@0.8",
+    "width@0.8",
+    "winkler@0.8",
+    "pinball@0.9",
+    "mae",
+    "medae",
+]
 OF_ENSEMBLES = ["crps", "crps_fair", "spread", "mae", "medae"]
 FIVE_LEVELS = [0.5, 0.1, 0.9, 0.25, 0.75]
 
@@ -18,8 +27,14 @@ def _pinball(y, p, level):
 def _of_quantiles(y, values):
     at = dict(zip(FIVE_LEVELS, values, strict=True))
     low, high = at[0.1], at[0.9]
+    # Bracher and others' weighted interval score, from the median and the two central intervals.
+    alphas = {Fraction(1, 5): (low, high), Fraction(1, 2): (at[0.25], at[0.75])}
+    intervals = sum(
+        alpha / 2 * (b - a) + max(a - y, 0) + max(y - b, 0) for alpha, (a, b) in alphas.items()
+    )
     return {
         "wql": 2 * sum(_pinball(y, p, level) for level, p in at.items()) / len(at),
+        "wis": (abs(y - at[0.5]) / 2 + intervals) / Fraction(5, 2),
         "coverage@0.8": low <= y <= high,
         "width@0.8": high - low,
         "winkler@0.8": high - low + 10 * (max(low - y, 0) + max(y - high, 0)),
@@ -66,3 +81,13 @@ def naive_scales(values, season, trim_zeros=False):
     if not any(gaps):
         return math.nan, math.nan
     return float(sum(map(abs, gaps)) / len(gaps)), float(sum(d * d for d in gaps) / len(gaps))
+
+
+def scaled_quantile_loss(y, values, past, season):
+    """The `sql` of one series, whose `values` have a column for each of the five levels."""
+    losses = [
+        _pinball(Fraction(truth), Fraction(p), level)
+        for truth, row in zip(y, values, strict=True)
+        for level, p in zip(FIVE_LEVELS, row, strict=True)
+    ]
+    return float(2 * sum(losses) / len(losses)) / naive_scales(past, season)[0]

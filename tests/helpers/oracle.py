@@ -19,7 +19,7 @@ METRICS = [
     *["d2_tweedie@-1", "d2_tweedie@0", "d2_tweedie@1", "d2_tweedie@1.5", "d2_tweedie@2"],
     "d2_tweedie@1.3",
     *["huber@1.5", "log_cosh", "within@0.5", "nrmse", "concordance", "kge"],
-    *["mean_true", "mean_pred"],
+    *["mean_true", "mean_pred", "nse"],
 ]
 ANY_SIGN = [m for m in METRICS if not any(s in m for s in ("msle", "poisson", "gamma", "tweedie"))]
 
@@ -127,7 +127,7 @@ def definition(metric, y_true, y_pred, weights):
             value = mean(y, w)
         case "mean_pred":
             value = mean(p, w)
-        case "r2":
+        case "r2" | "nse":
             value = explained(mean([v * v for v in e], w), covariance(y, y, w))
         case "explained_variance":
             value = explained(covariance(e, e, w), covariance(y, y, w), map(operator.mul, e, w))
@@ -180,7 +180,9 @@ def assert_exact(metric, got, y_true, y_pred, weights=None):
         scale = exact("mae", y_true, y_pred, weights)
     elif name in ("mean_true", "mean_pred"):
         scale = exact(name, np.abs(y_true), np.abs(y_pred), weights)
-    elif name.startswith(("r2", "explained_variance", "pearson", "concordance", "kge", "d2")):
+    elif name.startswith(
+        ("r2", "nse", "explained_variance", "pearson", "concordance", "kge", "d2")
+    ):
         scale = max(scale, 1)
     if name in ("nrmse", "kge"):
         lost = cancellation(y_true, weights)

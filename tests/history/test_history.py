@@ -305,8 +305,12 @@ REFUSALS = {
     "mix numbers and times": lambda: fm.History([1, 2], time=["1", "2024-01-01"]),
     "3 labels of 'time' for 2 rows": lambda: fm.History([1, 2], time=[1, 2, 3]),
     "back in time at row 1 .* read again": lambda: from_table(BACKWARDS.to_reader(), time="ds"),
-    "named by 'unique_id', and this call has no": lambda: scaled(from_table(TRAIN), by=None),
-    "grouped by 'step', 'ds'": lambda: scaled(from_table(TRAIN), by=["step", "ds"]),
+    "named by 'unique_id', and this call has no": lambda: fm.evaluate(
+        [1], [1], "mase", history=from_table(TRAIN)
+    ),
+    "grouped by 'step', 'ds'": lambda: fm.evaluate(
+        [1], [1], "mase", by={"step": [1], "ds": [1]}, history=from_table(TRAIN)
+    ),
     r"shape \(2,\), and those that are scored \(1,\)": lambda: one("mase", [1], [1], [[1, 2]] * 2),
     "Convert both to one unit": lambda: one("mase", [1], [1], np.array([1, 2], "m8[s]")),
 }

@@ -30,16 +30,17 @@ def restored(accumulator):
 def test_keys_match_by_name(history):
     options = {"metrics": "mase", "history": history}
     for wrong in (
-        lambda: fm.evaluate_table(TEST, "y", "p", by="h", **options),
-        lambda: fm.evaluate_table(TEST.assign(group=TEST["h"]), "y", "p", by="group", **options),
         lambda: fm.evaluate(Y, P, by=TEST["h"], **options),
         lambda: fm.compare(Y, {"m": P}, by={"h": TEST["h"]}, **options),
         lambda: restored(fm.Accumulator("mase").update(Y, P, by=TEST["h"])).result(history=history),
     ):
         with pytest.raises(
-            ValueError, match=r"named by 'id', and this call is grouped by '(h|group)'"
+            ValueError, match=r"named by 'id', and this call is grouped by 'h'"
         ):
             wrong()
+    for by in ("h", "group"):  # a table has the history's key, whatever it is grouped by
+        table = TEST.assign(group=TEST["h"])
+        assert fm.evaluate_table(table, "y", "p", by=by, **options).overall["mase"] == 1
     mixed = fm.Accumulator("mase").update(Y, P, by=TEST["id"]).update(Y, P, by=TEST["h"])
     with pytest.raises(ValueError, match="grouped by 'id or h'"):
         mixed.result(history=history)
