@@ -37,7 +37,9 @@ def frames(series: int, days: int = _DAYS) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def leaderboard(full: pl.DataFrame, cv: pl.DataFrame) -> Any:
-    history = fm.History.from_table(full, "y", by="unique_id", time="ds", season=_SEASON, cutoffs=cv)
+    history = fm.History.from_table(
+        full, "y", by="unique_id", time="ds", season=_SEASON, cutoffs=cv
+    )
     result = fm.compare_table(cv, "y", _MODELS, "mase", by="unique_id", history=history)
     return result.leaderboard()
 

@@ -69,9 +69,9 @@ __all__ = [
     "manual",
     "moved",
     "naive_scales",
-    "scaled_quantile_loss",
     "pair",
     "run",
+    "scaled_quantile_loss",
     "start",
     "uncertain_scores",
 ]

@@ -34,9 +34,7 @@ def test_keys_match_by_name(history):
         lambda: fm.compare(Y, {"m": P}, by={"h": TEST["h"]}, **options),
         lambda: restored(fm.Accumulator("mase").update(Y, P, by=TEST["h"])).result(history=history),
     ):
-        with pytest.raises(
-            ValueError, match=r"named by 'id', and this call is grouped by 'h'"
-        ):
+        with pytest.raises(ValueError, match=r"named by 'id', and this call is grouped by 'h'"):
             wrong()
     for by in ("h", "group"):  # a table has the history's key, whatever it is grouped by
         table = TEST.assign(group=TEST["h"])
