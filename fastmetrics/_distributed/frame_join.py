@@ -14,7 +14,14 @@ from fastmetrics._groups.equality import TIMES, Family
 from fastmetrics._groups.labels import SCIENTIFIC_NUMERAL, WHOLE_NUMERAL
 from fastmetrics._io.columns import Name, Positions, TableBatch, Wanted, locate
 from fastmetrics._io.join_keys import Key, as_arrow, format_key, keys_in, pair_of_keys
-from fastmetrics._io.mismatches import TRUTH, no_match, no_prediction, no_truth, repeated_key
+from fastmetrics._io.mismatches import (
+    TRUTH,
+    JoinKey,
+    no_match,
+    no_prediction,
+    no_truth,
+    repeated_key,
+)
 from fastmetrics._io.opening import UNNAMED, Inputs
 
 Frame: TypeAlias = Any  # a DataFrame of Dask's or Spark's
@@ -28,28 +35,35 @@ class _Outcome(IntEnum):
     NULL_IN_TRUTH, NULL, TWICE_IN_TRUTH, TWICE, NO_PREDICTION, NO_TRUTH, MATCHED = range(7)
 
 
-# How many keys have each outcome, and one of them.
+# How many rows have each outcome, and the key of one. A repeated key includes its leads.
 _Tally: TypeAlias = dict[_Outcome, tuple[int, Sequence[object]]]
 
 
-def _tests(is_null: Any, in_truth: Any, in_predictions: Any) -> dict[_Outcome, Any]:
-    """Return each outcome's test, from columns of either engine that count each key's rows."""
+def _tests(is_null: Any, in_truth: Any, in_predictions: Any, repeats: Any) -> dict[_Outcome, Any]:
+    """Return each outcome's test, from columns of either engine that count each key's rows.
+
+    `repeats` says whether the predictions have the key too often.
+    """
     nulls = is_null & (in_truth > 0), is_null
-    repeats = in_truth > 1, in_predictions > 1
-    matches = in_predictions == 0, in_truth == 0, in_truth == in_predictions
-    return dict(zip(_Outcome, (*nulls, *repeats, *matches), strict=True))
+    matches = in_predictions == 0, in_truth == 0, (in_truth > 0) & (in_predictions > 0)
+    return dict(zip(_Outcome, (*nulls, in_truth > 1, repeats, *matches), strict=True))
 
 
-def _select(frame: Frame, wanted: Wanted, keys: dict[Name, str], names: dict[Name, str]) -> Frame:
-    """Select a frame's keys and then its other columns, each under the new name given for it."""
+def _select(frame: Frame, wanted: Wanted, names: dict[str, Name]) -> Frame:
+    """Select some columns of a frame. `names` has the new name of each, and then its own."""
     of_dask = dask.is_frame(frame)
     if of_dask and frame.index.name and frame.index.name not in frame.columns:
         frame = frame.reset_index()
     places = locate(wanted.names, list(frame.columns), UNNAMED)
-    picks = {new: places[old] for old, new in (*keys.items(), *names.items()) if old in places}
+    picks = {new: places[old] for new, old in names.items() if old in places}
     if of_dask:
         return frame.assign(**{new: frame[frame.columns[i]] for new, i in picks.items()})[[*picks]]
     return spark.select_columns(frame, list(picks.values())).toDF(*picks)
+
+
+def _of_side(columns: dict[JoinKey, str], side: int) -> dict[Name, str]:
+    """Return the keys' columns by their names in the truth, which is side 0, or the predictions."""
+    return {key[side]: column for key, column in columns.items()}
 
 
 def _batch_of_keys(part: Any, columns: dict[Name, str], place: str = "") -> TableBatch:
@@ -64,34 +78,47 @@ def _needs_survey(key: Key, head: TableBatch) -> bool:
     return key.family in TIMES and key.dates.needs_order(first)
 
 
-def _by_dask(frames: list[Frame], columns: dict[Name, str], inputs: Inputs) -> tuple[Frame, _Tally]:
+def _by_dask(
+    frames: list[Frame], columns: dict[JoinKey, str], inputs: Inputs
+) -> tuple[Frame, _Tally]:
     """Convert the keys of two Dask frames to one type. Return their left join, and a tally."""
     import dask.dataframe as dd
 
-    on = list(columns.values())
+    on, leads = list(columns.values()), list(map(str, inputs.leads or ()))
 
     def convert(keys: Sequence[Key], part: Any, partition_info: Any = None) -> Any:
         place = f"partition {partition_info['number']}, " if partition_info else ""
-        table = keys_in(_batch_of_keys(part, columns, place), keys).to_pandas()
+        named = {key.name: column for key, column in zip(keys, on, strict=True)}
+        table = keys_in(_batch_of_keys(part, named, place), keys).to_pandas()
         return part.assign(**table.set_axis(part.index).set_axis(on, axis=1))
 
     def tally(part: Any) -> _Tally:
         counts = part.groupby(on, dropna=False, sort=False).sum().reset_index()
-        tests = _tests(counts[on].isna().any(axis=1), counts["truth"], counts["predictions"])
+        truth, predicted = counts["truth"], counts["predictions"]
+        repeats = (predicted > 1) & (not leads)
+        tests = _tests(counts[on].isna().any(axis=1), truth, predicted, repeats)
         return {
             outcome: (
-                int(test.sum()),
+                int((truth + predicted)[test].sum()),
                 next(counts.loc[[test.idxmax()], on].itertuples(False, None)),
             )
             for outcome, test in tests.items()
             if test.any()
         }
 
+    def tally_repeats(part: Any) -> _Tally:
+        twice = part[part.duplicated()]
+        return (
+            {_Outcome.TWICE: (len(twice), next(twice.itertuples(False, None)))}
+            if len(twice)
+            else {}
+        )
+
     # The first row of each partition tells the types, which Dask's own dtypes may not.
     heads = [frame.map_partitions(lambda part: part.head(1)).compute() for frame in frames]
-    batches = [_batch_of_keys(head, columns) for head in heads]
+    batches = [_batch_of_keys(head, _of_side(columns, side)) for side, head in enumerate(heads)]
     title, time_format = inputs.sides[0].title, inputs.reading.time_format
-    pairs = [pair_of_keys(name, batches, title, time_format) for name in columns]
+    pairs = [pair_of_keys(key, batches, title, time_format) for key in columns]
     for side, keys in enumerate(zip(*pairs, strict=True)):
         for key, column in zip(keys, on, strict=True):
             if _needs_survey(key, batches[side]):
@@ -106,7 +133,11 @@ def _by_dask(frames: list[Frame], columns: dict[Name, str], inputs: Inputs) -> t
     )
     total: _Tally = {}
     delayed, compute = sys.modules["dask"].delayed, sys.modules["dask"].compute
-    for part in compute(*map(delayed(tally), both.shuffle(on, ignore_index=True).to_delayed())):
+    tasks = list(map(delayed(tally), both.shuffle(on, ignore_index=True).to_delayed()))
+    if leads:
+        shuffled = predictions[on + leads].shuffle(on, ignore_index=True)
+        tasks += map(delayed(tally_repeats), shuffled.to_delayed())
+    for part in compute(*tasks):
         for outcome, (count, example) in part.items():
             total[outcome] = count + total.get(outcome, (0,))[0], example
     return truth.merge(predictions, how="left", on=on), total
@@ -138,21 +169,26 @@ def _convert_in_spark(frame: Frame, column: str, key: Key, head: TableBatch) -> 
 
 
 def _by_spark(
-    frames: list[Frame], columns: dict[Name, str], inputs: Inputs
+    frames: list[Frame], columns: dict[JoinKey, str], inputs: Inputs
 ) -> tuple[Frame, _Tally]:
     """Convert the keys of two Spark frames to one type. Return their left join, and a tally."""
     from pyspark.sql import functions as f
 
-    for name, column in columns.items():
+    for key, column in columns.items():
         types = {dict(frame.dtypes)[column] for frame in frames}
         if len(types) == 1:
             continue
         # Spark compares other numbers and times rightly itself, so their rows are not looked at.
         converts = bool(types & {"string", "binary"}) or types == {"float", "double"}
-        needs_row = converts and not any(kind.endswith(("int", ",0)")) for kind in types)
+        is_whole = any(kind.endswith(("int", ",0)")) for kind in types)
+        is_time = any(kind.startswith(("date", "timestamp")) for kind in types)
+        converts = converts or (is_whole and is_time)  # by `time_format`, or else it is refused
+        needs_row = converts and (is_time or not is_whole)
         firsts = (frame.select(column).limit(int(needs_row)).toArrow() for frame in frames)
-        heads = [_batch_of_keys(first, {name: column}) for first in firsts]
-        keys = pair_of_keys(name, heads, inputs.sides[0].title, inputs.reading.time_format)
+        heads = [
+            _batch_of_keys(first, {name: column}) for name, first in zip(key, firsts, strict=True)
+        ]
+        keys = pair_of_keys(key, heads, inputs.sides[0].title, inputs.reading.time_format)
         if converts:
             frames = list(map(_convert_in_spark, frames, [column] * 2, keys, heads))
 
@@ -160,27 +196,39 @@ def _by_spark(
     both = truth.select(*on, f.lit(1).alias("truth")).union(predictions.select(*on, f.lit(0)))
     counts = both.groupBy(on).agg(f.sum("truth").alias("truth"), f.count("truth").alias("all"))
     is_null = reduce(operator.or_, map(f.isnull, on))
-    tests = _tests(is_null, f.col("truth"), f.col("all") - f.col("truth"))
+    predicted = f.col("all") - f.col("truth")
+    tests = _tests(is_null, f.col("truth"), predicted, (predicted > 1) & f.lit(not inputs.leads))
     gravest = f.coalesce(*(f.when(test, int(outcome)) for outcome, test in tests.items()))
-    outcomes = counts.select(gravest.alias("outcome"), f.struct(*on).alias("key"))
-    rows = outcomes.groupBy("outcome").agg(f.count("outcome"), f.min("key")).collect()
+    outcomes = counts.select(gravest.alias("outcome"), f.struct(*on).alias("key"), "all")
+    rows = outcomes.groupBy("outcome").agg(f.sum("all"), f.min("key")).collect()
     tally = {_Outcome(outcome): (count, example) for outcome, count, example in rows}
+    if inputs.leads:
+        named = [*on, *map(str, inputs.leads)]
+        places = list(map(predictions.columns.index, named))
+        keyed = spark.select_columns(predictions, places)
+        for *example, count in keyed.groupBy(keyed.columns).count().where("count > 1").head(1):
+            tally[_Outcome.TWICE] = count, example
     return truth.join(predictions, on, "left"), tally
 
 
 def joined(inputs: Inputs) -> Frame:
     """Join a call's predictions to its truth. Each wanted column is named by its name as text."""
-    (side,), on = inputs.sides, inputs.on
-    keys = {name: f"_key{position}" for position, name in enumerate(on)}
-    of_truth = {name: str(name) for name in inputs.wanted.names if name not in side.names}
-    of_side = {name.original: str(name) for name in side.names}
+    (side,), on, leads = inputs.sides, inputs.on, inputs.leads or ()
+    keys = {key: f"_key{position}" for position, key in enumerate(on)}
+    of_truth = {column: key.truth for key, column in keys.items()}
+    of_truth |= {str(name): name for name in inputs.wanted.names if name not in side.names}
+    of_side = {column: key.predicted for key, column in keys.items()}
+    of_side |= {str(name): name.original for name in side.names} | {str(k): k for k in leads}
     frames = [
-        _select(inputs.source, inputs.of_truth, keys, of_truth),
-        _select(side.source, inputs.of_side(side), keys, of_side),
+        _select(inputs.source, inputs.of_truth, of_truth),
+        _select(side.source, inputs.of_side(side), of_side),
     ]
     frame, tally = (_by_dask if dask.is_frame(inputs.source) else _by_spark)(frames, keys, inputs)
 
-    examples = {outcome: format_key(on, example) for outcome, (_, example) in tally.items()}
+    examples = {
+        outcome: format_key([*on, *leads][: len(example)], example)
+        for outcome, (_, example) in tally.items()
+    }
     for outcome, (count, _) in sorted(tally.items()):
         key = examples[outcome]
         in_truth = outcome in (_Outcome.NULL_IN_TRUTH, _Outcome.TWICE_IN_TRUTH)

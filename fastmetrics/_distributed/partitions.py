@@ -11,7 +11,7 @@ from fastmetrics._distributed.cluster import ClusterSource
 from fastmetrics._engine.batch import Batch
 from fastmetrics._errors import require
 from fastmetrics._io.columns import Positions, TableBatch, Wanted, check_pairs, locate
-from fastmetrics._io.opening import UNNAMED, TableStream, open_pandas
+from fastmetrics._io.opening import UNNAMED, TableStream, open_pandas, with_markers_masked
 from fastmetrics._jit import guard
 
 # Reads the columns of a partition, given its number and its data. It must pickle.
@@ -67,9 +67,10 @@ def _read_batches(
 
 def _read_pandas(wanted: Wanted, number: int, frame: Any) -> Iterator[TableBatch]:
     if len(frame):
-        yield open_pandas(frame, wanted)._replace(
+        batch = open_pandas(frame, wanted)._replace(
             where=lambda row: f"partition {number}, row {row}"
         )
+        yield with_markers_masked(wanted.missing, batch)
 
 
 def _read_arrow(
@@ -77,4 +78,5 @@ def _read_arrow(
 ) -> Iterable[TableBatch]:
     with guard.importing():
         from fastmetrics._io.arrow import read_batches
-    return read_batches(data, positions, wanted, None, f"partition {number}")
+    batches = read_batches(data, positions, wanted, None, f"partition {number}")
+    return map(partial(with_markers_masked, wanted.missing), batches)

@@ -59,7 +59,7 @@ def to_table_batches(
     source: str | None,
 ) -> Iterator[TableBatch]:
     """Yield each table as a batch, with any numbers that are text parsed."""
-    parser, first_row = cells.NumberParser(decimal), 0
+    parser, first_row = cells.NumberParser(decimal, words=wanted.missing.words), 0
     for table in tables:
         where = partial(row_place, source, first_row)
         table = {name: without_runs(column) for name, column in table.items()}

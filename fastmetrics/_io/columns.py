@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastmetrics._errors import suggestion
+from fastmetrics._io.missing import Markers
 from fastmetrics._recognition import ArrowSchema, ArrowTable
 
 Name = str | int
@@ -50,6 +51,10 @@ class IfPresent(str):
     """The name of a column of labels that a source need not have."""
 
 
+class InEitherTable(IfPresent):
+    """The name of a column to group by, which the predictions give if the truth lacks it."""
+
+
 class Positions(dict[Name, int]):
     """The position of each named column among `available`, the names that a source has."""
 
@@ -74,6 +79,8 @@ class Wanted(NamedTuple):
     numbers: tuple[Name, ...]
     labels: tuple[Name, ...]
     pairs: tuple[tuple[Name, Name], ...] = ()  # of a truth and its prediction
+    keys: tuple[Name, ...] = ()  # those that are only there to group by
+    missing: Markers = Markers()  # what else is missing among the numbers
 
     @property
     def roles(self) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
@@ -100,6 +107,15 @@ class Selection(NamedTuple):
         in_folders = Columns(self.partition_keys).matching
         names = self.wanted.names
         return [name for name in names if not (isinstance(name, IfPresent) or in_folders(name))]
+
+    @property
+    def sought(self) -> list[Name]:
+        """The names that are required, and those that another table must give if this does not."""
+        in_folders, names = Columns(self.partition_keys).matching, self.wanted.names
+        either = [
+            name for name in names if isinstance(name, InEitherTable) and not in_folders(name)
+        ]
+        return self.required + either
 
     def locate(self, available: Sequence[str]) -> Positions:
         """Find the wanted columns among the names that the file has."""
@@ -169,11 +185,11 @@ def locate(
         if matches:
             positions[name] = matches[0]
         elif not (isinstance(name, IfPresent) or other_columns.matching(name)):
-            raise _absent_column(name, positions.available, source)
+            raise absent_column(name, positions.available, source)
     return positions
 
 
-def _absent_column(name: Name, available: Sequence[Any], source: str) -> AbsentColumnError:
+def absent_column(name: Name, available: Sequence[Any], source: str) -> AbsentColumnError:
     """Return the error for a name that a source lacks, which lists the names that it has."""
     hint = suggestion(str(name), [str(other)[:200] for other in available])
     listed = ", ".join(map(quoted, available[:_MOST_LISTED])) or "none"

@@ -117,7 +117,7 @@ class _SetReader:
     def __init__(self, files: list[File], dialect: Dialect) -> None:
         self._files, self._dialect = files, dialect
         self._conventions = Conventions([], {}, [])
-        self._json_fields: dict[Name, json_lines.Field] = {}
+        self._json_fields: dict[Name, json_lines.Field | None] = {}
         # For each role and column: its family of types, and the first file that had it.
         self._families: dict[tuple[str, Name], tuple[str, str]] = {}
 
@@ -174,7 +174,7 @@ class _SetReader:
                     stream = self._open_text(other, stack)
                     if field := json_lines.find_field(stream, other.name, wanted, name):
                         self._json_fields[name] = field
-        return self._json_fields.get(name)
+        return self._json_fields.setdefault(name, None)
 
     def check_types(self, batch: TableBatch, source: str) -> None:
         """Raise ValueError if a column's type does not go with the type that it had earlier.
@@ -263,7 +263,8 @@ def _add_partition_columns(
             codes = encoded.indices.to_numpy().astype(kind).repeat(row_counts)
             labels[name] = pa.DictionaryArray.from_arrays(codes, encoded.dictionary)
         if name in wanted.numbers:
-            parsed = cells.NumberParser(".").parse({name: text}, lambda k: files[k].name)[name]
+            parser = cells.NumberParser(".", words=wanted.missing.words)
+            parsed = parser.parse({name: text}, lambda k: files[k].name)[name]
             numbers[name] = parsed.take(np.arange(len(text), dtype=np.int32).repeat(row_counts))
     places = batch.positions | {name: -1 - position for name, position in folders.items()}
     positions = Positions(places, batch.positions.available)

@@ -18,7 +18,15 @@ from fastmetrics._io import join_keys
 from fastmetrics._io.arrow import is_text, plain_type
 from fastmetrics._io.columns import Name, TableBatch
 from fastmetrics._io.join_keys import Key, as_arrow, keys_in, locator
-from fastmetrics._io.mismatches import TRUTH, Side, no_match, no_prediction, no_truth, repeated_key
+from fastmetrics._io.mismatches import (
+    TRUTH,
+    JoinKey,
+    Side,
+    no_match,
+    no_prediction,
+    no_truth,
+    repeated_key,
+)
 from fastmetrics._io.opening import TableStream
 from fastmetrics._recognition import ArrowColumn, ArrowTable
 from fastmetrics._statistics.arithmetic import GOLDEN, Integers
@@ -83,7 +91,7 @@ class Join:
         truth: TableStream,
         predictions: TableStream,
         side: Side,
-        on: Sequence[Name],
+        on: Sequence[JoinKey],
         omit: bool,
         time_format: str | None = None,
     ) -> None:
@@ -107,13 +115,13 @@ class Join:
 
         A batch's own `where` would keep all the text that it was parsed from.
         """
-        for batch in _with_dates_settled(batches, self._truth_keys):
+        for batch in with_dates_settled(batches, self._truth_keys):
             keys = keys_in(batch, self._truth_keys)
             yield batch._replace(where=locator(self._on, keys)), keys
 
     def _keyed_predictions(self, batches: Iterable[TableBatch]) -> Iterator[ArrowTable]:
         """Yield each batch of predictions as a table of its keys and then its values."""
-        for batch in _with_dates_settled(batches, self._predicted_keys):
+        for batch in with_dates_settled(batches, self._predicted_keys):
             table = keys_in(batch, self._predicted_keys)
             for name in self._side.names:
                 table = table.append_column(str(name), as_arrow(name, batch.numbers[name.original]))
@@ -133,7 +141,7 @@ class Join:
             raise ValueError(f"There are no rows in {self._side.title}.")
         if not self._checked:
             given = (first_truth, first_predicted), self._side.title, self._time_format
-            pairs = [join_keys.pair_of_keys(name, *given) for name in self._on]
+            pairs = [join_keys.pair_of_keys(key, *given) for key in self._on]
             self._truth_keys, self._predicted_keys = zip(*pairs, strict=True)
             del given
         truth = self._keyed_truth(itertools.chain([first_truth], left))
@@ -164,7 +172,7 @@ class Join:
         predicted = table.select(range(len(self._on)))
         truth = pa.concat_tables([predicted[:0], *(keys for _, keys in rest)])
         if self._checked:
-            rows = _matching_rows(*self._with_times([truth, predicted]))
+            rows = matching_rows(*self._with_times([truth, predicted]))
         else:
             rows = self._match(streamed, truth, predicted)
             self._report_unmatched(rows, truth, predicted, streamed.rows)
@@ -183,17 +191,18 @@ class Join:
     def _match(self, streamed: _StreamedKeys, truth: ArrowTable, predicted: ArrowTable) -> Integers:
         """Check that no key repeats, and return each truth's row among the predictions, or -1."""
         if streamed.ascend and not (len(truth) or len(predicted)):
-            return _matching_rows(truth, predicted)
+            return matching_rows(truth, predicted)
         earlier = streamed.all(keys for _, keys in self._keyed_truth(self._truth.read()))
         sides = [pa.concat_tables([*earlier, keys]) for keys in (truth, predicted)]
         self._refuse_repeats(sides if len(predicted) else sides[:1])
-        rows = _matching_rows(truth, predicted)
+        rows = matching_rows(truth, predicted)
         matched, start = int(np.count_nonzero(rows >= 0)), streamed.rows
         if matched == min(len(truth), len(predicted)):
             return rows
 
         # Keys are left over on both sides, so two files may write the same times differently.
-        sides = self._discover_times(sides, any_match=bool(matched or start))
+        pairs = zip(self._truth_keys, self._predicted_keys, strict=True)
+        sides, self._time_keys = discover_times(pairs, sides, any_match=bool(matched or start))
         if not self._time_keys:
             return rows
         self._refuse_repeats(sides)
@@ -202,22 +211,7 @@ class Join:
                 f"The dates of the truth and {self._side.title} begin alike, but one has the day "
                 "first and the other the month. Write both in one way."
             )
-        return _matching_rows(sides[0][start:], sides[1][start:])
-
-    def _discover_times(self, sides: list[ArrowTable], any_match: bool) -> list[ArrowTable]:
-        """Convert each written key whose labels are all times, and note it for later reads.
-
-        Ambiguous dates stay text if that matches any, since both sides then write them alike.
-        """
-        for position, pair in enumerate(zip(self._truth_keys, self._predicted_keys, strict=True)):
-            if keys := join_keys.as_time_keys(pair, [side[position] for side in sides]):
-                try:
-                    sides = _converted(sides, position, keys)
-                    self._time_keys[position] = keys
-                except ValueError as error:
-                    if isinstance(error, AmbiguousDateError) and not any_match:
-                        raise
-        return sides
+        return matching_rows(sides[0][start:], sides[1][start:])
 
     def _with_times(self, sides: list[ArrowTable]) -> list[ArrowTable]:
         """Convert the written keys that the first read found to be times."""
@@ -249,6 +243,25 @@ class Join:
             no_truth(self._side, predicted_key(int(unused.argmax())), spare)
 
 
+def discover_times(
+    pairs: Iterable[Sequence[Key]], sides: list[ArrowTable], any_match: bool
+) -> tuple[list[ArrowTable], dict[int, list[Key]]]:
+    """Convert each written key whose labels are all times. Also return those keys, by position.
+
+    Ambiguous dates stay text if that matches any, since both sides then write them alike.
+    """
+    time_keys = {}
+    for position, pair in enumerate(pairs):
+        if keys := join_keys.as_time_keys(pair, [side[position] for side in sides]):
+            try:
+                sides = _converted(sides, position, keys)
+                time_keys[position] = keys
+            except ValueError as error:
+                if isinstance(error, AmbiguousDateError) and not any_match:
+                    raise
+    return sides, time_keys
+
+
 def _converted(sides: list[ArrowTable], position: int, keys: list[Key]) -> list[ArrowTable]:
     """Convert the column at one position in each side's table of keys."""
     return [
@@ -257,7 +270,7 @@ def _converted(sides: list[ArrowTable], position: int, keys: list[Key]) -> list[
     ]
 
 
-def _with_dates_settled(batches: Iterable[TableBatch], keys: Sequence[Key]) -> Iterable[TableBatch]:
+def with_dates_settled(batches: Iterable[TableBatch], keys: Sequence[Key]) -> Iterable[TableBatch]:
     """Hold batches back until it is known how each key that must become a time writes dates."""
 
     def text_of(name: Name, batch: TableBatch) -> ArrowColumn | None:
@@ -270,9 +283,10 @@ def _with_dates_settled(batches: Iterable[TableBatch], keys: Sequence[Key]) -> I
     return batches
 
 
-def _matching_rows(truth: ArrowTable, predicted: ArrowTable) -> Integers:
+def matching_rows(truth: ArrowTable, predicted: ArrowTable) -> Integers:
     """Return the row of the predictions that has each key of the truth, or -1.
 
+    Only the first table may repeat a key. Swap the two to find the truth of each prediction.
     Keys with whole numbers are first dealt into parts, so that Arrow's hash table stays in cache.
     """
     matches = np.full(len(truth), -1, np.int64)

@@ -26,7 +26,7 @@ from fastmetrics._groups.equality import (
 from fastmetrics._inputs.arrow_columns import pandas_labels, without_runs
 from fastmetrics._io.arrow import is_text, plain_type
 from fastmetrics._io.columns import Name, TableBatch
-from fastmetrics._io.mismatches import TRUTH
+from fastmetrics._io.mismatches import TRUTH, JoinKey
 from fastmetrics._recognition import ArrowColumn, ArrowTable, ArrowType, is_instance
 
 Where: TypeAlias = Callable[[int], str]  # gives the place of a row, for messages
@@ -113,6 +113,8 @@ class Key(NamedTuple):
         try:
             if _family(column.type) is Family.BYTES:
                 column = _bytes_as(column, as_text=self.family is not Family.BYTES)
+            if self.family in TIMES and pa.types.is_integer(column.type):
+                column = column.cast(pa.large_string())
             spelt = is_text(column.type) or pa.types.is_decimal(column.type)
             if self.family is Family.WRITTEN:
                 return _respelt(column.cast(self.arrow_type))
@@ -161,29 +163,50 @@ class Key(NamedTuple):
 
 
 def pair_of_keys(
-    name: Name, batches: Sequence[TableBatch], title: str, time_format: str | None
+    key: JoinKey, batches: Sequence[TableBatch], title: str, time_format: str | None
 ) -> list[Key]:
     """Return a key's `Key` for the truth and for the predictions, from the first batch of each."""
-    types = [plain_type(as_arrow(name, batch.labels[name])) for batch in batches]
-    # A column of nulls will be refused as missing, so may be taken for any type.
+    sides = list(zip(key, batches, strict=True))
+    types = [plain_type(as_arrow(name, batch.labels[name])) for name, batch in sides]
+    is_written = any(name in batch.text_labels for name, batch in sides)
+    return common_keys(key, (TRUTH, title), types, is_written, time_format)
+
+
+def common_keys(
+    names: Sequence[Name],
+    titles: Sequence[str],
+    types: Sequence[ArrowType],
+    is_written: bool,
+    time_format: str | None,
+) -> list[Key]:
+    """Return a `Key` for one column of each of some tables, which converts them to one type."""
+    # A column of nulls holds only missing values, so may be taken for any type.
     known = [kind for kind in types if not pa.types.is_null(kind)] or [pa.string()]
-    is_written = any(name in batch.text_labels for batch in batches)
-    families = _family(known[0], is_written), _family(known[-1], is_written)
-    family = common_family(*families)
+    if time_format and any(_family(kind) in TIMES for kind in known):  # as in 20260130
+        known = [pa.string() if pa.types.is_integer(kind) else kind for kind in known]
+    families = [_family(kind, is_written) for kind in known]
+    family: Family | None = families[0]
+    for other in families[1:]:
+        family = family and common_family(family, other)
     if not family or (arrow_type := _common_type(family, known)) is None:
-        differs = f"is {types[0]} in the truth and {types[1]} in {title}"
+        each = (f"{kind} in {title}" for kind, title in zip(types, titles, strict=True))
+        differs = f"is {' and '.join(each)}"
         if set(families) == TIMES:
             differs = "has a time zone on one side and none on the other"
-        raise ValueError(f"The key {name!r} {differs}, which cannot be matched. Convert one.")
-    return [Key(name, side, family, arrow_type, DateReader(time_format)) for side in (TRUTH, title)]
+        name = "/".join(map(repr, dict.fromkeys(names)))
+        raise ValueError(f"The key {name} {differs}, which cannot be matched. Convert one.")
+    return [
+        Key(name, title, family, arrow_type, DateReader(time_format))
+        for name, title in zip(names, titles, strict=True)
+    ]
 
 
 def as_time_keys(keys: Sequence[Key], columns: Sequence[ArrowColumn]) -> list[Key] | None:
-    """Return keys that read two whole columns of written text as times, if they may be times."""
+    """Return keys that read whole columns of written text as times, if they may be times."""
     if keys[0].family is not Family.WRITTEN:
         return None
-    first, second = (column[0].as_py() for column in columns)
-    family = written_family(first, second, keys[0].dates.time_format)
+    firsts = [column[0].as_py() for column in columns]
+    family = written_family(firsts[0], firsts[-1], keys[0].dates.time_format)
     if family in TEXTS:
         return None
     nanoseconds = (pc.match_substring_regex(column, r"[.,]\d{6}0*[1-9]") for column in columns)
@@ -257,17 +280,28 @@ def _parse_floats(column: ArrowColumn) -> ArrowColumn:
     return numbers
 
 
+def without_views(array: ArrowColumn) -> ArrowColumn:
+    """Copy an array of views of text to plain text, since Arrow takes no rows from views."""
+    is_view = is_text(array.type) and str(array.type).endswith("_view")
+    return array.cast(_TYPE_OF_FAMILY[_family(array.type)]) if is_view else array
+
+
+def without_dictionary(column: ArrowColumn) -> ArrowColumn:
+    """Return a chunked array with a plain value in each row."""
+    if not pa.types.is_dictionary(column.type):
+        return without_views(column)
+    values = plain_type(column)
+    if is_text(values):
+        values = _TYPE_OF_FAMILY[_family(values)]
+    parts = [chunk.dictionary.cast(values).take(chunk.indices) for chunk in column.chunks]
+    return pa.chunked_array(parts, values)
+
+
 def keys_in(batch: TableBatch, keys: Sequence[Key]) -> ArrowTable:
     """Return a batch's converted keys, named by position. Raises ValueError if one is missing."""
     columns = []
     for key in keys:
-        column = as_arrow(key.name, batch.labels[key.name])
-        if pa.types.is_dictionary(column.type):
-            values = plain_type(column)
-            if is_text(values):  # Arrow takes no rows from views
-                values = _TYPE_OF_FAMILY[_family(values)]
-            parts = [chunk.dictionary.cast(values).take(chunk.indices) for chunk in column.chunks]
-            column = pa.chunked_array(parts, values)
+        column = without_dictionary(as_arrow(key.name, batch.labels[key.name]))
         if column.null_count or pa.types.is_floating(column.type):
             row = pc.index(pc.is_null(column, nan_is_null=True), True).as_py()
             if row >= 0:
@@ -277,7 +311,7 @@ def keys_in(batch: TableBatch, keys: Sequence[Key]) -> ArrowTable:
     return pa.table(columns, [str(position) for position in range(len(columns))])
 
 
-def format_key(on: Sequence[Name], values: Sequence[object]) -> str:
+def format_key(on: Sequence[JoinKey | Name], values: Sequence[object]) -> str:
     """Write one row's key for a message, as in ``shop='a', day=3``."""
     texts = (
         repr(value) if isinstance(value, str) else str(value) for value in labels.decoded(values)
@@ -285,7 +319,7 @@ def format_key(on: Sequence[Name], values: Sequence[object]) -> str:
     return ", ".join(f"{name}={text}" for name, text in zip(on, texts, strict=True))
 
 
-def locator(on: Sequence[Name], keys: ArrowTable) -> Where:
+def locator(on: Sequence[JoinKey], keys: ArrowTable) -> Where:
     """Return a function that names a row of a table of keys by its key."""
     return lambda row: format_key(on, [column[row].as_py() for column in keys.columns])
 
@@ -299,7 +333,7 @@ def ascend(keys: ArrowTable) -> bool:
     return bool(pc.all(rises, min_count=0).as_py())
 
 
-def find_repeat(keys: ArrowTable) -> Sequence[object] | None:
+def find_repeat(keys: ArrowTable) -> Sequence[Any] | None:
     """Return a key that occurs twice, or None."""
     if keys.num_columns == 1 and pa.types.is_integer(keys[0].type):
         ordered = np.sort(keys[0].to_numpy())  # far faster than hashing

@@ -34,6 +34,7 @@ from fastmetrics._io.columns import (
 from fastmetrics._io.csv import cells
 from fastmetrics._io.csv.header import MOST_LINE_BYTES
 from fastmetrics._io.decoding import ByteStream, encoding_advice
+from fastmetrics._io.missing import Markers
 from fastmetrics._recognition import ArrowColumn, ArrowSchema, ArrowTable, ArrowType
 
 Field: TypeAlias = Any  # pyarrow's: a key and the type of its values
@@ -145,10 +146,11 @@ def _sample(blocks: Iterable[_Block], names: Sequence[Name]) -> tuple[list[_Row]
     return rows, list(dict.fromkeys(itertools.chain(*rows)))
 
 
-def _infer_field(key: str, rows: list[_Row], is_number: bool) -> Field:
+def _infer_field(key: str, rows: list[_Row], is_number: bool, markers: Markers) -> Field:
     """Return a key with the type that holds its values in some rows, as numbers or as labels."""
     values = [row[key] for row in rows if row.get(key) is not None]
     if is_number:
+        values = [value for value in values if not markers.has_word(value)]
         values = [value for value in values if not (type(value) is str and value.lower() in _WORDS)]
     kinds = set(map(type, values))
     largest = max((abs(value) for value in values if type(value) is int), default=0)
@@ -171,6 +173,13 @@ def _convert(value: object, type_name: str) -> object:
     return None if value is None else _CONVERSIONS[type_name][type(value)](value)
 
 
+def _without_markers(value: object, markers: Markers) -> object:
+    """Return a value, or a list of them, with None for each word that means missing."""
+    if type(value) is list:
+        return [None if markers.has_word(item) else item for item in value]
+    return None if markers.has_word(value) else value
+
+
 def _to_array(values: list[Any], kind: ArrowType) -> ArrowColumn | None:
     """Return values of Python's as an Arrow array of some type, or None if any does not fit."""
     type_name = str(kind)
@@ -189,7 +198,7 @@ def _first_misfit(values: list[Any], kind: ArrowType) -> int:
     return start
 
 
-def _parse(block: _Block, schema: ArrowSchema) -> ArrowTable:
+def _parse(block: _Block, schema: ArrowSchema, markers: Markers) -> ArrowTable:
     """Parse the fields of a schema from a block. Raise ValueError at a value of another type."""
     from pyarrow import json as parser
 
@@ -207,6 +216,8 @@ def _parse(block: _Block, schema: ArrowSchema) -> ArrowTable:
     rows, columns = list(block.rows()), []
     for field in schema:
         values = [row.get(field.name) for row in rows]
+        if markers.words and field.type != pa.string():
+            values = [_without_markers(value, markers) for value in values]
         if (column := _to_array(values, field.type)) is None:
             row = _first_misfit(values, field.type)
             raise ValueError(
@@ -236,7 +247,11 @@ def find_field(stream: ByteStream, source: str, wanted: Wanted, name: Name) -> F
     blocks = _cut_blocks(stream, source) if is_json(stream.peek(1024)) else ()
     rows, keys = _sample(itertools.islice(blocks, 2), [name])
     matches = Columns(keys).matching(name)
-    return _infer_field(keys[matches[0]], rows, name in wanted.numbers) if matches else None
+    return (
+        _infer_field(keys[matches[0]], rows, name in wanted.numbers, wanted.missing)
+        if matches
+        else None
+    )
 
 
 def read(
@@ -251,8 +266,8 @@ def read(
     blocks = _cut_blocks(stream, source)
     if not (first_blocks := list(itertools.islice(blocks, 2))):  # a last line may come on its own
         return iter(())
-    rows, keys = _sample(first_blocks, selection.required)
-    absent = itertools.filterfalse(Columns(keys).matching, selection.required)
+    rows, keys = _sample(first_blocks, selection.sought)
+    absent = itertools.filterfalse(Columns(keys).matching, selection.sought)
     borrowed = {field.name: field for field in map(borrow_field, absent) if field}
     keys += borrowed
     try:
@@ -266,7 +281,8 @@ def read(
         raise
     numbers = {positions.get(name) for name in wanted.numbers}
     schema = pa.schema(
-        borrowed.get(keys[i]) or _infer_field(keys[i], rows, i in numbers) for i in positions.chosen
+        borrowed.get(keys[i]) or _infer_field(keys[i], rows, i in numbers, wanted.missing)
+        for i in positions.chosen
     )
     if len(rows) == 1 and all(isinstance(rows[0].get(key), list | dict) for key in schema.names):
         raise ValueError(f"{source} is one object, which may hold whole columns. {_ADVICE}.")
@@ -278,7 +294,7 @@ def read(
         if refused and min(refused) < block.first_line:  # only the earliest fault is reported
             return schema.empty_table()
         try:
-            table = _parse(block, schema)
+            table = _parse(block, schema, wanted.missing)
             for key in label_keys:
                 _check_label(block, key, table[key])
         except ValueError:

@@ -11,6 +11,8 @@ from fastmetrics._errors import invalid_parameter, place, require
 from fastmetrics._inputs.arrow_columns import pandas_labels
 from fastmetrics._io.columns import (
     Column,
+    IfPresent,
+    InEitherTable,
     JoinedName,
     Name,
     Positions,
@@ -21,7 +23,7 @@ from fastmetrics._io.columns import (
     locate_in_schema,
 )
 from fastmetrics._io.csv.dialect import Dialect
-from fastmetrics._io.mismatches import Side
+from fastmetrics._io.mismatches import JoinKey, Side
 from fastmetrics._io.missing import Markers
 from fastmetrics._jit import guard
 from fastmetrics._recognition import ArrowTable, is_instance
@@ -50,7 +52,7 @@ class ReadOptions(NamedTuple):
     filesystem: Any = None
     progress: bool = False
     time_format: str | None = None  # how keys and times that are text write their dates
-    missing: Markers | None = None
+    missing: Markers = Markers()
 
 
 def open_source(
@@ -60,9 +62,35 @@ def open_source(
 
     `hold` says that the caller will keep the batches, so none may be overwritten by the next.
     """
-    selection = Selection(UNNAMED, wanted, reading.dialect.decimal)
     if isinstance(source, TableStream | TableBatch):
         return source
+    table = _open_unmasked(reading, source, wanted._replace(missing=reading.missing), hold)
+    if isinstance(table, TableBatch):
+        return with_markers_masked(reading.missing, table)
+    if not any(reading.missing):
+        return table
+
+    def read() -> Iterator[TableBatch]:
+        for batch in table.read():
+            yield with_markers_masked(reading.missing, batch)
+
+    return table._replace(read=read)
+
+
+def with_markers_masked(markers: Markers, batch: TableBatch) -> TableBatch:
+    """Return a batch in which the numbers that the caller said mean missing are missing."""
+    if not any(markers):
+        return batch
+    with guard.importing():
+        from fastmetrics._io.masking import masked_batch
+    return masked_batch(markers, batch)
+
+
+def _open_unmasked(
+    reading: ReadOptions, source: TableSource, wanted: Wanted, hold: bool
+) -> TableBatch | TableStream:
+    """Open a source with the reader for its kind."""
+    selection = Selection(UNNAMED, wanted, reading.dialect.decimal)
     if is_instance(source, "pandas", "DataFrame"):
         return open_pandas(source, wanted)
     if is_instance(source, "polars", "DataFrame"):
@@ -196,16 +224,45 @@ class Inputs(NamedTuple):
     source: object  # the table of the truth, as the caller gave it
     wanted: Wanted  # from all the tables together
     sides: tuple[Side, ...] = ()  # the tables of predictions
-    on: tuple[Name, ...] = ()
+    on: tuple[JoinKey, ...] = ()
     omit: bool = False  # whether the truth may lack a prediction
+    # The columns to group by that the truth lacks, such as the lead time; None until it is opened.
+    leads: tuple[Name, ...] | None = None
+    truth_columns: tuple[object, ...] = ()  # for messages
+
+    @property
+    def possible_leads(self) -> list[str]:
+        """The columns to group by that are read from the predictions if the truth lacks them."""
+        of_truth = {key.truth for key in self.on}
+        return [
+            name
+            for name in (self.wanted.keys if self.sides else ())
+            if isinstance(name, str)
+            and not (isinstance(name, JoinedName | IfPresent) or name in of_truth)
+        ]
 
     @property
     def of_truth(self) -> Wanted:
         """The columns to read from the table of the truth."""
-        numbers = tuple(name for name in self.wanted.numbers if not isinstance(name, JoinedName))
-        labels = tuple(dict.fromkeys(self.on + self.wanted.labels))
-        return Wanted(numbers, labels, self.wanted.pairs)
+        optional: dict[Name, Name] = {name: InEitherTable(name) for name in self.possible_leads}
+        numbers = (name for name in self.wanted.numbers if not isinstance(name, JoinedName))
+        labels = dict.fromkeys((*(key.truth for key in self.on), *self.wanted.labels))
+        return Wanted(
+            tuple(optional.get(name, name) for name in numbers),
+            tuple(optional.get(name, name) for name in labels),
+            self.wanted.pairs,
+        )
+
+    @property
+    def of_leads(self) -> Wanted:
+        """The columns to group by that are read from every table of predictions."""
+        numbers, labels = (
+            tuple(name for name in self.leads or () if name in names) for names in self.wanted.roles
+        )
+        return Wanted(numbers, labels)
 
     def of_side(self, side: Side) -> Wanted:
         """Return the columns to read from a table of predictions."""
-        return Wanted(tuple(name.original for name in side.names), self.on)
+        numbers = (*(name.original for name in side.names), *self.of_leads.numbers)
+        labels = (*(key.predicted for key in self.on), *self.of_leads.labels)
+        return Wanted(tuple(dict.fromkeys(numbers)), tuple(dict.fromkeys(labels)))

@@ -77,7 +77,7 @@ def _find_edges(inputs: Inputs, counts: list[tuple[Name, Count]]) -> list[Edges]
         if isinstance(source, TableStream) and not source.rereadable:
             raise count_refusal("this source can be read only once", str(names[0]), counts[0][1])
     if is_on_cluster(inputs):
-        if not any(isinstance(name, JoinedName) for name in names):
+        if not (inputs.leads or any(isinstance(name, JoinedName) for name in names)):
             inputs = Inputs(inputs.reading, table, Wanted(tuple(dict.fromkeys(names)), ()))
         with open_partitions(inputs) as source_with:
             return equal_count_edges(lambda then: source_with(partial(_read, names, then)), sizes)

@@ -69,7 +69,9 @@ class Roles(NamedTuple):
         numbers = dict.fromkeys(itertools.chain(self.y_true, *parts, self.sample_weight, binned))
         pairs = (pair for names in parts for pair in zip(itertools.cycle(self.y_true), names))
         labels = dict.fromkeys((*(key.column for key in keys if not key.is_numeric), *self.time))
-        return Wanted(tuple(numbers), tuple(labels), tuple(pairs))
+        scored = {*self.y_true, *self.sample_weight}
+        grouped = dict.fromkeys(key.column for key in keys if key.column not in scored)
+        return Wanted(tuple(numbers), tuple(labels), tuple(pairs), tuple(grouped))
 
     def to_batch(self, validator: Validator, table: TableBatch) -> Batch:
         """Validate some rows of a table, and view their columns in these roles."""

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,14 +15,35 @@ from fastmetrics._engine.stream import BatchStream
 from fastmetrics._engine.validation import Validator
 from fastmetrics._errors import InputError, Option, require
 from fastmetrics._inputs.uncertain import arrays_in, map_arrays
-from fastmetrics._io.columns import Columns, JoinedName, TableBatch, Wanted
+from fastmetrics._io.columns import (
+    AbsentColumnError,
+    Columns,
+    JoinedName,
+    TableBatch,
+    Wanted,
+    locate,
+)
 from fastmetrics._io.mismatches import Side
-from fastmetrics._io.opening import Inputs, ReadOptions, TableStream, as_stream, open_source
+from fastmetrics._io.opening import (
+    UNNAMED,
+    Inputs,
+    ReadOptions,
+    TableStream,
+    as_stream,
+    open_source,
+)
 from fastmetrics._io.reader import TableReader
 from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
+from fastmetrics._sources.joins import (
+    advised,
+    to_join_keys,
+    with_advice,
+    with_leads,
+    with_truth_opened,
+)
 from fastmetrics._sources.models import on_shared_rows, point_values
-from fastmetrics._sources.roles import Names, Roles, column_names
+from fastmetrics._sources.roles import Names, Roles
 from fastmetrics._views.chunk import Chunk
 
 if TYPE_CHECKING:
@@ -36,7 +57,7 @@ def to_inputs(
 
     `predictions` is None, one table for all the models, or a mapping with a table for each.
     """
-    keys = column_names(reading.function, "on", on, optional=True, distinct=True)
+    keys = to_join_keys(reading.function, on)
     if (predictions is None) == bool(keys):
         both = Option("predictions and on", "--predictions and --on")
         raise InputError(both, " go together: their source, and the columns of the key.")
@@ -86,10 +107,35 @@ def open_partitions(inputs: Inputs) -> Iterator[Callable[[Callable[[TableBatch],
     if inputs.sides:
         with guard.importing():
             from fastmetrics._distributed import frame_join
+        inputs = with_cluster_leads(inputs)
+        for side in (None, *inputs.sides):
+            _check_columns(inputs, side)
         frame = frame_join.joined(inputs)
-    partitions = _partitions(frame, inputs.wanted)
+    partitions = _partitions(inputs.reading, frame, inputs.wanted)
     with tqdm(unit=" passes", disable=not inputs.reading.progress) as bar:
         yield partial(partitions.source, after_each_read=bar.update)
+
+
+def with_cluster_leads(inputs: Inputs) -> Inputs:
+    """Return inputs that know their leads, from the columns of a truth that is on a cluster."""
+    return with_leads(inputs, _cluster_columns(inputs.source))
+
+
+def _cluster_columns(frame: Any) -> list[object]:
+    """Return the names of the columns of a Dask or Spark DataFrame, and of any index."""
+    index = frame.index.name if _cluster_library(frame) == "dask.dataframe" else None
+    return [*frame.columns, *([index] if index and index not in frame.columns else [])]
+
+
+def _check_columns(inputs: Inputs, side: Side | None) -> None:
+    """Raise ValueError if a side's frame on a cluster, or else the truth's, lacks a column."""
+    frame, wanted = (
+        (side.source, inputs.of_side(side)) if side else (inputs.source, inputs.of_truth)
+    )
+    try:
+        locate(wanted.names, _cluster_columns(frame), UNNAMED)
+    except AbsentColumnError as error:
+        raise advised(inputs, side is None, error) from None
 
 
 @contextlib.contextmanager
@@ -143,15 +189,8 @@ def opened_once(inputs: Inputs) -> Inputs:
 
     Frames of a cluster are left as they are, and so are not joined to others yet.
     """
-
-    def opened(table: object, wanted: Wanted) -> object:
-        return (
-            table if _cluster_library(table) else open_source(inputs.reading, table, wanted, False)
-        )
-
-    truth = opened(inputs.source, inputs.of_truth)
-    sides = tuple(k._replace(source=opened(k.source, inputs.of_side(k))) for k in inputs.sides)
-    inputs = inputs._replace(source=truth, sides=sides)
+    inputs = _with_tables_opened(inputs, False, None)
+    truth, sides = inputs.source, inputs.sides
     if any(map(_cluster_library, (truth, *(side.source for side in sides)))):
         return inputs
     return Inputs(
@@ -159,36 +198,64 @@ def opened_once(inputs: Inputs) -> Inputs:
     )
 
 
+def _with_tables_opened(inputs: Inputs, hold: bool, closing: contextlib.ExitStack | None) -> Inputs:
+    """Return inputs whose tables are open. Those of a cluster are opened only with `closing`."""
+
+    def open_one(table: object, wanted: Wanted) -> Any:
+        if not _cluster_library(table):
+            return open_source(inputs.reading, table, wanted, hold)
+        assert closing
+        return _partitions(inputs.reading, table, wanted).as_stream(closing)
+
+    def opened(table: object, wanted: Wanted, is_truth: bool) -> Any:
+        if _cluster_library(table) and not closing:
+            return table
+        if not inputs.sides:
+            return open_one(table, wanted)
+        return with_advice(inputs, is_truth, partial(open_one, table, wanted))
+
+    if _cluster_library(inputs.source):
+        inputs = with_cluster_leads(inputs)
+    inputs = with_truth_opened(inputs, opened(inputs.source, inputs.of_truth, True))
+    sides = (k._replace(source=opened(k.source, inputs.of_side(k), False)) for k in inputs.sides)
+    return inputs._replace(sides=tuple(sides))
+
+
 def _open_joined(
     inputs: Inputs, hold: bool, closing: contextlib.ExitStack
 ) -> TableBatch | TableStream:
     """Return the table of the truth, with the columns of any tables of predictions."""
-
-    def open_one(table: object, wanted: Wanted) -> TableBatch | TableStream:
-        if _cluster_library(table):
-            return _partitions(table, wanted).as_stream(closing)
-        return open_source(inputs.reading, table, wanted, hold)
-
-    truth = open_one(inputs.source, inputs.of_truth)
-    others = [open_one(side.source, inputs.of_side(side)) for side in inputs.sides]
+    inputs = _with_tables_opened(inputs, hold, closing)
+    truth, others = inputs.source, [side.source for side in inputs.sides]
+    assert isinstance(truth, TableBatch | TableStream)
     in_memory = all(isinstance(each, TableBatch) for each in (truth, *others))
     if inputs.reading.dialect.decimal == "," and in_memory:
         raise ValueError("decimal is for files. In a table, convert the column to numbers.")
-    table = truth
-    for side, other in zip(inputs.sides, map(as_stream, others), strict=True):
-        require("pyarrow", "A join")
-        with guard.importing():
-            from fastmetrics._io.join import Join
+    if not others:
+        return truth
+    require("pyarrow", "A join")
+    streams = list(map(as_stream, others))
+    for side, other in zip(inputs.sides, streams, strict=True):
         if as_stream(truth).files & other.files:
             _refuse_self_join(inputs.wanted, side)
-        join = Join(
-            as_stream(table), other, side, inputs.on, inputs.omit, inputs.reading.time_format
-        )
-        if not isinstance(table, TableBatch):
-            table = join.batches()
-        elif table.rows:
-            (table,) = join.batches().read()
+    with guard.importing():
+        from fastmetrics._io.join import Join
+        from fastmetrics._io.lead_join import LeadJoin
+    if inputs.leads:
+        whole = isinstance(truth, TableBatch)
+        return _like(truth, LeadJoin(inputs, as_stream(truth), streams).batches(whole))
+    table, options = truth, (inputs.on, inputs.omit, inputs.reading.time_format)
+    for side, other in zip(inputs.sides, streams, strict=True):
+        table = _like(table, Join(as_stream(table), other, side, *options).batches())
     return table
+
+
+def _like(truth: TableBatch | TableStream, joined: TableStream) -> TableBatch | TableStream:
+    """Return the result of a join as one batch if the truth is one."""
+    if not isinstance(truth, TableBatch):
+        return joined
+    (batch,) = joined.read() if truth.rows else [truth]
+    return batch
 
 
 def _refuse_self_join(wanted: Wanted, side: Side) -> None:
@@ -207,7 +274,7 @@ def _cluster_library(table: object) -> str | None:
     return next((module for module in modules if is_instance(table, module, "DataFrame")), None)
 
 
-def _partitions(frame: object, wanted: Wanted) -> "Partitions":
+def _partitions(reading: ReadOptions, frame: object, wanted: Wanted) -> "Partitions":
     with guard.importing():
         from fastmetrics._distributed.partitions import Partitions
-    return Partitions(frame, wanted)
+    return Partitions(frame, wanted._replace(missing=reading.missing))

@@ -111,6 +111,25 @@ def test_a_join_by_spark(spark):
             scored(own, other)
 
 
+@pytest.mark.filterwarnings("ignore:PySpark does not yet", "ignore:Scores are NaN where")
+def test_a_join_with_two_names_leads_and_markers(spark):
+    truth = spark.range(1, 21).selectExpr("20260100 + id as day", "if(id = 5, -999, id) as y")
+    forecasts = spark.range(4, 46, numPartitions=2).selectExpr(
+        "make_date(2026, 1, int(id / 2)) as target",
+        "id % 2 + 1 as lead",
+        "if(id = 12, '.', string(int(id / 2) + id % 2)) as p",
+    )
+    options = {"on": {"day": "target"}, "by": "lead", "time_format": "%Y%m%d"}
+    options |= {"missing": [-999, "."], "nan_policy": "omit"}
+    with pytest.warns(UserWarning, match="left out: 4, such as day/target=2026-01-21"):
+        report = fm.evaluate_table(truth, "y", "p", "mae", predictions=forecasts, **options)
+    assert (report.groups, report.n_omitted.tolist()) == ([1, 2, None], [2, 1, 1])
+    assert (report["mae"][:2].tolist(), report.n.tolist()) == ([0, 1], [17, 18, 0])
+    twice = forecasts.union(forecasts.where("p = '2'"))
+    with pytest.raises(ValueError, match="lead=1 is repeated in the predictions"):
+        fm.evaluate_table(truth, "y", "p", "mae", predictions=twice, **options)
+
+
 @pytest.mark.parametrize("naive", ["timestamp_ntz", "date"])
 def test_a_join_of_times_with_and_without_a_zone(spark, naive):
     truth = spark.range(3).selectExpr("timestamp_seconds(id * 86400) as day", "id as y")

@@ -112,7 +112,7 @@ def test_keys_that_agree_are_streamed(monkeypatch):
     pool, peaks = pa.default_memory_pool(), []
     monkeypatch.setattr(
         join,
-        "_matching_rows",
+        "matching_rows",
         lambda own, _: peaks.append(pool.bytes_allocated()) or np.zeros(len(own), int),
     )
     before = pool.bytes_allocated()

@@ -1,7 +1,7 @@
 """Reading cells of text as numbers and as labels."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -63,12 +63,17 @@ class NumberParser:
     is read as if the mark were a point, and that must turn out to be right.
 
     `others` is shared by a set of files. It keeps the parsers of those that bear on the rest.
+    `words` are further cells that mean missing.
     """
 
     def __init__(
-        self, mark: str | None, delimiter: str = ",", others: "list[NumberParser] | None" = None
+        self,
+        mark: str | None,
+        delimiter: str = ",",
+        others: "list[NumberParser] | None" = None,
+        words: Sequence[str] = (),
     ) -> None:
-        self.mark, self._delimiter = mark, delimiter
+        self.mark, self._delimiter, self._words = mark, delimiter, words
         self._others = [] if others is None else others
         self._has_integers = False
         self._proof: _Cell | None = None  # the number that settled the mark
@@ -77,7 +82,7 @@ class NumberParser:
 
     def parse(self, columns: dict[Name, ArrowColumn], where: RowLocator) -> dict[Name, ArrowColumn]:
         """Return columns of text as float64. Raise ValueError at the first cell with no number."""
-        texts = {name: _trim(as_text(cells, where)) for name, cells in columns.items()}
+        texts = {name: _trim(as_text(cells, where), self._words) for name, cells in columns.items()}
 
         def cell(name: Name, row: int) -> _Cell:
             return _Cell(cell_place(where(row), name), texts[name][row].as_py())
@@ -156,10 +161,10 @@ def is_number(cell: str) -> bool:
     return any(not isinstance(_to_floats(_trim(pa.array([cell])), mark), int) for mark in _MARKS)
 
 
-def _trim(text: ArrowColumn) -> ArrowColumn:
+def _trim(text: ArrowColumn, words: Sequence[str] = ()) -> ArrowColumn:
     """Return cells without the spaces round them, and with null for each missing number."""
     text = pc.utf8_trim_whitespace(text)
-    missing = pc.is_in(pc.ascii_lower(text), pa.array([word.lower() for word in MISSING_WORDS]))
+    missing = pc.is_in(pc.ascii_lower(text), pc.ascii_lower(pa.array([*MISSING_WORDS, *words])))
     return pc.if_else(missing, None, text)
 
 

@@ -56,7 +56,8 @@ def read_delimited(
 ) -> Iterator[TableBatch]:
     """Yield the batches of a stream of UTF-8. `reopen` gives that stream again, if any can."""
     header = read_header(stream, selection, delimiter)
-    parser = cells.NumberParser(selection.decimal, header.delimiter, conventions.number_parsers)
+    others, words = conventions.number_parsers, selection.wanted.missing.words
+    parser = cells.NumberParser(selection.decimal, header.delimiter, others, words)
     reader = _Reader(selection, header, parser)
     quoting = records.Quoting(selection.source, header, conventions.double_backslashes)
     sizes = itertools.chain([min(_FIRST_PIECE_BYTES, PIECE_BYTES)], itertools.repeat(PIECE_BYTES))
@@ -111,7 +112,9 @@ class _Reader:
             for names in selection.wanted.roles
         )
         self._spare = self._columns[-1:] if header.has_spare_cell else []
-        self._expects_missing = False  # looking for missing values costs a twentieth of the time
+        self._missing_words = [*MISSING_WORDS, *selection.wanted.missing.words]
+        # Looking for missing values costs a twentieth of the time.
+        self._expects_missing = bool(selection.wanted.missing.words)
 
     def _tidy(self, block: Block) -> tuple[Block, Lines]:
         return records.tidy(block, self._header.delimiter)
@@ -139,7 +142,7 @@ class _Reader:
             arrow_csv.ConvertOptions(
                 column_types=kinds,
                 include_columns=list(kinds),
-                null_values=MISSING_WORDS if self._expects_missing or not plain else [],
+                null_values=self._missing_words if self._expects_missing or not plain else [],
                 decimal_point=mark or ".",
             ),
         )
