@@ -71,6 +71,10 @@ def test_each_command(command):
     FRAME.assign(p10=P, p90=P + W).to_parquet("test.parquet")
     for name, y in (("truth", Y), ("live", P), ("entry", Y + W / 9)):
         FRAME.assign(y=y).to_csv(f"{name}.csv", index_label="id")
+    full = FRAME.assign(unique_id=FRAME["store"], ds=np.arange(200) // 10)
+    full.to_csv("full.csv")
+    columns = {k + end: P for k in ("naive", "weekly") for end in ("", "-lo-80", "-hi-80")}
+    full.assign(cutoff=14, **columns)[150:].to_csv("cv.csv")
     manual.write_scores(Path("runs"))
     np.save("truth.npy", Y)
     np.save("pred.npy", P)

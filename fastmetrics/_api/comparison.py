@@ -57,6 +57,11 @@ def regression(better: Better, ideal: float, score: Any, baseline: Any) -> Any:
     return np.where(np.isfinite(baseline) & ~np.isfinite(score), 1.0, found)
 
 
+def as_dict(row: NamedTuple) -> dict[str, Any]:
+    """Return a row of a table as a dict for strict JSON."""
+    return dict(zip(row._fields, map(strict, row), strict=True))
+
+
 class Settings(NamedTuple):
     """The models, metrics and options, which all the groups of a comparison share."""
 
@@ -167,6 +172,25 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
 
         return sorted_keys(self._groups.index) if self._groups else []
 
+    @property
+    def _note_of_groups(self) -> str | None:
+        """Why no group has any interval, if that is so although intervals were asked for."""
+        return getattr(self._of_groups, "note", None)
+
+    @property
+    def _has_group_intervals(self) -> bool:
+        """Whether the groups may have intervals. Otherwise their scores are handled as columns."""
+        return bool(self._groups and self._settings.confidence and not self._note_of_groups)
+
+    def _rows_of_all_groups(self) -> list[Row]:
+        """Return the rows of groups with no intervals. Each `value` has an item for each group."""
+        by_model = [
+            {name: Estimate(scores, note=self._note_of_groups) for name, scores in report.items()}
+            for report in self._reports
+        ]
+        with np.errstate(all="ignore"):
+            return Comparison(self._settings, Estimates(by_model, 0, 0))._rows()
+
     def _each_group(self) -> Iterator["Comparison"]:
         return (Comparison(self._settings, estimates) for estimates in self._of_groups)
 
@@ -272,15 +296,27 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
         return rows
 
     def _plain(self) -> dict[str, Any]:
-        rows = [dict(zip(Row._fields, map(strict, row), strict=True)) for row in self._rows()]
-        return {"n": self.n, "n_omitted": self.n_omitted, "rows": rows}
+        return {"n": self.n, "n_omitted": self.n_omitted, "rows": list(map(as_dict, self._rows()))}
+
+    def _plain_groups(self) -> Iterator[dict[str, Any]]:
+        """Yield the `_plain` form of each group."""
+        if self._has_group_intervals:
+            yield from (group._plain() for group in self._each_group())
+            return
+        rows, report = self._rows_of_all_groups(), self._reports[0]
+        shared = [as_dict(row) for row in rows]
+        by_group = strict(np.column_stack([row.value for row in rows]).tolist())
+        counts = zip(report.n.tolist(), report.n_omitted.tolist(), strict=True)
+        for (n, n_omitted), values in zip(counts, by_group, strict=True):
+            own = [row | {"value": value} for row, value in zip(shared, values, strict=True)]
+            yield {"n": n, "n_omitted": n_omitted, "rows": own}
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values for strict JSON. A number that is not finite becomes None."""
         whole = {"n": 0, "n_omitted": 0, "confidence": self._settings.confidence} | self._plain()
         if self._groups:
-            pairs = zip(self._groups.as_json(), self._each_group(), strict=True)
-            whole["groups"] = [{"key": key, **group._plain()} for key, group in pairs]
+            pairs = zip(self._groups.as_json(), self._plain_groups(), strict=True)
+            whole["groups"] = [{"key": key, **group} for key, group in pairs]
         return whole
 
     def to_pandas(self) -> Any:
@@ -324,7 +360,7 @@ class Comparison(Mapping[Any, Mapping[str, Interval]]):
 def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any]:
     """Return a comparison as the columns of a table. With groups it has only their rows."""
     groups = comparison._groups
-    if groups and comparison._settings.confidence is None:
+    if groups and not comparison._has_group_intervals:
         return groups.prepend_keys(_score_columns(comparison), len(comparison._rows()), convert)
     parts = comparison._each_group() if groups else [comparison]
     rows = [row for part in parts for row in part._rows()]
@@ -334,9 +370,7 @@ def columns(comparison: Comparison, convert: Convert = as_json) -> dict[str, Any
 
 def _score_columns(comparison: Comparison) -> dict[str, Any]:
     """Return the columns for groups with no intervals, computing those of all groups at once."""
-    by_model = [{k: Estimate(scores) for k, scores in each.items()} for each in comparison._reports]
-    with np.errstate(all="ignore"):
-        rows = Comparison(comparison._settings, Estimates(by_model, 0, 0))._rows()
+    rows = comparison._rows_of_all_groups()
     groups, table = len(comparison._reports[0].n), dict[str, Any]()
     for name, column in zip(Row._fields, zip(*rows, strict=True), strict=True):
         if name == "value":

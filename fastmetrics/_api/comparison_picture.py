@@ -1,13 +1,22 @@
 """`Comparison.plot`: choosing the panels of a comparison's picture."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from fastmetrics._api.comparison import WORSE, Comparison, Row
 from fastmetrics._api.dimensions import of_key
 from fastmetrics._api.scorecard_picture import scorecard
-from fastmetrics._api.verdicts import by_chance, compared, level_of, worst_first, worst_groups
+from fastmetrics._api.verdicts import (
+    by_chance,
+    compared,
+    judged_rows,
+    level_of,
+    worst_first,
+    worst_groups,
+)
 from fastmetrics._intervals.hashing import MOST_COUNTED
 from fastmetrics._plot.canvas import shortened
 from fastmetrics._plot.dimensions import Dimension
@@ -23,7 +32,7 @@ def picture(comparison: Comparison) -> Any:
     if comparison._resampled_axis and comparison._groups and len(comparison) > 1:
         return scorecard(comparison)
     models, level = list(comparison), level_of(comparison)
-    by_group, pooled = [group._rows() for group in comparison._each_group()], comparison._rows()
+    by_group, pooled = judged_rows(comparison), comparison._rows()
     panels: dict[str, list[Panel]] = {}
     for metric in comparison[models[0]]:
         of_metric = [row for row in pooled if row.metric == metric]
@@ -33,9 +42,8 @@ def picture(comparison: Comparison) -> Any:
             differences = _panel(title, of_metric[len(models) :], models)
             panels[metric].append(differences._replace(shares_rows=True))
     along = _along(comparison)
-    for rows in zip(*by_group, strict=True):
-        if rows[0].baseline is not None or not models[1:]:
-            panels[rows[0].metric].append(_group_panel(comparison, rows, by_group, along))
+    for rows in _drawn_by_group(comparison, by_group):
+        panels[rows[0].metric].append(_group_panel(comparison, rows, by_group, along))
 
     units, clusters = comparison._settings.units, comparison._clusters
     count = f"over {MOST_COUNTED:,}" if clusters > MOST_COUNTED else f"{clusters:,}"
@@ -43,10 +51,23 @@ def picture(comparison: Comparison) -> Any:
     lines = [f"{f'{level} intervals' if level else 'Scores'} from {comparison.n:,} rows{within}"]
     if any(row.note and not math.isnan(row.low) for row in pooled):
         lines.append("Neighbouring rows are correlated, so blocks of them were resampled.")
-    if along and level and models[1:]:
+    if along and by_group and models[1:]:
         lines.append("Orange is worse, blue is better, and grey is not distinguishable.")
     lines += filter(None, [by_chance(comparison, by_group)])
     return draw(list(panels.values()), "\n".join(lines), has_intervals=bool(level))
+
+
+def _drawn_by_group(comparison: Comparison, by_group: list[list[Row]]) -> Iterator[Sequence[Row]]:
+    """Yield each difference, or each score of one model alone, as its row in every group."""
+
+    def is_drawn(row: Row) -> bool:
+        return row.baseline is not None or len(comparison) == 1
+
+    if by_group or not comparison._groups:
+        yield from (rows for rows in zip(*by_group, strict=True) if is_drawn(rows[0]))
+        return
+    for row in filter(is_drawn, comparison._rows_of_all_groups()):
+        yield [row._replace(value=value) for value in np.ravel(row.value).tolist()]
 
 
 def _name(label: Any) -> str:

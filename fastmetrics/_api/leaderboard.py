@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmetrics._api.comparison import Comparison, badness
+from fastmetrics._api.comparison import Comparison, as_dict, badness
 from fastmetrics._api.display import (
     Table,
     format_level,
@@ -18,7 +18,6 @@ from fastmetrics._api.display import (
     shown_positions,
 )
 from fastmetrics._api.frames import to_arrow, to_pandas
-from fastmetrics._api.report import strict
 from fastmetrics._engine.metric import Better
 from fastmetrics._errors import require
 from fastmetrics._jit import guard
@@ -160,7 +159,6 @@ class Leaderboard(Mapping[Any, Standing]):
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values for strict JSON. A number that is not finite becomes None."""
-        rows = [dict(zip(Standing._fields, map(strict, row), strict=True)) for row in self.values()]
         return {
             "metric": self._metric,
             "baseline": self._baseline,
@@ -168,7 +166,7 @@ class Leaderboard(Mapping[Any, Standing]):
             "n_omitted": self._n_omitted,
             "n_groups": self._wins.groups,
             "confidence": self._confidence,
-            "rows": rows,
+            "rows": list(map(as_dict, self.values())),
         }
 
     def to_pandas(self) -> Any:

@@ -78,6 +78,12 @@ def compared(comparison: Comparison, metric: str) -> str:
     return f"abs({metric} - {ideal:g})" if ideal else f"abs({metric})"
 
 
+def judged_rows(comparison: Comparison) -> list[list[Row]]:
+    """Return the rows of each group, or none at all if no group has an interval."""
+    groups = comparison._each_group() if comparison._has_group_intervals else ()
+    return [group._rows() for group in groups]
+
+
 def by_chance(comparison: Comparison, by_group: list[list[Row]]) -> str | None:
     """Return a sentence on how many of the groups' verdicts chance alone would make worse."""
     judged, confidence = (
@@ -146,7 +152,7 @@ def _group_table(
     groups, (first, *others), level = comparison._groups, comparison, level_of(comparison)
     assert groups
     metrics, keys = list(comparison[first]), groups.index.names
-    span = [f"{level} interval"] * bool(level and not others)
+    span = [f"{level} interval"] * (comparison._has_group_intervals and not others)
     marked = any(row.verdict in (BETTER, WORSE) for rows in by_group for row in rows)
 
     def cells(row: Row) -> list[str]:
@@ -181,7 +187,7 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
     groups, (first, *others) = comparison._groups, comparison
     assert groups
     count, metrics = len(groups.index), list(comparison[first])
-    by_group = [group._rows() for group in comparison._each_group()] if level_of(comparison) else []
+    by_group = judged_rows(comparison)
     pairs = [(model, metric) for model in others for metric in metrics]
     order = worst_first(comparison, pairs or [(first, metrics[0])], by_group)
     shown: Sequence[int | None]
@@ -209,6 +215,8 @@ def _of_groups(comparison: Comparison, most: int) -> list[Table | str]:
                 why = "neighbouring rows are correlated"
                 notes.setdefault(("Blocks were resampled", why), set()).add(group)
     lines += [f"{what} in {len(ids):,} of the groups: {why}." for (what, why), ids in notes.items()]
+    if note := comparison._note_of_groups:
+        lines.append(f"The groups have no intervals: {note}.")
     return ["", *heading, _group_table(comparison, shown, by_group), *lines]
 
 

@@ -1,4 +1,4 @@
-"""``--bins``: reading its values, and putting the bins among the keys of --by or --over."""
+"""The flags of keys: ``--on``, and ``--bins``, which go among the keys of --by or --over."""
 
 import re
 from typing import Any
@@ -40,7 +40,7 @@ def _parse(given: str) -> tuple[str, Any]:
         raise ValueError(f"Cannot cut {column!r} into bins. {reason}{hint}") from None
 
 
-def _folded(column: str) -> str:
+def folded(column: str) -> str:
     """Return a column's name without the letter case and the stray spaces that tables ignore."""
     return column.strip().casefold()
 
@@ -50,7 +50,7 @@ def to_keys(columns: list[str] | None, binnings: list[str] | None) -> list[Any] 
     names: list[str] = list(columns or ())
     keys: list[Any] = names.copy()
     for column, binned in map(_parse, binnings or ()):
-        alike = [k for k, name in enumerate(names) if _folded(name) == _folded(column)]
+        alike = [k for k, name in enumerate(names) if folded(name) == folded(column)]
         place = names.index(column) if column in names else next(iter(alike), None)
         if place is None:
             names.append(column)
@@ -59,4 +59,18 @@ def to_keys(columns: list[str] | None, binnings: list[str] | None) -> list[Any] 
             keys[place] = binned
         else:
             raise ValueError(f"--bins names the column {column!r} twice. Give it one kind of bins.")
+    return keys or None
+
+
+def to_join_keys(given: list[str] | None) -> list[str | dict[str, str]] | None:
+    """Return the values of --on, with a mapping for each that is two names, as date=day is."""
+    keys: list[str | dict[str, str]] = []
+    for text in given or ():
+        in_truth, equals, in_predictions = text.partition("=")
+        if equals and not (in_truth and in_predictions):
+            raise ValueError(
+                f"--on {text!r} lacks a name. Give the key's column in the truth and then in the "
+                "predictions, as in --on date=target_end_date."
+            )
+        keys.append({in_truth: in_predictions} if equals else text)
     return keys or None

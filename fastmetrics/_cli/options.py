@@ -1,13 +1,13 @@
 """Declares the command's arguments and help. Nothing here loads NumPy, so help comes at once."""
 
 import argparse
-import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
 from fastmetrics import __version__
 from fastmetrics._api import NAN_POLICIES, THE_SIX
+from fastmetrics._cli import values
 from fastmetrics._errors import printable, without_credentials
 
 FORMATS = ("table", "json", "csv", "html")
@@ -28,6 +28,8 @@ _SCORE_EXAMPLES = """\
 _COMPARE_EXAMPLES = """\
   fastmetrics compare sales.csv --true sold --pred old --pred new --cluster store
   fastmetrics compare sales.csv --true sold --pred old --pred new --by store --fail-if worse
+  fastmetrics compare sales.csv --true sold --pred old --pred new --by store --leaderboard
+  fastmetrics compare test.parquet --true y --pred p --member pair=p10 --member pair=p90
 """
 _SLICES_EXAMPLES = """\
   fastmetrics slices sales.csv --true sold --pred old --over store --over price --metric rmse
@@ -41,10 +43,11 @@ metrics include:
   rmse  mse  mae  medae  max_error  quantile_ae@0.99  bias  mape  smape  wape  msle  rmsle
   r2  explained_variance  pearson  d2_absolute_error  pinball@0.9  d2_pinball@0.9
   poisson  gamma  tweedie@1.5  d2_tweedie@1.5
-  nrmse  huber@1.5  log_cosh  within@0.5  concordance  kge  mean_true  mean_pred
+  nrmse  huber@1.5  log_cosh  within@0.5  concordance  kge  nse  mean_true  mean_pred
   with --history:   mase  rmsse"""
 _OF_UNCERTAIN = """\
-  with --quantile:  wql  coverage@0.8  width@0.8  winkler@0.8  msis@0.95
+  with --quantile:  wql  wis  coverage@0.8  width@0.8  winkler@0.8
+  with both:        sql  msis@0.95
   with --member:    crps  crps_fair  spread"""
 
 
@@ -61,43 +64,24 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(without_credentials(message)))
 
 
-def _parse_axes(text: str) -> list[int]:
-    """Parse the value of `--axis`: whole numbers separated by commas."""
-    try:
-        return [int(axis) for axis in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not whole numbers, as in 0,2") from None
-
-
-def _parse_step(text: str) -> float | str:
-    """Parse the value of `--step` as an int or a float, or else leave it as text."""
-    for number in (int, float):
-        with contextlib.suppress(ValueError):
-            return number(text)
-    return text
-
-
-def _parse_quantile(text: str) -> tuple[float, str]:
-    """Parse a value of `--quantile`, such as 0.9=p90, into its level and its column."""
-    level, _, column = text.partition("=")
-    with contextlib.suppress(ValueError):
-        if column and 0 <= float(level) <= 1:
-            return float(level), column
-    raise argparse.ArgumentTypeError(f"{text!r} is not a level and a column, as in 0.9=p90")
-
-
 def _add_history_options(command: argparse.ArgumentParser) -> None:
     """Add the options for scaled errors to a subcommand."""
     add = command.add_argument_group("scaled errors").add_argument
-    past = "each series' past, with the columns of --true and --by (repeatable)"
-    add("--history", action="append", metavar="FILE", help=past)
+    add("--history", action="append", metavar="FILE", help="each series' past (repeatable)")
+    column = "the column of its values (default: that of --true)"
+    add("--history-true", action="append", metavar="COL", help=column)
+    series = "a key that tells the series apart (repeatable; default: those of --by that it has)"
+    add("--series", action="append", metavar="COL", help=series)
     add("--time", metavar="COL", help="the order of its rows (default: as they come)")
+    cutoff = "in a backtest, the column of each forecast's cutoff, up to which its scale is taken"
+    add("--cutoff", metavar="COL", help=cutoff)
     add("--season", type=int, metavar="N", help="steps in a season (default: 1)")
     step = "between times, as 1d, 1mo or 5, if some are absent; or rows (default: they are even)"
-    add("--step", type=_parse_step, metavar="STEP", help=step)
+    add("--step", type=values.parse_step, metavar="STEP", help=step)
     add(
         "--trim-zeros",
         action="store_true",
+        default=None,
         help="start each series at its first value that is not 0",
     )
 
@@ -109,10 +93,8 @@ def _add_files(command: argparse.ArgumentParser, more: str = _PIPE) -> None:
     command.add_argument("files", nargs="+", metavar="FILE", help=files + more)
 
 
-def _add_models(add: AddArgument, predictions: str) -> None:
-    """Add the columns of a subcommand that resamples rows. `predictions` is the help of --pred."""
-    add("--true", action="append", required=True, metavar="COL", help="the true values")
-    add("--pred", action="append", required=True, metavar="COL", help=predictions)
+def _add_resampling(add: AddArgument) -> None:
+    """Add the weights of the rows, and the ways to resample them."""
     add("--weight", metavar="COL", help="the weight of each row")
     dependent = "labels of rows that depend on each other (repeatable)"
     add("--cluster", action="append", metavar="COL", help=dependent)
@@ -147,7 +129,8 @@ def _add_join_options(command: argparse.ArgumentParser, of_models: bool) -> None
     named = "; NAME=FILE is a model of its own" if of_models else ""
     where = f"where --pred is{named} (repeatable)"
     add("--predictions", action="append", metavar="FILE", help=where)
-    add("--on", action="append", metavar="COL", help="the key that matches rows (repeatable)")
+    key = "the key that matches rows; COL=OTHER if the predictions call it OTHER (repeatable)"
+    add("--on", action="append", metavar="COL", help=key)
 
 
 def _add_metrics(add: AddArgument) -> None:
@@ -155,7 +138,9 @@ def _add_metrics(add: AddArgument) -> None:
     add("--metrics", action="append", metavar="NAMES", help=names)
 
 
-def _add_nan_policy(add: AddArgument) -> None:
+def _add_missing_values(add: AddArgument) -> None:
+    marker = "a further value that means missing, such as -999 (repeatable)"
+    add("--missing", action="append", type=values.parse_missing, metavar="VALUE", help=marker)
     policies = "refuse a missing value (the default), or leave its row out"
     add("--nan-policy", choices=NAN_POLICIES, default="raise", help=policies)
 
@@ -182,7 +167,7 @@ def _add_score_options(command: argparse.ArgumentParser) -> None:
     add(
         "--quantile",
         action="append",
-        type=_parse_quantile,
+        type=values.parse_quantile,
         metavar="LEVEL=COL",
         help="a predicted quantile, in place of --pred (repeatable)",
     )
@@ -196,10 +181,10 @@ def _add_score_options(command: argparse.ArgumentParser) -> None:
 
     add = command.add_argument_group("scores").add_argument
     _add_metrics(add)
-    _add_nan_policy(add)
+    _add_missing_values(add)
     add(
         "--axis",
-        type=_parse_axes,
+        type=values.parse_axes,
         metavar="N,N",
         help="reduce these axes of .npy files, and score each cell of the others",
     )
@@ -224,15 +209,34 @@ def _add_score_options(command: argparse.ArgumentParser) -> None:
 def _add_compare_options(command: argparse.ArgumentParser) -> None:
     _add_files(command)
     add = command.add_argument_group("columns").add_argument
-    _add_models(add, "a model's predictions (repeatable; the first is the baseline)")
+    add("--true", action="append", required=True, metavar="COL", help="the true values")
+    add_model = partial(add, action=values.AppendModelColumn)
+    add_model(
+        "--pred",
+        type=partial(values.ModelColumn, "pred", None, None),
+        metavar="COL",
+        help="a model's predictions (repeatable; the first model is the baseline)",
+    )
+    add_model(
+        "--quantile",
+        type=values.parse_model_quantile,
+        metavar="NAME:LEVEL=COL",
+        help="a quantile of the model NAME (repeatable). With no NAME:, it is of each --pred, "
+        "which replaces {model} in COL; or of each named --predictions",
+    )
+    member = "a member of the ensemble NAME (repeatable), or a column of lists; NAME= as above"
+    add_model("--member", type=values.parse_model_member, metavar="NAME=COL", help=member)
+    _add_resampling(add)
     _add_groups(add)
     _add_join_options(command, of_models=True)
 
     add = command.add_argument_group("scores").add_argument
     _add_metrics(add)
-    _add_nan_policy(add)
+    _add_missing_values(add)
     gate = "exit 1 if any pooled verdict is worse or missing, or unless every one is better"
     add("--fail-if", choices=("worse", "not-better"), help=gate)
+    alone = "give only the leaderboard, in any format; it ranks by the first of the metrics"
+    add("--leaderboard", action="store_true", help=alone)
     _add_history_options(command)
     _add_output_and_text_options(command, "the intervals")
 
@@ -240,7 +244,10 @@ def _add_compare_options(command: argparse.ArgumentParser) -> None:
 def _add_slices_options(command: argparse.ArgumentParser) -> None:
     _add_files(command, "")
     add = command.add_argument_group("columns").add_argument
-    _add_models(add, "the predictions; give a second to find where it is worse than the first")
+    add("--true", action="append", required=True, metavar="COL", help="the true values")
+    predictions = "the predictions; give a second to find where it is worse than the first"
+    add("--pred", action="append", required=True, metavar="COL", help=predictions)
+    _add_resampling(add)
     over = "a column to search, in 10 bins if it has many numbers (repeatable)"
     add("--over", action="append", metavar="COL", help=over)
     ids = "one of --over whose numbers are ids, and are never cut into bins (repeatable)"
@@ -255,7 +262,7 @@ def _add_slices_options(command: argparse.ArgumentParser) -> None:
     add("--top", type=int, metavar="N", help="the most slices to list (default: 10)")
     level = "the level of the intervals, and of the test for chance (default: 0.95)"
     add("--confidence", type=float, metavar="X", help=level)
-    _add_nan_policy(add)
+    _add_missing_values(add)
     _add_output_and_text_options(command, "the slices")
 
 
@@ -292,8 +299,8 @@ def parser() -> argparse.ArgumentParser:
         "compare",
         help="tell whether one model is really better than another",
         usage="%(prog)s FILE... --true COL --pred COL [--pred COL]... [options]",
-        description="Score models, with 95% intervals for the scores and for their differences.",
-        epilog=f"{_METRICS}\n\n{_epilog(_COMPARE_EXAMPLES, '--fail-if')}",
+        description="Rank models, with 95% intervals for the scores and for their differences.",
+        epilog=f"{_METRICS}\n{_OF_UNCERTAIN}\n\n{_epilog(_COMPARE_EXAMPLES, '--fail-if')}",
     )
     slices = scoring(
         "slices",

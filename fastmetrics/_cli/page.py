@@ -34,7 +34,11 @@ _FACTS = {
     "cluster": "Clusters",
     "block": "Rows in a block",
     "history": "History",
+    "history_true": "Its values",
+    "series": "Series",
+    "cutoff": "Cutoffs",
     "season": "Season",
+    "missing": "Read as missing",
     "quantile_rtol": "Relative error of quantiles",
     "require": "Required",
     "fail_if": "Fails if",
@@ -123,7 +127,7 @@ def _facts(options: argparse.Namespace) -> str:
 
 def _as_typed(option: str, value: object) -> str:
     """Write one parsed value of an option."""
-    if option == "quantile" and isinstance(value, tuple):
+    if option == "quantile" and type(value) is tuple:
         return "=".join(map(str, value))
     return file_name(str(value)) if option in _FILES else str(value)
 

@@ -16,7 +16,7 @@ from fastmetrics._api.plot import plot_arrays, plot_query, plot_rows
 from fastmetrics._api.reading import prepare_tables, to_reading
 from fastmetrics._api.report import Report, columns, display
 from fastmetrics._cli import forecasts, pictures, requirements, results
-from fastmetrics._cli.keys import to_keys
+from fastmetrics._cli.keys import to_join_keys, to_keys
 from fastmetrics._cli.outcome import Outcome
 from fastmetrics._cli.page import file_name, listed
 from fastmetrics._cli.pictures import Drawing, Pictures
@@ -46,6 +46,7 @@ _FOR_TABLES = (
     "predictions",
     "on",
     "time_format",
+    "missing",
     *Dialect._fields,
 )
 
@@ -82,12 +83,6 @@ def _pictures(options: argparse.Namespace, report: Report, errors: Drawing | Non
     if options.plot and not drawings:
         raise ValueError("--plot takes one output, or the scores of an axis that --axis keeps.")
     return pictures.draw(options, results.is_page(options), drawings)
-
-
-def _is_pipe(file: str) -> bool:
-    """Return whether an input can be read only once."""
-    is_special = os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file))
-    return is_special or file == paths.STANDARD_INPUT
 
 
 def _score_npy(query: Query, options: argparse.Namespace) -> tuple[Report, Pictures]:
@@ -138,14 +133,15 @@ def _score_files(query: Query, y_pred: Any, options: argparse.Namespace) -> tupl
     if options.plot and len(roles.y_true) > 1 and not roles.by:
         raise ValueError("--plot takes one output: one --true and one --pred.")
     text = options.delimiter, options.decimal, options.encoding, options.time_format
-    reading = to_reading(_COMMAND, sys.stderr.isatty(), None, *text)
+    reading = to_reading(_COMMAND, sys.stderr.isatty(), None, *text, options.missing)
     has_one_output, form = len(roles.y_true) == 1, form_of(y_pred)
     query = for_predictions(
         for_one_output(query) if options.plot and has_one_output else query, form
     )
-    join, history = (options.predictions, options.on), forecasts.history(options, query)
+    join = options.predictions, to_join_keys(options.on)
+    history = forecasts.history(options, query, options.predictions or ())
     inputs, roles, scales = prepare_tables(query, reading, options.files, roles, *join, history)
-    is_piped = any(map(_is_pipe, [*options.files, *(options.predictions or ())]))
+    is_piped = any(map(forecasts.is_pipe, [*options.files, *(options.predictions or ())]))
     draws_errors = has_one_output and bool(
         options.plot or (results.is_page(options) and not is_piped and pictures.can_draw())
     )
