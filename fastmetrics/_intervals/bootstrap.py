@@ -221,6 +221,8 @@ class _Bootstrap:
                 runs.weights,
                 runs.edges,
                 self._options.buckets,
+                # A grid has few times, often too few to prove the correlation that they have.
+                presumed=self._options.along is not None,
             )
             for name, metric in self._metrics.items()
         }

@@ -36,7 +36,7 @@ from fastmetrics._statistics.sums import Domain, total_weight
 BUCKETS, FEWER_BUCKETS = 1024, 256
 _MANY_ROWS = 2**20  # from which hashed rows get fewer buckets, which stay in cache
 _MOST_RUNS = 2048
-RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
+_RUNS_PER_BUCKET = 4  # so that a correlation shows before it is as long as a bucket
 _ENOUGH_RUNS = 128  # of equal weight
 _MOST_RECUTS = 2
 _SLICE_ROWS = 2**22
@@ -157,7 +157,7 @@ class _Assigner:
         self._options, self._index = options, first_state and first_state.index
         self._group_rows = first_state.row_counts[:, SEEN] if first_state else None
         self._salt = salt_of(options.seed)
-        self._runs = min(RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
+        self._runs = min(_RUNS_PER_BUCKET * options.buckets, _MOST_RUNS)
         self._recut: dict[int, Integers] = {}  # the starts of a group's runs, where they are uneven
         self.clusters: set[int] = set()  # a hash of each, until there are more than are counted
 

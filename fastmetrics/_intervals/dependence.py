@@ -27,7 +27,6 @@ _FEWEST_BLOCKS = 16
 _FALSE_ALARMS = 0.0015  # the chance, at one level, that independent runs are found correlated
 _NEGLIGIBLE = 1.0  # a correlation, in standard errors
 _MOST_LEVELS = 64  # each halves the blocks
-_NOT_MERGED = -2.0  # in place of a correlation
 
 
 class Blocks(NamedTuple):
@@ -38,20 +37,26 @@ class Blocks(NamedTuple):
     are_merged: bool = False  # whether the runs were found to be correlated
 
 
-def choose_blocks(scores: Floats, weights: Floats, edges: Integers, most: int) -> list[Blocks]:
+def choose_blocks(
+    scores: Floats, weights: Floats, edges: Integers, most: int, presumed: bool = False
+) -> list[Blocks]:
     """Return the most blocks that look independent, for each model and each pair's difference.
 
     `scores` is shaped (models, runs), and `edges` divides the runs among groups, each of which gets
     its own choice. Each value is linear in its run's contribution to a score, as the score without
-    that run is.
+    that run is. If correlation is `presumed`, one too weak to be significant is still reported.
     """
     numbers, correlations = np.empty(len(edges) - 1, np.int64), np.empty(len(edges) - 1)
     scratch, critical = np.empty((2, np.diff(edges).max())), _critical_values(len(scores))
     scores, is_finite = np.ascontiguousarray(scores), np.empty(len(scores), np.int64)
-    _choose.run(scores, weights, edges, critical, scratch, is_finite, numbers, correlations)
+    merged = np.empty_like(numbers)
+    _choose.run(scores, weights, edges, critical, scratch, is_finite, numbers, merged, correlations)
+    correlations = np.where(merged | presumed, correlations.clip(0), 0.0)
     return [
-        Blocks(min(number, most), max(correlation, 0.0), correlation != _NOT_MERGED)
-        for number, correlation in zip(numbers.tolist(), correlations.tolist(), strict=True)
+        Blocks(min(number, most), correlation, bool(are_merged))
+        for number, correlation, are_merged in zip(
+            numbers.tolist(), correlations.tolist(), merged.tolist(), strict=True
+        )
     ]
 
 
@@ -159,7 +164,7 @@ def _independent_level(correlations: Floats, errors: Floats, critical: float) ->
     return level
 
 
-@kernel(types.void(MATRIX, CELL, INDEX, CELL, MATRIX, INDEX, INDEX, CELL))
+@kernel(types.void(MATRIX, CELL, INDEX, CELL, MATRIX, INDEX, INDEX, INDEX, CELL))
 def _choose(
     scores: Floats,
     weights: Floats,
@@ -168,9 +173,10 @@ def _choose(
     scratch: Floats,
     is_finite: Integers,
     numbers: Integers,
+    merged: Integers,
     correlations: Floats,
 ) -> None:
-    """Write each group's number of blocks, and the correlation that remains or `_NOT_MERGED`."""
+    """Write each group's number of blocks, whether runs were merged, and the correlation left."""
     errors, highest = stack_array(_MOST_LEVELS, np.float64), stack_array(_MOST_LEVELS, np.float64)
     for group in range(len(numbers)):
         start, end, tested = edges[group], edges[group + 1], 0
@@ -189,7 +195,7 @@ def _choose(
                     _raise_to_correlations(series, size, highest[:levels])
         level = _independent_level(highest[:levels], errors, critical[tested])
         numbers[group] = -(-len(series) >> max(level, 0))
-        correlations[group] = highest[level] if level >= 0 else _NOT_MERGED
+        merged[group], correlations[group] = level >= 0, highest[max(level, 0)]
 
 
 def widening(correlation: float) -> float:

@@ -59,9 +59,11 @@ def percentiles_for(
     if tail * resampling.MOST_RESAMPLES < 1:
         return Percentiles(note=f"too few {counted} for so high a confidence")
     resamples = resampling.resamples_for(tail)
+    if blocks.correlation:
+        wider = resampling.tail_share(confidence, worth, widening(blocks.correlation))
+        tail = min(tail, max(wider, _FEWEST_IN_TAIL / resamples))
     if not blocks.are_merged:
         return Percentiles(tail, resamples)
-    wider = resampling.tail_share(confidence, worth, widening(blocks.correlation))
     size = round(total / blocks.number)
     note = f"neighbouring {units} are correlated, so blocks of about {size:,} were resampled"
-    return Percentiles(min(tail, max(wider, _FEWEST_IN_TAIL / resamples)), resamples, note)
+    return Percentiles(tail, resamples, note)

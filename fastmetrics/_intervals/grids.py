@@ -22,7 +22,6 @@ from fastmetrics._groups.keys import Keys
 from fastmetrics._intervals.buckets import (
     FEWER_BUCKETS,
     PLACE_BITS,
-    RUNS_PER_BUCKET,
     BucketPlan,
     Buckets,
     BucketSource,
@@ -38,7 +37,7 @@ from fastmetrics._statistics.arithmetic import Integers
 from fastmetrics._statistics.sums import Domain, row_count
 from fastmetrics._views.chunk import Grid
 
-_RUNS = RUNS_PER_BUCKET * FEWER_BUCKETS  # the most buckets of one group
+_RUNS = 2 * FEWER_BUCKETS  # the most buckets of one group; a year of days keeps one for each
 _MOST_OUTPUTS = 2**17  # if the resampled axis is kept too, in a read
 
 _as_buckets = partial(GroupIndex.from_integers, "bucket")
