@@ -189,3 +189,11 @@ def test_few_verdicts_are_false_where_errors_are_correlated():
     assert len(verdicts) == 600
     assert (verdicts != "not distinguishable").mean() <= 0.08
     assert "places along axis 0 are correlated" in found["new"]["rmse"].note
+
+
+def test_too_many_cells_still_get_a_pooled_interval_along_time():
+    errors = np.random.default_rng(0).normal(size=(100, 1))
+    few, many = (np.broadcast_to(errors, (100, cells)) for cells in (2, 1500))
+    few, many = (fm.compare(0 * p, {"a": p, "b": 2 * p}, "mae", axis=0) for p in (few, many))
+    assert vars(many["b"]["mae"]) == pytest.approx(vars(few["b"]["mae"]))
+    assert "too many" in many.group(0)["b"]["mae"].note

@@ -85,8 +85,10 @@ def test_without_intervals_the_scores_are_those_of_evaluate():
 
 
 def test_too_many_groups_for_intervals():
-    with pytest.raises(ValueError, match=r"1,500 groups by 2 .* 2,000.* confidence=None"):
-        fm.compare(Y, MODELS, "mae", by=np.arange(ROWS) // 2)
+    result = fm.compare(Y, MODELS, "mae", by=np.arange(ROWS) // 2)
+    model = next(iter(MODELS))
+    assert result[model]["mae"].low == pytest.approx(fm.compare(Y, MODELS, "mae")[model]["mae"].low)
+    assert "1,500 groups by 2 model(s) are too many" in result.group(0)[model]["mae"].note
     assert len(fm.compare(Y, MODELS, "mae", by=np.arange(ROWS), confidence=None).groups) == ROWS
 
 
