@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmetrics._api.comparison import Comparison, Settings
 from fastmetrics._api.report import Report
-from fastmetrics._api.scoring import finish_reports, with_kept_keys
+from fastmetrics._api.scoring import finish_reports, for_history
 from fastmetrics._engine.executor import LocalSource, Measurement, execute
 from fastmetrics._engine.finish import warn
 from fastmetrics._engine.query import Query
@@ -49,7 +49,8 @@ def run_comparison(
         warn(caveats, may_refuse=False)
         return Comparison(settings, pooled._replace(unpredicted=source.unpredicted.tolist()))
 
-    measurement = execute(with_kept_keys(query, scales), source)
+    query = for_history(query, source, scales)
+    measurement = execute(query, source)
     reports, caveats, order, series = finish_reports(query, measurement, scales, numerals)
     groups, note = reports[0]._groups, ONE_SERIES if options else None
     pooled = _without_intervals([report.overall for report in reports], 0, note)
@@ -59,8 +60,7 @@ def run_comparison(
     by_group: Sequence[Estimates] = _GroupScores(reports, group_note) if groups else ()
     ids = np.arange(count)[order].tolist() if are_few else []  # of the groups that get intervals
     if options and len(query.scaled) < len(query.metrics):
-        kept_keys = scales.kept_keys if scales else None
-        rows = source if kept_keys is None else source.with_first_keys(kept_keys)
+        rows = source if query.kept_keys is None else source.with_first_keys(query.kept_keys)
         overall, within = _resample_rows(query, rows, measurement, options, bool(ids))
         pooled = _updated(pooled, overall)
         if ids:

@@ -98,15 +98,20 @@ def score(
     query: Query, source: Source, scales: "Scales | None" = None, numerals: bool = False
 ) -> Report:
     """Score a source of one model, and warn of any score that is not a number."""
-    measurement = execute(with_kept_keys(query, scales), source, needs_weight=source.in_memory)
+    query = for_history(query, source, scales)
+    measurement = execute(query, source, needs_weight=source.in_memory)
     scored = finish_reports(query, measurement, scales, numerals)
     warn(scored.caveats)
     return scored.reports[0]
 
 
-def with_kept_keys(query: Query, scales: "Scales | None") -> Query:
-    """Tell a query which of the rows' keys are the caller's, if a history has added its own."""
-    return replace(query, kept_keys=scales.kept_keys) if scales else query
+def for_history(query: Query, source: Source, scales: "Scales | None") -> Query:
+    """Adapt a query to rows whose keys end with some that a history has added, if it has."""
+    if not scales or scales.kept_keys is None:
+        return query
+    if not source.is_reduced:
+        query = replace(query, metrics={k: each.lean or each for k, each in query.metrics.items()})
+    return replace(query, kept_keys=scales.kept_keys)
 
 
 def finish_reports(

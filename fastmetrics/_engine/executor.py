@@ -67,6 +67,7 @@ class Source:
     """
 
     in_memory = False  # whether the rows are one batch in this process
+    is_reduced = False  # whether only their statistics are left, which a plan cannot choose
 
     def read(self, plan: Plan) -> tuple[State, list[PartialResult]]:
         """Read all the rows. Return their state, and what is known so far of each quantile.

@@ -233,8 +233,14 @@ def _weighted_mean(scores: Floats, weights: Floats) -> Floats:
     return np.asarray((scores * weights).sum(axis=-1) / weights.sum(axis=-1))
 
 
-def mean_over_groups(scores: Floats, weights: Floats | float = 1.0) -> Floats:
-    """Return the weighted mean of scores over their first axis, leaving out those that are NaN."""
+def mean_over_groups(scores: Floats, weights: Floats | None = None) -> Floats:
+    """Return the mean of scores over their first axis, leaving out those that are NaN."""
+    if weights is None:
+        rows = np.ascontiguousarray(scores.T)  # along which NumPy sums quickly, and in pairs
+        is_missing = np.isnan(rows)
+        with np.errstate(all="ignore"):
+            totals = np.where(is_missing, 0.0, rows).sum(axis=-1)
+            return np.asarray(totals / (len(scores) - is_missing.sum(axis=-1))).T
     by_group = np.reshape(weights, (-1, *[1] * (scores.ndim - 1)))
     counted = np.where(np.isnan(scores), 0.0, by_group)
     with np.errstate(all="ignore"):

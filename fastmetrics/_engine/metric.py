@@ -42,6 +42,8 @@ class Metric:
     scale: Scale | None = None
     # Where `Quantiles` are not simply scored by their median: the metric for them.
     of_quantiles: "Metric | None" = None
+    # Where its statistics hold more than it needs: the same from fewer, for states never saved.
+    lean: "Metric | None" = None
     # Where two rows are needed: what the warning calls the score.
     title: str | None = None
     # Where scikit-learn's function and scorer differ: the metric as they have it.

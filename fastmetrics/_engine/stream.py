@@ -167,7 +167,7 @@ def _with_first_keys(batch: Batch, count: int) -> Batch:
 class StateSource(Stream):
     """Rows that have been reduced to states already, as an `Accumulator`'s have."""
 
-    rereadable = False
+    rereadable, is_reduced = False, True
 
     def __init__(self, states: Sequence[State], outputs: int) -> None:
         self._states, self.outputs = states, outputs

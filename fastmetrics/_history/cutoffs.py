@@ -13,6 +13,7 @@ from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.keys import Keys, declared_orders
 from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._groups.selecting import codes_of
+from fastmetrics._groups.texts import unpack
 from fastmetrics._groups.times import Times, to_times
 from fastmetrics._io.columns import AbsentColumnError, IfPresent, Wanted, locate
 from fastmetrics._io.opening import Inputs, ReadOptions
@@ -48,7 +49,7 @@ class Cutoffs(NamedTuple):
 
         `like` has some of the history's times, which were read from `column`.
         """
-        labels, codes = self.rows.levels[-1].tolist(), codes_of(self.rows, -1)
+        labels, codes = unpack(self.rows.stored(-1)[0]).tolist(), codes_of(self.rows, -1)
         if like.are_categories:
             times = _as_categories(labels, like, column)
         else:

@@ -20,6 +20,8 @@ from fastmetrics._io.columns import Columns
 from fastmetrics._statistics.arithmetic import Floats, Integers
 from fastmetrics._views.chunk import KeptAxes
 
+SERIES_KEYS = Option("`by`", "--series")  # the history's own
+
 _OF_TIME = ("date", "naive", "aware")  # kinds of label
 
 
@@ -201,7 +203,7 @@ class Scales:
                 raise InputError(
                     f"The history's table has a column {key!r}, but is not grouped by it, so "
                     "several series may have been run together. Add it to the history's ",
-                    BY,
+                    SERIES_KEYS,
                     "; or give the history ",
                     TIME,
                     ", which shows that each series has one row for each.",

@@ -17,12 +17,13 @@ from fastmetrics._cpu.lags import Lags, enlarge
 from fastmetrics._engine.batch import Batch, GroupIds
 from fastmetrics._engine.state import Plan, State
 from fastmetrics._engine.stream import BatchStream
-from fastmetrics._errors import BY, InputError
+from fastmetrics._errors import InputError
 from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.index import GroupIndex, GroupNumbering
 from fastmetrics._groups.times import Times, to_times
 from fastmetrics._history.cutoffs import Cutoffs
 from fastmetrics._history.ordering import Slice, by_series, by_series_and_time
+from fastmetrics._history.scales import SERIES_KEYS
 from fastmetrics._history.segments import Segments
 from fastmetrics._history.steps import ROWS, Clock, Step
 from fastmetrics._io.columns import setting
@@ -169,7 +170,7 @@ class _NaiveForecaster:
         keys = "all the keys that tell them apart in" if self.index else "their labels as"
         return InputError(
             f"The time at {place()} is repeated. If there are several series, give {keys} ",
-            BY,
+            SERIES_KEYS,
             f". To take the rows as they come, give no times, and {setting('step', ROWS)}.",
         )
 

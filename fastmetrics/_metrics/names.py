@@ -71,7 +71,8 @@ def get_metric_names() -> list[str]:
 def example_metrics() -> Iterator[Metric]:
     """Yield metrics that between them need every kernel that any metric does, for the build."""
     for _, build, parameter in _ENTRIES.values():
-        yield from map(build, (parameter.example, *parameter.cases)) if parameter else [build()]
+        built = map(build, (parameter.example, *parameter.cases)) if parameter else [build()]
+        yield from (each for metric in built for each in (metric, metric.lean) if each)
 
 
 def lookup(spelling: str) -> Metric:

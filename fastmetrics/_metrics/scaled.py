@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from fastmetrics._engine.metric import Metric, Scale
+from fastmetrics._engine.metric import Metric, Scale, absolute_error, mean_of
 from fastmetrics._metrics.absolute import MAE
 from fastmetrics._metrics.names import register, register_family
 from fastmetrics._metrics.squared import RMSE
@@ -26,7 +26,9 @@ def _twice_scaled(total: Numbers, weight: Numbers, scale: Numbers) -> Numbers:
 
 
 register("sql", None, replace(WIS, finish=_twice_scaled, scale=Scale.ABSOLUTE))
-register("mase", None, replace(MAE, finish=_scaled, scale=Scale.ABSOLUTE))
+# A backtest has sums for every series, cutoff and group, so each of their fields counts.
+_LEAN_MASE = replace(mean_of(absolute_error), finish=_scaled, scale=Scale.ABSOLUTE)
+register("mase", None, replace(MAE, finish=_scaled, scale=Scale.ABSOLUTE, lean=_LEAN_MASE))
 register("rmsse", None, replace(RMSE, finish=_root_scaled, scale=Scale.SQUARED))
 
 
