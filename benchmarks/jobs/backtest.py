@@ -1,5 +1,6 @@
 """A rolling backtest from long Polars frames to a leaderboard, beside utilsforecast."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from utilsforecast import losses
 import fastmetrics as fm
 from benchmarks.timing import Contest
 
-_DAYS, _HORIZON, _CUTOFFS, _SEASON = 365, 14, 3, 7
+_HORIZON, _CUTOFFS, _SEASON = 14, 3, 7
 _MODELS = [f"model{number}" for number in range(5)]
 
 
-def frames(series: int, days: int = _DAYS) -> tuple[pl.DataFrame, pl.DataFrame]:
+def frames(series: int, days: int) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return daily series, and forecasts of their last weeks, as a cross-validation lists them."""
     random = np.random.default_rng(0)
     names = pl.Series([f"item_{number:05}" for number in range(series)])
@@ -48,16 +49,17 @@ def means_by_utilsforecast(full: pl.DataFrame, cv: pl.DataFrame) -> Any:
     return losses.mase(cv, _MODELS, _SEASON, full).select(_MODELS).mean()
 
 
+def _race(contest: Contest, what: str, full: pl.DataFrame, cv: pl.DataFrame) -> None:
+    ours, theirs = partial(leaderboard, full, cv), partial(means_by_utilsforecast, full, cv)
+    np.testing.assert_allclose(ours().to_pandas()["value"], sorted(theirs().row(0)), rtol=1e-9)
+    work = f"MASE of 5 models at 3 cutoffs, to a leaderboard: {what}"
+    contest.as_fast(work, ours, "utilsforecast", theirs, 5)
+
+
 def report(contest: Contest, rows: int) -> None:
     series = min(max(30_000 * rows // 20_000_000, 20), 30_000)
-    full, cv = frames(series)
-
-    def ours() -> Any:
-        return leaderboard(full, cv)
-
-    def theirs() -> Any:
-        return means_by_utilsforecast(full, cv)
-
-    np.testing.assert_allclose(ours().to_pandas()["value"], sorted(theirs().row(0)), rtol=1e-9)
-    work = f"MASE of 5 models, {series:,} series of {_DAYS} days and 3 cutoffs, to a leaderboard"
-    contest.as_fast(work, ours, "utilsforecast", theirs, 5)
+    _race(contest, f"{series:,} named series of 365 days", *frames(series, 365))
+    # utilsforecast is at its quickest with integers for names, dates for times, and a short past.
+    narrow = pl.col("unique_id").str.slice(5).cast(pl.Int32), pl.col(pl.Datetime).cast(pl.Date)
+    full, cv = (frame.with_columns(*narrow) for frame in frames(series, 100))
+    _race(contest, f"{series:,} numbered series of 100 days", full, cv)

@@ -168,7 +168,7 @@ class State(NamedTuple):
         assert self.index
         index, ids = select_keys(self.index, range(count))
         finer = Finer(self._replace(buffers={}), ids)
-        return self.regroup(ids, index)._replace(finer=finer)
+        return self.regroup(ids, index)._replace(finer=finer, known_total=self.known_total)
 
     def _total_cells(self) -> Floats:
         """Return the cells of all groups together, as one group."""
@@ -285,12 +285,21 @@ def _merge_groups(target: State, state: State, ids: Integers, cut: slice) -> Non
         np.add.at(target.row_counts[:, column], ids[cut], state.row_counts[cut, column])
 
 
+def _merge_whole_groups(target: State, state: State, ids: Integers, cut: slice) -> None:
+    """Merge a cut of ascending ids, moving its ends back so that no two threads share a group."""
+    start, stop = (
+        int(ids.searchsorted(ids[k])) if k < len(ids) else k for k in (cut.start, cut.stop)
+    )
+    if start < stop:
+        _merge_groups(target, state, ids, slice(start, stop))
+
+
 def _merge_into(target: State, states: Sequence[State], new_ids: Sequence[Integers]) -> State:
     """Add each state's groups to those of a target at their new ids, changing its arrays."""
     buffers, crossed = dict(target.buffers), target.crossed
     for state, ids in zip(states, new_ids, strict=True):
-        if len(ids) > _FEW_GROUPS and (ids[1:] > ids[:-1]).all():  # no two threads share a group
-            task = partial(_merge_groups, target, state, ids)
+        if len(ids) > _FEW_GROUPS and (ids[1:] >= ids[:-1]).all():
+            task = partial(_merge_whole_groups, target, state, ids)
             threads.run_slices(task, len(ids), _FIELD_COST * state.cells.size)
         else:
             _merge_groups(target, state, ids, slice(None))

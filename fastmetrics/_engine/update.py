@@ -65,6 +65,8 @@ def _grouped_slices(
     longest = 0 if copies_values else _MOST_SLICE_ROWS
     if not copies_values and len(keys.names) == 1:
         size *= 2
+    elif not copies_values and 2 * total <= 3 * size:
+        size = max(size, total)  # a short second slice would not repay the merging of its groups
     while start < total:
         integer_range = None
         while not integer_range and min(longest, total - start) > size:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastmetrics._cpu.codes import SHORTEST_RUNS, WORDS, Codes, Words
 from fastmetrics._cpu.lags import ABSENT, enlarge, run_bounds
 from fastmetrics._cpu.program import merge_into
+from fastmetrics._cpu.tiles import take
 from fastmetrics._engine.batch import GroupIds
 from fastmetrics._engine.state import State
 from fastmetrics._groups.factorising import of_integers
@@ -169,7 +170,8 @@ class Segments:
         segments, rows = first_segments[owners] + ranks, self._order[first_cutoffs[owners] + ranks]
 
         every = GroupIndex.from_integers("segment", np.arange(self._segment_count, dtype=np.int64))
-        state = state.regroup(state.index.integers(), every)
+        if not np.array_equal(state.index.integers(), every.integers()):
+            state = state.regroup(state.index.integers(), every)
         later = segments[ranks > 0]  # merges go in order, so each takes in all before it
         merge_into(state.layout, state.flat_cells, later, state.flat_cells, later - 1)
 
@@ -182,7 +184,9 @@ class Segments:
             assert series
             index = _side_by_side(series, owners, index, rows)
         state = state._replace(
-            cells=state.cells[segments], row_counts=state.row_counts[segments], index=index
+            cells=take(state.cells, segments),
+            row_counts=take(state.row_counts, segments),
+            index=index,
         )
         values = self._times.values[rows]
         return state, Times(values, self._times.kind, values, np.zeros(len(rows), bool))
