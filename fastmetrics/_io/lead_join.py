@@ -42,7 +42,7 @@ class _Match(NamedTuple):
     side: Side
     values: ArrowTable
     truth_rows: Integers  # -1 for none
-    truth_keys: ArrowTable  # the keys of all the truth, as they were compared with this table's
+    truth_keys: ArrowTable  # the keys of all the truth
     spare_keys: ArrowTable  # those of its rows that have no truth
 
 
@@ -123,7 +123,7 @@ class LeadJoin:
         cells = [
             match.truth_rows * width + k + 1 for match, k in zip(matches, numbers, strict=True)
         ]
-        orders = threads.run_in_order(partial(np.argsort, each, kind="stable") for each in cells)
+        orders = threads.run_in_order(each.argsort for each in cells)
         is_predicted = np.zeros(len(truth_keys), bool)
         for position, match in enumerate(matches):
             orders[position] = orders[position][len(match.spare_keys) :]
@@ -155,7 +155,7 @@ class LeadJoin:
         on, time_format = self._inputs.on, self._inputs.reading.time_format
         firsts = truth[0], batches[0]
         pairs = [join_keys.pair_of_keys(key, firsts, side.title, time_format) for key in on]
-        sides = list(map(_all_keys, (truth, batches), zip(*pairs, strict=True)))
+        sides = written = list(map(_all_keys, (truth, batches), zip(*pairs, strict=True)))
 
         def match() -> Integers:
             if repeat := join_keys.find_repeat(sides[0]):
@@ -168,13 +168,13 @@ class LeadJoin:
             if time_keys:
                 is_spare = (rows := match()) < 0
         if is_spare.all():
-            raise no_match(side, *(locator(on, keys)(0) for keys in sides))
+            raise no_match(side, *(locator(on, keys)(0) for keys in written))
         parts = (
             pa.table({str(k): as_arrow(k, batch.numbers[k.original]) for k in side.names})
             for batch in batches
         )
         values = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
-        return _Match(side, values, rows, sides[0], sides[1].filter(is_spare))
+        return _Match(side, values, rows, written[0], written[1].filter(is_spare))
 
     def _refuse_repeats(
         self, match: _Match, cells: Integers, leads: Leads, lead_numbers: Integers

@@ -88,6 +88,8 @@ def _encode(
         [join_keys.as_arrow(name, (k.labels if is_label else k.numbers)[name]) for k in batches]
         for batches in tables
     ]
+    if any(pa.types.is_nested(parts[0].type) for parts in columns):
+        raise ValueError(f"To group by it, {name!r} must have one value for each prediction.")
     encoded = [_plain(parts).dictionary_encode() for parts in columns]
     stored = [pa.chunked_array([each.dictionary]) for each in encoded]
     is_written = is_label and any(name in batches[0].text_labels for batches in tables)

@@ -11,6 +11,7 @@ from fastmetrics._errors import invalid_parameter, place, require
 from fastmetrics._inputs.arrow_columns import pandas_labels
 from fastmetrics._io.columns import (
     Column,
+    Columns,
     IfPresent,
     InEitherTable,
     JoinedName,
@@ -232,13 +233,16 @@ class Inputs(NamedTuple):
 
     @property
     def possible_leads(self) -> list[str]:
-        """The columns to group by that are read from the predictions if the truth lacks them."""
-        of_truth = {key.truth for key in self.on}
+        """The columns that are read from the predictions if the truth lacks them.
+
+        They are those to group by; and a history's times, if that is the other name of a key.
+        """
+        of_truth, of_side = {k.truth for k in self.on}, Columns(k.predicted for k in self.on)
+        times = (k for k in self.wanted.labels if isinstance(k, IfPresent) and of_side.matching(k))
         return [
             name
-            for name in (self.wanted.keys if self.sides else ())
-            if isinstance(name, str)
-            and not (isinstance(name, JoinedName | IfPresent) or name in of_truth)
+            for name in dict.fromkeys((*self.wanted.keys, *times) if self.sides else ())
+            if isinstance(name, str) and not (isinstance(name, JoinedName) or name in of_truth)
         ]
 
     @property

@@ -200,6 +200,7 @@ def test_other_refusals():
         ({"on": {"date": None}}, "'on' parameter"),
         ({"on": ["target", {"date": "target"}]}, "named twice"),
         ({"on": {"y": "target"}}, "'y'/'target' is double in the truth and timestamp"),
+        ({"forecasts": FORECASTS.assign(lead=[[1]] * 180)}, "one value for each prediction"),
         ({"forecasts": FORECASTS[:0]}, "no rows in the predictions"),
         ({"truth": saved(TRUTH[:0].to_csv, "empty.csv")}, "has no rows"),
         ({"forecasts": FORECASTS.assign(p=FORECASTS.p.where(FORECASTS.lead != 2))}, "lead=2, col"),
@@ -257,3 +258,34 @@ def test_time_format(time_format, source, by):
     assert np.all(scored(*tables, {"date": "target"}, by, time_format=time_format)["mae"] == 0)
     with pytest.raises(ValueError, match=r"not certain|cannot be matched|No key of the truth"):
         scored(*tables, {"date": "target"}, by)
+
+
+@pytest.mark.filterwarnings("ignore:Scores are NaN where there are no rows")
+@pytest.mark.parametrize("by", [None, "lead"])
+@pytest.mark.parametrize("source", ["pandas", "csv", "dask"])
+def test_cutoffs_that_only_the_predictions_have(source, by):
+    def backtest(table, date):
+        table = table[table[date] > DAYS[15]]
+        return table.assign(cutoff=table[date] - pd.to_timedelta(7 * table.lead, "D"))
+
+    whole, forecasts = backtest(WHOLE, "date"), backtest(FORECASTS, "target")
+    history = fm.History.from_table(TRUTH, "y", by="place", time="date", cutoffs=forecasts)
+    options = {"by": by, "history": history, "nan_policy": "omit"}
+    truth, forecasts = SOURCES[source](TRUTH, "t"), SOURCES[source](forecasts, "p")
+    got = fm.evaluate_table(truth, "y", "p", "mase", predictions=forecasts, on=ON, **options)
+    expected = fm.evaluate_table(whole, "y", "p", "mase", **options)
+    assert (got.overall.n, got.overall.n_omitted) == (84, 32)
+    assert got.overall["mase"] == pytest.approx(expected.overall["mase"])
+    np.testing.assert_allclose(np.ravel(got["mase"])[:3], expected["mase"])
+    models = {"predictions": {"a": forecasts, "b": forecasts}, "on": ON}
+    comparison = fm.compare_table(truth, "y", "p", "mase", **models, **options)
+    assert comparison["b"]["mase"].value == pytest.approx(expected.overall["mase"])
+
+
+@pytest.mark.parametrize("source", ["pandas", "dask"])
+def test_a_leak_is_seen_under_the_other_name_of_a_key(source):
+    past = TRUTH.rename(columns={"date": "target"})
+    history = fm.History.from_table(past, "y", by="place", time="target")
+    truth, forecasts = SOURCES[source](TRUTH, "t"), SOURCES[source](FORECASTS.query("lead == 1"), "p")
+    with pytest.raises(ValueError, match="would leak"):
+        fm.evaluate_table(truth, "y", "p", "mase", predictions=forecasts, on=ON, history=history)

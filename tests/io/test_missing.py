@@ -177,6 +177,8 @@ def test_refusals():
         fm.evaluate_table(text_file("y,p\n1,2\n3,-999\n"), "y", "p", missing=-999)
     with pytest.raises(ValueError, match=r"row 1, column 'y'"):
         fm.evaluate_table(pd.DataFrame({"y": [1, -999], "p": 1}), "y", "p", missing=-999)
+    with pytest.raises(ValueError, match=r"If it means missing, use missing='M' \(--missing"):
+        fm.evaluate_table(text_file("y,p\n1,2\n3,M\n"), "y", "p")
     with pytest.raises(ValueError, match="'x'"):
         counts(pd.DataFrame({"y": [".", "x"], "p": 1}), ".")
     for missing in (True, [None], {"y": -999}, [[-999]]):

@@ -13,6 +13,7 @@ from fastmetrics._io.decoding import encoding_advice
 from fastmetrics._recognition import ArrowColumn
 
 _MARKS = {".": "point", ",": "comma"}
+_LONGEST_MARKER = 12  # characters; longer text is unlikely to mean missing
 _OTHER_MARK = {".": ",", ",": "."}
 _SEPARATORS = " '\u2019\u00a0\u202f\u2009"  # of thousands, beside the other mark
 
@@ -139,7 +140,9 @@ class NumberParser:
         """Return the error for a cell that is no number. It offers the other mark, if that fits."""
         message, other = f"{cell.place}: {quoted(cell.text)} is not a number", _OTHER_MARK[mark]
         if isinstance(_to_floats(pa.array([cell.text]), other), int):
-            return ValueError(f"{message}.")
+            is_word = len(cell.text) <= _LONGEST_MARKER and not any(map(str.isdigit, cell.text))
+            advice = f" If it means missing, use {setting('missing', cell.text)}."
+            return ValueError(f"{message}.{advice if is_word else ''}")
         message += f" with a decimal {_MARKS[mark]}"
         if self._proof:
             message += f", which {quoted(self._proof.text)} has at {self._proof.place}"
