@@ -260,7 +260,7 @@ def test_time_format(time_format, source, by):
         scored(*tables, {"date": "target"}, by)
 
 
-@pytest.mark.filterwarnings("ignore:Scores are NaN where there are no rows")
+@pytest.mark.filterwarnings("ignore:Scores are NaN where there are no rows", "ignore:mase is NaN")
 @pytest.mark.parametrize("by", [None, "lead"])
 @pytest.mark.parametrize("source", ["pandas", "csv", "dask"])
 def test_cutoffs_that_only_the_predictions_have(source, by):
@@ -286,6 +286,9 @@ def test_cutoffs_that_only_the_predictions_have(source, by):
 def test_a_leak_is_seen_under_the_other_name_of_a_key(source):
     past = TRUTH.rename(columns={"date": "target"})
     history = fm.History.from_table(past, "y", by="place", time="target")
-    truth, forecasts = SOURCES[source](TRUTH, "t"), SOURCES[source](FORECASTS.query("lead == 1"), "p")
+    truth, forecasts = (
+        SOURCES[source](TRUTH, "t"),
+        SOURCES[source](FORECASTS.query("lead == 1"), "p"),
+    )
     with pytest.raises(ValueError, match="would leak"):
         fm.evaluate_table(truth, "y", "p", "mase", predictions=forecasts, on=ON, history=history)
