@@ -65,22 +65,23 @@ class PlaceKeys(Keys):
     def __init__(self, grid: Grid, terms: Terms, label: Callable[[Integers], GroupIndex]) -> None:
         self.names, self._label = label(np.zeros(1, np.int64)).names, label
         # For each axis, outermost first: its terms, and the rows from one place to the next.
-        self._axes = [
+        axes = [
             (terms[axis], grid.size(grid.order[position + 1 :]))
             for position, axis in enumerate(grid.order)
-            if axis in terms and grid.shape[axis] > 1
-        ] or [(np.zeros(1, np.int64), grid.size(grid.order))]
-        inner, step = self._axes[-1]
-        self._period = step * len(inner)  # the rows after which the innermost axis starts again
-        self._changes = step * np.append(0, np.flatnonzero(inner[1:] != inner[:-1]) + 1)
-        self._constant = sum(
-            terms[axis].item() for axis in grid.order if axis in terms and grid.shape[axis] == 1
-        )
+            if axis in terms
+        ]
+        axes.sort(key=lambda axis: len(axis[0]) > 1)  # one with a single place ends no run
+        if not axes or len(axes[-1][0]) == 1:
+            axes.append((np.zeros(1, np.int64), grid.size(grid.order)))
+        *self._outer, (inner, step) = axes
+        # A round is one pass along the innermost axis. These are its runs of one code.
+        firsts = np.append(0, np.flatnonzero(inner[1:] != inner[:-1]) + 1)
+        self._period, self._starts, self._terms = step * len(inner), step * firsts, inner[firsts]
 
     @property
     def has_short_runs(self) -> bool:
         """Whether the code changes so often that the rows must be sorted."""
-        return SHORTEST_RUNS * len(self._changes) > self._period
+        return SHORTEST_RUNS * len(self._starts) > self._period
 
     def cheap_integer_range(self, span: range) -> IntegerRange | None:
         return None
@@ -88,26 +89,23 @@ class PlaceKeys(Keys):
     def expected_groups(self, span: range) -> int:
         return 0
 
-    def _run_starts(self, span: range) -> Integers:
-        """Return the rows of a span at which the code may change, with the first."""
-        first, end = span.start // self._period, -(-span.stop // self._period)
-        rounds = self._period * np.arange(first, end, dtype=np.int64)
-        starts = np.add.outer(rounds, self._changes).ravel()
-        starts = starts[
-            starts.searchsorted(span.start, "right") - 1 : starts.searchsorted(span.stop)
-        ]
-        starts[0] = span.start
-        return np.asarray(starts)
-
     def encode(
         self, span: range, integer_range: IntegerRange | None = None
     ) -> tuple[Codes, GroupIndex]:
-        starts = self._run_starts(span)
-        of_runs = np.full(len(starts), self._constant, np.int64)
-        for terms, step in self._axes:
-            of_runs += terms[starts // step % len(terms)]
-        ids, occurring = of_integers(of_runs)
-        codes = Codes(ids.per_row(), ids.size, edges=np.append(starts, span.stop) - span.start)
-        if self.has_short_runs:
-            codes = Codes(codes.per_row(), codes.size)
+        first, end = span.start // self._period, -(-span.stop // self._period)
+        rounds = self._period * np.arange(first, end, dtype=np.int64)
+        of_rounds = np.zeros_like(rounds)
+        for terms, step in self._outer:
+            of_rounds += terms[rounds // step % len(terms)]
+        # The span may begin and end within a round.
+        skipped = self._starts.searchsorted(span.start - rounds[0], "right") - 1
+        unreached = len(self._starts) - self._starts.searchsorted(span.stop - rounds[-1])
+        runs = slice(skipped, len(rounds) * len(self._starts) - unreached)
+        codes, occurring = of_integers(np.add.outer(of_rounds, self._terms).ravel()[runs])
+        codes = Codes(codes.per_row(), codes.size)
+        if len(codes.values) < len(span):
+            starts = np.add.outer(rounds - span.start, self._starts).ravel()[runs].clip(0)
+            codes = codes._replace(edges=np.append(starts, len(span)))
+            if self.has_short_runs:
+                codes = Codes(codes.per_row(), codes.size)
         return codes, self._label(occurring.astype(np.int64))

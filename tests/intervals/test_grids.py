@@ -197,3 +197,12 @@ def test_too_many_cells_still_get_a_pooled_interval_along_time():
     few, many = (fm.compare(0 * p, {"a": p, "b": 2 * p}, "mae", axis=0) for p in (few, many))
     assert vars(many["b"]["mae"]) == pytest.approx(vars(few["b"]["mae"]))
     assert "too many" in many.group(0)["b"]["mae"].note
+
+
+@pytest.mark.parametrize("shape", [(70, 1, 5003, 3), (70, 3, 5003, 1), (1, 70, 5003, 3)])
+def test_a_grid_that_is_read_in_several_slices(shape):
+    errors = np.random.default_rng(0).random(shape, np.float32)
+    axis = (shape.index(70), 2)
+    found = fm.compare(0 * errors, {"a": errors}, "medae", axis=axis)
+    np.testing.assert_allclose(values(found, "a", "medae"), np.median(errors, axis).ravel(), 1e-6)
+    assert found.group(found.groups[-1]).n == 70 * 5003
