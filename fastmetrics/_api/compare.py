@@ -133,6 +133,11 @@ def compare(
         raise invalid_parameter("models", "compare", expected, models)
     query = for_predictions(query, *map(form_of, models.values()))
     if axes.are_given:
+        if query.scaled or history is not None:
+            raise ValueError(
+                "With axis or dim, compare takes no scaled errors and no history. Use evaluate "
+                "for each model; or put the series in one column, and name them with by."
+            )
         with guard.importing():
             from fastmetrics._api.grid_comparison import compare_grids
         return compare_grids(query, y_true, models, sample_weight, cluster, by, options)

@@ -21,11 +21,6 @@ def compare_grids(
     options: Resampling | None,
 ) -> Comparison:
     """Compare models in each cell and over all cells, resampling the first reduced axis."""
-    if query.scaled:
-        raise ValueError(
-            f"With axis or dim, compare takes no scaled error such as {query.scaled[0]}. Use "
-            "evaluate for each model; or put the series in one column, and name them with by."
-        )
     given = GridModels(query.validator, y_true, models, weight, cluster, by)
     along = given.grid.name_of(given.grid.reduced[0])
     options = options and options._replace(along=along)
