@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmetrics._engine.finish import Caveat
 from fastmetrics._engine.metric import Scale
-from fastmetrics._engine.state import State
+from fastmetrics._engine.state import SCORED, State
 from fastmetrics._errors import BY, OMIT, TIME, InputError, Option
 from fastmetrics._groups.index import GroupIndex
 from fastmetrics._groups.selecting import select_keys
@@ -86,13 +86,17 @@ class Scales:
         scales = self.values[:, series]
         unusable = ~(scales[0] > 0) | (series < 0)[:, None]
         scales[:, unusable] = np.nan
+        # A truth with no prediction is omitted, and has no cutoff: no history is lacking for it.
+        unusable[(series < 0) & (state.row_counts[:, SCORED] == 0)] = False
         if not unusable.any():
             return series, scales, []
         group, output = np.argwhere(unusable)[0].tolist()
         named = state.index
         if named and self.kept_keys is not None:  # count and name the series, and not the groups
             named, ids = select_keys(named, self._key_positions(named))
-            group, unusable = int(ids[group]), unusable[np.unique(ids, return_index=True)[1]]
+            of_series = np.zeros((len(named), state.outputs), bool)
+            np.logical_or.at(of_series, ids, unusable)
+            group, unusable = int(ids[group]), of_series
         first = [repr(named.label(group))] if named else []
         first += [f"output {output}"] if state.outputs > 1 else []
         why = "is absent, " if series.min() < 0 else ""

@@ -125,8 +125,8 @@ def test_regrouping_with_a_history():
     with pytest.raises(ValueError, match="would leak into its own scale"):
         total.result(by="shop", history=history("2024-01-30"))
     for keys in ("size", []):
-        with pytest.raises(ValueError, match="Group it by the history's keys"):
-            total.result(by=keys, history=past)
+        pooled = total.result(by=keys, history=past).overall
+        assert pooled["mase"] == pytest.approx(report.overall["mase"])
 
 
 def test_tables_of_every_kind_mix_with_arrays_and_saved_states(tmp_path):

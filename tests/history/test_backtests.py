@@ -121,6 +121,36 @@ def test_a_series_with_no_scale_is_left_out_of_every_mean_and_counted_once():
     assert_allclose(report["mase"], [plainly(part)[0] for _, part in others])
 
 
+def test_a_joined_table_of_predictions_may_hold_the_cutoffs():
+    options = {"predictions": CV.drop(columns="y"), "on": ["unique_id", "ds"], "history": HISTORY}
+    report = fm.evaluate_table(FULL, "y", "a", METRICS, nan_policy="omit", **options)
+    check(report, CV, [])
+
+
+def test_each_output_has_its_own_scales():
+    full, cv = FULL.assign(z=2 * FULL["y"]), CV.assign(z=CV["y"], az=CV["a"])
+    history = fm.History.from_table(
+        full, ["y", "z"], by="unique_id", time="ds", season=2, cutoffs=cv
+    )
+    options = {"by": "kind", "history": history, "multioutput": "raw_values"}
+    report = fm.evaluate_table(cv, ["z", "y"], ["az", "a"], "mase", **options)
+    wanted = [plainly(part)[0] for _, part in CV.groupby("kind")]
+    assert_allclose(report["mase"], np.outer(wanted, [0.5, 1]))
+
+
+def test_a_group_is_nan_if_it_has_no_rows_or_a_series_that_overflows():
+    options = {"by": "kind", "history": HISTORY, "nan_policy": "omit"}
+    for rows, value, warning in (
+        (CV["kind"] == 1, np.nan, "no rows"),
+        (CV["unique_id"] == "s1", 1e308, "too large"),
+    ):
+        with pytest.warns(RuntimeWarning, match=warning):
+            report = fm.evaluate_table(
+                CV.assign(a=CV["a"].mask(rows, value)), "y", "a", "mase", **options
+            )
+        assert_allclose(report["mase"], [plainly(CV[CV["kind"] == 0])[0], np.nan])
+
+
 def test_a_comparison_has_the_same_pooled_intervals_by_any_grouping():
     def compared(rows=CV, metrics=METRICS, **options):
         return fm.compare_table(rows, "y", ["a", "b"], metrics, history=HISTORY, **options)
