@@ -65,7 +65,8 @@ def draw(
     has_guide = len(entries) > 1 and math.isfinite(baseline.score.value)
     if has_guide:
         notes = [*notes, f"The dashed score is that of the baseline, {shortened(baseline.name)}."]
-    if has_intervals and any(math.isnan(entry.score.low) for entry in shown):
+    dots = [entry.score for entry in shown if math.isfinite(entry.score.value)]
+    if has_intervals and any(math.isnan(dot.low) for dot in dots):
         notes = [*notes, "A hollow dot has no interval."]
     figure = new_figure(width, 1.1 + 0.27 * len(shown) + 0.16 * len(notes))
     panels = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0]
