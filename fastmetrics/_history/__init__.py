@@ -1,1 +1,1 @@
-"""The past of many series, reduced to the scales that mase, rmsse and msis divide by."""
+"""The past of many series, reduced to the scales that mase, rmsse, msis and sql divide by."""
