@@ -94,7 +94,7 @@ class Scales:
         named = state.index
         if named and self.kept_keys is not None:  # count and name the series, and not the groups
             named, ids = select_keys(named, self._key_positions(named))
-            of_series = np.zeros((len(named), state.outputs), bool)
+            of_series = np.zeros((int(ids.max()) + 1, state.outputs), np.bool_)
             np.logical_or.at(of_series, ids, unusable)
             group, unusable = int(ids[group]), of_series
         first = [repr(named.label(group))] if named else []
