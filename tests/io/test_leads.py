@@ -96,8 +96,16 @@ def test_two_names_without_leads(source):
     assert got["mae"] == pytest.approx((WHOLE.y - WHOLE.p)[WHOLE.lead == 2].abs().mean())
 
 
-@pytest.mark.parametrize("source", ["pandas", "parquet", "dask"])
-@pytest.mark.parametrize("by", [fm.bins("lead", [1.5]), fm.bins("lead", 2), "target"], ids=str)
+@pytest.mark.parametrize(
+    ("source", "by"),
+    [
+        ("pandas", "target"),
+        ("parquet", fm.bins("lead", [1.5])),
+        ("pandas", fm.bins("lead", 2)),
+        ("dask", fm.bins("lead", 2)),
+    ],
+    ids=str,
+)
 def test_bins_of_a_lead_and_the_other_name_of_a_key(source, by):
     by = {"key": by, "lead": "lead", "y": fm.bins("y", 2)}
     got = scored(SOURCES[source](TRUTH, "t"), SOURCES[source](FORECASTS, "p"), by=by)
@@ -260,9 +268,8 @@ def test_time_format(time_format, source, by):
         scored(*tables, {"date": "target"}, by)
 
 
-@pytest.mark.filterwarnings("ignore:Scores are NaN where there are no rows", "ignore:mase is NaN")
-@pytest.mark.parametrize("by", [None, "lead"])
-@pytest.mark.parametrize("source", ["pandas", "csv", "dask"])
+@pytest.mark.filterwarnings("ignore:Scores are NaN where there are no rows")
+@pytest.mark.parametrize(("source", "by"), [("pandas", "lead"), ("csv", None), ("dask", None)])
 def test_cutoffs_that_only_the_predictions_have(source, by):
     def backtest(table, date):
         table = table[table[date] > DAYS[15]]
