@@ -25,9 +25,9 @@ _FILES = 10
 Random = np.random.Generator
 
 
-def _table(rows: int, continuous: bool = False) -> pa.Table:
+def _table(rows: int, continuous: bool = False, seed: int = 0) -> pa.Table:
     """Ten features of ten labels each, with three slices whose errors are larger."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     features = {name: random.integers(10, size=rows) for name in _FEATURES}
     y, errors = random.normal(size=(2, rows))
     for where, factor in _PLANTED:
@@ -80,18 +80,21 @@ def _beside_sliceline(table: pa.Table) -> None:
     row(f"the same, {len(table):,} rows", milliseconds(ours), *beside)
 
 
-def _growth(table: pa.Table, kind: str) -> None:
-    """Search one Parquet file, and then ten like it, each time in a new process."""
+def _growth(rows: int, continuous: bool) -> None:
+    """Search one Parquet file, and then ten, each time in a new process.
+
+    Each file has rows of its own. In copies of one, its noise would be beyond chance.
+    """
     work = f"fm.find_slices(path, 'y', 'p', {_FEATURES})"
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.parquet") for number in range(_FILES)]
-        for path in paths:
-            parquet.write_table(table, path)
+        for seed, path in enumerate(paths):
+            parquet.write_table(_table(rows, continuous, seed), path)
         (short, small), (long, large) = (
             in_new_process("import pyarrow.parquet", work, path) for path in (paths[0], folder)
         )
     row(
-        f"{_FILES * len(table):,} rows of Parquet, with {kind}",
+        f"{_FILES * rows:,} rows of Parquet, with {'numbers to bin' if continuous else 'labels'}",
         f"{milliseconds(long)}, in {large:.0f} MiB",
         f"a tenth of them: {milliseconds(short)}, in {small:.0f} MiB",
         at_most(long / short, 12, "x the time"),
@@ -166,8 +169,8 @@ def report(rows: int, rounds: int, turn: float, trials: int) -> None:
     table = _table(rows // 2)
     _beside_duckdb(Contest(rounds, turn), table)
     _beside_sliceline(table[: max(len(table) // _SLICELINE_SHARE, 1000)])
-    _growth(table, "labels")
-    _growth(_table(rows // 2, continuous=True), "numbers to bin")
+    _growth(rows // 2, continuous=False)
+    _growth(rows // 2, continuous=True)
     heading("Slices of noise", f"errors ({trials:,} trials)", "searches that list any slice")
     for kind in NOISES:
         row(kind, at_most(100 * false_share(kind, trials), 10, "%"))
