@@ -26,7 +26,16 @@ PARAMETERS = {
     "tweedie": [-1, 0, 1, 1.3, 1.5, 1.8, 2, 3],
     "d2_tweedie": [-1, 0, 1, 1.3, 1.5, 1.8, 2, 3],
 }
-OF_QUANTILES = ["wql", "coverage@0.8", "width@0.8", "winkler@0.8", "msis@0.8", "pinball@0.9"]
+OF_QUANTILES = [
+    "wql",
+    "wis",
+    "sql",
+    "coverage@0.8",
+    "width@0.8",
+    "winkler@0.8",
+    "msis@0.8",
+    "pinball@0.9",
+]
 OF_ENSEMBLES = ["crps", "crps_fair", "spread", "mase", "rmsse"]
 APART = {*PARAMETERS, *(name.partition("@")[0] for name in OF_QUANTILES + OF_ENSEMBLES)}
 METRICS = [
