@@ -90,6 +90,7 @@ def grids(y, p, w):
             y, p, metrics, axis=axis, sample_weight=w if w is None else w[:20][None, :, None]
         )
     fm.evaluate(y, p, METRICS, by=np.arange(len(y)) % 3)
+    fm.compare(y, {"old": p, "new": p + 1}, ["rmse", "r2", "medae"], axis=(1, 0))
     holed = da.from_array(np.where(y < 3, np.nan, y), (-1, 7, -1))
     fm.evaluate(holed, p, "rmse", axis=0, nan_policy="omit")
 
@@ -102,6 +103,10 @@ def forecasts(y, p, w):
             y, fm.Quantiles(members, np.arange(1, 10) / 10), OF_QUANTILES + METRICS, **options
         )
         fm.evaluate(y, fm.Ensemble(members[:, :5].copy()), OF_ENSEMBLES, **options)
+    table = pa.table({"y": y, "p": p, "id": rows % 5, "ds": rows // 5, "cutoff": rows * 0 + 900})
+    history = fm.History.from_table(table, "y", by="id", time="ds", cutoffs=table)
+    models = {"old": "p", "new": "p"}
+    fm.compare_table(table[5000:], "y", models, "mase", by="id", history=history).leaderboard()
     fm.compare(y, {"few": fm.Ensemble(members[:, :3]), "all": fm.Ensemble(members)})
 
 

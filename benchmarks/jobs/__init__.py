@@ -1,10 +1,30 @@
 """Whole jobs, from a user's data to a table of scores, beside the obvious other way to do each."""
 
-from benchmarks.jobs import bins, intervals, keys, maps, short_batches, small_files, windows
+from benchmarks.jobs import (
+    backtest,
+    bins,
+    intervals,
+    keys,
+    maps,
+    scorecard,
+    short_batches,
+    small_files,
+    windows,
+)
 from benchmarks.timing import Contest, heading
 
 
 def report(rows: int, rounds: int, turn: float) -> None:
     heading("Whole jobs", "job (ms)", "fastmetrics", "beside", "measured")
-    for jobs in (keys, small_files, maps, bins, windows, short_batches, intervals):
+    for jobs in (
+        keys,
+        small_files,
+        maps,
+        bins,
+        windows,
+        backtest,
+        scorecard,
+        short_batches,
+        intervals,
+    ):
         jobs.report(Contest(rounds, turn), rows)

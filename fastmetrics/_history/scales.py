@@ -189,7 +189,7 @@ class Scales:
 
     def _key_positions(self, groups: GroupIndex | None) -> list[int]:
         """Find the history's keys among those of a call. Raises ValueError if that is in doubt."""
-        names, types = (groups.names, groups.types) if groups else ((), ())
+        types = groups.types if groups else ()
         matches = self._matches(groups)
         if not all(len(positions) == 1 for positions in matches):
             theirs = ", ".join(map(repr, self._call_names(groups)[: self.kept_keys]))
@@ -201,7 +201,7 @@ class Scales:
                 ". Group it by the history's keys, under the same names.",
             )
         chosen = [position for (position,) in matches]
-        for position, key in enumerate([self.call.key] if self.call.key else names):
+        for position, key in enumerate(self._call_names(groups)):
             is_other = position not in chosen and types[position].kind not in _OF_TIME
             if is_other and Columns(self.unchecked_columns).matching(key):
                 raise InputError(

@@ -85,7 +85,10 @@ ZONED = {
     "nanoseconds": lambda times: times.as_unit("ns") + pd.Timedelta(1),
     "timestamps": lambda times: list(times.as_unit("ns") + pd.Timedelta(1)),
     "objects": lambda times: [None if t is pd.NaT else t.to_pydatetime() for t in times],
-    "dateutil": lambda times: times.tz_convert(dateutil.tz.gettz("America/New_York")),
+    "dateutil": lambda times: [
+        None if t is pd.NaT else t.to_pydatetime().astimezone(dateutil.tz.gettz(NEW_YORK.key))
+        for t in times
+    ],
     "categorical": pd.Categorical,
     "polars": pl.Series,
     "arrow": lambda times: pa.chunked_array([pa.array(times[:9]), pa.array(times[9:])]),
