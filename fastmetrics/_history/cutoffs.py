@@ -1,6 +1,7 @@
 """The ``cutoffs`` of a history: reading them, and comparing them with the history's times."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from fastmetrics._groups.keys import Keys, declared_orders
 from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._groups.selecting import codes_of
 from fastmetrics._groups.texts import unpack
-from fastmetrics._groups.times import Times, to_times
+from fastmetrics._groups.times import TIMES, Times, to_times
 from fastmetrics._io.columns import AbsentColumnError, IfPresent, Wanted, locate
 from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._recognition import is_array_like, is_instance
@@ -23,6 +24,12 @@ from fastmetrics._sources.tables import open_reader
 CUTOFF = "cutoff"
 
 _EXACT_IN_FLOAT32 = 2**24
+
+# The text of periods, as pandas and people write them. Each is read as one day of its period.
+_MONTH_OR_QUARTER = re.compile(
+    r"\d{4}(\W\d\d?|\W?Q[1-4]|\W?[a-z]{3,})|(\d\d?\W|[a-z]{3,}\W*)\d{4}", re.IGNORECASE
+)
+_WEEK = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d|\d{4}-?W\d\d")
 
 
 class CutoffColumn(NamedTuple):
@@ -66,12 +73,37 @@ class Cutoffs(NamedTuple):
                 "they cannot be compared. Convert one to the type of the other."
             )
         values = times.values
+        if like.kind == TIMES:
+            _refuse_periods_against_days(labels, values, like)
         if like.values.dtype.kind == values.dtype.kind == "f":
             values = _in_precision_of(like.values, values)
         elif ((rounded := rounded_down(values, like.values.dtype)) == values).all():
             values = rounded
         values = values[codes]
         return Times(values, times.kind, values, np.zeros(len(values), bool))
+
+
+def _refuse_periods_against_days(labels: list[Any], cutoffs: NDArray[Any], like: Times) -> None:
+    """Raise ValueError if a cutoff is a period, and a history's times lie within such periods.
+
+    A month is read as its first day, so it would leave out its own row if that is dated later.
+    """
+    for pattern in (_MONTH_OR_QUARTER, _WEEK):
+        places = (k for k, v in enumerate(labels) if isinstance(v, str) and pattern.fullmatch(v))
+        if (first := next(places, None)) is None:
+            continue
+        times = like.values if like.missing is None else like.values[~like.missing]
+        if pattern is _WEEK:
+            within = (times - cutoffs[first]) % np.timedelta64(7, "D") > np.timedelta64(0, "D")
+        else:
+            within = times != times.astype("M8[M]")
+        if within.any():
+            raise ValueError(
+                f"The cutoff {labels[first]!r} is a whole period, and the history has times within "
+                f"such periods, as {like.shown(times[within.argmax()])} is, so it is not clear "
+                "which rows a forecast could see. Give each cutoff as the last time that it could "
+                "see, or make the history's times periods too."
+            )
 
 
 def _as_categories(labels: list[Any], like: Times, column: Any) -> Times:

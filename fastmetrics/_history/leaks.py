@@ -12,7 +12,7 @@ from fastmetrics._distributed.dask import computed
 from fastmetrics._engine.batch import Batch
 from fastmetrics._engine.state import SCORED, State
 from fastmetrics._engine.validation import Arguments, Validator
-from fastmetrics._errors import place
+from fastmetrics._errors import InputError, Option, place
 from fastmetrics._groups.dates import DateReader
 from fastmetrics._groups.edges import Edges
 from fastmetrics._groups.factorising import object_array
@@ -187,9 +187,11 @@ def _refuse(
                 "give those, or leave out such rows."
             )
         named = f" of the series {scales.index.label(int(of_rows[row]))!r}" if scales.index else ""
-        raise ValueError(
+        raise InputError(
             f"The history{named} runs to {ends.shown(ends.values[of_rows[row]])}, and "
             f"{name} is {times.shown(times.values[row])} at {where(row)}, so what is "
-            "scored would leak into its own scale. Cut the history before the first forecast; or "
-            f"to score the past on purpose, leave {name} out of what is scored."
+            "scored would leak into its own scale. Cut the history before the first forecast, or "
+            "for a rolling backtest give it ",
+            Option("`cutoffs`", "--cutoff"),
+            f". To score the past on purpose, leave {name} out of what is scored.",
         )

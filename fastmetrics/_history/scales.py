@@ -11,7 +11,7 @@ from fastmetrics._engine.metric import Scale
 from fastmetrics._engine.state import SCORED, State
 from fastmetrics._errors import BY, OMIT, TIME, InputError, Option
 from fastmetrics._groups.index import GroupIndex
-from fastmetrics._groups.selecting import select_keys
+from fastmetrics._groups.selecting import codes_of, select_keys
 from fastmetrics._groups.times import Times
 from fastmetrics._inputs import dimensions
 from fastmetrics._inputs.arguments import DEFAULT_KEY
@@ -23,6 +23,7 @@ from fastmetrics._views.chunk import KeptAxes
 SERIES_KEYS = Option("`by`", "--series")  # the history's own
 
 _OF_TIME = ("date", "naive", "aware")  # kinds of label
+_NAME_THE_KEY = ' To give the history\'s key a name, make it with by={"NAME": labels}.'
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Scales:
             return np.zeros(1, np.int64), np.ones((len(Scale), 1, state.outputs)), []
         self._check_outputs(state)
         series = self.series_of(state.index)
+        self._check_stand_in(state.index, series)
         if state.index and self.index and (series.max() < 0 or (series.min() < 0 and not omit)):
             keys = self._key_positions(state.index)
             absent, _ = state.index.take(np.flatnonzero(series < 0)).select(keys)
@@ -199,6 +201,7 @@ class Scales:
                 "and this call ",
                 *grouping,
                 ". Group it by the history's keys, under the same names.",
+                _NAME_THE_KEY if self._has_bare_key else "",
             )
         chosen = [position for (position,) in matches]
         for position, key in enumerate(self._call_names(groups)):
@@ -213,6 +216,20 @@ class Scales:
                     ", which shows that each series has one row for each.",
                 )
         return chosen
+
+    def _check_stand_in(self, groups: GroupIndex | None, series: Integers) -> None:
+        """Raise ValueError if the key that a backtest's bare key was taken for may be another.
+
+        Its call may be grouped in any way, and horizons such as 1 to 7 would pass for some series.
+        """
+        if self.index and self.has_cutoffs and self._has_bare_key and self.kept_keys is not None:
+            owners = codes_of(self.index, 0)
+            if len(np.unique(owners[series[series >= 0]])) < len(np.unique(owners)):
+                key = self._call_names(groups)[self._key_positions(groups)[0]]
+                raise ValueError(
+                    f"The history's key has no name, and {key!r} lacks some of its labels, so may "
+                    f"not be what names the series.{_NAME_THE_KEY}"
+                )
 
     def _check_outputs(self, state: State) -> None:
         """Raise ValueError unless the scored rows have the history's outputs and unit."""

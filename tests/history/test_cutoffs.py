@@ -92,6 +92,17 @@ def test_times_and_cutoffs_may_differ_in_type(times, cutoffs):
     assert_allclose(scales_at(history, cutoff=cutoffs)[:, 0], [1.5, 3.75])
 
 
+@pytest.mark.parametrize("period", ["M", "Q", "W"])
+def test_a_period_is_no_cutoff_for_times_within_it(period):
+    periods = pd.period_range("2026-01-01", periods=6, freq=period)
+    cutoffs = {"cutoff": periods[[2, 4]]}
+    for times in (periods, periods.start_time):
+        history = fm.History(Y, time=times, cutoffs=cutoffs)
+        assert_allclose(scales_at(history, **cutoffs)[:, 0], [1.5, 3.75])
+    with pytest.raises(ValueError, match="is a whole period, and the history has times within"):
+        fm.History(Y, time=periods.end_time.normalize(), cutoffs=cutoffs)
+
+
 def test_a_cutoff_beyond_the_range_of_the_times_unit_has_all_the_rows():
     cutoffs = {"cutoff": [datetime.date(9999, 1, 1)]}
     history = fm.History(Y, time=DAYS.as_unit("ns"), cutoffs=cutoffs)
@@ -138,6 +149,16 @@ def test_arrays_name_the_series_by_their_series_or_as_a_bare_key():
         assert report.overall["mase"] == mase(history, by="id") == pytest.approx(MASE)
 
 
+def test_a_horizon_is_not_taken_for_a_bare_key_of_the_series():
+    rows, ids = CV.assign(horizon=7), FULL["id"].to_numpy()
+    bare, named = (
+        fm.History(FULL["y"], by=by, time=FULL["ds"], cutoffs=CV) for by in (ids, {"id": ids})
+    )
+    with pytest.raises(ValueError, match="key has no name, and 'horizon' lacks some of its labels"):
+        mase(bare, rows, by="horizon")
+    assert mase(named, rows, by="horizon") == pytest.approx(MASE)
+
+
 @pytest.mark.parametrize("as_text", [False, True])
 def test_a_scored_row_must_come_after_its_cutoff(as_text):
     rows = CV.assign(cutoff=DAYS[[2, 4, 4, 4]])
@@ -173,6 +194,10 @@ def test_cutoffs_that_say_nothing_clear_are_refused(cutoffs, message):
 
 
 def test_other_refusals(monkeypatch):
+    with pytest.raises(ValueError, match="for a rolling backtest give it `cutoffs`"):
+        mase(history_of(None))
+    with pytest.raises(ValueError, match="To give the history's key a name"):
+        mase(fm.History(FULL["y"], by=FULL["id"].to_numpy(), time=FULL["ds"], cutoffs=CV))
     with pytest.raises(ValueError, match="Cutoffs need the history's `time`"):
         fm.History(Y, cutoffs={"cutoff": [3]})
     with pytest.raises(ValueError, match="also the column of its cutoffs"):
