@@ -29,7 +29,11 @@ from fastmetrics._io.columns import Name
 from fastmetrics._jit import guard
 from fastmetrics._recognition import is_instance
 from fastmetrics._sources.models import open_models
-from fastmetrics._sources.roles import Roles, column_names, key_names, to_prediction
+from fastmetrics._sources.roles import (
+    column_names,
+    key_names,
+    roles_of_models,
+)
 from fastmetrics._sources.tables import open_locally
 
 if TYPE_CHECKING:
@@ -199,15 +203,10 @@ def compare_table(
     query = for_one_output(to_query(function, metrics, nan_policy=nan_policy))
     clusters = key_names(function, "cluster", cluster)
     options = to_resampling(function, confidence, seed, block, clusters or None)
-    named = _columns_by_model(function, models, predictions)
+    named = columns_by_model(function, models, predictions)
     query = for_predictions(query, *map(form_of, named.values()))
-    roles = Roles(
-        column_names(function, "y_true", y_true, several=False),
-        tuple(to_prediction(function, "models", each, several=False) for each in named.values()),
-        column_names(function, "sample_weight", sample_weight, several=False, optional=True),
-        key_names(function, "by", by),
-        clusters,
-    )
+    keys = key_names(function, "by", by)
+    roles = roles_of_models(function, y_true, named.values(), sample_weight, keys, clusters)
     reading = to_reading(
         function, progress, filesystem, delimiter, decimal, encoding, time_format, missing
     )
@@ -220,7 +219,7 @@ def compare_table(
         )
 
 
-def _columns_by_model(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:
+def columns_by_model(function: str, models: Any, predictions: Any) -> Mapping[Any, Any]:
     """Map each model's name to its columns, in the order of any tables of predictions."""
     if not (isinstance(models, Mapping) and models):
         listed = (

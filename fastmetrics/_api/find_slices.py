@@ -6,8 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastmetrics._api.compare import _columns_by_model as columns_by_model
-from fastmetrics._api.compare import to_resampling
+from fastmetrics._api.compare import columns_by_model, to_resampling
 from fastmetrics._api.options import MetricLike, for_one_output, for_predictions, to_query
 from fastmetrics._api.reading import (
     ColumnNames,
@@ -40,7 +39,7 @@ from fastmetrics._sources.roles import (
     column_names,
     key_column,
     key_names,
-    to_prediction,
+    roles_of_models,
 )
 from fastmetrics._sources.tables import open_table
 from fastmetrics._statistics.sums import Sum, negative_weights
@@ -152,13 +151,7 @@ def find_slices(
     query = for_one_output(to_query(_FUNCTION, metric, nan_policy=nan_policy))
     query = for_predictions(query, *map(form_of, named.values()))
     loss, ((name, definition),) = _loss_of(query), query.metrics.items()
-    roles = Roles(
-        column_names(_FUNCTION, "y_true", y_true, several=False),
-        tuple(to_prediction(_FUNCTION, "models", each, several=False) for each in named.values()),
-        column_names(_FUNCTION, "sample_weight", sample_weight, several=False, optional=True),
-        columns,
-        clusters,
-    )
+    roles = roles_of_models(_FUNCTION, y_true, named.values(), sample_weight, columns, clusters)
     reading = to_reading(
         _FUNCTION, progress, filesystem, delimiter, decimal, encoding, time_format, missing
     )

@@ -230,3 +230,21 @@ def to_roles(function: str, y_true: object, y_pred: object, weight: object, by: 
                 "models against one truth, use compare."
             )
     return roles
+
+
+def roles_of_models(
+    function: str,
+    y_true: object,
+    models: Iterable[object],
+    weight: object,
+    by: KeyNames,
+    cluster: KeyNames,
+) -> Roles:
+    """Validate the column names of a call that scores several models, each of one output."""
+    return Roles(
+        column_names(function, "y_true", y_true, several=False),
+        tuple(to_prediction(function, "models", each, several=False) for each in models),
+        column_names(function, "sample_weight", weight, several=False, optional=True),
+        by,
+        cluster,
+    )
