@@ -20,7 +20,7 @@ from fastmetrics._recognition import is_instance
 
 NUMBERS, TIMES, ZONED, DURATIONS = "numbers", "times", "times with a zone", "durations"
 
-_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.ASCII)
+QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.ASCII)
 
 
 class Times(NamedTuple):
@@ -101,7 +101,7 @@ def parse_time(text: str, dates: DateReader) -> float | datetime.date | None:
         if NUMERAL.fullmatch(text) and "," not in text:  # which may set off thousands
             return int(text) if text.lstrip("+-").isdecimal() else float(text)
         with contextlib.suppress(ValueError):
-            if quarter := _QUARTER.fullmatch(text):
+            if quarter := QUARTER.fullmatch(text):
                 return datetime.date(int(quarter[1]), 3 * int(quarter[2]), 1)
             # pandas writes a week as its first and last days, with a slash between.
             return datetime.datetime.fromisoformat(text.partition("/")[0])

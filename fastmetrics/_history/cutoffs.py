@@ -15,7 +15,7 @@ from fastmetrics._groups.keys import Keys, declared_orders
 from fastmetrics._groups.labels import WRITTEN
 from fastmetrics._groups.selecting import codes_of
 from fastmetrics._groups.texts import unpack
-from fastmetrics._groups.times import TIMES, Times, to_times
+from fastmetrics._groups.times import QUARTER, TIMES, Times, to_times
 from fastmetrics._io.columns import AbsentColumnError, IfPresent, Wanted, locate
 from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._recognition import is_array_like, is_instance
@@ -75,6 +75,7 @@ class Cutoffs(NamedTuple):
         values = times.values
         if like.kind == TIMES:
             _refuse_periods_against_days(labels, values, like)
+            _refuse_days_within_quarters(values, like, column)
         if like.values.dtype.kind == values.dtype.kind == "f":
             values = _in_precision_of(like.values, values)
         elif ((rounded := rounded_down(values, like.values.dtype)) == values).all():
@@ -104,6 +105,20 @@ def _refuse_periods_against_days(labels: list[Any], cutoffs: NDArray[Any], like:
                 "which rows a forecast could see. Give each cutoff as the last time that it could "
                 "see, or make the history's times periods too."
             )
+
+
+def _refuse_days_within_quarters(cutoffs: NDArray[Any], like: Times, column: Any) -> None:
+    """Raise ValueError if a history's times are quarters, and a cutoff lies early in one.
+
+    A quarter is read as a day of its last month, so such a cutoff would leave out its own quarter.
+    """
+    is_early = cutoffs.astype("M8[M]").astype(np.int64) % 3 != 2
+    if is_early.any() and QUARTER.fullmatch(str(column[0]).strip()):
+        raise ValueError(
+            f"The history's times are quarters, and the cutoff {like.shown(cutoffs[is_early][0])} "
+            "lies within one, so it is not clear whether a forecast could see that quarter. Give "
+            "each cutoff as a quarter too, or as its last day."
+        )
 
 
 def _as_categories(labels: list[Any], like: Times, column: Any) -> Times:

@@ -157,10 +157,10 @@ def to_keys(
 def key_names(function: str, parameter: str, given: object) -> KeyNames:
     """Validate an argument of keys: None, a column's name, `bins` of one, or a list of those.
 
-    A dict that holds `bins` gives each key a name of its own.
+    A dict of those gives each key a name of its own.
     """
     items = list(given) if isinstance(given, list | tuple) else keys_in(given)
-    if not any(isinstance(item, Bins) for item in items):
+    if not (isinstance(given, Mapping) or any(isinstance(item, Bins) for item in items)):
         return column_names(function, parameter, given, optional=True, distinct=True)
     keys: list[Name | KeyColumn] = []
     titles = given if isinstance(given, Mapping) else [None] * len(items)

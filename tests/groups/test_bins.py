@@ -388,3 +388,9 @@ def test_an_infinity_is_beyond_an_edge_that_its_type_cannot_hold():
     values = np.array([-np.inf, 6e4, np.inf], np.float16)
     report = fm.evaluate([1, 2, 3], [0, 0, 0], "mae", by=fm.bins(values, [-1e5, 1e5]))
     assert report.groups == ["(-inf, -100000]", "(-100000, 100000]", "(100000, inf)"]
+
+
+def test_a_dict_names_the_keys_of_a_table_with_or_without_bins():
+    table = pd.DataFrame({"y": [1, 2], "p": [2, 5], "u": ["a", "a"], "h": [1, 2]})
+    frame = fm.evaluate_table(table, "y", "p", "mae", by={"u": "h"}).to_pandas()
+    assert frame[["u", "mae"]].to_numpy().tolist() == [[1, 1], [2, 3]]

@@ -207,3 +207,13 @@ def test_other_refusals(monkeypatch):
     monkeypatch.setattr(segments, "MOST_SCALES", 5)
     with pytest.raises(ValueError, match="need 12 scales, and the limit is 5"):
         history_of({"cutoff": DAYS})
+
+
+def test_a_day_early_in_a_quarter_is_no_cutoff_for_quarters():
+    quarters = pd.period_range("2026-01-01", periods=6, freq="Q")
+    last_days = {"cutoff": quarters[[2]].end_time.normalize()}
+    for times in (quarters, quarters.astype(str).to_numpy()):
+        history = fm.History([1, 2, 5, 50, 0, 0], time=times, cutoffs=last_days)
+        assert fm.evaluate([0], [6], "mase", by=last_days, history=history)["mase"] == [3]
+        with pytest.raises(ValueError, match="2026-07-01 lies within one"):
+            fm.History(Y, time=times, cutoffs={"cutoff": quarters[[2]].start_time})
