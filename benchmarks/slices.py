@@ -90,9 +90,9 @@ def _growth(rows: int, continuous: bool) -> None:
         paths = [Path(folder, f"{number}.parquet") for number in range(_FILES)]
         for seed, path in enumerate(paths):
             parquet.write_table(_table(rows, continuous, seed), path)
-        (short, small), (long, large) = (
-            in_new_process("import pyarrow.parquet", work, path) for path in (paths[0], folder)
-        )
+        search = partial(in_new_process, "import pyarrow.parquet", work)
+        # The first search competes with the writing of the files to disk.
+        (short, small), (long, large) = min(search(paths[0]) for _ in range(3)), search(folder)
     row(
         f"{_FILES * rows:,} rows of Parquet, with {'numbers to bin' if continuous else 'labels'}",
         f"{milliseconds(long)}, in {large:.0f} MiB",

@@ -239,7 +239,8 @@ def test_a_worker_that_dies_in_a_pass(workers, tmp_path, fatal_read):
     y = da.from_array(Y[:, 0], 6_000).map_blocks(load, meta=Y[:0, 0])
     assert_same(fm.evaluate(y, P[:, 0]), fm.evaluate(Y[:, 0], P[:, 0]))
     workers.wait_for_workers(2, timeout=120)
-    assert before - set(workers.run(os.getpid).values())
+    # The scheduler may still list the worker that has died, and fail to reach it.
+    assert before - set(workers.run(os.getpid, on_error="ignore").values())
 
 
 def test_series_of_a_joined_frame_stay_paired():

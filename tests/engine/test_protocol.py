@@ -19,11 +19,14 @@ from fastmetrics._engine.state import Plan, merge_lazily
 from fastmetrics._engine.stream import BatchStream, StateSource
 from fastmetrics._engine.update import states_of
 from fastmetrics._engine.validation import Arguments
+from fastmetrics._inputs.axes import Axes
+from fastmetrics._intervals.grids import GridSource, Models
 from fastmetrics._io import arrow
 from fastmetrics._io.opening import Inputs, ReadOptions
 from fastmetrics._quantiles.buffer import Budget
 from fastmetrics._sources.arrays import open_arrays
 from fastmetrics._sources.chunks import ChunkReader
+from fastmetrics._sources.grid_models import GridModels
 from fastmetrics._sources.models import open_models
 from fastmetrics._sources.roles import to_roles
 from fastmetrics._sources.tables import open_table
@@ -113,6 +116,20 @@ def test_each_model_is_measured_as_it_is_alone_on_the_shared_rows(by, memory):
             np.testing.assert_allclose(got, expected, rtol=1e-12)
 
 
+def of_grid(models):
+    validator = to_query("a test", "mae", nan_policy="omit", axes=Axes((0,))).validator
+    given = GridModels(validator, Y, models, None, None, None)
+    return GridSource(Models(given.grid, given.keeping, given.by, given.clusters), None)
+
+
+def test_the_cells_of_a_grid_are_measured_as_outputs_are(memory):
+    plan = Plan([absolute_errors, MEDIAN, BASELINE])
+    by_cell, by_output = (measure(plan, k) for k in (of_grid({"p": P}), of_arrays(Y, plan, None)))
+    for aggregate in plan.aggregates:
+        got, expected = by_cell.by_group[aggregate][:, 0, 0], by_output.overall[aggregate][0]
+        np.testing.assert_allclose(got, expected, rtol=1e-12)
+
+
 def test_regrouping_a_state_gives_the_scores_of_the_coarser_groups():
     plan, other = Plan([absolute_errors, MEDIAN]), np.arange(len(Y)) % 7
     fine, _ = of_arrays(Y, plan, {"other": other, "by": BY}).read(plan)
@@ -129,4 +146,5 @@ def test_no_source_is_left_out(memory):
         return {each for child in kind.__subclasses__() for each in (child.__name__, *below(child))}
 
     tried = {type(make(Plan([]), None)).__name__ for make in SOURCES.values()}
-    assert below(Source) - {"Stream", "LocalSource", "GpuSource"} == tried
+    tried.add(type(of_grid({"p": P})).__name__)
+    assert below(Source) - {"Stream", "LocalSource", "BucketSource", "GpuSource"} == tried

@@ -56,7 +56,8 @@ def test_every_metric_against_a_plain_bootstrap(weight):
         [[dataclasses.astuple(i)[:3] for i in each.values()] for each in got]
     ).transpose(2, 0, 1)
     np.testing.assert_allclose(value, scores(np.arange(ROWS)), rtol=1e-10)
-    np.testing.assert_array_less(np.abs([own_low - low, own_high - high]) / (high - low), 0.2)
+    # The difference in mean_true is always 0, so its bounds must be exact.
+    assert (np.abs([own_low - low, own_high - high]) <= 0.2 * (high - low)).all()
 
 
 @pytest.mark.parametrize("scenario", intervals.SCENARIOS)

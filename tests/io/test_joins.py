@@ -256,7 +256,9 @@ def test_the_command(capsys):
     )
     assert main(f"compare {shared} --predictions p=p.csv --predictions q=q.csv".split()) == 0
     expected = fm.compare_table(saved(WHOLE, "all.csv"), "y", ["p", "q"], "medae")
-    assert json.loads(capsys.readouterr().out) == expected.to_dict()
+    assert json.loads(capsys.readouterr().out) == expected.to_dict() | {
+        "leaderboard": expected.leaderboard().to_dict()
+    }
     for command, message in (
         (f"compare {shared} --predictions p.csv --predictions q.csv", "NAME=FILE"),
         (f"compare {shared} --predictions a=p.csv --predictions q.csv", "or none of them"),

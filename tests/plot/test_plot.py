@@ -152,9 +152,14 @@ def test_score_draws_a_file_that_is_not_held(run, source, monkeypatch):
 def test_the_compare_command(run):
     line = "compare f.csv --true q --pred p --pred y --cluster k --metrics medae,bias"
     expected = fm.compare_table("f.csv", "q", ["p", "y"], ["medae", "bias"], cluster="k")
-    assert run(f"{line} --plot c.png") == (0, f"{expected}\n", "")
+    status, printed, errors = run(f"{line} --plot c.png")
+    assert (status, errors) == (0, "")
+    details, _, ranking = printed.rpartition("\n\n")
+    assert (details, "relative" in ranking) == (str(expected), True)
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")
-    assert json.loads(run(f"{line} --format json")[1]) == expected.to_dict()
+    assert json.loads(run(f"{line} --format json")[1]) == expected.to_dict() | {
+        "leaderboard": expected.leaderboard().to_dict()
+    }
     rows = run(f"{line} --format csv")[1].splitlines()
     assert (rows[0], len(rows)) == ("model,baseline,metric,value,low,high,verdict,note", 7)
     for more, message in (
