@@ -78,7 +78,7 @@ class Cutoffs(NamedTuple):
             _refuse_days_within_quarters(values, like, column)
         if like.values.dtype.kind == values.dtype.kind == "f":
             values = _in_precision_of(like.values, values)
-        elif ((rounded := rounded_down(values, like.values.dtype)) == values).all():
+        elif _are_equal(rounded := rounded_down(values, like.values.dtype), values):
             values = rounded
         values = values[codes]
         return Times(values, times.kind, values, np.zeros(len(values), bool))
@@ -160,6 +160,12 @@ def rounded_down(cutoffs: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         farthest = np.array([2**63 - 1]).view(dtype).astype(cutoffs.dtype).view(np.int64)[0]
         cutoffs = cutoffs.view(np.int64).clip(-farthest, farthest).view(cutoffs.dtype)
     return cutoffs.astype(dtype)
+
+
+def _are_equal(rounded: NDArray[Any], cutoffs: NDArray[Any]) -> bool:
+    """Compare cutoffs with their rounded values. Times keep their unit, as a finer may overflow."""
+    same_unit = rounded.astype(cutoffs.dtype) if cutoffs.dtype.kind in "mM" else rounded
+    return bool((same_unit == cutoffs).all())
 
 
 def read_cutoffs(reading: ReadOptions, given: object, series_keys: Sequence[Any]) -> Cutoffs:

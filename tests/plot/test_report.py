@@ -82,7 +82,7 @@ def test_times_are_labelled_in_their_own_zone():
 
 
 def test_a_line_is_broken_where_time_has_no_rows():
-    days = np.where(ROW < 300, DAY, DAY + 100)
+    days = np.where(ROW < 300, DAY, DAY + np.timedelta64(100, "D"))
     (line,) = lines(fm.evaluate(Y, P, "mae", by=days).plot().axes[0])
     assert np.flatnonzero(np.isnan(line.get_ydata())).tolist() == [10]
 
