@@ -115,13 +115,13 @@ class GapTest:
 
         shares = sum(each[:, WEIGHT] / each[:, WEIGHT].sum() for each in (part, rest))
         blocks = _blocks(self._jackknife(part, rest), np.asarray(shares))
+        common = _blocks(self._residuals(background), background[:, WEIGHT])
         if _worth(part, rest) < _SPREAD_OUT:
-            common = _blocks(self._residuals(background), background[:, WEIGHT])
             blocks = min(blocks, common)
         if _worth(*(merged := (_merged(part, blocks), _merged(rest, blocks)))) >= FEWEST_UNITS:
             below, above = self._margins(*merged)
         else:  # too few blocks show the slice's own variance, so it is taken to be the background's
-            blocks = _blocks(self._residuals(background), background[:, WEIGHT])
+            blocks = common
             reach = self._reach(_merged(background, blocks), totals[0][ROWS])
             below = above = reach * unit_error
         wider = widening(blocks.correlation)

@@ -39,8 +39,8 @@ def search(
     A slice may rank high only because it overlaps others, even ones that rank below it. So slices
     are chosen by their scores among the rows that are left, and only then put in order of rank.
     """
-    first_result = _run(source, first)
-    all_rows, sums = first_result[1][0].sum(axis=0), first.tables.by_slice(first_result[0][0])
+    tables, by_bucket = _run(source, first)
+    all_rows, sums = by_bucket[0].sum(axis=0), first.tables.by_slice(tables[0])
     total = all_rows[BY_ROW].sum(axis=0)
     if not total[WEIGHT]:
         raise ValueError("No row has a weight, a true value and both predictions.")
@@ -50,7 +50,7 @@ def search(
     scores, may_be_listed = test.screen(sums, all_rows)
 
     def completed(selection: Selection) -> Selection:
-        selection.decide(first, *first_result)
+        selection.decide(first, tables, by_bucket)
         while read := selection.next_read(first):
             selection.decide(read, *_run(source, read, total[ROWS]))
         return selection

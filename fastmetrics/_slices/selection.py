@@ -62,7 +62,7 @@ class Selection:
         self.masked: list[Conditions] = []
         self.turned_down: list[Gap] = []
         self._test, self._top, self._in_order = test, top, in_order
-        self._numbers, self._sums = numbers, sums[numbers]  # undecided; less chosen rows
+        self._numbers, self._sums = numbers, sums[numbers]  # of the undecided, in the rows left
         self._expected: list[Conditions] = []  # to be chosen next, as far as the last read shows
         self._echoes: list[Conditions] = []  # of those, which have their turn if those fail
         self._tested: set[Conditions] = set()
